@@ -1,0 +1,24 @@
+"""Array types, and the one way in which this package compiles a loop."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    """Compile without fast-math, so that every sum keeps the order in which it is written."""
+    kernel = numba.njit(nogil=True, error_model="numpy")(function)
+    # Where neither the package nor the user's cache folder is writable, each process compiles for itself.
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return cast(Function, kernel)

@@ -1,0 +1,37 @@
+"""The error that users' mistakes raise, and the pieces its messages are made from."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class GateRunnerError(ValueError):
+    """A bad argument, file or record. The message is one sentence for the user."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that others' text cannot drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(value: object, limit: int = 40) -> str:
+    """A short, printable rendering of a value that a user or a model supplied."""
+    if isinstance(value, int) and value.bit_length() > 4 * limit:
+        return "a huge integer"
+    text = printable(repr(value[: limit + 1] if isinstance(value, str) else value))
+    return text if len(text) <= limit + 2 else text[:limit] + "..."
+
+
+def require_integer(name: str, value: object, least: int, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise GateRunnerError(f"{name} must be an integer, not {quoted(value)}")
+    number = int(value)
+    if number < least or (most is not None and number > most):
+        bounds = f"at least {least}" if most is None else f"in {least}..{most}"
+        raise GateRunnerError(f"{name} must be {bounds}, not {quoted(number)}")
+    return number
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise GateRunnerError(f"{name} must be one of {', '.join(choices)}, not {quoted(value)}")
+    return value

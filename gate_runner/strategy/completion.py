@@ -1,0 +1,29 @@
+"""Finding the model's answer in the shapes in which chat platforms hand it over."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def completion_text(completion: object) -> object:
+    """The answer's text, untouched; None where there is no answer; anything unknown as it came, for the parser.
+
+    Of a list of messages, the last assistant message counts. Of a list of content parts, the text parts are joined.
+    """
+    if completion is None or isinstance(completion, str):
+        return completion
+    items = completion if isinstance(completion, list | tuple) else [completion]
+    if all(isinstance(_member(item, "role"), str) for item in items):
+        answers = [item for item in items if _member(item, "role") == "assistant"]
+        return _content_text(_member(answers[-1], "content")) if answers else None
+    return _content_text(completion)
+
+
+def _content_text(content: object) -> object:
+    if not isinstance(content, list | tuple) or not all(isinstance(_member(part, "type"), str) for part in content):
+        return content
+    texts = [_member(part, "text") for part in content if _member(part, "type") in ("text", "output_text")]
+    return "".join(texts) if all(isinstance(text, str) for text in texts) else content
+
+
+def _member(item: object, name: str) -> Any:
+    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
