@@ -1,0 +1,1 @@
+"""Prices, rates and the datasets made from them."""

@@ -1,0 +1,116 @@
+"""A market: dates × symbols of closes, spreads and, maybe, short rates."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from gate_runner.arrays import Floats, compiled
+
+YEAR = 252
+LEAST_CUTOFF = 260
+DEFAULT_SPREAD_BPS = 5.0
+SPREAD_BOUNDS_BPS = (1.0, 25.0)
+
+Dates = NDArray[np.datetime64]
+
+
+@dataclass(frozen=True, eq=False)
+class ShortRates:
+    """Percent a year, as known on each date: one column for the base currency, and one for each symbol's quote."""
+
+    base: Floats
+    quote: Floats
+
+    @cached_property
+    def differential(self) -> Floats:
+        return self.base - self.quote
+
+
+@dataclass(frozen=True, eq=False)
+class Market:
+    """Every array has a row for each date and a column for each symbol."""
+
+    dates: Dates
+    symbols: tuple[str, ...]
+    close: Floats
+    spread_bps: Floats
+    rates: ShortRates | None = None
+    first_cutoff: int = LEAST_CUTOFF
+
+    @cached_property
+    def spot(self) -> Floats:
+        """`c[t]/c[t−1] − 1`, and 0 on the first row."""
+        spot = np.zeros(self.close.shape)
+        np.divide(self.close[1:], self.close[:-1], out=spot[1:])
+        spot[1:] -= 1
+        return spot
+
+    @cached_property
+    def carry(self) -> Floats:
+        """The previous row's rate differential, accrued over the calendar days since."""
+        carry = np.zeros(self.close.shape)
+        if self.rates is not None:
+            days = np.diff(self.dates).astype(np.float64)[:, None]
+            carry[1:] = self.rates.differential[:-1] / 100 * days / 365
+        return carry
+
+    def spot_deviations(self, length: int, first_end: int, count: int = 1) -> Floats:
+        """Each asset's deviation over `length` spot returns, for `count` windows; the first ends on row `first_end`."""
+        deviations = np.zeros((count, len(self.symbols)))
+        _fill_deviations(self.spot, length, first_end, deviations, np.zeros(len(self.symbols)))
+        return deviations
+
+    def content_hash(self) -> str:
+        """A digest of everything that can reach a brief or a score."""
+        digest = hashlib.sha256(json.dumps(self.symbols).encode())
+        digest.update(self.dates.astype("<i8").tobytes())
+        rates = () if self.rates is None else (self.rates.base, self.rates.quote)
+        for values in (self.close, self.spread_bps, *rates):
+            digest.update(np.ascontiguousarray(values, dtype="<f8").data)
+        return digest.hexdigest()[:16]
+
+
+@compiled
+def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Floats, means: Floats) -> None:
+    for window in range(len(deviations)):
+        stop, squares = first_end + window + 1, deviations[window]
+        means[:] = 0.0
+        for row in range(stop - length, stop):
+            for asset in range(len(means)):
+                means[asset] += values[row, asset]
+        for asset in range(len(means)):
+            means[asset] /= length
+        for row in range(stop - length, stop):
+            for asset in range(len(means)):
+                squares[asset] += (values[row, asset] - means[asset]) ** 2
+        for asset in range(len(means)):
+            squares[asset] = np.sqrt(squares[asset] / (length - 1))
+
+
+def market_from_panel(panel: pl.DataFrame) -> Market:
+    """A market from a complete long panel: `date, symbol, close`, and maybe `high, low, volume`."""
+    panel = panel.sort("symbol", "date")
+    symbols = tuple(panel["symbol"].unique(maintain_order=True))
+    rows = panel.height // len(symbols)
+
+    def grid(values: pl.Series) -> Floats:
+        return np.array(values.to_numpy().reshape(len(symbols), rows).T, dtype=np.float64, order="C")
+
+    spread = panel.with_columns(spread=_spread_bps(panel.columns))["spread"]
+    return Market(panel["date"].head(rows).to_numpy(), symbols, grid(panel["close"]), grid(spread))
+
+
+def _spread_bps(columns: list[str]) -> pl.Expr:
+    if "high" in columns and "low" in columns:
+        return (0.02 * (pl.col("high") - pl.col("low")) / pl.col("close") * 10_000).clip(*SPREAD_BOUNDS_BPS)
+    if "volume" in columns:
+        volume = pl.col("volume")
+        usual = volume.rolling_median(YEAR, min_samples=1).over("symbol")
+        # No volume at all is as illiquid as it gets, even where that is usual (0/0).
+        return (4 / (volume / usual).sqrt()).fill_nan(SPREAD_BOUNDS_BPS[1]).clip(*SPREAD_BOUNDS_BPS)
+    return pl.lit(DEFAULT_SPREAD_BPS)
