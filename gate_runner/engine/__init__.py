@@ -1,0 +1,1 @@
+"""The backtest: one lazy frame of strategies × dates × assets, with a compiled position scan inside it."""
