@@ -1,6 +1,7 @@
 """The error that users' mistakes raise, and the pieces its messages are made from."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 from numbers import Integral
 
 
@@ -35,3 +36,12 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise GateRunnerError(f"{name} must be one of {', '.join(choices)}, not {quoted(value)}")
     return value
+
+
+class MissingExtraError(GateRunnerError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise MissingExtraError(f'this needs {module}: in a clone of Gate Runner, run pip install ".[{extra}]"')

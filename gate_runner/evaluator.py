@@ -54,6 +54,10 @@ class Evaluator:
         self._tape: Tape | None = None
         self._tape_lock = Lock()
 
+    def __reduce__(self) -> tuple[type["Evaluator"], tuple[Dataset, Engine]]:
+        """Another process builds its own tape."""
+        return Evaluator, (self.dataset, self.engine)
+
     def score(self, groups: Sequence[Group]) -> Scores:
         """Score checked groups. A group's scores do not depend on the others."""
         parts = in_parallel(self._score_together, list(self._batches(groups)))

@@ -12,6 +12,7 @@ from gate_runner.engine.signals import in_stages
 from gate_runner.engine.sizing import with_weights
 from gate_runner.engine.sums import run_total
 from gate_runner.engine.tape import Tape, lookup
+from gate_runner.market.panel import Dates
 from gate_runner.rules import Rules
 from gate_runner.strategy.columns import Strategies
 
@@ -44,6 +45,20 @@ class Engine:
             scan, schema=POSITION_SCHEMA, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
         return in_stages(with_weights(positions, tape, strategies, self.horizon), tape.derived(self._accounting))
+
+    def labelled(self, ledger: pl.LazyFrame, tape: Tape, hidden_dates: Dates) -> pl.LazyFrame:
+        """One task's ledger, with dates and symbols in place of steps and cells."""
+        session, cell = pl.col("step") % self.horizon, pl.col("session_cell")
+        return ledger.select(
+            (pl.col("step") // self.horizon).cast(pl.Int32).alias("strategy"),
+            (session // self.window_days).cast(pl.Int32).alias("window"),
+            pl.lit(pl.Series(hidden_dates)).gather(session).alias("date"),
+            tape.symbol_at(cell).alias("symbol"),
+            pl.col("sign").cast(pl.Int8).alias("position"),
+            lookup(tape.close)(cell - 1).alias("fill_price"),
+            lookup(tape.close)(cell).alias("close"),
+            *("weight", "turnover", "spot_return", "carry_return", "cost", "net_return"),
+        )
 
     def _accounting(self, tape: Tape) -> list[list[pl.Expr]]:
         step, weight, after = pl.col("step"), pl.col("weight"), pl.col("after")

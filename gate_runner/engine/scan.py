@@ -105,7 +105,11 @@ def _scan(
             for book in range(2):
                 sign, kept = 1.0 - 2 * book, 0
                 for slot in range(held_count[book]):
-                    cell, entered, last_row = held[book, slot, _CELL] + 1, held[book, slot, _ENTERED], held[book, slot, _ROW]
+                    cell, entered, last_row = (
+                        held[book, slot, _CELL] + 1,
+                        held[book, slot, _ENTERED],
+                        held[book, slot, _ROW],
+                    )
                     mark = marks[book, slot]
                     if trails_best and sign * close[cell] > sign * mark:
                         mark = close[cell]
@@ -117,7 +121,11 @@ def _scan(
                         sold[sold_count, _CELL], sold[sold_count, _ROW] = cell, last_row
                         sold_count += 1
                     else:
-                        held[book, kept, _CELL], held[book, kept, _ENTERED], held[book, kept, _ROW] = cell, entered, last_row
+                        held[book, kept, _CELL], held[book, kept, _ENTERED], held[book, kept, _ROW] = (
+                            cell,
+                            entered,
+                            last_row,
+                        )
                         marks[book, kept] = mark
                         kept += 1
                 held_count[book] = kept
@@ -137,7 +145,11 @@ def _scan(
                             if allows_reentry:  # The sale and the purchase net out, so the sale gets no row.
                                 last_row, sold[sale, _CELL] = sold[sale, _ROW], -1
                     if not barred:
-                        held[book, slot, _CELL], held[book, slot, _ENTERED], held[book, slot, _ROW] = cell, session, last_row
+                        held[book, slot, _CELL], held[book, slot, _ENTERED], held[book, slot, _ROW] = (
+                            cell,
+                            session,
+                            last_row,
+                        )
                         marks[book, slot] = close[cell + fill_lag]
                         held_count[book] += 1
 

@@ -41,3 +41,13 @@ def rewarded_dsr(measures: Measures, scatter: Floats, members: Integers, trials:
     observed = np.where(members > 1, scatter, null)
     dispersion = {"observed": observed, "floored": np.maximum(observed, null), "null": null}[rules.dispersion]
     return deflated_sharpe_ratio(shape_in(measures), dispersion, np.maximum(trials, rules.least_trials), horizon)
+
+
+def copied_group_metrics(measures: Measures, size: int, rules: Rules) -> dict[str, Floats]:
+    """What the gates would see if each strategy were scored in a group of `size` copies of itself."""
+    sizes = np.full(len(measures["sharpe"]), size)
+    metrics = {"dsr": rewarded_dsr(measures, np.zeros(len(sizes)), sizes, sizes, rules)}
+    if "pbo" in rules.gate_names:
+        copies = measures["window_sharpes"][:, None].repeat(size, axis=1)
+        metrics["pbo"] = pbo_contributions(copies, first_winner_only=rules.reward == "linear").sum(axis=-1)
+    return metrics

@@ -5,16 +5,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from gate_runner.errors import require_integer
+from gate_runner.errors import GateRunnerError, quoted, require_integer
 from gate_runner.market.panel import LEAST_CUTOFF, Market
 
 SPLITS = ("train", "eval")
 _FIRST_TASK_ROW = 300
 _TASK_STEP = 5
 _TRAIN_SHARE = 0.70
+_MOST_WINDOW_DAYS = 5_000
+
+
+def checked_windows(windows: object, window_days: object) -> tuple[int, int]:
+    count = require_integer("windows", windows, 4, 20)
+    if count % 2:
+        raise GateRunnerError(f"windows must be even, not {count}")
+    return count, require_integer("window_days", window_days, 20, _MOST_WINDOW_DAYS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +33,19 @@ class Dataset(ABC):
     seed: int
     horizon: int
     data_hash: str
+    has_rates: bool
+    difficulty: float | None
+
+    shows_evidence: ClassVar[bool] = False
+
+    def first_cutoffs(self, split: str, examples: object) -> Sequence[int]:
+        cutoffs, wanted = self.cutoffs(split), require_integer("examples", examples, 0)
+        if wanted > len(cutoffs):
+            raise GateRunnerError(
+                f"{quoted(wanted)} {split} tasks were asked for, but {self.name} has {len(cutoffs):,} "
+                f"with a horizon of {self.horizon:,} sessions"
+            )
+        return cutoffs[:wanted]
 
     @abstractmethod
     def cutoffs(self, split: str) -> Sequence[int]:

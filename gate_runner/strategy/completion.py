@@ -1,5 +1,6 @@
 """Finding the model's answer in the shapes in which chat platforms hand it over."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,13 @@ def completion_text(completion: object) -> object:
         answers = [item for item in items if _member(item, "role") == "assistant"]
         return _content_text(_member(answers[-1], "content")) if answers else None
     return _content_text(completion)
+
+
+def strategy_text(strategy: object) -> object:
+    """A dict that a user wrote, as JSON. A model's completion never comes this way: it must be text already."""
+    if isinstance(strategy, Mapping) and "role" not in strategy:
+        return json.dumps(dict(strategy), default=lambda value: value.item() if hasattr(value, "item") else repr(value))
+    return strategy
 
 
 def _content_text(content: object) -> object:

@@ -1,0 +1,10 @@
+"""Why a strategy failed, whether a score is good, and whether one model beats another. Results are Arrow tables."""
+
+from gate_runner.analysis.comparison import report
+from gate_runner.analysis.explanation import explain
+from gate_runner.analysis.reference import reference_policy
+from gate_runner.analysis.results import read_results
+from gate_runner.analysis.standings import baselines
+from gate_runner.analysis.truth import planted_truth
+
+__all__ = ["baselines", "explain", "planted_truth", "read_results", "reference_policy", "report"]

@@ -1,0 +1,36 @@
+"""A small policy for `planted` that sees only the brief, as a model does."""
+
+import json
+import math
+import re
+
+
+def reference_policy(question: str) -> str:
+    """Trade the signal with the strongest evidence, on the time scale that the evidence suggests."""
+    t_statistics = {name: float(t) for name, t in re.findall(r"^(momentum_\d+d|carry),\S+,(\S+)$", question, re.M)}
+    numbers = {name: float(value) for name, value in re.findall(r"(\w+_\d+d) (-?[\d.]+)", question)}
+    strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
+    rank_by, side, k, holding_days = "relative_strength_252d", "top", 10, 21
+
+    if strongest == "carry":
+        entry = {"type": "momentum_threshold", "lookback_days": 20, "threshold": -0.1}  # Nearly always true.
+        rank_by, side, k = "long_eur_carry", "top" if t_statistics["carry"] > 0 else "bottom", 5
+        holding_days = 21 if numbers["carry_persistence_20d"] > 0.5 else 14
+    elif t_statistics[strongest] < 0:
+        is_fast = t_statistics["momentum_5d"] < t_statistics["momentum_20d"]
+        entry = {"type": "mean_reversion_zscore", "lookback_days": 20 if is_fast else 40, "entry_z": 0.8}
+        side, holding_days = "bottom", 7 if is_fast else 10
+    else:
+        days = max(60, int(strongest.removeprefix("momentum_").removesuffix("d")))
+        move = 0.3 * numbers["relative_vol_1d"] * math.sqrt(days)
+        entry = {"type": "momentum_threshold", "lookback_days": days, "threshold": round(move, 3)}
+
+    strategy: dict[str, object] = {
+        "entry": entry,
+        "exit": {"type": "time_exit", "max_holding_days": holding_days},
+        "universe_filter": {"rank_by": rank_by, "side": side, "k": k},
+        "sizing": {"method": "equal_weight", "max_positions": 5},
+    }
+    if '"market_neutral"' in question:
+        strategy["direction"] = "market_neutral"
+    return json.dumps(strategy)

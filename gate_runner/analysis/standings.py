@@ -1,0 +1,102 @@
+"""What policies without skill earn: the summary of a sweep."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from gate_runner.analysis.sweep import DEFAULT_GROUP_SIZE, DEFAULT_STRATEGIES, REFERENCE, plan_sweep
+from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.errors import GateRunnerError
+from gate_runner.progress import progress
+from gate_runner.records.identity import Identity, readable_identity
+from gate_runner.records.reading import file_sources
+
+_STRATEGY, _TASK = pl.col("strategy"), pl.col("as_of_index")
+_REPEATED = (pl.col("repeated_reward").alias("reward"), pl.col("repeated_passed").cast(pl.Float64).alias("passed"))
+
+
+def baselines(
+    benchmark: GateRunnerBenchmark,
+    *,
+    strategies: int = DEFAULT_STRATEGIES,
+    train_examples: int | None = None,
+    eval_examples: int | None = None,
+    group_size: int = DEFAULT_GROUP_SIZE,
+    output: str | os.PathLike[str] | None = None,
+) -> pa.Table:
+    """Sweep sampled strategies over both splits, and return each baseline's eval `pass_rate` and `reward`.
+
+    `output` keeps the whole sweep as Parquet, for `report`.
+    """
+    sweep = plan_sweep(benchmark, strategies, train_examples, eval_examples, group_size)
+    if output is not None and Path(output).suffix.lower() != ".parquet":
+        raise GateRunnerError(f"{output}: the name must end in .parquet")
+    with tempfile.TemporaryDirectory() as scratch, progress("sweeping", "tasks", len(sweep.tasks)) as bar:
+        path = Path(output or Path(scratch) / "sweep.parquet")
+        sweep.write(benchmark, path, bar.update)
+        return Standings(path).summary().to_arrow()
+
+
+class Standings:
+    """Reads a sweep as a stream, and keeps one row for each policy and eval task."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        sources = file_sources(Path(path))
+        if not all(source.parquet and "repeated_reward" in source.schema().names for source in sources):
+            raise GateRunnerError(f"{path} is not the output of gate-runner baselines")
+        rows = pl.scan_parquet([source.path for source in sources], glob=False)
+        first = rows.select("benchmark", "group_size").head(1).collect().row(0, named=True)
+        self.identity: Identity = readable_identity(first["benchmark"])
+        self.group_size: int = first["group_size"]
+
+        # Rounded, so that the order of a sum cannot decide between equals.
+        ranking = (
+            rows.filter(pl.col("split") == "train")
+            .group_by(_STRATEGY)
+            .agg(pl.col("repeated_reward").mean().round(12), tasks=pl.len())
+            .sort("repeated_reward", _STRATEGY, descending=[True, False])
+            .collect(engine="streaming")
+        )
+        held_out = rows.filter(pl.col("split") == "eval")
+        sampled, best = (
+            held_out.filter(_STRATEGY != REFERENCE),
+            held_out.filter(ranking["strategy"].first() == _STRATEGY),
+        )
+        best_text = best.select("completion").head(1).collect(engine="streaming")
+        if best_text.is_empty():
+            raise GateRunnerError(f"{path} is an unfinished sweep: run gate-runner baselines again")
+        self._best: str = best_text.item()
+        policies = {
+            "random": sampled.group_by(_TASK).agg(pl.col("reward", "passed").mean()),
+            "best fixed": best.select(_TASK, *_REPEATED),
+            "reference": held_out.filter(_STRATEGY == REFERENCE).select(_TASK, *_REPEATED),
+            "hindsight ceiling": sampled.select(_TASK, *_REPEATED).group_by(_TASK).max(),
+        }
+        self.by_task = pl.concat(
+            frame.with_columns(policy=pl.lit(name)).sort(_TASK).collect(engine="streaming")
+            for name, frame in policies.items()
+        )
+        copies, count = f"{self.group_size} copies", f"{ranking.height:,}"
+        self._make_up = {
+            "random": f"groups of {self.group_size} valid strategies, from {count} sampled",
+            "best fixed": f"{copies} of the best of {count} on {ranking['tasks'][0]:,} training tasks",
+            "reference": f"{copies} of the answer of a policy that reads the brief",
+            "hindsight ceiling": f"{copies} of each task's own best; it passes where anything sampled does",
+        }
+
+    def summary(self, as_of_indices: Sequence[int] | None = None) -> pl.DataFrame:
+        """One row for each baseline, over all the eval tasks or over these."""
+        tasks = self.by_task if as_of_indices is None else self.by_task.filter(_TASK.is_in(as_of_indices))
+        return (
+            tasks.group_by("policy", maintain_order=True)
+            .agg(pass_rate=pl.col("passed").mean(), reward=pl.col("reward").mean(), tasks=pl.len())
+            .with_columns(
+                group_size=self.group_size,
+                make_up=pl.col("policy").replace(self._make_up),
+                strategy=pl.when(pl.col("policy") == "best fixed").then(pl.lit(self._best)),
+            )
+        )

@@ -1,0 +1,34 @@
+"""The command line. Commands import the engine only when they run, so that `--help` is instant."""
+
+import typer
+
+from gate_runner import __version__
+from gate_runner.cli import analysis, core, data
+from gate_runner.cli.support import plainly
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (core.demo, core.tasks, core.score, core.schema, analysis.explain, analysis.baselines, analysis.report):
+    app.command()(plainly(command))
+
+data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, get, check and import data.")
+app.add_typer(data_app, name="data")
+for name, command in data.COMMANDS.items():
+    data_app.command(name)(plainly(command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"gate-runner {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Print the version."),
+) -> None:
+    """A benchmark and RL environment for honest quantitative-strategy design."""
+
+
+def main() -> None:
+    app(prog_name="gate-runner")

@@ -1,0 +1,154 @@
+"""`explain`, `baselines` and `report`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gate_runner.cli.support import Scheduler, Settings, Workers, cluster_for, refuse_overwriting, say
+from gate_runner.errors import GateRunnerError, quoted
+
+if TYPE_CHECKING:
+    from gate_runner.analysis.explanation import Explanation
+
+_TASK_COUNT = "By default 200, or all if there are fewer."
+
+
+def explain(
+    settings: Settings,
+    strategy: Annotated[Path | None, typer.Option(help="A JSON file with one strategy.")] = None,
+    cutoff: Annotated[str | None, typer.Option(help="With --strategy: an as_of_index or a date.")] = None,
+    results: Annotated[Path | None, typer.Option(help="A results file, which brings its own settings.")] = None,
+    row: Annotated[int, typer.Option(min=1, help="With --results: which completion, counted from 1.")] = 1,
+    task_id: Annotated[str | None, typer.Option(help="Count --row within this task.")] = None,
+    model: Annotated[str | None, typer.Option(help="Count --row within this model.")] = None,
+    chart: Annotated[Path | None, typer.Option(help="Draw equity and drawdown to a .png, .svg or .pdf file.")] = None,
+    all_trades: Annotated[bool, typer.Option("--all-trades", help="List every trade.")] = False,
+) -> None:
+    """Show why a strategy scored what it did: gates, returns and trades."""
+    from gate_runner import analysis
+    from gate_runner.cli.terminal import show_explanation
+
+    if strategy and cutoff and not (results or task_id or model):
+        explanation = analysis.explain(settings.benchmark(), _strategy_text(strategy), cutoff)
+    elif results and not (strategy or cutoff):
+        explanation = _explain_row(settings, results, row, {"task_id": task_id, "model": model})
+    else:
+        raise GateRunnerError("give either --strategy and --cutoff, or --results and --row")
+    if chart:
+        explanation.chart(chart)
+    show_explanation(explanation, all_trades=all_trades)
+
+
+def _strategy_text(path: Path) -> str:
+    from gate_runner.strategy.parser import MOST_BYTES
+
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MOST_BYTES + 1)
+    except UnicodeDecodeError:
+        raise GateRunnerError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, str | None]) -> "Explanation":
+    import polars as pl
+
+    from gate_runner import analysis
+    from gate_runner.analysis.results import single_identity
+    from gate_runner.records.identity import require_same_settings, rules_of
+
+    rows = pl.DataFrame(analysis.read_results(path)).with_row_index("position")
+    matches = rows.filter(True, *(pl.col(name) == value for name, value in filters.items() if value is not None))
+    if row > matches.height:
+        raise GateRunnerError(f"{path} has {matches.height:,} such completions, so there is no row {row:,}")
+    chosen = matches.row(row - 1, named=True)
+    group = rows.slice(chosen["position"] - chosen["completion_index"], chosen["trial_count"])
+    if group["completion_index"].to_list() != list(range(chosen["trial_count"])):
+        raise GateRunnerError(f"{path}: the rest of that completion's group was removed or reordered")
+    if chosen["error"]:
+        raise GateRunnerError(f"the completion is invalid, so it earned 0 and has no backtest: {chosen['error']}")
+
+    identity = single_identity(group)
+    recorded = {name: identity[name] for name in ("seed", "windows", "window_days", "difficulty")}
+    recorded["rules"] = rules_of(identity)
+    if identity["dataset"] != "custom":
+        recorded["dataset"] = identity["dataset"]
+    elif settings.data_path is None:
+        raise GateRunnerError(
+            f"{path} was scored on your own panel: give its --data-path, and --rates-path if it had one"
+        )
+    # An option that was given is kept, so that a conflict with the file is reported.
+    unset = {name: value for name, value in recorded.items() if getattr(settings, name) == getattr(Settings, name)}
+    benchmark = replace(settings, **unset).benchmark()
+    require_same_settings(identity, benchmark.identity)
+    completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
+    explanation = analysis.explain(
+        benchmark, completions, chosen["as_of_index"], completion_index=chosen["completion_index"]
+    )
+    if abs(explanation.result.reward - chosen["reward"]) > 1e-9:
+        say(f"warning: the file records a reward of {quoted(chosen['reward'])}, which is not what it scores now")
+    return explanation
+
+
+def baselines(
+    settings: Settings,
+    output: Annotated[
+        Path | None, typer.Option(help="Keep the sweep: a .parquet file or, on a cluster, a folder.")
+    ] = None,
+    strategies: Annotated[int, typer.Option(help="How many to sample; rounded up to whole groups.")] = 2_000,
+    train_examples: Annotated[int | None, typer.Option(help=f"Tasks to choose the best on. {_TASK_COUNT}")] = None,
+    eval_examples: Annotated[int | None, typer.Option(help=f"Tasks to report on. {_TASK_COUNT}")] = None,
+    group_size: Annotated[int, typer.Option(help="Rollouts a task; use your models' number.")] = 8,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Sweep sampled strategies, to show what a policy with no skill earns."""
+    from gate_runner import analysis
+    from gate_runner.analysis.standings import Standings
+    from gate_runner.analysis.sweep import plan_sweep
+    from gate_runner.analysis.wording import settings_line
+    from gate_runner.cli.terminal import show, show_baselines
+    from gate_runner.cluster.parts import sweep_parts
+    from gate_runner.progress import progress
+
+    refuse_overwriting(output or "-", settings.data_path, settings.rates_path)
+    cluster, benchmark = cluster_for(settings, workers, scheduler, output or "-"), settings.benchmark()
+    if cluster and output:
+        sweep = plan_sweep(benchmark, strategies, train_examples, eval_examples, group_size)
+        with progress("sweeping", "tasks", len(sweep.tasks)) as bar:
+            outcome = cluster.run(benchmark, sweep_parts(sweep), bar.update)
+        say(outcome)
+        summary = Standings(output).summary().to_arrow()
+    else:
+        summary = analysis.baselines(
+            benchmark,
+            strategies=strategies,
+            train_examples=train_examples,
+            eval_examples=eval_examples,
+            group_size=group_size,
+            output=output,
+        )
+    show(settings_line(benchmark.identity))
+    show_baselines(summary)
+
+
+def report(
+    results: Annotated[list[Path], typer.Argument(help="Results files, or folders of parts.")],
+    output: Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")] = None,
+    baselines: Annotated[Path | None, typer.Option(help="A sweep from `gate-runner baselines`.")] = None,
+) -> None:
+    """Summarise and compare models, with error bars that allow for overlapping tasks."""
+    from gate_runner import analysis
+    from gate_runner.cli.terminal import show_report
+    from gate_runner.files import replacing
+
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise GateRunnerError(f"{output}: the name must end in .html")
+    summary = analysis.report(results, baselines=baselines)
+    if output:
+        with replacing(output) as draft:
+            draft.write_text(summary.to_html(), encoding="utf-8")
+    show_report(summary)
+    for warning in summary.warnings:
+        say(f"warning: {warning}")

@@ -1,0 +1,1 @@
+"""Tasks, groups and results, as Python objects, JSONL records and Arrow tables."""

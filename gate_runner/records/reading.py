@@ -1,0 +1,144 @@
+"""Reading JSONL and Parquet files one record at a time."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gate_runner.errors import GateRunnerError, quoted
+
+STANDARD_STREAM = "-"
+EXTENSIONS = (".jsonl", ".parquet")
+MOST_LINE_BYTES = 512 * 1024**2
+_ROWS_A_READ = 64
+
+
+def is_parquet(name: str | Path) -> bool:
+    """Files go by their extension, and the standard streams are JSONL."""
+    extension = Path(name).suffix.lower()
+    if name != STANDARD_STREAM and extension not in EXTENSIONS:
+        raise GateRunnerError(f"{name}: the name must end in .jsonl or .parquet")
+    return extension == ".parquet"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str
+    parquet: bool
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {'row' if self.parquet else 'line'} {number}"
+
+    def schema(self) -> pa.Schema:
+        with self._parquet_file() as file:
+            return file.schema_arrow
+
+    def records(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[int, dict[str, Any] | GateRunnerError]]:
+        """Each record, or what is wrong with it, with its line or row number from 1; or only those with `numbers`."""
+        wanted: Container[int] = range(sys.maxsize) if numbers is None else frozenset(numbers)
+        first, last = (1, sys.maxsize) if numbers is None else (numbers[0], numbers[-1])
+        if self.parquet:
+            with self._parquet_file() as parquet:
+                read = 0
+                for batch in parquet.iter_batches(_ROWS_A_READ, use_threads=False):
+                    if read + len(batch) >= first:
+                        yield from (row for row in enumerate(batch.to_pylist(), read + 1) if row[0] in wanted)
+                    if (read := read + len(batch)) >= last:
+                        return
+            return
+        # Read as bytes, a line ends at a line feed alone, never at a U+2028 inside a string.
+        with self.path.open("rb") as file:
+            for number, line in enumerate(islice(iter(lambda: file.readline(MOST_LINE_BYTES + 1), b""), last), 1):
+                if len(line) > MOST_LINE_BYTES:
+                    raise GateRunnerError(f"{self.place(number)}: the line is longer than 512 MiB")
+                if number in wanted and (record := _decoded(line)) is not None:
+                    yield number, record
+
+    def whole_records(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """As `records`, but a broken line is an error."""
+        for number, record in self.records(numbers):
+            if isinstance(record, GateRunnerError):
+                raise GateRunnerError(f"{self.place(number)}: {record}")
+            yield number, record
+
+    def columns(self, names: Sequence[str]) -> pa.Table:
+        """Those of these columns that a Parquet file has."""
+        with self._parquet_file() as file:
+            return file.read([name for name in names if name in file.schema_arrow.names])
+
+    @contextmanager
+    def _parquet_file(self) -> Iterator[pq.ParquetFile]:
+        with self.path.open("rb") as file:
+            try:
+                yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            except (pa.ArrowException, OSError) as error:
+                raise GateRunnerError(f"{self.name} is not a whole Parquet file: {error}") from None
+
+
+def file_sources(name: str | Path) -> list[Source]:
+    """A file, or the JSONL and Parquet files in a folder, in order of name."""
+    path = Path(name)
+    if not path.exists():
+        raise GateRunnerError(f"{name}: no such file")
+    if not path.is_dir():
+        return [Source(path.absolute(), str(name), is_parquet(path))]
+    files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in EXTENSIONS and file.name[0] not in "._"]
+    if not files:
+        raise GateRunnerError(f"{name}: the folder has no .jsonl or .parquet file")
+    return [Source(file.absolute(), str(file), is_parquet(file)) for file in files]
+
+
+@contextmanager
+def open_sources(names: list[str]) -> Iterator[list[Source]]:
+    """Sources that can be read twice: standard input is first copied to a temporary file."""
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = []
+        for name in names:
+            if name == STANDARD_STREAM:
+                with (copy := Path(scratch) / "input").open("ab") as file:
+                    shutil.copyfileobj(sys.stdin.buffer, file)
+                sources.append(Source(copy, "standard input", parquet=False))
+            else:
+                sources += file_sources(name)
+        yield sources
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        names = [name for name, _ in pairs]
+        repeated = next(name for name, first in zip(names, [*members, None], strict=False) if name != first)
+        raise GateRunnerError(f"the key {quoted(repeated)} is repeated")
+    return members
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _decoded(line: bytes) -> dict[str, Any] | GateRunnerError | None:
+    try:
+        text = line.decode("utf-8-sig").rstrip()
+        if not text:
+            return None
+        record = _DECODER.decode(text)
+    except GateRunnerError as error:
+        return error
+    except UnicodeDecodeError:
+        return GateRunnerError("the line is not UTF-8 text: save the file as UTF-8")
+    except json.JSONDecodeError as error:
+        return GateRunnerError(f"the line is not one whole JSON object ({error.msg}, column {error.colno})")
+    except RecursionError:
+        return GateRunnerError("the line's JSON is nested too deeply")
+    except ValueError:
+        return GateRunnerError("the line has a number with too many digits")
+    return record if isinstance(record, dict) else GateRunnerError("the line must be a JSON object")

@@ -1,0 +1,19 @@
+"""Taking a table in whichever library the caller keeps it."""
+
+import polars as pl
+import pyarrow as pa
+
+from gate_runner.errors import GateRunnerError
+
+
+def as_arrow(table: object, name: str) -> pa.Table:
+    if isinstance(table, pl.LazyFrame):
+        table = table.collect()
+    if isinstance(table, pl.DataFrame):
+        return table.to_arrow()
+    if not hasattr(table, "__arrow_c_stream__"):
+        raise GateRunnerError(f"{name} must be an Arrow table or a Polars or pandas frame, not {type(table).__name__}")
+    try:
+        return pa.table(table)
+    except (pa.ArrowException, ValueError) as error:
+        raise GateRunnerError(f"{name} cannot be read as a table: {error}") from None
