@@ -14,6 +14,10 @@ Flags = NDArray[np.bool_]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Freeing one large block raises glibc's thresholds for handing memory back to the kernel (see mallopt(3)).
+# Without it, each batch's arrays are faulted in afresh, which costs more than filling them. The block is never touched.
+np.empty(31 * 1024**2, np.uint8)
+
 
 def compiled(function: Function) -> Function:
     """Compile without fast-math, so that every sum keeps the order in which it is written."""

@@ -18,15 +18,16 @@ from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.measure import Measures, measure
 from gate_runner.grading.metrics import METRICS
 from gate_runner.grading.tails import reference_window_risk
-from gate_runner.market.dataset import Dataset
+from gate_runner.market.dataset import Dataset, SharedMarket
 from gate_runner.strategy.columns import Strategies, to_columns
 from gate_runner.strategy.grammar import grammar_of
 from gate_runner.strategy.parser import parse
 
 INVALID_GATE = "validity"
 # Strategies × sessions in one frame: enough to hide the plan's fixed cost, and few enough to stay in the CPU's cache.
-_STEPS_A_FRAME = 256 * 336
-_GROUPS_A_FRAME = 32
+_STEPS_A_FRAME = 384 * 336
+# Where each task has its own market, this bounds the tape.
+_MARKETS_A_FRAME = 16
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -99,8 +100,9 @@ class Evaluator:
 
     def _batches(self, groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
         start = size = 0
+        most_groups = None if isinstance(self.dataset, SharedMarket) else _MARKETS_A_FRAME
         for position, group in enumerate(groups):
-            if size >= self.frame_size or position - start == _GROUPS_A_FRAME:
+            if size >= self.frame_size or position - start == most_groups:
                 yield groups[start:position]
                 start, size = position, 0
             size += len(group.completions)

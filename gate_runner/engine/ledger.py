@@ -1,17 +1,16 @@
 """The whole plan, from candidates to a ledger of returns and costs by strategy, session and asset."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import polars as pl
 
-from gate_runner.arrays import Integers
+from gate_runner.arrays import Floats, Integers
 from gate_runner.engine.candidates import signalled_entries
-from gate_runner.engine.scan import POSITION_SCHEMA, scan_positions
-from gate_runner.engine.signals import in_stages
-from gate_runner.engine.sizing import with_weights
+from gate_runner.engine.expressions import Stages, at_least, in_stages, lookup
+from gate_runner.engine.scan import PositionScan
+from gate_runner.engine.sizing import sizing_plan
 from gate_runner.engine.sums import run_total
-from gate_runner.engine.tape import Tape, lookup
+from gate_runner.engine.tape import Tape
 from gate_runner.market.panel import Dates
 from gate_runner.rules import Rules
 from gate_runner.strategy.columns import Strategies
@@ -33,22 +32,16 @@ class Engine:
         `cutoffs` has each strategy's first hidden row, as `Tape.row_of` counts them.
         """
         entries = signalled_entries(tape, strategies, cutoffs - 1 - self.rules.fill_lag, self.horizon)
-        scan = partial(
-            scan_positions,
-            tape=tape,
-            strategies=strategies,
-            rules=self.rules,
-            window_days=self.window_days,
-            horizon=self.horizon,
-        )
+        constants, sizing = sizing_plan(tape, strategies)
+        scan = PositionScan(tape, strategies, constants, self.rules, self.window_days, self.horizon)
         positions = entries.map_batches(
-            scan, schema=POSITION_SCHEMA, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
+            scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
-        return in_stages(with_weights(positions, tape, strategies, self.horizon), tape.derived(self._accounting))
+        return in_stages(positions, sizing + tape.derived(self._accounting))
 
     def labelled(self, ledger: pl.LazyFrame, tape: Tape, hidden_dates: Dates) -> pl.LazyFrame:
         """One task's ledger, with dates and symbols in place of steps and cells."""
-        session, cell = pl.col("step") % self.horizon, pl.col("session_cell")
+        session, cell = pl.col("step") % self.horizon, pl.col("cell") + 1 + self.rules.fill_lag
         return ledger.select(
             (pl.col("step") // self.horizon).cast(pl.Int32).alias("strategy"),
             (session // self.window_days).cast(pl.Int32).alias("window"),
@@ -60,27 +53,34 @@ class Engine:
             *("weight", "turnover", "spot_return", "carry_return", "cost", "net_return"),
         )
 
-    def _accounting(self, tape: Tape) -> list[list[pl.Expr]]:
-        step, weight, after = pl.col("step"), pl.col("weight"), pl.col("after")
-        traded, unwound, session_cell = pl.col("traded"), pl.col("unwound"), pl.col("session_cell")
+    def _accounting(self, tape: Tape) -> Stages:
+        step, cell, weight = pl.col("step"), pl.col("cell"), pl.col("weight")
+        traded, unwound = pl.col("traded"), pl.col("unwound")
+
+        def on_fill_row(table: Floats) -> pl.Expr:
+            return lookup(table[self.rules.fill_lag :])(cell)
+
+        def on_session_row(table: Floats) -> pl.Expr:
+            return on_fill_row(table[1:])
+
         gross = pl.col("spot_return") + pl.col("carry_return")
-        cost_rate = lookup((self.rules.terms.cost_bps + tape.spread_bps) / 10_000)
-        drifted = (weight + gross) / (1 + run_total(gross, step)).clip(lower_bound=0.01)
-        ends_window = step % self.window_days == self.window_days - 1
+        cost_rate = (self.rules.terms.cost_bps + tape.spread_bps) / 10_000
+        drift = [[((weight + gross) / at_least(1 + run_total(gross, step), 0.01)).alias("after")]]
+        after = pl.col("after") if self.rules.charges_drift else weight
+        before = pl.when("carried").then(after.gather(pl.col("previous"))).otherwise(0.0)
         return [
-            [(pl.col("cell") + (1 + self.rules.fill_lag)).alias("session_cell")],
             [
-                (weight * lookup(tape.spot)(session_cell)).alias("spot_return"),
-                (weight * lookup(tape.carry)(session_cell)).alias("carry_return"),
+                (weight * on_session_row(tape.spot)).alias("spot_return"),
+                (weight * on_session_row(tape.carry)).alias("carry_return"),
             ],
-            [(drifted if self.rules.charges_drift else weight).alias("after")],
+            *(drift if self.rules.charges_drift else []),
             [
-                (weight - after.gather(pl.col("previous")) * pl.col("carried")).abs().alias("traded"),
-                (after.abs() * ends_window).alias("unwound"),
+                (weight - before).abs().alias("traded"),
+                pl.when("ends_window").then(after.abs()).otherwise(0.0).alias("unwound"),
             ],
             [
                 (traded + unwound).alias("turnover"),
-                (traded * cost_rate(session_cell - 1) + unwound * cost_rate(session_cell)).alias("cost"),
+                (traded * on_fill_row(cost_rate) + unwound * on_session_row(cost_rate)).alias("cost"),
             ],
             [(gross - pl.col("cost")).alias("net_return")],
         ]

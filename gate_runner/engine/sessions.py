@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers, compiled
-from gate_runner.engine.sums import frozen
+from gate_runner.engine.expressions import frozen
 
 WORST_SESSION = -0.99
 _LEDGER_COLUMNS = [pl.col(name) for name in ("step", "weight", "net_return", "turnover", "carry_return")]

@@ -2,78 +2,81 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import polars as pl
 
-from gate_runner.engine.lookbacks import Highs, Moments
-from gate_runner.engine.tape import Tape, lookup
-from gate_runner.strategy.grammar import Number, fields_of
+from gate_runner.arrays import Floats
+from gate_runner.engine.expressions import Columns, in_stages, lookup
+from gate_runner.engine.lookbacks import Highs, Moments, steady_rises
+from gate_runner.engine.tape import Tape
+from gate_runner.strategy.columns import Strategies
+from gate_runner.strategy.grammar import bounds
 from gate_runner.strategy.primitives import ChannelBreakout, MeanReversionZscore, MomentumThreshold, Primitive
 
-_CELL, _SIGN, _LOOKBACK = pl.col("cell"), pl.col("sign"), pl.col("lookback_days")
+_CELL, _SIGN, _LIMIT = pl.col("cell"), pl.col("sign"), pl.col("limit")
+_ENTRY = [pl.col("turn"), _CELL]
 
 
 @dataclass(frozen=True)
 class Signal:
-    """How a primitive's candidates are narrowed to those whose signal holds."""
-
-    constants: list[pl.Expr]  # Worked out once for each book and rank, and then repeated for every session.
+    # From strategies and their books' signs, the columns that the signal reads besides `cell`.
+    constants: Callable[[Strategies, Floats], Columns]
+    # From candidates, the `turn` and `cell` of those whose signal holds.
     narrow: Callable[[pl.LazyFrame], pl.LazyFrame]
-
-
-def bounds(primitive: type[Primitive], field: str) -> tuple[int, int]:
-    number = cast(Number, fields_of(primitive)[field])
-    return int(number.least), int(number.most)
-
-
-def in_stages(frame: pl.LazyFrame, stages: list[list[pl.Expr]]) -> pl.LazyFrame:
-    for stage in stages:
-        frame = frame.with_columns(stage)
-    return frame
 
 
 def momentum(tape: Tape) -> Signal:
     close = lookup(tape.close)
-    holds = _SIGN * (close(_CELL) / close(_CELL - _LOOKBACK) - 1) >= pl.col("threshold")
-    return Signal([_SIGN, _LOOKBACK, pl.col("threshold")], lambda candidates: candidates.filter(holds))
+    holds = _SIGN * (close(_CELL) / close(_CELL - pl.col("lookback")) - 1) >= _LIMIT
+
+    def constants(strategies: Strategies, sign: Floats) -> Columns:
+        lookback = strategies["entry_lookback_days"].astype(np.uint32)
+        return {"sign": sign, "lookback": lookback, "limit": strategies["entry_threshold"]}
+
+    return Signal(constants, _keeping(holds))
 
 
 def mean_reversion(tape: Tape) -> Signal:
-    stages = Moments(tape.close, *bounds(MeanReversionZscore, "lookback_days")).stages(_CELL, _LOOKBACK)
-    above_mean = lookup(tape.close)(_CELL) - pl.col("anchor") - pl.col("mean_offset")
-    holds = _SIGN * above_mean / pl.col("deviation").clip(lower_bound=1e-12) <= -pl.col("entry_z")
-    return Signal(
-        [_SIGN, _LOOKBACK, pl.col("entry_z")],
-        lambda candidates: in_stages(candidates, stages).select("book", "session", "cell", holds=holds).filter("holds"),
-    )
+    moments = Moments(tape.close, *bounds(MeanReversionZscore, "lookback_days"))
+    keep = _keeping(_SIGN * moments.above_mean / moments.deviation(1e-12) <= _LIMIT)
+
+    def constants(strategies: Strategies, sign: Floats) -> Columns:
+        window = moments.constants(strategies["entry_lookback_days"])
+        return {"sign": sign, "limit": -strategies["entry_entry_z"], **window}
+
+    return Signal(constants, lambda candidates: keep(in_stages(candidates, moments.stages)))
 
 
 def breakout(tape: Tape) -> Signal:
-    # A short book's breakout is a long one on negated closes, which follow the closes in this table.
+    """A close that has broken out is the channel's high, so each later one need only clear the one before it.
+
+    That test comes first, as it is one gather and few pass it. Then the first of the closes must clear the channel.
+    """
+    # A short book's breakout is a long one on negated closes, which follow the closes in these tables.
     signed = np.concatenate([tape.close, -tape.close])
-    close, highs = lookup(signed), Highs(signed, *bounds(ChannelBreakout, "lookback_days"))
-    confirming = pl.col("confirmation_days") - 1
-    to_first = (_SIGN < 0).cast(pl.UInt32) * len(tape.close) - confirming
-    near, far = highs.offsets(_LOOKBACK)
-    first, factor = _CELL + pl.col("to_first"), pl.col("factor")
-    breaks_out = close(first) >= highs.highest(_CELL + pl.col("near"), _CELL + pl.col("far")) * factor
+    highs = Highs(signed, *bounds(ChannelBreakout, "lookback_days"))
+    rises = lookup(steady_rises(signed, bounds(ChannelBreakout, "confirmation_days")[1]).ravel())
+    keeps_rising = rises(_CELL + pl.col("rises")) >= _LIMIT
+    high = highs.highest(_CELL + pl.col("near"), _CELL + pl.col("far"))
+    clears_channel = lookup(signed)(_CELL + pl.col("first")) >= high.abs() * _LIMIT
 
-    # Once a close has broken out it is the channel's high, so each later one need only clear the one before it.
-    def confirms(day: int) -> pl.Expr:
-        later = first + pl.col("confirming").clip(upper_bound=day)
-        return (pl.col("confirming") < day) | (close(later) >= close(later - 1) * factor)
+    def constants(strategies: Strategies, sign: Floats) -> Columns:
+        later_closes, half = strategies["entry_confirmation_days"].astype(np.int64) - 1, (sign < 0) * len(tape.close)
+        first = half - later_closes
+        near, far = highs.spans(strategies["entry_lookback_days"].astype(np.int64))
+        offsets = {"rises": later_closes * len(signed) + half, "first": first, "near": first + near, "far": first + far}
+        # Unsigned wrap-around makes the negative offsets add up correctly.
+        unsigned = {name: values.astype(np.uint32) for name, values in offsets.items()}
+        return {"limit": sign * (1 + sign * strategies["entry_buffer_pct"]), **unsigned}
 
-    confirmed = pl.all_horizontal(confirms(day) for day in range(1, bounds(ChannelBreakout, "confirmation_days")[1]))
-    constants = [
-        confirming.alias("confirming"),
-        to_first.alias("to_first"),
-        (to_first + near).alias("near"),
-        (to_first + far).alias("far"),
-        (1 + _SIGN * pl.col("buffer_pct")).alias("factor"),
-    ]
-    return Signal(constants, lambda candidates: candidates.filter(breaks_out).filter(confirmed))
+    return Signal(constants, lambda candidates: candidates.filter(keeps_rising).filter(clears_channel).select(_ENTRY))
+
+
+def _keeping(holds: pl.Expr) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
+    """Only the columns that the scan needs go through the filter."""
+    columns, kept = [*_ENTRY, holds.alias("holds")], pl.col("holds")
+    return lambda candidates: candidates.select(columns).filter(kept).select(_ENTRY)
 
 
 SIGNALS: dict[type[Primitive], Callable[[Tape], Signal]] = {

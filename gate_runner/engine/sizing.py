@@ -6,62 +6,57 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers, compiled
+from gate_runner.engine.expressions import Columns, Stages, at_least, lookup
 from gate_runner.engine.lookbacks import Moments
-from gate_runner.engine.signals import bounds, in_stages
 from gate_runner.engine.sums import by_runs, run_total
-from gate_runner.engine.tape import Tape, lookup
+from gate_runner.engine.tape import Tape
 from gate_runner.market.panel import YEAR
 from gate_runner.strategy.columns import CODES, Strategies
+from gate_runner.strategy.grammar import bounds
 from gate_runner.strategy.primitives import FractionalKelly, InverseVolatility
 
 _LEAST_DEVIATION = 0.05 / math.sqrt(YEAR)
 _KELLY_SHRINKAGE = 0.5
-_LOOKBACK_BOUNDS = sorted(bounds(InverseVolatility, "lookback_days") + bounds(FractionalKelly, "lookback_days"))
+_SHORTEST, *_, _LONGEST = sorted(bounds(InverseVolatility, "lookback_days") + bounds(FractionalKelly, "lookback_days"))
 
 _STEP, _SIGN, _WEIGHT, _CAP = pl.col("step"), pl.col("sign"), pl.col("weight"), pl.col("max_weight")
-_EQUAL_WEIGHT = (_SIGN / pl.col("peers")).alias("weight")
+_EQUAL_WEIGHT: Stages = [[(_SIGN / pl.col("peers")).alias("weight")]]
 
 
-def with_weights(positions: pl.LazyFrame, tape: Tape, strategies: Strategies, horizon: int) -> pl.LazyFrame:
-    """Add `weight`. A stage is left out where no strategy needs it, which changes nobody's result."""
+def sizing_plan(tape: Tape, strategies: Strategies) -> tuple[Columns, Stages]:
+    """The stages that add `weight`, and the columns that they need, with one value for each strategy.
+
+    A stage is left out where no strategy needs it, which changes nobody's result.
+    """
     method, neutral = strategies["sizing_method"], strategies["direction"] == CODES["market_neutral"]
-    if (method == CODES["equal_weight"]).all() and not neutral.any():
-        return positions.with_columns(_EQUAL_WEIGHT)
-
-    def own(values: Floats | Integers) -> pl.Expr:
-        return lookup(values)(pl.col("strategy"))
-
-    positions = positions.with_columns(_EQUAL_WEIGHT, strategy=_STEP // horizon)
+    constants: Columns = {}
+    stages = _EQUAL_WEIGHT.copy()
     if (method != CODES["equal_weight"]).any():
-        positions = positions.with_columns(
-            method=own(method.astype(np.uint8)),
-            lookback_days=own(strategies["sizing_lookback_days"].clip(min=_LOOKBACK_BOUNDS[0]).astype(np.uint32)),
-            max_weight=own(strategies["sizing_max_weight"].copy()),
-            fraction=own(strategies["sizing_fraction"].copy()),
-        )
-        positions = in_stages(positions, tape.derived(_risk_stages))
+        constants |= Moments.constants(np.maximum(strategies["sizing_lookback_days"], _SHORTEST))
+        constants |= {name: strategies[f"sizing_{name}"] for name in ("max_weight", "fraction")}
+        constants["method"] = method.astype(np.uint8)
+        stages += tape.derived(_risk_stages)
     if neutral.any():
-        positions = in_stages(positions.with_columns(neutral=own(neutral)), _NEUTRAL_STAGES)
-    return positions
+        constants["neutral"] = neutral
+        stages += _NEUTRAL_STAGES
+    return constants, stages
 
 
-def _risk_stages(tape: Tape) -> list[list[pl.Expr]]:
-    moments = Moments(tape.spot + tape.carry, _LOOKBACK_BOUNDS[0], _LOOKBACK_BOUNDS[-1])
+def _risk_stages(tape: Tape) -> Stages:
+    returns = tape.spot + tape.carry
+    moments = Moments(returns, _SHORTEST, _LONGEST)
     method, book, sigma, kelly = pl.col("method"), pl.col("book"), pl.col("sigma"), pl.col("kelly")
-    edge = (_SIGN * _KELLY_SHRINKAGE * (pl.col("anchor") + pl.col("mean_offset"))).clip(lower_bound=0.0)
+    edge = at_least(_SIGN * _KELLY_SHRINKAGE * (lookup(returns)(pl.col("cell")) - moments.above_mean), 0.0)
     weight = (
         pl.when(method == CODES["inverse_volatility"])
         .then(_SIGN * by_runs(_fill_capped_shares, book, 1 / sigma, _CAP))
         .when(method == CODES["fractional_kelly"])
-        .then(_SIGN * kelly / run_total(kelly, book).clip(lower_bound=1.0))
+        .then(_SIGN * kelly / at_least(run_total(kelly, book), 1.0))
         .otherwise(_WEIGHT)
     )
     return [
-        *moments.stages(pl.col("cell"), pl.col("lookback_days")),
-        [
-            pl.col("deviation").clip(lower_bound=_LEAST_DEVIATION).alias("sigma"),
-            (_STEP * 3 + (_SIGN + 1).cast(pl.UInt32)).alias("book"),
-        ],
+        *moments.stages,
+        [moments.deviation(_LEAST_DEVIATION).alias("sigma")],
         [pl.min_horizontal(_CAP, pl.col("fraction") * edge / (sigma * sigma)).alias("kelly")],
         [weight.alias("weight")],
     ]
@@ -90,16 +85,14 @@ def _fill_capped_shares(books: Integers, claims: Floats, caps: Floats, shares: F
         start = stop
 
 
-def _neutral_stages() -> list[list[pl.Expr]]:
+def _neutral_stages() -> Stages:
+    """Scale each book to half the smaller one's size, so that nothing is invested while either is empty."""
     longs, shorts = pl.col("longs"), pl.col("shorts")
-    each_side = pl.min_horizontal(longs, shorts) / 2
-    scaled = (_WEIGHT * each_side / pl.when(_SIGN > 0).then(longs).otherwise(shorts)).fill_nan(0.0)
+    scaled = _WEIGHT * pl.min_horizontal(longs, shorts) / 2 / pl.when(_SIGN > 0).then(longs).otherwise(shorts)
     return [
-        [
-            run_total(_WEIGHT.clip(lower_bound=0.0), _STEP).alias("longs"),
-            run_total((-_WEIGHT).clip(lower_bound=0.0), _STEP).alias("shorts"),
-        ],
-        [pl.when(pl.col("neutral")).then(scaled).otherwise(_WEIGHT).alias("weight")],
+        [run_total(at_least(_WEIGHT, 0.0), _STEP).alias("longs")],
+        [run_total(at_least(-_WEIGHT, 0.0), _STEP).alias("shorts")],
+        [pl.when(pl.col("neutral") & (_WEIGHT != 0)).then(scaled).otherwise(_WEIGHT).alias("weight")],
     ]
 
 

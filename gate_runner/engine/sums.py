@@ -1,20 +1,12 @@
 """Sums in row order. Polars' grouped sums differ from run to run in their last bits; a score must not."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from gate_runner.arrays import Floats, Integers, compiled
-
-
-def frozen(column: pl.Series) -> NDArray[Any]:
-    """A column as a read-only array, so that a kernel has one signature whether or not Polars had to copy."""
-    values = column.to_numpy()
-    values.flags.writeable = False
-    return values
+from gate_runner.engine.expressions import frozen
 
 
 def by_runs(kernel: Callable[..., None], key: pl.Expr, *values: pl.Expr) -> pl.Expr:

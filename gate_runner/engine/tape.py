@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from gate_runner.arrays import Floats, Integers
+from gate_runner.arrays import Flags, Floats, Integers
 from gate_runner.engine.universe import DEPTH, RANKINGS, ranked_assets
 from gate_runner.market.panel import Market
 
@@ -98,7 +98,7 @@ class Tape:
         return np.concatenate(pieces)
 
 
-def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_days: int) -> Any:
+def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_days: int) -> Flags:
     """By [asset, block]: a member's own block, the one before for lookbacks, and those in which it may be held."""
     own = np.zeros((len(market.symbols), -(-len(market.dates) // BLOCK)), dtype=bool)
     own[members, rows // BLOCK] = True
@@ -107,8 +107,3 @@ def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_d
     for ahead in range(1, (window_days + _MOST_DELAY) // BLOCK + 2):
         kept[:, ahead:] |= own[:, :-ahead]
     return kept
-
-
-def lookup(table: Floats | Integers) -> Callable[[pl.Expr], pl.Expr]:
-    """A table as a function from an expression of positions to an expression of values."""
-    return pl.lit(pl.Series(table)).gather

@@ -25,14 +25,14 @@ _FIRST_DATE = "2001-01-01"
 _EMPTY_SHARE = 0.25
 _TAIL_DEGREES = 5
 _VOLATILITY_HALF_LIFE, _VOLATILITY_OF_VOLATILITY = 30.0, 0.25
-_RATE_HALF_LIVES = (10.0, 40.0)
+_RATE_HALF_LIVES = (10.0, 30.0)
 _DIFFERENTIAL_DEVIATION = 3.0
 # For each edge: the range of its half-life in sessions, and its middling strength.
 _EDGES = {
-    "trend": ((30.0, 120.0), 0.105),
+    "trend": ((30.0, 120.0), 0.098),
     "reversal": ((3.0, 12.0), 0.225),
-    "carry": (_RATE_HALF_LIVES, 0.105),
-    "anti_carry": (_RATE_HALF_LIVES, 0.105),
+    "carry": (_RATE_HALF_LIVES, 0.11),
+    "anti_carry": (_RATE_HALF_LIVES, 0.11),
 }
 
 

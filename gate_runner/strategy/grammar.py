@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from operator import or_
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from pydantic import Field, create_model
 
@@ -37,6 +37,15 @@ def fields_of(primitive: type[Primitive]) -> dict[str, Number | Choice]:
             least, most = info.metadata
             fields[name] = Number(info.annotation is int, least.ge, most.le)
     return fields
+
+
+def bounds(primitive: type[Primitive], field: str) -> tuple[int, int]:
+    number = cast(Number, fields_of(primitive)[field])
+    return int(number.least), int(number.most)
+
+
+def selector_value(primitive: type[Primitive]) -> str:
+    return cast(Choice, next(iter(fields_of(primitive).values()))).options[0]
 
 
 @dataclass(frozen=True)
