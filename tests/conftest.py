@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+pytest.register_assert_rewrite("support")
+
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PRIME_RUNS_MODE": "disabled", "PRIME_DISABLE_VERSION_CHECK": "1"}
+
+
+@pytest.fixture(autouse=True)
+def no_outside_world(monkeypatch, tmp_path):
+    """No test touches the user's cache, keys or endpoints, or downloads from a publisher."""
+    monkeypatch.setenv("GATE_RUNNER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("GATE_RUNNER_MIRROR", "no-mirror-in-tests")
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
