@@ -1,20 +1,29 @@
 """Gate Runner: a benchmark and RL environment for honest quantitative-strategy design."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gate_runner.benchmark import GateRunnerBenchmark
-    from gate_runner.errors import GateRunnerError
+    from gate_runner.adapters.verifiers_legacy import load_environment as load_environment
+    from gate_runner.benchmark import GateRunnerBenchmark as GateRunnerBenchmark
+    from gate_runner.errors import GateRunnerError as GateRunnerError
 
 __version__ = "1.0.0"
-__all__ = ["GateRunnerBenchmark", "GateRunnerError"]
 
-# Loaded on first use, so that `gate-runner --help` imports no engine.
-_HOMES = {"GateRunnerBenchmark": "benchmark", "GateRunnerError": "errors"}
+# Loaded on first use, so that `gate-runner --help` imports no engine, and the core no platform.
+_CORE = {
+    "GateRunnerBenchmark": "benchmark",
+    "GateRunnerError": "errors",
+    "load_environment": "adapters.verifiers_legacy",
+}
+_VERIFIERS = dict.fromkeys(("GateRunnerTaskset", "GateRunnerEnv", "GateRunnerHarness"), "adapters.verifiers")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name == "__all__":
+        # Verifiers finds its classes here. For anyone else, `import *` must not need it.
+        return [*_CORE, *(_VERIFIERS if "verifiers.v1" in sys.modules else ())]
+    if home := (_CORE | _VERIFIERS).get(name):
+        return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,8 +12,9 @@ from gate_runner import __version__
 from gate_runner.engine.ledger import Engine
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.evaluator import Evaluator, Group
+from gate_runner.forks import Delegate, is_forked
 from gate_runner.market.catalog import open_dataset
-from gate_runner.market.dataset import SPLITS, checked_windows
+from gate_runner.market.dataset import SPLITS, Dataset, checked_windows
 from gate_runner.records.groups import CHECKED_FIELDS, Record, group_key, make_group, read_group, split_group_message
 from gate_runner.records.identity import FORMAT_VERSION
 from gate_runner.records.results import Result, ScoredBatch, to_results
@@ -67,7 +68,8 @@ class GateRunnerBenchmark:
         if not isinstance(blind, bool):
             raise GateRunnerError("blind must be True or False")
         engine = Engine(load_rules(rules), windows, window_days)
-        self._dataset = open_dataset(
+        opener = Delegate(open_dataset) if is_forked() else open_dataset
+        self._dataset: Dataset = opener(
             dataset,
             seed=seed,
             horizon=engine.horizon,
@@ -79,7 +81,7 @@ class GateRunnerBenchmark:
         )
         self._evaluator = Evaluator(self._dataset, engine)
         self._instructions = instructions(engine.rules, windows, window_days, self._dataset.has_rates)
-        self._identity = {
+        self._identity: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "version": __version__,
             "dataset": self._dataset.name,

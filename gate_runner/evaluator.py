@@ -13,6 +13,7 @@ from gate_runner.arrays import Floats, Integers
 from gate_runner.engine.ledger import Engine
 from gate_runner.engine.sessions import sum_sessions
 from gate_runner.engine.tape import Tape
+from gate_runner.forks import Delegate, is_forked
 from gate_runner.grading.gates import judge
 from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.measure import Measures, measure
@@ -54,6 +55,7 @@ class Evaluator:
         self.frame_size = max(1, _STEPS_A_FRAME // engine.horizon)
         self._tape: Tape | None = None
         self._tape_lock = Lock()
+        self._delegate: Delegate | None = None
 
     def __reduce__(self) -> tuple[type["Evaluator"], tuple[Dataset, Engine]]:
         """Another process builds its own tape."""
@@ -61,6 +63,11 @@ class Evaluator:
 
     def score(self, groups: Sequence[Group]) -> Scores:
         """Score checked groups. A group's scores do not depend on the others."""
+        if is_forked():
+            if self._delegate is None or self._delegate.is_inherited:
+                self._delegate = Delegate(Evaluator(self.dataset, self.engine).score)
+            scores: Scores = self._delegate(groups)
+            return scores
         parts = in_parallel(self._score_together, list(self._batches(groups)))
         return Scores(
             np.concatenate([part.metrics for part in parts], axis=1),

@@ -28,9 +28,7 @@ def main() -> None:
         rates.write_parquet(second)
 
     dates = panel["date"].unique().sort()
-    print(
-        f"{len(CARRY_CURRENCIES)} pairs, {len(dates):,} dates to {dates[-1]}, {rates.height:,} rates in {options.output}"
-    )
+    print(f"{len(CARRY_CURRENCIES)} pairs, {len(dates):,} dates to {dates[-1]}, {rates.height:,} rates")
     if holes := len(dates) * len(CARRY_CURRENCIES) - panel.height:
         print(f"note: {holes:,} prices are missing: run gate-runner data import with --trim", file=sys.stderr)
     latest = rates.group_by("currency").agg(pl.col("observation_date").max()).sort("currency")

@@ -56,11 +56,21 @@ def main() -> int:
     empty_groups = held_out.filter(edge="none").group_by("as_of_index", pl.col("strategy") // GROUP_SIZE)
 
     checks = [
-        ("reference policy, passes on markets with an edge", mean(policy.filter(pl.col("edge") != "none"), "passed"), ">=", 0.55),
+        (
+            "reference policy, passes on markets with an edge",
+            mean(policy.filter(pl.col("edge") != "none"), "passed"),
+            ">=",
+            0.55,
+        ),
         ("best fixed strategy, passes on all tasks", fixed_passes, "<=", 0.20),
         ("its passes / the policy's", fixed_passes / mean(policy, "passed"), "<=", 0.50),
         ("the policy's reward - its reward", mean(policy, "reward") - fixed_reward, ">=", 0.20),
-        ("random groups with a pass, on markets with no edge", mean(empty_groups.agg(pl.col("passed").any()), "passed"), "<=", 0.05),
+        (
+            "random groups with a pass, on markets with no edge",
+            mean(empty_groups.agg(pl.col("passed").any()), "passed"),
+            "<=",
+            0.05,
+        ),
     ]
     for row in summary.iter_rows(named=True):
         print("{policy}: pass rate {pass_rate:.3f}, reward {reward:.3f} ({make_up})".format(**row))

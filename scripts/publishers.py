@@ -20,7 +20,8 @@ ECB_HISTORY_URL = "https://www.ecb.europa.eu/stats/eurofxref/eurofxref-hist.zip"
 BIS_URL = "https://data.bis.org/static/bulk/WS_CBPOL_csv_flat.zip"
 # The first date on which the ECB's history file has every one of these currencies (ILS is the last to start).
 FIRST_DATE = date(2011, 1, 3)
-CARRY_CURRENCIES = ["AUD", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "GBP", "HKD", "HUF", "IDR", "ILS", "INR", "JPY", "KRW", "MXN", "MYR", "NOK", "NZD", "PHP", "PLN", "RON", "SEK", "THB", "TRY", "USD", "ZAR"]
+_CODES = "AUD BRL CAD CHF CNY CZK DKK GBP HKD HUF IDR ILS INR JPY KRW MXN MYR NOK NZD PHP PLN RON SEK THB TRY USD ZAR"
+CARRY_CURRENCIES = _CODES.split()
 # A currency's code starts with its country's, which is how the BIS names areas. It has no BG and no SG.
 BIS_AREAS = {currency[:2]: currency for currency in CARRY_CURRENCIES} | {"XM": "EUR"}
 _BIS_COLUMNS = {

@@ -31,13 +31,13 @@ class Explanation:
 
     result: Result
     as_of_index: int
+    notes: list[str]
     gates: pa.Table
     trades: pa.Table
     windows: pa.Table
     assets: pa.Table
     sessions: pa.Table
     ledger: pa.Table
-    notes: list[str]
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
@@ -82,8 +82,7 @@ def explain(
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
     tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger)
-    trades, windows, assets, sessions, ledger = (table.to_arrow() for table in tables)
-    return Explanation(result, as_of_index, _gates(benchmark, result), trades, windows, assets, sessions, ledger, notes)
+    return Explanation(result, as_of_index, notes, _gates(benchmark, result), *(table.to_arrow() for table in tables))
 
 
 def _resolved(benchmark: GateRunnerBenchmark, cutoff: object) -> int:

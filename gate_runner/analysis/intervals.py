@@ -1,9 +1,9 @@
 """95% intervals for a mean over tasks whose hidden horizons overlap.
 
 Two tasks are taken to be related in proportion to the rows that they share: a Bartlett kernel in the distance between
-their cutoffs, as in Newey and West (1987). An eval split holds only a few horizons, where that estimator is biased
+their cutoffs, as in a Newey-West estimator. An eval split holds only a few horizons, where that estimator is biased
 low and far from normal. So it is rescaled to be unbiased under that overlap, and read against Student's t with
-Satterthwaite's degrees of freedom, as Bell and McCaffrey (2002) do for clusters. With no overlap this is the t interval.
+Satterthwaite's degrees of freedom. With no overlap this is the usual t interval.
 """
 
 import math
@@ -62,7 +62,7 @@ def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: 
 
 
 def _share_bounds(share: float, effective: float, variance: float, quantile: float) -> tuple[float, float]:
-    """Clopper and Pearson's bounds at an effective size (Korn and Graubard, 1998), so that 0% has a width too."""
+    """Clopper-Pearson bounds at an effective size (the Korn-Graubard interval), so that 0% has a width too."""
     size = share * (1 - share) / variance * (float(ndtri(_UPPER)) / quantile) ** 2 if variance else effective
     hits, misses = share * size, (1 - share) * size
     low = float(betaincinv(hits, misses + 1, 1 - _UPPER)) if hits > 0 else 0.0

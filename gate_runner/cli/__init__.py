@@ -3,12 +3,21 @@
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, core, data
+from gate_runner.cli import analysis, core, data, sample
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for command in (core.demo, core.tasks, core.score, core.schema, analysis.explain, analysis.baselines, analysis.report):
+for command in (
+    core.demo,
+    core.tasks,
+    sample.sample,
+    core.score,
+    core.schema,
+    analysis.explain,
+    analysis.baselines,
+    analysis.report,
+):
     app.command()(plainly(command))
 
 data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, get, check and import data.")

@@ -1,6 +1,5 @@
 """The sparse frame of possible entries: only a book's k ranked assets are ever looked at."""
 
-
 import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,7 +33,9 @@ def signalled_entries(tape: Tape, strategies: Strategies, first_decisions: Integ
     for code, build in _SIGNALS_BY_CODE.items():
         if len(own := np.flatnonzero(lanes["entry_type"] == code)):
             signal = tape.derived(build)
-            columns = {name: values.repeat(horizon) for name, values in signal.constants(lanes[own], signs[own]).items()}
+            columns = {
+                name: values.repeat(horizon) for name, values in signal.constants(lanes[own], signs[own]).items()
+            }
             columns |= {"turn": (first_turns[own, None] + later).ravel(), "cell": universes[starts[own]].ravel()}
             branches.append(signal.narrow(frame_of(columns).lazy()))
     return pl.concat(branches) if branches else pl.LazyFrame(schema={"turn": pl.UInt32, "cell": pl.UInt32})

@@ -49,7 +49,9 @@ class Moments:
 
 
 @compiled
-def _fill_outward_sums(values: Floats, reach: int, first_anchor: int, offsets: Floats, sums: Floats, squares: Floats) -> None:
+def _fill_outward_sums(
+    values: Floats, reach: int, first_anchor: int, offsets: Floats, sums: Floats, squares: Floats
+) -> None:
     for anchor in range(first_anchor, len(values), 2 * reach):
         for start, stop, step in ((anchor, min(anchor + reach, len(values)), 1), (anchor - 1, anchor - 1 - reach, -1)):
             total = square = 0.0

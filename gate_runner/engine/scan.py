@@ -78,7 +78,11 @@ def _scan(
     window_days, horizon, fill_lag = calendar
     queue, queued = np.empty((2 * horizon, DEPTH), np.int64), np.empty(2 * horizon, np.int64)
     # The long book, the short book and this session's sales: each position's cell, first session and last row.
-    size, cells, entered = np.empty(3, np.int64), np.empty((3, _MOST_SOLD), np.int64), np.empty((2, _MOST_SOLD), np.int64)
+    size, cells, entered = (
+        np.empty(3, np.int64),
+        np.empty((3, _MOST_SOLD), np.int64),
+        np.empty((2, _MOST_SOLD), np.int64),
+    )
     last_rows = np.empty((3, _MOST_SOLD), np.int64)
     marks = np.empty((2, _MOST_SOLD), np.float64)  # The entry price or, under a trailing stop, the best close.
     starts = np.empty(len(slots), np.int64)
@@ -101,7 +105,11 @@ def _scan(
             queue[turn, queued[turn]] = entry_cells[entry]
             queued[turn] += 1
             entry += 1
-        trails, loss_limit, holding_limit = exits[1, strategy] > 0, exits[0, strategy] + exits[1, strategy], exits[2, strategy]
+        trails, loss_limit, holding_limit = (
+            exits[1, strategy] > 0,
+            exits[0, strategy] + exits[1, strategy],
+            exits[2, strategy],
+        )
 
         next_window = 0
         for session in range(horizon):

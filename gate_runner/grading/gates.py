@@ -82,4 +82,5 @@ def tiered_reward(passed: Flags, violation: Floats, margin: Floats, parameters: 
     """A pass earns 0.60 to 0.90 and a failure 0.10 to 0.45, less up to 0.01 for extra parameters."""
     tier = np.where(passed, 0.60 + 0.30 * margin.clip(0, 1), 0.10 + 0.35 * (1 - violation.clip(0, 1)))
     extra = (parameters - _FEWEST_PARAMETERS) / (rules.most_parameters - _FEWEST_PARAMETERS)
-    return tier - 0.01 * extra.clip(0, 1)
+    reward: Floats = tier - 0.01 * extra.clip(0, 1)
+    return reward

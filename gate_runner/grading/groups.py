@@ -39,7 +39,8 @@ def rewarded_dsr(measures: Measures, scatter: Floats, members: Integers, trials:
     horizon = measures["returns"].shape[-1]
     null = 1 / math.sqrt(horizon - 1)
     observed = np.where(members > 1, scatter, null)
-    dispersion = {"observed": observed, "floored": np.maximum(observed, null), "null": null}[rules.dispersion]
+    floored = np.maximum(observed, null)
+    dispersion = {"observed": observed, "floored": floored, "null": np.full_like(observed, null)}[rules.dispersion]
     return deflated_sharpe_ratio(shape_in(measures), dispersion, np.maximum(trials, rules.least_trials), horizon)
 
 

@@ -20,7 +20,7 @@ def reference_window_risk(asset_deviations: Floats, window_days: int) -> float:
 
 
 def window_tail_score(window_returns: Floats, risk: Floats) -> Floats:
-    """The mean log return of the worst quarter of the windows (at least two) ÷ `risk`. Input: [..., window, session]."""
+    """From [..., window, session]: the mean log return of the worst quarter of windows (at least two) ÷ `risk`."""
     worst = max(2, math.ceil(window_returns.shape[-2] / 4))
     score: Floats = _mean_of_lowest(np.log1p(window_returns).sum(axis=-1), worst) / risk
     return score

@@ -33,7 +33,7 @@ def _ecb_with_carry() -> Market:
 
 CATALOG = {
     "synthetic": Listing("a generated equity-like market", "edd8d3e2cbb4d5aa"),
-    "planted": Listing("a generated market with short rates", "641ebad15fab76af"),
+    "planted": Listing("a generated market with short rates", "53005fe757017db6"),
     "ecb_fx": Listing(
         "ECB euro reference exchange rates, spot only",
         "d938496a0a4c5a57",

@@ -92,6 +92,11 @@ def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Fl
             squares[asset] = np.sqrt(squares[asset] / (length - 1))
 
 
+def weekdays(first: str, count: int) -> Dates:
+    dates: Dates = np.busday_offset(first, np.arange(count), roll="forward")
+    return dates
+
+
 def market_from_panel(panel: pl.DataFrame) -> Market:
     """A market from a complete long panel: `date, symbol, close`, and maybe `high, low, volume`."""
     panel = panel.sort("symbol", "date")

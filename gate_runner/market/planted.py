@@ -14,7 +14,7 @@ import numpy as np
 from gate_runner.arrays import Floats, compiled
 from gate_runner.errors import require_integer
 from gate_runner.market.dataset import Dataset
-from gate_runner.market.panel import Dates, Market, ShortRates
+from gate_runner.market.panel import Dates, Market, ShortRates, weekdays
 
 DEFAULT_DIFFICULTY = 0.5
 CUTOFF_ROW = 772
@@ -113,7 +113,7 @@ class PlantedMarkets(Dataset):
 
 @lru_cache(maxsize=4)
 def _dates(rows: int) -> Dates:
-    return np.busday_offset(_FIRST_DATE, np.arange(rows))
+    return weekdays(_FIRST_DATE, rows)
 
 
 def _stream(seed: int, as_of_index: int, number: int) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gate_runner.market.panel import SPREAD_BOUNDS_BPS, Market
+from gate_runner.market.panel import SPREAD_BOUNDS_BPS, Market, weekdays
 
 _ROWS = 3_395
 _STOCKS = 20
@@ -31,7 +31,7 @@ def synthetic_market(seed: int) -> Market:
 
     volume = random.lognormal(0, 0.35, returns.shape)
     return Market(
-        dates=np.busday_offset("2012-01-03", np.arange(_ROWS)),
+        dates=weekdays("2012-01-03", _ROWS),
         symbols=_SYMBOLS,
         close=100 * np.exp(np.log1p(returns).cumsum(axis=0)),
         spread_bps=(1.5 + 170 * np.abs(returns) / np.sqrt(volume)).clip(*SPREAD_BOUNDS_BPS),

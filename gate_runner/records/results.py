@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from gate_runner.evaluator import Group, Scores
@@ -99,8 +100,13 @@ class ScoredBatch:
         columns = {"task_id": pa.nulls(len(owners), pa.string())}
         for name, column in zip(passed_through.column_names, passed_through.columns, strict=True):
             if name not in (*INFO_FIELDS, "completions"):
-                columns[f"input_{name}" if name in ours else name] = column.take(owners)
+                columns[f"input_{name}" if name in ours else name] = _without_views(column).take(owners)
         return pa.table(columns | ours)
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow cannot take rows from string views, which is how Polars exports text through the C interface."""
+    return pl.Series(column).to_arrow() if "_view" in str(column.type) else column
 
 
 def text_column(values: Sequence[object]) -> pa.Array:

@@ -16,9 +16,8 @@ _SPREAD_ROWS = 20
 
 def market_section(dataset: Dataset, as_of_index: int, *, blind: bool) -> str:
     market, cutoff = dataset.locate(as_of_index)
-    features, listed = features_at(market, cutoff), np.arange(len(market.symbols))
-    if len(listed) > MOST_LISTED_ASSETS:
-        listed = _extremes(features)
+    features, assets = features_at(market, cutoff), len(market.symbols)
+    listed = _extremes(features) if assets > MOST_LISTED_ASSETS else np.arange(assets)
     if blind:
         listed = np.random.default_rng([dataset.seed, as_of_index]).permutation(listed)
         names = [f"A{number:02d}" for number in range(1, len(listed) + 1)]

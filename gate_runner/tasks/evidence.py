@@ -49,7 +49,8 @@ def evidence_lines(market: Market, cutoff: int) -> list[str]:
 def _standard_ranks(values: Floats) -> Floats:
     """Ranks along the last axis, with mean 0 and variance 1."""
     count = values.shape[-1]
-    return (values.argsort(axis=-1).argsort(axis=-1) - (count - 1) / 2) / math.sqrt((count * count - 1) / 12)
+    centred: Floats = values.argsort(axis=-1).argsort(axis=-1) - (count - 1) / 2
+    return centred / math.sqrt((count * count - 1) / 12)
 
 
 def _variance_ratio(returns: Floats, span: int) -> float:

@@ -77,8 +77,8 @@ def _grammar(rules: Rules, has_rates: bool) -> list[str]:
         lines.append(
             'An optional top-level "direction" is "long" (default), "short" or "market_neutral". A short book mirrors '
             "the entry and exit rules: it sells on a fall of threshold, a close above the mean, or a break of the low. "
-            '"market_neutral" buys from the chosen side and shorts from the other, with up to max_positions and at most '
-            "half the capital each, and holds nothing unless both books do."
+            '"market_neutral" buys from the chosen side and shorts from the other, with up to max_positions and at '
+            "most half the capital each, and holds nothing unless both books do."
         )
     return lines
 

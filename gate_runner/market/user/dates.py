@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from gate_runner.market.user.sheet import Sheet
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
-_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, None)}
+# Not `calendar.month_name`, which follows the locale.
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, None)}
 _TIME_OF_DAY = r"(?i)[T ,]+\d{1,2}:\d{2}.*$"
 _THREE_PARTS = re.compile(r"([0-9]{1,4}|[a-z]{3,9})[-/., ]+([0-9]{1,2}|[a-z]{3,9})[-/., ]+([0-9]{1,4})\.?")
 _TICKS_A_SECOND = {9: 1, 10: 1, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 10**9, 19: 10**9}
@@ -55,8 +56,8 @@ def read_dates(sheet: "Sheet", position: int, order: str | None) -> pl.Series:
     if order is None and any(re.fullmatch(r"\d+\W+[A-Za-z]+\W+\d\d", day) for day in distinct) and "dmy" in whole:
         whole = {"dmy": whole["dmy"]}  # 03-Jan-12 is a spreadsheet's format, and has the day first.
     (name, chosen), *others = ({name: dates for name, dates in whole.items() if _is_daily(dates)} or whole).items()
-    for other, dates in others:
-        for day, one, another in zip(distinct, chosen, dates, strict=True):
+    for other, alternative in others:
+        for day, one, another in zip(distinct, chosen, alternative, strict=True):
             if one != another:
                 raise sheet.error(
                     f"{quoted(day)} could be {one} or {another}, and no other date settles it: "

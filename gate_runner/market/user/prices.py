@@ -122,9 +122,9 @@ def _require_history(sheet: Sheet, panel: pl.DataFrame, horizon: int) -> None:
     dates = panel["date"].unique().sort()
     if len(dates) < LEAST_CUTOFF + horizon:
         raise sheet.error(
-            f"{quoted(panel['symbol'][0])} and every other symbol have {len(dates):,} dates, {dates[0]} to {dates[-1]}, "
-            f"but {LEAST_CUTOFF + horizon:,} are needed ({LEAST_CUTOFF} of history and {horizon:,} hidden): "
-            "add history, or lower --windows or --window-days"
+            f"{quoted(panel['symbol'][0])} and every other symbol have {len(dates):,} dates, "
+            f"{dates[0]} to {dates[-1]}, but {LEAST_CUTOFF + horizon:,} are needed "
+            f"({LEAST_CUTOFF} of history and {horizon:,} hidden): add history, or lower --windows or --window-days"
         )
     if (dates.diff().dt.total_days() > 4).sum() > len(dates) / 2:
         sheet.note("most dates are more than four days apart, but every statistic takes a row as one trading day")

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +137,10 @@ def _read_text(path: Path, date_names: tuple[str, ...]) -> Sheet:
             path,
             pyarrow.csv.ReadOptions(skip_rows=header_line, column_names=names, use_threads=False, block_size=1 << 24),
             pyarrow.csv.ParseOptions(
-                delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged_row
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -168,7 +171,7 @@ def _find_header(path: Path, lines: list[str], date_names: tuple[str, ...]) -> t
     for delimiter in _DELIMITERS:
         split = ((number, next(csv.reader([line], delimiter=delimiter), [])) for number, line in enumerate(lines, 1))
         rows = [(number, cells) for number, cells in split if any(cell.strip() for cell in cells)]
-        for (number, cells), (_, below) in zip(rows, rows[1:], strict=False):
+        for (number, cells), (_, below) in pairwise(rows):
             named = any(header_key(cell) in map(header_key, date_names) for cell in cells)
             dated = len(cells) == len(below) and looks_like_date(below[0]) and not looks_like_date(cells[0])
             if len(cells) > 1 and len(below) > 1 and (named or dated) and not any(map(looks_like_date, cells)):

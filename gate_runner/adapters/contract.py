@@ -1,0 +1,25 @@
+"""What every adapter does with a group."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.records.results import Result, to_results
+
+
+def score_groups(
+    benchmark: GateRunnerBenchmark, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]
+) -> list[Result]:
+    """Score whole groups, each given as its task's `info` and its rollouts, refusing a task from other settings."""
+    checked = [benchmark._read_group({"info": info, "completions": completions}) for info, completions in groups]
+    return to_results(benchmark._evaluator.score(checked))
+
+
+def headline_first(result: Result) -> dict[str, float]:
+    """Every metric, with `passed` first."""
+    return {"passed": result.score.passed} | result.score.metrics()
+
+
+def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
+    metrics = [headline_first(result) for result in results]
+    return {name: sum(values[name] for values in metrics) / len(metrics) for name in metrics[0]}

@@ -1,0 +1,87 @@
+"""A dataset and a reward function for TRL's `GRPOTrainer`."""
+
+from gate_runner.errors import GateRunnerError, require_extra, require_integer
+
+require_extra("trl", "trl")
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from datasets import Dataset
+from gate_runner.adapters.contract import mean_metrics, score_groups
+from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.records.groups import MOST_COMPLETIONS
+
+__all__ = ["GateRunnerReward", "grpo_dataset"]
+
+
+def grpo_dataset(
+    benchmark: GateRunnerBenchmark, split: str = "train", examples: int = 64, *, conversational: bool = True
+) -> Dataset:
+    """Tasks as `prompt`, `task_id` and `info`. For a model with no chat template, pass `conversational=False`."""
+    rows = [
+        {
+            "prompt": [{"role": "user", "content": task.question}] if conversational else task.question,
+            "task_id": task.task_id,
+            "info": task.info,
+        }
+        for task in benchmark._iter_tasks(split, examples)
+    ]
+    return Dataset.from_list(rows)
+
+
+class GateRunnerReward:
+    """Scores whole groups, gathering them first from every process: a process's slice may hold part of one.
+
+    TRL does not tell a reward function the group size, so give it the trainer's `num_generations`, and
+    `num_generations_eval` if the eval split has its own.
+    """
+
+    def __init__(
+        self, benchmark: GateRunnerBenchmark, *, num_generations: int, num_generations_eval: int | None = None
+    ) -> None:
+        self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
+        self._benchmark = benchmark
+        self._size = require_integer("num_generations", num_generations, 1, MOST_COMPLETIONS)
+        self._eval_size = require_integer(
+            "num_generations_eval", num_generations_eval or self._size, 1, MOST_COMPLETIONS
+        )
+
+    def __call__(
+        self,
+        completions: Sequence[object],
+        *,
+        task_id: Sequence[str] = (),
+        info: Sequence[Mapping[str, Any]] = (),
+        log_metric: Callable[[str, float], object] | None = None,
+        log_extra: Callable[[str, list[str]], object] | None = None,
+        **other_columns: object,
+    ) -> list[float]:
+        if not len(completions) == len(task_id) == len(info):
+            raise GateRunnerError("each completion needs its task_id and info: keep the columns of grpo_dataset")
+        # Every process must join a gather, so none can skip it on seeing that its own groups are whole.
+        process = PartialState().process_index
+        slices = gather_object([list(zip(task_id, info, completions, strict=True))])
+        groups = []
+        for task, members in groupby((row for rows in slices for row in rows), key=lambda row: row[0]):
+            _, infos, texts = zip(*members, strict=True)
+            size = self._eval_size if task.startswith("eval") else self._size
+            if len(texts) != size:
+                raise GateRunnerError(
+                    f"{task} has {len(texts)} completions in a row, not {size}: give GateRunnerReward the trainer's "
+                    "num_generations, and list each task once"
+                )
+            groups.append((infos[0], texts))
+        start = sum(map(len, slices[:process]))
+        results = score_groups(self._benchmark, groups)[start : start + len(completions)]
+        if log_metric and results:
+            for name, mean in mean_metrics(results).items():
+                log_metric(f"gate_runner/{name}", mean)
+        if log_extra:
+            log_extra("error", [result.error for result in results])
+            log_extra("binding_gate", [result.binding_gate for result in results])
+        return [result.reward for result in results]

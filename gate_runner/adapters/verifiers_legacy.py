@@ -1,0 +1,66 @@
+"""`load_environment`, for Verifiers 0.3.1: the interface of the original Gate Runner."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from gate_runner.adapters.contract import score_groups
+from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.errors import MissingExtraError, require_extra
+from gate_runner.grading.metrics import METRICS
+
+State = dict[str, Any]
+_KEY = "gate_runner"
+
+
+def load_environment(
+    seed: int = 17,
+    train_examples: int = 64,
+    eval_examples: int = 24,
+    windows: int = 8,
+    window_days: int = 42,
+    dataset: str = "synthetic",
+    data_path: object = None,
+    **options: Any,
+) -> Any:
+    """A `SingleTurnEnv` that scores each task's rollouts together. `options` go to `GateRunnerBenchmark`."""
+    require_extra("verifiers", "verifiers-legacy")
+    import verifiers
+
+    vf: Any = verifiers
+    if not hasattr(vf, "SingleTurnEnv"):
+        raise MissingExtraError(
+            'load_environment needs verifiers 0.3.1: run pip install ".[verifiers-legacy]" in a clone of Gate Runner, '
+            "or with this version run vf-eval gate-runner"
+        )
+    from datasets import Dataset
+
+    benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)
+
+    class GroupRubric(vf.Rubric):
+        async def score_group(self, states: list[State]) -> None:
+            # Scored here, because an error raised inside a reward function would become a reward of 0.
+            if states:
+                group = states[0]["info"], [state.get("completion") for state in states]
+                for state, result in zip(
+                    states, await asyncio.to_thread(score_groups, benchmark, [group]), strict=True
+                ):
+                    state[_KEY] = result.to_dict() | {"binding_gate": result.binding_gate}
+            await super().score_group(states)
+
+    names = sorted(METRICS, key=lambda name: name != "passed")
+    rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
+    train, held_out = (
+        Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None
+        for tasks in benchmark.build_tasks(train_examples, eval_examples)
+    )
+    return vf.SingleTurnEnv(dataset=train, eval_dataset=held_out, rubric=rubric)
+
+
+def _reader(name: str) -> Callable[[list[State]], list[float]]:
+    def read(states: list[State]) -> list[float]:
+        return [state[_KEY]["metrics"][name] for state in states]
+
+    # Verifiers logs a metric under its function's name, and already logs the weighted sum as "reward".
+    read.__name__ = "gate_runner_reward" if name == "reward" else name
+    return read

@@ -1,0 +1,84 @@
+"""Working in a forked process, such as a data loader's worker.
+
+Polars' threads do not survive a fork, and a query there waits for them for ever. So a forked process hands that
+work to a fresh interpreter, which lives as long as its pipe is open.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Lock
+from typing import Any
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    return os.getpid() != _IMPORTING_PROCESS
+
+
+class Delegate:
+    """Calls `function` in a fresh interpreter. The function is sent once, so what it caches is kept."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._lock, self._owner = function, Lock(), os.getpid()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._owner != os.getpid()
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        with self._lock:
+            # Put back only after a whole exchange, so that an interrupted call cannot leave its answer for the next.
+            process, self._process = self._process, None
+            messages: list[object] = [(args, kwargs)]
+            if process is None:
+                process, messages = self._start(), [self._function, *messages]
+            assert process.stdin and process.stdout
+            for message in messages:
+                pickle.dump(message, process.stdin)
+            process.stdin.flush()
+            result, error = pickle.load(process.stdout)
+            self._process = process
+        if error is not None:
+            raise error
+        return result
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", __name__]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        weakref.finalize(self, _stop, process, os.getpid())
+        return process
+
+
+def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.communicate()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller to handle.
+    requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    with suppress(EOFError, BrokenPipeError):
+        function = pickle.load(requests)
+        while True:
+            args, kwargs = pickle.load(requests)
+            answer: tuple[object, Exception | None]
+            try:
+                answer = function(*args, **kwargs), None
+            except Exception as error:
+                answer = None, error
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,61 @@
+"""Where requests go. A key comes from the environment or from a git-ignored file, never from an argument."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from gate_runner.errors import GateRunnerError, require_choice
+
+ENDPOINTS_FILE = Path("configs/endpoints.toml")
+_DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+_FIELDS = ("base_url", "api_key_var", "api_key")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base_url: str = field(repr=False)
+    api_key: str | None = field(repr=False)
+
+
+def resolve_endpoint(name: str | None, base_url: str | None, api_key_var: str | None) -> Endpoint:
+    if name is not None and base_url is not None:
+        raise GateRunnerError("choose --endpoint or --base-url, not both")
+    entry = {} if name is None else _entry(name)
+    url = base_url or entry.get("base_url") or os.environ.get("OPENAI_BASE_URL")
+    if not url:
+        raise GateRunnerError("say where the model is served: give --base-url or --endpoint, or set OPENAI_BASE_URL")
+    if not _is_http(url):
+        raise GateRunnerError("the base URL must be like http://127.0.0.1:8000/v1")
+    if variable := api_key_var or entry.get("api_key_var"):
+        # The name is not repeated, in case the key itself was given by mistake.
+        if not (key := os.environ.get(variable)):
+            raise GateRunnerError("the environment variable that is named for the API key is not set")
+    else:
+        key = entry.get("api_key") if name else os.environ.get(_DEFAULT_KEY_VARIABLE)
+    if key and not (key.strip().isascii() and key.strip().isprintable()):
+        raise GateRunnerError("the API key has characters that cannot be sent in a header")
+    return Endpoint(url, key and key.strip())
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
+
+
+def _entry(name: str) -> dict[str, str]:
+    try:
+        entries = tomllib.loads(ENDPOINTS_FILE.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise GateRunnerError(f"{ENDPOINTS_FILE}: no such file; copy configs/endpoints.example.toml") from None
+    except ValueError as error:
+        raise GateRunnerError(f"{ENDPOINTS_FILE} is not valid TOML in UTF-8: {error}") from None
+    entry = entries[require_choice("--endpoint", name, entries)]
+    is_table = isinstance(entry, dict) and all(key in _FIELDS and isinstance(text, str) for key, text in entry.items())
+    if not is_table or "base_url" not in entry:
+        raise GateRunnerError(f"{ENDPOINTS_FILE}: [{name}] needs base_url, and may have api_key_var or api_key")
+    return dict(entry)

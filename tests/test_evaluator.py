@@ -1,0 +1,77 @@
+"""A group's scores are the same, bit for bit, however and wherever it is scored."""
+
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, random_group, run_python
+
+from gate_runner import GateRunnerBenchmark
+from gate_runner.grading.metrics import METRICS
+
+
+def groups_for(benchmark, count):
+    rules, cutoffs = benchmark.identity["rules"], benchmark._dataset.cutoffs("train")
+    return [
+        {"as_of_index": cutoffs[n], "completions": [*random_group(n, rules, n % 11, with_carry=True), "x"][: n % 9 + 1]}
+        for n in range(count)
+    ]
+
+
+def metrics_of(benchmark, group):
+    return [result.score.metrics() for result in benchmark.evaluate_group(**group)]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"rules": "legacy"}, {"rules": "strict"}, {"dataset": "planted", "rules": "strict"}], ids=str
+)
+def test_alone_in_a_batch_and_on_many_threads(settings):
+    benchmark, groups = benchmark_for(**settings), groups_for(benchmark_for(**settings), 120)
+    alone = [metrics_of(benchmark, group) for group in groups]
+    assert benchmark.score(pa.Table.from_pylist(groups)).select(METRICS).to_pylist() == sum(alone, [])  # noqa: RUF017
+    cold = GateRunnerBenchmark(**settings)
+    with ThreadPoolExecutor(12) as threads:
+        assert list(threads.map(lambda group: metrics_of(cold, group), groups)) == alone
+
+
+def test_on_one_thread_or_two_and_in_every_process(tmp_path):
+    benchmark = benchmark_for(rules="strict")
+    groups = [*groups_for(benchmark, 100), {"as_of_index": 900, "completions": random_group(0, "strict", 500)}]
+    (job := tmp_path / "job.pickle").write_bytes(pickle.dumps((benchmark, pa.Table.from_pylist(groups))))
+    code = "import pickle, sys; b, groups = pickle.load(open(sys.argv[1], 'rb')); print(b.score(groups).to_pydict())"
+    outputs = {run_python(code, job, POLARS_MAX_THREADS=count, OPENBLAS_NUM_THREADS=count) for count in "12"}
+    assert outputs == {f"{benchmark.score(pa.Table.from_pylist(groups)).to_pydict()}\n"}
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+def test_in_forked_daemon_workers_after_the_parent_has_scored():
+    code = """
+import multiprocessing, sys
+from gate_runner import GateRunnerBenchmark
+inherited = GateRunnerBenchmark()
+def reward(dataset):
+    benchmark = GateRunnerBenchmark(dataset=dataset) if dataset else inherited
+    return benchmark.evaluate_group([sys.argv[1]], benchmark.build_tasks(0, 1)[1][0].as_of_index)[0].reward
+jobs = [None, "ecb_fx_recent", None]
+here = list(map(reward, jobs))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map_async(reward, jobs).get(200) == here, here[0])
+"""
+    assert run_python(code, MOMENTUM) == f"True {benchmark_for().evaluate_group([MOMENTUM], DEMO_CUTOFF)[0].reward}\n"
+
+
+def test_where_no_folder_can_hold_compiled_code():
+    code = """
+import numba.core.caching
+numba.core.caching.CacheImpl._locator_classes = []
+from gate_runner import GateRunnerBenchmark
+print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
+"""
+    assert run_python(code) == benchmark_for().tasks(examples=1)["question"][0].as_py()
+
+
+def test_the_largest_group():
+    results = benchmark_for().evaluate_group(random_group(0, size=64) * 64, DEMO_CUTOFF)
+    assert results[:64] == results[-64:] and results[0].score.trial_count == 4096
