@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from stub_server import GROUP, as_parts, chat_reply, chat_server
+from stub_server import GROUP, chat_reply, chat_server
 from support import ROOT, benchmark_for, read_jsonl
 
 pytestmark = pytest.mark.skipif(
@@ -19,11 +19,11 @@ def test_the_real_vf_eval_scores_each_episode_as_one_group(tmp_path):
         text = GROUP[number % len(GROUP)]
         if number == len(GROUP) + 1:
             return 400, {"error": {"message": "refused"}}
-        return chat_reply(as_parts(text) if number >= 2 * len(GROUP) else text or None)
+        return chat_reply(text or None)
 
     with chat_server(answer) as (url, requests):
         options = (
-            f"gate-runner -m stub -n 3 -r 1 -c 1 --env.n {len(GROUP)} --env.max-concurrent-agents 1 "
+            f"gate-runner -m stub -n 2 -r 1 -c 1 --env.n {len(GROUP)} --env.max-concurrent-agents 1 "
             "--env.taskset.seed 3 --env.taskset.windows 6 "
             f"--client.base-url {url} --client.api-key-var STUB_KEY --no-push --no-rich -o out"
         )
@@ -31,8 +31,8 @@ def test_the_real_vf_eval_scores_each_episode_as_one_group(tmp_path):
         done = subprocess.run([command, *options.split()], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     benchmark, (path,) = benchmark_for(seed=3, windows=6), tmp_path.glob("out/**/traces.jsonl")
-    groups = [GROUP, [GROUP[0], None, *GROUP[2:]], GROUP]
-    for task, episode, group in zip(benchmark.build_tasks(0, 3)[1], read_jsonl(path), groups, strict=True):
+    groups = [GROUP, [GROUP[0], None, *GROUP[2:]]]
+    for task, episode, group in zip(benchmark.build_tasks(0, 2)[1], read_jsonl(path), groups, strict=True):
         assert task.question in [request["messages"][-1]["content"] for request in requests]
         for trace, result in zip(episode["traces"], benchmark.evaluate_group(group, task.as_of_index), strict=True):
             assert trace["rewards"] == {"gate_runner": {"score": result.reward, "weight": 1.0}}

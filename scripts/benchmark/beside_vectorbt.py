@@ -1,0 +1,75 @@
+"""The closest job that vectorbt can express: momentum entries among the top k, a stop loss, and forced closes.
+
+It has no slots and no daily rebalancing between signals, so it buys a fixed 1/k of its starting cash and holds.
+It is given spot prices alone, and computes a Sharpe ratio. Gate Runner starts from text, and computes every metric.
+"""
+
+import json
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from workloads import DATASET, Rows, seconds
+
+from gate_runner import GateRunnerBenchmark
+from gate_runner.arrays import Floats
+
+STRATEGIES, CUTOFF, HORIZON, WINDOW_DAYS, ROUNDS = 2_000, 2_902, 336, 42, 5
+STRATEGIES_A_CALL = 250
+
+
+def _strategy(lookback: int, threshold: float, stop: float, k: int) -> str:
+    return json.dumps(
+        {
+            "entry": {"type": "momentum_threshold", "lookback_days": lookback, "threshold": threshold},
+            "exit": {"type": "stop_loss_pct", "stop_pct": stop},
+            "universe_filter": {"side": "top", "k": k},
+            "sizing": {"method": "equal_weight", "max_positions": k},
+        }
+    )
+
+
+def _with_vectorbt(close: Floats, parameters: list[Any]) -> Floats:
+    import vectorbt
+
+    rows, assets = np.arange(CUTOFF - 1, CUTOFF + HORIZON - 1), close.shape[1]
+    ranks = (-close[rows] / close[rows - 252]).argsort(axis=1).argsort(axis=1)
+    closes_out = (np.arange(HORIZON) % WINDOW_DAYS == WINDOW_DAYS - 1)[:, None]
+    sharpes = []
+    for start in range(0, STRATEGIES, STRATEGIES_A_CALL):
+        lookback, threshold, stop, k = (values[start : start + STRATEGIES_A_CALL] for values in parameters)
+        momentum = close[rows, None] / close[rows[:, None] - lookback] - 1
+        entries = ((momentum >= threshold[:, None]) & (ranks[:, None] < k[:, None])).reshape(HORIZON, -1)
+        portfolio = vectorbt.Portfolio.from_signals(
+            np.tile(close[rows], len(k)),
+            entries & ~closes_out,
+            closes_out,
+            sl_stop=stop.repeat(assets)[None],
+            size=100 / k.repeat(assets)[None],
+            size_type="value",
+            fees=0.0015,
+            group_by=np.arange(len(k)).repeat(assets),
+            cash_sharing=True,
+            freq="D",
+        )
+        sharpes.append(portfolio.sharpe_ratio(year_freq="252D").to_numpy())
+    return np.concatenate(sharpes)
+
+
+def backtests() -> Rows:
+    benchmark, random = GateRunnerBenchmark(dataset=DATASET), np.random.default_rng(0)
+    close, ours, theirs = benchmark._dataset.locate(CUTOFF)[0].close, [], []
+    for _ in range(1 + ROUNDS):
+        lookback, k = random.integers(20, 253, STRATEGIES), random.integers(1, 6, STRATEGIES)
+        parameters = [lookback, random.uniform(-0.1, 0.3, STRATEGIES), random.uniform(0.02, 0.25, STRATEGIES), k]
+        texts = np.array(list(map(_strategy, *(values.tolist() for values in parameters)))).reshape(-1, 8).tolist()
+        groups = pa.table({"as_of_index": [CUTOFF] * len(texts), "completions": texts})
+        ours.append(seconds(benchmark.score, groups))
+        theirs.append(seconds(_with_vectorbt, close, parameters))
+    # The first round compiles both.
+    fast, slow = median(ours[1:]), median(theirs[1:])
+    sharpes = np.array([benchmark.score(groups)["raw_sharpe"].to_numpy(), _with_vectorbt(close, parameters)])
+    agreement = np.corrcoef(sharpes[:, np.isfinite(sharpes).all(axis=0)])[0, 1]
+    detail = f"its {slow / STRATEGIES * 1e3:.2f} ms a strategy; the two Sharpe ratios correlate at {agreement:.2f}"
+    yield "Bulk backtests beside vectorbt", f"{slow / fast:.0f} × as fast ({detail})"

@@ -1,0 +1,74 @@
+"""The docs' examples run as written, a page at a time, with a stub in place of the model server."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from stub_server import chat_server
+from support import ROOT
+
+from gate_runner.grading.metrics import METRICS
+from gate_runner.strategy.grammar import Number, fields_of, selector_value
+from gate_runner.strategy.primitives import PARTS
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"(?:<!-- (not run|needs): (.*?) -->\n)?```(sh|python)\n((?s:.*?))\n```")
+
+
+def examples():
+    """A page's plain blocks run in order in one folder. A block that needs a platform stands alone."""
+    for page in PAGES:
+        blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+        if plain := [(language, code) for mark, _, language, code in blocks if not mark]:
+            yield pytest.param(plain, id=page.name)
+        for mark, module, language, code in blocks:
+            if mark == "needs":
+                skip = pytest.mark.skipif(not find_spec(module), reason=f"{module} is not installed")
+                yield pytest.param([(language, code)], id=f"{page.name}-{module}", marks=skip)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
+@pytest.mark.parametrize("blocks", list(examples()))
+def test_examples_run(tmp_path, blocks):
+    for folder in ("configs", "scripts"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with chat_server() as (url, _):
+        for language, code in blocks:
+            command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+            script = code.replace("http://127.0.0.1:8000/v1", url)
+            done = subprocess.run([*command, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+
+
+def test_the_notebook_runs_and_draws(tmp_path):
+    nbclient = pytest.importorskip("nbclient", reason="the notebook extra is not installed")
+    import nbformat
+
+    notebook = nbclient.execute(nbformat.read(ROOT / "docs/tour.ipynb", 4), cwd=tmp_path)
+    assert (
+        sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])) == 2
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_metric_and_every_bound_is_documented():
+    scoring, grammar = ((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("scoring", "strategies"))
+    assert all(f"`{name}`" in scoring for name in METRICS)
+    for primitive in (primitive for primitives in PARTS.values() for primitive in primitives):
+        row = next(line for line in grammar.replace("−", "-").splitlines() if f"`{selector_value(primitive)}`" in line)
+        for name, field in fields_of(primitive).items():
+            if isinstance(field, Number):
+                assert f"`{name}` {field.least} to {field.most}" in (grammar if name == "max_positions" else row)
