@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from random import Random
 
 import numpy as np
@@ -28,7 +29,7 @@ def per_task_scores(seed: int) -> tuple[Integers, dict[str, Floats]]:
     """Two extremes, a policy that always gives one answer and one that answers at random, and the gap between them."""
     benchmark, random = GateRunnerBenchmark(seed=seed), Random(seed)
     cutoffs, grammar = list(benchmark._dataset.cutoffs("eval")), benchmark._evaluator.grammar
-    policies = {
+    policies: dict[str, Callable[[], object]] = {
         "fixed": lambda: DEMO_STRATEGIES["120-day momentum"],
         "random": lambda: sample_strategy(random, grammar, with_carry=False),
     }

@@ -4,10 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from stub_server import chat_server
 from support import ROOT
 
@@ -19,16 +20,21 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"(?:<!-- (not run|needs): (.*?) -->\n)?```(sh|python)\n((?s:.*?))\n```")
 
 
+def is_installed(text):
+    requirement = Requirement(text)
+    return any(found.version in requirement.specifier for found in distributions(name=requirement.name))
+
+
 def examples():
     """A page's plain blocks run in order in one folder. A block that needs a platform stands alone."""
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
         if plain := [(language, code) for mark, _, language, code in blocks if not mark]:
             yield pytest.param(plain, id=page.name)
-        for mark, module, language, code in blocks:
+        for mark, needs, language, code in blocks:
             if mark == "needs":
-                skip = pytest.mark.skipif(not find_spec(module), reason=f"{module} is not installed")
-                yield pytest.param([(language, code)], id=f"{page.name}-{module}", marks=skip)
+                skip = pytest.mark.skipif(not all(map(is_installed, needs.split())), reason=f"needs {needs}")
+                yield pytest.param([(language, code)], id=f"{page.name}-{needs.split()[0]}", marks=skip)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")

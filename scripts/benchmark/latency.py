@@ -15,7 +15,8 @@ DEPENDENCIES = "import jiter, numba, numpy, polars, pooch, pyarrow.parquet, pyda
 def scoring() -> Rows:
     """The rounds are interleaved, so that a slow spell of the machine hits every side of a ratio."""
     loads = {rules: Workload(dataset=DATASET, rules=rules) for rules in ("standard", "strict")}
-    time_twin, times = loads["standard"].twin_timer(), defaultdict(list)
+    time_twin = loads["standard"].twin_timer()
+    times: defaultdict[str, list[float]] = defaultdict(list)
     for load in loads.values():
         load.time_bulk(50)
     for _ in range(ROUNDS):
