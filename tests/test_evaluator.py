@@ -1,7 +1,9 @@
 """A group's scores are the same, bit for bit, however and wherever it is scored."""
 
+import gc
 import multiprocessing
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -75,3 +77,16 @@ print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
 def test_the_largest_group():
     results = benchmark_for().evaluate_group(random_group(0, size=64) * 64, DEMO_CUTOFF)
     assert results[:64] == results[-64:] and results[0].score.trial_count == 4096
+
+
+def test_a_batchs_tape_is_freed_without_a_garbage_collection():
+    benchmark, group = GateRunnerBenchmark(dataset="planted", rules="strict"), random_group(0, "strict", 30)
+    benchmark.evaluate_group(group, 2_000_000)  # Compiling keeps references of its own.
+    gc.disable()
+    try:
+        benchmark.evaluate_group(group, 2_000_001)
+        tape = weakref.ref(benchmark._evaluator._tape)
+        benchmark.evaluate_group(group, 2_000_002)
+        assert tape() is None
+    finally:
+        gc.enable()

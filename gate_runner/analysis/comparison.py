@@ -182,10 +182,11 @@ def _places(by_model: dict[str, pl.DataFrame], standings: Standings) -> pl.DataF
             own = {"pass_rate": shared["passed"].mean(), "reward": shared["reward"].mean(), "tasks": shared.height}
             entries = standings.summary(shared["as_of_index"].to_list()).drop("strategy", "group_size").to_dicts()
             entries.append({"policy": model, **own, "make_up": None})
-            entries.sort(key=lambda entry: (-entry["pass_rate"], -entry["reward"]))
+            # Rounded, so that equals share a place whatever the order of their sums.
+            ranks = [(-round(entry["pass_rate"], 12), -round(entry["reward"], 12)) for entry in entries]
             places += [
-                {"model": model, "place": place, "is_baseline": entry["make_up"] is not None, **entry}
-                for place, entry in enumerate(entries, 1)
+                {"model": model, "place": 1 + sorted(ranks).index(rank), "is_baseline": bool(entry["make_up"]), **entry}
+                for rank, entry in sorted(zip(ranks, entries, strict=True), key=lambda ranked: ranked[0])
             ]
     return _frame(places)
 

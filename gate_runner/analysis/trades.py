@@ -15,7 +15,7 @@ def sessions_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
     return (
         calendar.select("date", "window")
         .join(totals, on="date", how="left", maintain_order="left")
-        .fill_null(0.0)
+        .with_columns(pl.col(*RETURN_PARTS, "exposure").fill_null(0.0))
         .with_columns(scored_return=pl.col("net_return").clip(lower_bound=WORST_SESSION))
         .with_columns(equity=(1 + pl.col("scored_return")).cum_prod())
         .with_columns(drawdown=equity / equity.cum_max().clip(lower_bound=1.0) - 1)

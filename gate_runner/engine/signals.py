@@ -54,7 +54,7 @@ def breakout(tape: Tape) -> Signal:
     That test comes first, as it is one gather and few pass it. Then the first of the closes must clear the channel.
     """
     # A short book's breakout is a long one on negated closes, which follow the closes in these tables.
-    signed = np.concatenate([tape.close, -tape.close])
+    signed, size = np.concatenate([tape.close, -tape.close]), len(tape.close)
     highs = Highs(signed, *bounds(ChannelBreakout, "lookback_days"))
     rises = lookup(steady_rises(signed, bounds(ChannelBreakout, "confirmation_days")[1]).ravel())
     keeps_rising = rises(_CELL + pl.col("rises")) >= _LIMIT
@@ -62,10 +62,10 @@ def breakout(tape: Tape) -> Signal:
     clears_channel = lookup(signed)(_CELL + pl.col("first")) >= high.abs() * _LIMIT
 
     def constants(strategies: Strategies, sign: Floats) -> Columns:
-        later_closes, half = strategies["entry_confirmation_days"].astype(np.int64) - 1, (sign < 0) * len(tape.close)
+        later_closes, half = strategies["entry_confirmation_days"].astype(np.int64) - 1, (sign < 0) * size
         first = half - later_closes
         near, far = highs.spans(strategies["entry_lookback_days"].astype(np.int64))
-        offsets = {"rises": later_closes * len(signed) + half, "first": first, "near": first + near, "far": first + far}
+        offsets = {"rises": later_closes * 2 * size + half, "first": first, "near": first + near, "far": first + far}
         # Unsigned wrap-around makes the negative offsets add up correctly.
         unsigned = {name: values.astype(np.uint32) for name, values in offsets.items()}
         return {"limit": sign * (1 + sign * strategies["entry_buffer_pct"]), **unsigned}

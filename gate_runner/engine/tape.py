@@ -57,7 +57,10 @@ class Tape:
         return ((by_carry * len(RANKINGS) + top) * DEPTH + rank) * self._universe_rows + row
 
     def derived(self, build: Callable[["Tape"], Derived]) -> Derived:
-        """`build(self)`, made once: tables and expressions exist only for the primitives that are used."""
+        """`build(self)`, made once: tables and expressions exist only for the primitives that are used.
+
+        What is built must not refer to the tape, or the tape would outlive its batch until a garbage collection.
+        """
         if build not in self._derived:
             with self._lock:
                 if build not in self._derived:

@@ -43,6 +43,7 @@ def test_the_ledger_adds_up_to_the_scored_returns(text):
         assert sum(table["carry_return"].to_pylist()) == pytest.approx(
             explanation.result.score.carry_contribution, abs=1e-14
         )
+    assert list(map(repr, explanation.windows["window"].to_pylist())) == list("01234567")
     assert all(explanation.gates["holds"].to_pylist()) == explanation.result.score.passed
 
 
