@@ -68,6 +68,10 @@ class GateRunnerBenchmark:
         if not isinstance(blind, bool):
             raise GateRunnerError("blind must be True or False")
         engine = Engine(load_rules(rules), windows, window_days)
+        if (needed := engine.rules.terms.gates.active_windows) > windows:
+            raise GateRunnerError(
+                f"nothing could pass: the rules need {needed} active windows, and there are {windows}"
+            )
         opener = Delegate(open_dataset) if is_forked() else open_dataset
         self._dataset: Dataset = opener(
             dataset,
@@ -128,7 +132,7 @@ class GateRunnerBenchmark:
             chunk = table.slice(start, _GROUPS_A_CHUNK)
             records = chunk.select([name for name in CHECKED_FIELDS if name in chunk.column_names]).to_pylist()
             checked = []
-            for row, record in enumerate(records, start):
+            for row, record in enumerate(records, start + 1):
                 try:
                     checked.append(self._read_group(record))
                     if (key := group_key(record)) and first_rows.setdefault(key, row) != row:

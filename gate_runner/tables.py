@@ -15,5 +15,5 @@ def as_arrow(table: object, name: str) -> pa.Table:
         raise GateRunnerError(f"{name} must be an Arrow table or a Polars or pandas frame, not {type(table).__name__}")
     try:
         return pa.table(table)
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, TypeError, ValueError) as error:
         raise GateRunnerError(f"{name} cannot be read as a table: {error}") from None

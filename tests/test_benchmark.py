@@ -39,6 +39,13 @@ def test_score_keeps_order_and_other_columns(convert):
     assert table["benchmark"].to_pylist() == [benchmark_for().identity] * 3
 
 
+@pytest.mark.parametrize("convert", [np.array, pl.Series, pa.array, tuple])
+def test_a_group_may_be_any_column(convert):
+    assert benchmark_for().evaluate_group(convert([MOMENTUM, "x"]), 900) == benchmark_for().evaluate_group(
+        [MOMENTUM, "x"], 900
+    )
+
+
 def test_score_takes_string_views_and_an_empty_table():
     table = pa.table(pl.DataFrame(GROUPS))
     scored = benchmark_for().score(table)
@@ -59,8 +66,8 @@ def test_score_takes_string_views_and_an_empty_table():
         (lambda b: b.tasks("test"), "train, eval"),
         (lambda b: b.tasks("eval", 167), "has 166"),
         (lambda b: b.score([GROUPS]), "Arrow table"),
-        (lambda b: b.score(pa.table(GROUPS | {"task_id": ["a", "a"]})), "row 1: task_id 'a' is also on row 0"),
-        (lambda b: b.score(pa.table(GROUPS | {"completions": ["{}", "{}"]})), "row 0: completions must be a list"),
+        (lambda b: b.score(pa.table(GROUPS | {"task_id": ["a", "a"]})), "row 2: task_id 'a' is also on row 1"),
+        (lambda b: b.score(pa.table(GROUPS | {"completions": ["{}", "{}"]})), "row 1: completions must be a list"),
         (lambda b: b.backtest([json.loads(MOMENTUM), "{}"], 900), "strategy 1 is invalid: missing key entry"),
         (lambda b: GateRunnerBenchmark(windows=5), "even"),
         (lambda b: GateRunnerBenchmark(window_days=19), "window_days"),

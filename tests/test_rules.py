@@ -20,6 +20,11 @@ def test_a_file_that_restates_the_defaults_is_the_named_set(tmp_path):
     assert cli("schema", "--rules", path).stdout == cli("schema", "--rules", "sized").stdout
 
 
+def test_a_gate_that_nothing_could_pass_is_refused():
+    with pytest.raises(ValueError, match="nothing could pass"):
+        GateRunnerBenchmark(rules={"base": "strict", "gates": {"active_windows": 12}})
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

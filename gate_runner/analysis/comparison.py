@@ -18,7 +18,6 @@ from gate_runner.records.identity import SETTINGS, Identity, first_difference
 TOO_LITTLE_DATA = "too little independent data for an interval"
 _ERRORS_SHOWN, _EXAMPLE_LENGTH = 5, 400
 _MODEL, _TASK, _VALID = pl.col("model"), pl.col("as_of_index"), pl.col("validity")
-_STARTS_GROUP = pl.col("completion_index") == 0
 
 
 @dataclass(frozen=True)
@@ -93,17 +92,18 @@ def _models(rows: pl.DataFrame, by_model: dict[str, pl.DataFrame], horizon: int)
             {"model": model, **_with_bounds("pass_rate", pass_rate), **_with_bounds("reward", reward), **counts}
         )
     groups = (
-        rows.group_by(_MODEL, group=_STARTS_GROUP.cum_sum())
+        rows.group_by(_MODEL, _TASK)
         .agg(
             size=pl.len(),
+            trials=pl.col("trial_count").mean(),
             valid=_VALID.sum(),
             distinct=pl.col("completion").n_unique(),
-            rank=pl.col("behavioral_effective_rank").filter(_VALID).first(),
+            rank=pl.col("behavioral_effective_rank").filter(_VALID).mean(),
         )
         .group_by(_MODEL)
         .agg(
             completions=pl.col("size").sum(),
-            group_size=pl.col("size").mean(),
+            group_size=pl.col("trials").mean(),
             validity=pl.col("valid").sum() / pl.col("size").sum(),
             distinct_share=pl.col("distinct").sum() / pl.col("size").sum(),
             effective_rank=pl.col("rank").mean(),
@@ -192,19 +192,30 @@ def _places(by_model: dict[str, pl.DataFrame], standings: Standings) -> pl.DataF
 
 
 def _warnings(rows: pl.DataFrame, by_model: dict[str, pl.DataFrame], standings: Standings | None) -> list[str]:
-    sizes, groups = rows["trial_count"].unique().sort().to_list(), rows.filter(_STARTS_GROUP)
-    task_sets = {frozenset(tasks["as_of_index"]) for tasks in by_model.values()}
+    sizes = rows["trial_count"].unique().sort().to_list()
+    task_sets = [frozenset(tasks["as_of_index"]) for tasks in by_model.values()]
+    # In whole groups, each place from 0 to trial_count − 1 is taken equally often, whatever the order of the rows.
+    places = rows.group_by(_MODEL, _TASK, "trial_count", "completion_index").len()
+    counts = pl.col("len")
+    whole = places.group_by(_MODEL, _TASK, "trial_count").agg(taken=pl.len(), is_even=counts.min() == counts.max())
     checks = {
         f"Group sizes are unequal ({sizes[0]} to {sizes[-1]}). A larger group is deflated more, so scores are not "
         "like for like.": len(sizes) > 1,
-        "The models were not all given the same tasks. Compare them in pairs, on shared tasks.": len(task_sets) > 1,
+        "The models were not all given the same tasks, so only pairs on shared tasks are like for like.": (
+            len(set(task_sets)) > 1
+        ),
+        "Some models share no task, and are not compared.": any(not a & b for a, b in combinations(task_sets, 2)),
+        "Training and eval tasks are pooled.": {"train", "eval"}
+        <= set(rows["task_id"].str.extract(r"^(\w+)-").unique()),
         "A model has several groups for one task. They are averaged, and each was deflated only for its own size.": (
-            groups.select(_MODEL, _TASK).is_duplicated().any()
+            rows.select(_MODEL, _TASK, "completion_index").is_duplicated().any()
         ),
         "Some completions were sampled with a JSON Schema and some without, which changes validity.": (
-            groups["response_format"].drop_nulls().n_unique() > 1
+            rows["response_format"].drop_nulls().n_unique() > 1
         ),
-        "Some groups are incomplete: rows were removed after scoring.": groups["trial_count"].sum() != rows.height,
+        "Some groups are incomplete: rows were removed after scoring.": (
+            not ((whole["taken"] == whole["trial_count"]) & whole["is_even"]).all()
+        ),
     }
     if standings:
         swept = set(standings.by_task["as_of_index"])

@@ -17,6 +17,7 @@ from gate_runner.errors import GateRunnerError, quoted, require_extra, require_i
 from gate_runner.grading.gates import gates_of
 from gate_runner.market.dataset import SharedMarket
 from gate_runner.market.panel import Market
+from gate_runner.records.identity import Identity
 from gate_runner.records.results import Result
 from gate_runner.strategy.completion import completion_text, strategy_text
 from gate_runner.strategy.grammar import Strategy
@@ -31,6 +32,7 @@ class Explanation:
 
     result: Result
     as_of_index: int
+    identity: Identity
     notes: list[str]
     gates: pa.Table
     trades: pa.Table
@@ -82,7 +84,14 @@ def explain(
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
     tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger)
-    return Explanation(result, as_of_index, notes, _gates(benchmark, result), *(table.to_arrow() for table in tables))
+    return Explanation(
+        result,
+        as_of_index,
+        benchmark.identity,
+        notes,
+        _gates(benchmark, result),
+        *(table.to_arrow() for table in tables),
+    )
 
 
 def _resolved(benchmark: GateRunnerBenchmark, cutoff: object) -> int:

@@ -1,6 +1,7 @@
 """Reading results back, from either format, as one table with a row for each completion."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -29,20 +30,31 @@ _SCHEMA = pa.schema(
     | {"benchmark": IDENTITY_TYPE}
 )
 _RECORDS_A_TABLE = 1_024
-_NOT_RESULTS = "is not the output of gate-runner score"
+_NOT_RESULTS = "is not the output of gate-runner score in this format"
 
 
 def read_results(results: object) -> pa.Table:
     """Result files, folders of parts or tables (one, or a list) as one table. `model` defaults to the file's name."""
-    tables = []
-    for item in results if isinstance(results, list | tuple) else [results]:
+    inputs: list[tuple[str, str, pa.Table | Source]] = []  # A short name, a name that is unique, and the rows.
+    for number, item in enumerate(results if isinstance(results, list | tuple) else [results], 1):
         if not isinstance(item, str | os.PathLike):
-            tables.append(_conformed(as_arrow(item, "results"), "the table", "model"))
+            inputs.append(("model", f"model {number}", as_arrow(item, "results")))
             continue
         for source in file_sources(Path(item)):
-            model = Path(item).stem if source.path.name.startswith("part-") else source.path.stem
-            pieces = [source.columns(_SCHEMA.names)] if source.parquet else _jsonl_tables(source)
-            tables += [_conformed(piece, source.name, model) for piece in pieces]
+            folder, is_part = source.path.parent, source.path.name.startswith("part-")
+            names = (
+                (folder.resolve().name, str(Path(source.name).parent)) if is_part else (source.path.stem, source.name)
+            )
+            inputs.append((*names, source))
+    owners = Counter(short for short, _ in {entry[:2] for entry in inputs})
+    tables = []
+    for short, unique, rows in inputs:
+        model = short if owners[short] == 1 else unique
+        if isinstance(rows, Source):
+            pieces = [rows.columns(_SCHEMA.names)] if rows.parquet else _jsonl_tables(rows)
+            tables += [_conformed(piece, rows.name, model) for piece in pieces]
+        else:
+            tables.append(_conformed(rows, "the table", model))
     if not sum(map(len, tables)):
         raise GateRunnerError("there are no results")
     return pa.concat_tables(tables)
@@ -54,7 +66,8 @@ def single_identity(results: pl.DataFrame) -> Identity:
     for other in others:
         if name := first_difference(first, other, (*SETTINGS, "blind")):
             raise GateRunnerError(
-                f"the results mix settings ({name} {quoted(first[name])} and {quoted(other[name])}): report them apart"
+                f"the results mix settings ({name} {quoted(first[name], 200)} and {quoted(other[name], 200)}): "
+                "report them apart"
             )
     return first
 

@@ -16,6 +16,10 @@ from gate_runner.records.identity import Identity, readable_identity
 from gate_runner.records.reading import file_sources
 
 _STRATEGY, _TASK = pl.col("strategy"), pl.col("as_of_index")
+_SWEEP_COLUMNS = {
+    *("strategy", "completion", "split", "as_of_index", "group_size", "benchmark"),
+    *("reward", "passed", "repeated_reward", "repeated_passed"),
+}
 _REPEATED = (pl.col("repeated_reward").alias("reward"), pl.col("repeated_passed").cast(pl.Float64).alias("passed"))
 
 
@@ -46,12 +50,18 @@ class Standings:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         sources = file_sources(Path(path))
-        if not all(source.parquet and "repeated_reward" in source.schema().names for source in sources):
+        if not all(source.parquet and set(source.schema().names) >= _SWEEP_COLUMNS for source in sources):
             raise GateRunnerError(f"{path} is not the output of gate-runner baselines")
         rows = pl.scan_parquet([source.path for source in sources], glob=False)
-        first = rows.select("benchmark", "group_size").head(1).collect().row(0, named=True)
-        self.identity: Identity = readable_identity(first["benchmark"])
-        self.group_size: int = first["group_size"]
+        tasks = (
+            rows.filter(_STRATEGY == 0).select("split", _TASK, "benchmark", "group_size").collect(engine="streaming")
+        )
+        if tasks["split"].n_unique() < 2:
+            raise GateRunnerError(f"{path} is only a part of a sweep: it needs both training and eval tasks")
+        if tasks["benchmark", "group_size"].n_unique() > 1 or tasks["as_of_index"].is_duplicated().any():
+            raise GateRunnerError(f"{path} holds more than one sweep: give just one")
+        self.identity: Identity = readable_identity(tasks["benchmark"][0])
+        self.group_size: int = tasks["group_size"][0]
 
         # Rounded, so that the order of a sum cannot decide between equals.
         ranking = (
@@ -68,7 +78,7 @@ class Standings:
         )
         best_text = best.select("completion").head(1).collect(engine="streaming")
         if best_text.is_empty():
-            raise GateRunnerError(f"{path} is an unfinished sweep: run gate-runner baselines again")
+            raise GateRunnerError(f"{path} is only a part of a sweep: some strategies have no eval rows")
         self._best: str = best_text.item()
         policies = {
             "random": sampled.group_by(_TASK).agg(pl.col("reward", "passed").mean()),

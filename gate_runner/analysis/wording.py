@@ -14,7 +14,9 @@ def figure(row: Mapping[str, Any], name: str) -> str:
 
 def interval(row: Mapping[str, Any], name: str) -> str:
     if row[f"{name}_low"] is None:
-        return "no interval"
+        # Where another figure of the row has an interval, there is enough data, and this one is simply constant.
+        has_another = any(key.endswith("_low") and value is not None for key, value in row.items())
+        return "same on every task" if has_another else "no interval"
     return " to ".join(_FORMATS[name].format(row[f"{name}_{end}"]) for end in ("low", "high"))
 
 

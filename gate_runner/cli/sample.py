@@ -10,7 +10,7 @@ import typer
 from gate_runner.cli.support import refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, quoted, require_integer
 
-_OWN_FIELDS = ("model", "messages", "n", "stream", "response_format")
+_OWN_FIELDS = ("model", "messages", "n", "temperature", "max_tokens", "stream", "response_format")
 
 
 def sample(

@@ -64,6 +64,7 @@ def _picked(row: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 def show_explanation(explanation: "Explanation", *, all_trades: bool) -> None:
     score, windows, trades = explanation.result.score, explanation.windows.to_pylist(), explanation.trades.to_pylist()
+    show(settings_line(explanation.identity))
     show(
         f"{'PASS' if score.passed else 'FAIL'}: reward {score.reward:.4f}, Sharpe {score.raw_sharpe:.2f}, "
         f"group of {score.trial_count:.0f}, cutoff {explanation.as_of_index} ({windows[0]['first_date']})"

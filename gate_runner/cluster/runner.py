@@ -15,7 +15,7 @@ from gate_runner.benchmark import GateRunnerBenchmark
 from gate_runner.cluster.parts import Part
 from gate_runner.errors import GateRunnerError, quoted, require_extra
 from gate_runner.records.identity import SETTINGS, Identity, first_difference, rules_of
-from gate_runner.records.reading import EXTENSIONS
+from gate_runner.records.reading import EXTENSIONS, UNFINISHED
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 300
 
@@ -43,7 +43,9 @@ class Cluster:
         missing = {path: part for path, part in named.items() if not path.exists()}
         advance(sum(part.size for path, part in named.items() if path not in missing))
         if missing:
+            (self._folder / UNFINISHED).touch()
             self._write(missing, identity, advance)
+        (self._folder / UNFINISHED).unlink(missing_ok=True)
         for draft in self._folder.glob(".part-*.partial"):  # Left by a worker that was killed.
             draft.unlink(missing_ok=True)
         return f"parts in {self._folder}: {len(missing):,} written, {len(named) - len(missing):,} already finished"

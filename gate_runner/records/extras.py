@@ -37,7 +37,7 @@ class Extras:
     def table(self, records: Sequence[Record]) -> pa.Table:
         columns = {}
         for name, types in self._types.items():
-            kind = _common_type(types)
+            kind = _common_type(types, is_label=name in ("model", "task_id"))
             if kind == _TEXT:
                 values = (_extra(record, name) for record in records)
                 columns[name] = text_column([v if v is None or isinstance(v, str) else to_json(v) for v in values])
@@ -56,8 +56,8 @@ def _extra(record: Record, name: str) -> Any:
     return value
 
 
-def _common_type(types: set[pa.DataType]) -> pa.DataType:
+def _common_type(types: set[pa.DataType], *, is_label: bool) -> pa.DataType:
     known = types - {pa.null()}
     if len(known) == 1:
         return known.pop()
-    return pa.float64() if known == {pa.int64(), pa.float64()} else _TEXT
+    return pa.float64() if known == {pa.int64(), pa.float64()} and not is_label else _TEXT

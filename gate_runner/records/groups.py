@@ -1,13 +1,15 @@
 """Checking an input record, and turning it into a group."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.evaluator import Group
 from gate_runner.market.dataset import Dataset
 from gate_runner.records.identity import Identity, readable_identity, require_same_settings
-from gate_runner.strategy.completion import completion_text
+from gate_runner.strategy.completion import as_list, completion_text
 
 MOST_COMPLETIONS = 4_096
 # All that checking reads of a record.
@@ -17,6 +19,7 @@ Record = Mapping[str, Any]
 
 
 def make_group(dataset: Dataset, completions: object, as_of_index: object) -> Group:
+    completions = as_list(completions)
     if isinstance(completions, str | bytes) or not isinstance(completions, Sequence):
         raise GateRunnerError(f"completions must be a list with one item for each rollout, not {quoted(completions)}")
     if not completions:
@@ -47,6 +50,9 @@ def read_group(record: Record, dataset: Dataset, identity: Identity) -> Group:
 def info_field(record: Record, name: str) -> Any:
     """A field that JSONL keeps under `info`, and a table as a column."""
     info, flat = record.get("info"), record.get(name)
+    if isinstance(info, str):  # As Hugging Face datasets and CSV tools often keep it.
+        with suppress(ValueError, RecursionError):
+            info = json.loads(info)
     nested = info.get(name) if isinstance(info, Mapping) else None
     if nested is not None and flat is not None and nested != flat:
         raise GateRunnerError(f"{name} is {quoted(flat)} but info.{name} is {quoted(nested)}: keep one")

@@ -47,8 +47,8 @@ def first_difference(one: Identity, other: Identity, names: tuple[str, ...] = SE
 def require_same_settings(made_with: Identity, scored_with: Identity) -> None:
     if name := first_difference(made_with, scored_with):
         raise GateRunnerError(
-            f"the task was made with {name} {quoted(made_with.get(name))} but is scored with "
-            f"{quoted(scored_with[name])}: use the task's own data and settings"
+            f"the task was made with {name} {quoted(made_with.get(name), 200)} but is scored with "
+            f"{quoted(scored_with[name], 200)}: use the task's own data and settings"
         )
 
 

@@ -18,6 +18,7 @@ from gate_runner.errors import GateRunnerError, quoted
 
 STANDARD_STREAM = "-"
 EXTENSIONS = (".jsonl", ".parquet")
+UNFINISHED = "_UNFINISHED"  # Marks a folder of parts while some are missing.
 MOST_LINE_BYTES = 512 * 1024**2
 _ROWS_A_READ = 64
 
@@ -83,6 +84,8 @@ class Source:
                 yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             except (pa.ArrowException, OSError) as error:
                 raise GateRunnerError(f"{self.name} is not a whole Parquet file: {error}") from None
+            except OverflowError as error:
+                raise GateRunnerError(f"{self.name} has a value that cannot be read: {error}") from None
 
 
 def file_sources(name: str | Path) -> list[Source]:
@@ -92,6 +95,8 @@ def file_sources(name: str | Path) -> list[Source]:
         raise GateRunnerError(f"{name}: no such file")
     if not path.is_dir():
         return [Source(path.absolute(), str(name), is_parquet(path))]
+    if (path / UNFINISHED).exists():
+        raise GateRunnerError(f"{name} is from a cluster run that has not finished: run its command again")
     files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in EXTENSIONS and file.name[0] not in "._"]
     if not files:
         raise GateRunnerError(f"{name}: the folder has no .jsonl or .parquet file")

@@ -23,6 +23,8 @@ from gate_runner.rules import load_rules
 from gate_runner.sampling.journal import open_journal
 from gate_runner.strategy.grammar import grammar_of
 
+_ANSWER_FIELDS = ("completions", "finish_reasons")
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -82,8 +84,8 @@ def sample_to_file(
             bar.update(len(finished))
 
             def finish(key: str, replies: list[Reply]) -> None:
-                texts, reasons = zip(*replies, strict=True)
-                finished[key] = {**tasks[key], **sampling.stamp(), "completions": texts, "finish_reasons": reasons}
+                answers = dict(zip(_ANSWER_FIELDS, zip(*replies, strict=True), strict=True))
+                finished[key] = {**tasks[key], **sampling.stamp(), **answers}
                 journal.append(finished[key])
                 bar.update(1)
 
@@ -136,14 +138,17 @@ async def _collect(
 def _resumable(source: Source, tasks: dict[str, Record], sampling: Sampling) -> Iterator[tuple[str, Record]]:
     for number, record in source.whole_records():
         key, group = str(record.get("task_id")), _nested(record)
-        expected = {name: tasks.get(key, {}).get(name) for name in ("question", "info")} | sampling.stamp()
-        if name := next(
-            (name for name, value in expected.items() if _essence(group.get(name)) != _essence(value)), None
-        ):
+        if key not in tasks:
             raise GateRunnerError(
-                f"{source.place(number)} is from a run with another {name}: choose another output, or delete it"
+                f"{source.place(number)} has task {quoted(key)}, which the input lacks: choose another output"
             )
-        yield key, {**tasks[key], **{name: value for name, value in group.items() if name not in tasks[key]}}
+        expected = {name: tasks[key][name] for name in ("question", "info")} | sampling.stamp()
+        for name, value in expected.items():
+            if _essence(group.get(name)) != _essence(value):
+                raise GateRunnerError(
+                    f"{source.place(number)} is from a run with another {name}: choose another output"
+                )
+        yield key, {**tasks[key], **sampling.stamp(), **{name: group.get(name) for name in _ANSWER_FIELDS}}
 
 
 def _essence(value: object) -> object:

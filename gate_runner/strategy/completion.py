@@ -12,11 +12,18 @@ def completion_text(completion: object) -> object:
     """
     if completion is None or isinstance(completion, str):
         return completion
+    completion = as_list(completion)
     items = completion if isinstance(completion, list | tuple) else [completion]
     if all(isinstance(_member(item, "role"), str) for item in items):
         answers = [item for item in items if _member(item, "role") == "assistant"]
-        return _content_text(_member(answers[-1], "content")) if answers else None
+        return _content_text(as_list(_member(answers[-1], "content"))) if answers else (items or None)
     return _content_text(completion)
+
+
+def as_list(values: object) -> object:
+    """A NumPy, pandas, Polars or Arrow column as a list; anything else as it came."""
+    convert = getattr(values, "tolist", None) or getattr(values, "to_list", None)
+    return convert() if convert else values
 
 
 def strategy_text(strategy: object) -> object:

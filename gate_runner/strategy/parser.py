@@ -27,6 +27,8 @@ def parse(completion: object, grammar: Grammar) -> Strategy | str:
     """The strategy, or a short error that names why the completion is invalid."""
     if completion is None or (isinstance(completion, str) and not completion):
         return "the completion is empty or null"
+    if isinstance(completion, list | tuple):
+        return "the completion is a list with no assistant message or text"
     if not isinstance(completion, str):
         return f"the completion must be text, not {type(completion).__name__}"
     try:

@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 from stub_server import GROUP, chat_reply, chat_server
-from support import COMMAND, DEMO_CUTOFF, MOMENTUM, benchmark_for, cli, read_jsonl, refusal
+from support import COMMAND, DEMO_CUTOFF, MOMENTUM, benchmark_for, cli, read_jsonl, refusal, write_jsonl
 
 KEY = "sk-very-secret"
 
@@ -22,6 +22,7 @@ def arguments(tmp_path):
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])
 def test_sampled_groups_score_as_they_do_in_python_and_a_rerun_asks_for_nothing(tmp_path, arguments, output):
+    write_jsonl(tmp_path / "tasks.jsonl", [task | {"model": "old"} for task in read_jsonl(tmp_path / "tasks.jsonl")])
     with chat_server() as (url, requests):
         for _ in range(2):
             cli(*arguments(url, "--n", len(GROUP), output=output))

@@ -67,7 +67,9 @@ def test_the_tables(folder):
     places = pl.DataFrame(summary.baselines)
     assert places.filter(model="reader", policy="reference")["reward"].item() == pytest.approx(reader["reward"])
     assert set(places.filter(model=HOSTILE)["tasks"]) == {30}
-    assert summary.warnings == ["The models were not all given the same tasks. Compare them in pairs, on shared tasks."]
+    assert summary.warnings == [
+        "The models were not all given the same tasks, so only pairs on shared tasks are like for like."
+    ]
 
 
 def test_settings_are_never_mixed_and_doubts_are_said(tmp_path, folder):
@@ -84,6 +86,35 @@ def test_settings_are_never_mixed_and_doubts_are_said(tmp_path, folder):
     assert "line 1 is not the output of gate-runner score" in refusal("report", tmp_path / "in.jsonl")
     assert "not the output of gate-runner score" in refusal("report", folder / "sweep.parquet")
     assert "not the output of gate-runner baselines" in refusal("report", results, "--baselines", results)
+
+
+def test_row_order_changes_nothing_and_removed_rows_are_noticed(folder):
+    rows = pl.read_parquet(folder / "out.parquet")
+    whole, shuffled = report(rows), report(rows.sample(fraction=1, shuffle=True, seed=0))
+    assert shuffled.warnings == whole.warnings
+    assert shuffled.models.to_pylist() == [pytest.approx(row) for row in whole.models.to_pylist()]
+    assert "incomplete" in report(rows.filter(pl.col("completion_index") != pl.col("as_of_index") % 4)).warnings[-1]
+
+
+def test_inputs_with_no_model_are_never_merged(tmp_path, folder):
+    rows = pl.read_parquet(folder / "out.parquet").filter(model="reader").drop("model")
+    for name in ("a/out.parquet", "b/out.parquet", "m2.5-7B/part-0.parquet", "m2.5-72B/part-0.parquet"):
+        rows.write_parquet(tmp_path / name, mkdir=True)
+    names = report([tmp_path / name for name in ("a", "b/out.parquet", "m2.5-7B", "m2.5-72B")] + [rows, rows]).models[
+        "model"
+    ]
+    assert len(names) == 6 and "m2.5-72B" in names.to_pylist()
+
+
+def test_baselines_must_be_one_whole_sweep(tmp_path, folder):
+    sweep, command = pl.read_parquet(folder / "sweep.parquet"), ("report", folder / "out.parquet", "--baselines")
+    for rows, cause in (
+        (sweep.clear(), "only a part"),
+        (sweep.drop("split"), "not the output"),
+        (sweep.vstack(sweep), "more than one"),
+    ):
+        rows.write_parquet(tmp_path / "sweep.parquet")
+        assert cause in refusal(*command, tmp_path / "sweep.parquet")
 
 
 def test_names_stay_text_in_the_terminal(folder):

@@ -98,6 +98,7 @@ BAD_LINES = {
     "seed": (lambda: group_record(info=info_of(seed=3)), "made with seed 3 but is scored with 17"),
     "windows": (lambda: group_record(info=info_of(windows=6)), "made with windows 6"),
     "rules": (lambda: group_record(info=info_of(rules="strict")), "made with rules 'strict'"),
+    "info as text": (lambda: group_record(info=json.dumps(info_of(seed=3))), "made with seed 3"),
     "later format": (group_record(info={"as_of_index": 900, "benchmark": {"format_version": 2}}), "upgrade"),
     "split group": (GOOD, "task_id 'good' is also on"),
 }

@@ -62,7 +62,8 @@ def test_a_worker_on_another_version_refuses(cluster, inputs, tmp_path, monkeypa
     message = refusal(
         "score", "--input", inputs, "--output", tmp_path / "parts", "--scheduler", cluster.scheduler.address
     )
-    assert "on a worker: its version is" in message and not list((tmp_path / "parts").iterdir())
+    assert "on a worker: its version is" in message and not list(tmp_path.glob("parts/part-*"))
+    assert "has not finished" in refusal("report", tmp_path / "parts")
 
 
 def test_a_worker_with_other_data_refuses(tmp_path):

@@ -13,6 +13,7 @@ SYMBOLS = ["007", "LOW", "NA", "Nestlé"]
 CLOSES = random_closes(0, 420).round(2)
 CLEAN = long_panel(CLOSES, SYMBOLS)
 WIDE = CLEAN.pivot("symbol", index="date")
+NOTED = CLEAN.with_columns(note=pl.lit("x"))
 
 
 def saved(
@@ -88,6 +89,10 @@ def test_a_file_as_users_save_it_equals_the_clean_one(tmp_path, name, frame):
 
 def test_other_headers_and_containers(tmp_path):
     assert_clean(saved(tmp_path, header=[" DATE ", "Ticker", "Close (USD)"]))
+    assert_clean(saved(tmp_path, header=["Datum", "symbol", "Close [USD]"], above="Prices,by,Day\n"))
+    assert_clean(saved(tmp_path, day="%m/%d/%Y"), date_order="dmy", decimal="comma")
+    for adjusted in ("Adjusted", "adj_price", "Close (adjusted)", "Adj Close [USD]"):
+        assert_clean(CLEAN.with_columns(pl.col("close").alias(adjusted), close=1.0))
     WIDE.write_parquet(tmp_path / "wide.PARQUET")
     indexed = WIDE.to_pandas().set_index("date").rename_axis(None)
     indexed.to_csv(tmp_path / "indexed.csv")
@@ -98,6 +103,8 @@ def test_other_headers_and_containers(tmp_path):
         CLEAN.lazy().with_columns(pl.col("symbol").cast(pl.Categorical)),
         CLEAN.to_pandas().set_index(["date", "symbol"]),
         indexed.tz_localize("Asia/Tokyo"),
+        indexed.tz_localize("+05:30"),
+        CLEAN.with_columns(pl.col("close").cast(pl.Decimal(12, 2))),
     ):
         assert_clean(source)
 
@@ -152,6 +159,14 @@ def with_line(number, text):
         ({"edit": with_line(8, "2012-01-04,,9")}, ["line 8", "symbol is missing"]),
         ({"edit": with_line(8, "2012-01-04,\x1b[2J,9")}, ["\\x1b", "printable"]),
         ({"edit": lambda text: text.replace(".", ",")}, ["line 2", "more fields than headers"]),
+        ({"frame": NOTED, "edit": with_line(9, '2012-01-04,Nestlé,5,"x')}, ["line 9", "quote is never closed"]),
+        (
+            {"frame": NOTED, "edit": with_line(9, '2012-01-04,Nestlé,5,"a\nb"\n2012-01-04,NA,5,x')},
+            ["line 11", "on line 8"],
+        ),
+        ({"frame": WIDE, "header": ["Date", "Open", "High", "Low", "Last"]}, ["price fields", 'frame["Close"]']),
+        ({"frame": WIDE, "header": ["Date", "Close_A", "Volume_A", "Close_B", "Volume_B"]}, ["price fields"]),
+        ({"frame": WIDE, "number": lambda value: f"{value / 1000 + 1:.3f}", "delimiter": "\t"}, ["--decimal"]),
         ({"edit": lambda text: ""}, ["no header"]),
         ({"day": lambda day: day.toordinal() - 693_594}, ["serial number"]),
         ({"encoding": "cp1252"}, ["CSV UTF-8"]),
@@ -199,3 +214,21 @@ def test_import_warns_of_a_split(tmp_path):
     source = saved(tmp_path, long_panel(closes, SYMBOLS))
     said = cli("data", "import", source, "--output", tmp_path / "clean.parquet", *SMALL_OPTIONS).stderr
     assert "looks like a split" in said and "'LOW' on 2012-01-17" in said
+
+
+@pytest.mark.parametrize(
+    ("panel", "note"),
+    [
+        (CLEAN.with_columns(pl.col("date") - pl.duration(days=1)), "local midnights"),
+        (CLEAN.with_columns(high=pl.col("close") * 4.2, low=pl.col("close") * 4), "adjust all three"),
+    ],
+)
+def test_doubts_get_a_note(panel, note):
+    with pytest.warns(UserWarning, match=note):
+        GateRunnerBenchmark(data_path=panel, **SMALL)
+
+
+def test_symbols_that_are_also_words():
+    symbols = ["DAY", "IBM", "KO", "LOW", "OPEN"]
+    wide = long_panel(random_closes(0, assets=5), symbols).pivot("symbol", index="date")
+    assert on_panel(wide.to_pandas().set_index("date").rename_axis(None))._dataset.market.symbols == tuple(symbols)

@@ -125,4 +125,5 @@ def test_only_the_last_assistant_message_and_only_its_text_counts():
         {"role": "user", "content": "?"},
     ]
     assert completion_text(chat) == completion_text(parts) == " ab "
-    assert completion_text(chat[2:]) is completion_text([]) is None
+    assert completion_text([]) is None
+    assert "no assistant message" in parse(completion_text(chat[2:]), STANDARD)

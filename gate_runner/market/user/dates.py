@@ -34,7 +34,7 @@ def read_dates(sheet: "Sheet", position: int, order: str | None) -> pl.Series:
     if order is not None:
         require_choice("date_order", order, DATE_ORDERS)
     if column.null_count():
-        raise sheet.error("the date is missing", column.is_null().arg_true()[0])
+        raise sheet.error(f"the {sheet.headers[position] or 'date'} is missing", column.is_null().arg_true()[0])
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.date()
     if not (column.dtype == pl.String or column.dtype.is_integer()):
@@ -47,13 +47,15 @@ def read_dates(sheet: "Sheet", position: int, order: str | None) -> pl.Series:
     def row_of(day: str) -> int | None:
         return column.index_of(spellings[days.index_of(day) or 0])
 
-    readings = {name: [_read(day, name) for day in distinct] for name in ([order] if order else DATE_ORDERS)}
+    readings = {name: [_read(day, name) for day in distinct] for name in DATE_ORDERS}
     whole = {name: [day for day in dates if day] for name, dates in readings.items() if all(dates)}
     if not whole:
         name, dates = min(readings.items(), key=lambda reading: reading[1].count(None))
         day = distinct[dates.index(None)]
         raise sheet.error(f"{quoted(day)} {_fault(day, name)}", row_of(day))
-    if order is None and any(re.fullmatch(r"\d+\W+[A-Za-z]+\W+\d\d", day) for day in distinct) and "dmy" in whole:
+    if order in whole:
+        whole = {order: whole[order]}
+    elif any(re.fullmatch(r"\d+\W+[A-Za-z]+\W+\d\d", day) for day in distinct) and "dmy" in whole:
         whole = {"dmy": whole["dmy"]}  # 03-Jan-12 is a spreadsheet's format, and has the day first.
     (name, chosen), *others = ({name: dates for name, dates in whole.items() if _is_daily(dates)} or whole).items()
     for other, alternative in others:

@@ -1,19 +1,29 @@
 """Recognising a long or a wide panel, and bringing it to one long form."""
 
+import re
 from collections import Counter
 
 import numpy as np
 import polars as pl
 
 from gate_runner.errors import quoted
-from gate_runner.market.user.dates import read_dates
+from gate_runner.market.user.dates import looks_like_date, read_dates
 from gate_runner.market.user.numbers import read_numbers
 from gate_runner.market.user.sheet import MOST_CELLS, Sheet
 
-DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod", "time", "day")
+DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
 _SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
 _CLOSE_NAMES = ("close", "closeprice", "closingprice", "closelast", "price")
-_ADJUSTED_NAMES = ("adjclose", "adjustedclose", "closeadj", "closeadjusted", "adjcloseprice", "adjustedcloseprice")
+_ADJUSTED_NAMES = (
+    *(f"{mark}{name}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
+    *(f"{name}{mark}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
+    "adjusted",
+)
+_FIELD_WORDS = r"open|high|low|close|last|volume|eröffnung|hoch|tief|schluss|schlusskurs|volumen"
+_ONE_COLUMN_EACH = (
+    'use one header row, and either one column of closes for each symbol (in pandas, frame["Close"]) '
+    "or date, symbol and close columns (frame.stack())"
+)
 _LONGEST_SYMBOL = 64
 
 
@@ -21,7 +31,7 @@ def long_form(sheet: Sheet, date_order: str | None, decimal: str | None) -> pl.D
     """`row, date, symbol, close`, and `high, low` or `volume` where they serve. `symbol` is an enum of all, sorted."""
     date = sheet.find(*DATE_NAMES)
     if date is None:
-        date = next((position for position, column in enumerate(sheet.columns) if column.dtype.is_temporal()), 0)
+        date = next((position for position, column in enumerate(sheet.columns) if _holds_dates(column)), 0)
     symbol, close, adjusted = (sheet.find(*names) for names in (_SYMBOL_NAMES, _CLOSE_NAMES, _ADJUSTED_NAMES))
     has_close = close is not None or adjusted is not None
     if symbol is None and has_close:
@@ -32,7 +42,7 @@ def long_form(sheet: Sheet, date_order: str | None, decimal: str | None) -> pl.D
     if symbol is None:
         return _from_wide(sheet, date, dates, decimal)
 
-    symbols = sheet.columns[symbol].cast(pl.String)
+    symbols = sheet.text(symbol)
     if symbols.null_count():
         raise sheet.error("the symbol is missing", symbols.is_null().arg_true()[0])
     positions = {"close": close, "adjusted": adjusted} | _spread_columns(sheet)
@@ -50,6 +60,10 @@ def long_form(sheet: Sheet, date_order: str | None, decimal: str | None) -> pl.D
         # The day's range keeps its size relative to the close.
         panel = panel.with_columns(pl.col("^(high|low)$") * (pl.col("adjusted") / pl.col("close"))).drop("close")
     return panel.rename({"adjusted": "close"})
+
+
+def _holds_dates(column: pl.Series) -> bool:
+    return column.dtype.is_temporal() or (column.dtype == pl.String and looks_like_date(column[0] or ""))
 
 
 def _spread_columns(sheet: Sheet) -> dict[str, int]:
@@ -70,12 +84,21 @@ def _from_wide(sheet: Sheet, date: int, dates: pl.Series, decimal: str | None) -
     for position, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         # An unnamed column before the dates is a frame's row labels.
         if not header and position > date and column.count() and (sheet.delimiter or not column.dtype.is_integer()):
-            raise sheet.error(f"column {position + 1} has no header: use one header row, with a symbol for each column")
+            raise sheet.error(f"column {position + 1} has no header: {_ONE_COLUMN_EACH}")
     symbols, rows = [sheet.headers[position] for position in positions], len(dates)
     if not symbols:
         raise sheet.error("there are no prices: give date, symbol and close columns, or a column for each symbol")
     if rows * len(symbols) > MOST_CELLS:
         raise sheet.error(f"{rows:,} dates × {len(symbols):,} symbols are past the limit of {MOST_CELLS:,} prices")
+    # LOW and OPEN are tickers too, so it takes many such headers to show that the columns are not all closes.
+    fields = [set(re.findall(rf"(?<![^\W_])(?:{_FIELD_WORDS})(?![^\W_])", symbol.casefold())) for symbol in symbols]
+    if 2 * sum(map(bool, fields)) >= len(symbols) and set().union(*fields) not in (
+        {"close"},
+        {"last"},
+        {"low"},
+        {"open"},
+    ):
+        raise sheet.error(f"the columns {quoted(symbols, 80)} are price fields, not symbols: {_ONE_COLUMN_EACH}")
     repeated, count = Counter(symbols).most_common(1)[0]
     if count > 1:
         raise sheet.error(f"{count} columns are named {quoted(repeated)}: keep one")

@@ -10,6 +10,8 @@ from gate_runner.market.user.sheet import Sheet
 DECIMALS = ("point", "comma")
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _SPACING = "'’ \u00a0\u202f\u2009"
+# With any other delimiter, 1.234 may well be a thousand and more.
+_POINT_DELIMITERS = (None, ",")
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 
 
@@ -24,8 +26,7 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) ->
     numbers = {position: sheet.columns[position].cast(pl.Float64, strict=False) for position in positions}
     written = [position for position in positions if sheet.columns[position].dtype == pl.String]
     plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
-    # With semicolons, 1.234 may well be a thousand and more.
-    if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter != ";"))):
+    if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
         values, rows = _parse(sheet, written, decimal), len(sheet.numbering)
         numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
     return [numbers[position].fill_nan(None) for position in positions]
@@ -35,7 +36,7 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series
     cells, rows = pl.concat([sheet.columns[position] for position in positions]), len(sheet.numbering)
     bare = pl.first().str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True)
     texts = cells.to_frame().select(pl.when(~pl.first().str.to_lowercase().is_in(_MISSING)).then(bare)).to_series()
-    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in ([decimal] if decimal else DECIMALS)}
+    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}
     possible = [name for name, matches in fits.items() if matches.all()]
 
     if not possible:
@@ -43,8 +44,10 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series
         cell = (~fits[name]).arg_true()[0]
         header = quoted(sheet.headers[positions[cell // rows]])
         raise sheet.error(f"{quoted(cells[cell])} under {header} is not a number with a decimal {name}", cell % rows)
-    if len(possible) > 1:
-        doubtful = texts.str.contains("[.,]" if sheet.delimiter == ";" else ",").arg_true()
+    if decimal in possible:
+        possible = [decimal]
+    elif len(possible) > 1:
+        doubtful = texts.str.contains("," if sheet.delimiter in _POINT_DELIMITERS else "[.,]").arg_true()
         if len(doubtful):
             raise sheet.error(
                 f"{quoted(cells[doubtful[0]])} could have a decimal mark or a thousands separator, and no other number "

@@ -7,13 +7,15 @@ import polars as pl
 from gate_runner.errors import quoted
 from gate_runner.market.panel import LEAST_CUTOFF
 from gate_runner.market.user.layout import DATE_NAMES, long_form
-from gate_runner.market.user.sheet import Sheet, read_sheet
+from gate_runner.market.user.sheet import Sheet
+from gate_runner.market.user.source import read_sheet
 
 Remedy = Literal["trim", "drop_incomplete"]
 
 # Outside these, powers of returns could overflow.
 _PRICE_BOUNDS = (1e-15, 1e15)
 _LISTED = 10
+_SATURDAY, _SUNDAY = 6, 7
 _SYMBOL, _DATE, _CLOSE = pl.col("symbol"), pl.col("date"), pl.col("close")
 
 
@@ -33,6 +35,7 @@ def read_panel(
         _refuse_holes(sheet, panel)
     _refuse_bad_values(sheet, panel)
     _require_history(sheet, panel, horizon)
+    _note_doubts(sheet, panel)
     _note_splits(sheet, panel)
     return panel.drop("row")
 
@@ -85,7 +88,11 @@ def _refuse_holes(sheet: Sheet, panel: pl.DataFrame) -> None:
 def _trimmed(sheet: Sheet, panel: pl.DataFrame) -> pl.DataFrame:
     shared = panel["date"].value_counts().filter(pl.col("count") == len(_all_symbols(panel)))["date"]
     if shared.is_empty():
-        raise sheet.error("no date has a price for every symbol: remove the symbols with the least history")
+        counts = dict.fromkeys(_all_symbols(panel), 0) | dict(panel["symbol"].value_counts().iter_rows())
+        shortest = quoted(min(counts, key=counts.__getitem__))
+        raise sheet.error(
+            f"no date has a price for every symbol: remove those with the least history, first {shortest}"
+        )
     if dropped := _absent(panel["date"], shared):
         inside = [day for day in dropped if str(shared.min()) < day < str(shared.max())]
         sheet.note(f"dropped the dates that some symbol lacks: {_listing(dropped)}")
@@ -126,8 +133,16 @@ def _require_history(sheet: Sheet, panel: pl.DataFrame, horizon: int) -> None:
             f"{dates[0]} to {dates[-1]}, but {LEAST_CUTOFF + horizon:,} are needed "
             f"({LEAST_CUTOFF} of history and {horizon:,} hidden): add history, or lower --windows or --window-days"
         )
+
+
+def _note_doubts(sheet: Sheet, panel: pl.DataFrame) -> None:
+    dates = panel["date"].unique().sort()
     if (dates.diff().dt.total_days() > 4).sum() > len(dates) / 2:
         sheet.note("most dates are more than four days apart, but every statistic takes a row as one trading day")
+    if _SUNDAY in dates.dt.weekday() and _SATURDAY not in dates.dt.weekday():
+        sheet.note("there are Sundays but no Saturdays: if these are local midnights in UTC, convert them back")
+    if "low" in panel.columns and panel.filter(~_CLOSE.is_between("low", "high")).height > panel.height / 10:
+        sheet.note("many closes lie outside their low and high, so spreads are wrong: adjust all three alike")
 
 
 def _note_splits(sheet: Sheet, panel: pl.DataFrame) -> None:

@@ -5,7 +5,8 @@ import polars as pl
 from gate_runner.errors import quoted
 from gate_runner.market.user.dates import read_dates
 from gate_runner.market.user.numbers import read_numbers
-from gate_runner.market.user.sheet import Sheet, header_key, read_sheet
+from gate_runner.market.user.sheet import Sheet, header_key
+from gate_runner.market.user.source import read_sheet
 
 _RATE_BOUNDS = (-100, 10_000)
 
@@ -17,7 +18,7 @@ def read_rates(source: object, *, date_order: str | None, decimal: str | None) -
     observed = sheet.find("observationdate")
     rates = pl.DataFrame(
         {
-            "currency": sheet.columns[currency].cast(pl.String).str.to_uppercase(),
+            "currency": sheet.text(currency).str.to_uppercase(),
             "available_date": read_dates(sheet, available, date_order),
             "observation_date": read_dates(sheet, available if observed is None else observed, date_order),
             "rate_percent": read_numbers(sheet, [rate], decimal)[0],
