@@ -1,5 +1,8 @@
 """The command line. Commands import the engine only when they run, so that `--help` is instant."""
 
+import atexit
+import gc
+
 import typer
 
 from gate_runner import __version__
@@ -40,4 +43,8 @@ def _root(
 
 
 def main() -> None:
+    # The libraries make a few hundred thousand lasting objects. Left alone, the collector walks them many times
+    # while they are imported, and again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="gate-runner")

@@ -1,7 +1,7 @@
 """The closest job that vectorbt can express: momentum entries among the top k, a stop loss, and forced closes.
 
 It has no slots and no daily rebalancing between signals, so it buys a fixed 1/k of its starting cash and holds.
-It is given spot prices alone, and computes a Sharpe ratio. Gate Runner starts from text, and computes every metric.
+It is given spot prices alone, computes only a Sharpe ratio, and runs on one thread.
 """
 
 import json
@@ -14,9 +14,11 @@ from workloads import DATASET, Rows, seconds
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.arrays import Floats
+from gate_runner.evaluator import in_parallel
+from gate_runner.strategy.columns import Strategies, to_columns
 
 STRATEGIES, CUTOFF, HORIZON, WINDOW_DAYS, ROUNDS = 2_000, 2_902, 336, 42, 5
-STRATEGIES_A_CALL = 250
+STRATEGIES_A_CALL = (250, 1_000, 2_000)
 
 
 def _strategy(lookback: int, threshold: float, stop: float, k: int) -> str:
@@ -30,15 +32,15 @@ def _strategy(lookback: int, threshold: float, stop: float, k: int) -> str:
     )
 
 
-def _with_vectorbt(close: Floats, parameters: list[Any]) -> Floats:
+def _with_vectorbt(close: Floats, parameters: list[Any], batch: int) -> Floats:
     import vectorbt
 
     rows, assets = np.arange(CUTOFF - 1, CUTOFF + HORIZON - 1), close.shape[1]
     ranks = (-close[rows] / close[rows - 252]).argsort(axis=1).argsort(axis=1)
     closes_out = (np.arange(HORIZON) % WINDOW_DAYS == WINDOW_DAYS - 1)[:, None]
     sharpes = []
-    for start in range(0, STRATEGIES, STRATEGIES_A_CALL):
-        lookback, threshold, stop, k = (values[start : start + STRATEGIES_A_CALL] for values in parameters)
+    for start in range(0, STRATEGIES, batch):
+        lookback, threshold, stop, k = (values[start : start + batch] for values in parameters)
         momentum = close[rows, None] / close[rows[:, None] - lookback] - 1
         entries = ((momentum >= threshold[:, None]) & (ranks[:, None] < k[:, None])).reshape(HORIZON, -1)
         portfolio = vectorbt.Portfolio.from_signals(
@@ -57,19 +59,36 @@ def _with_vectorbt(close: Floats, parameters: list[Any]) -> Floats:
     return np.concatenate(sharpes)
 
 
+def _with_our_engine(benchmark: GateRunnerBenchmark, strategies: Strategies) -> None:
+    """From parameters to each strategy's own metrics, as for vectorbt: no parsing, and no group statistics."""
+    evaluator = benchmark._evaluator
+    frames = np.array_split(strategies, -(-STRATEGIES // evaluator.frame_size))
+    in_parallel(lambda frame: evaluator.measure(frame, [CUTOFF], np.array([len(frame)])), frames)
+
+
 def backtests() -> Rows:
     benchmark, random = GateRunnerBenchmark(dataset=DATASET), np.random.default_rng(0)
-    close, ours, theirs = benchmark._dataset.locate(CUTOFF)[0].close, [], []
+    close, rounds = benchmark._dataset.locate(CUTOFF)[0].close, []
     for _ in range(1 + ROUNDS):
         lookback, k = random.integers(20, 253, STRATEGIES), random.integers(1, 6, STRATEGIES)
         parameters = [lookback, random.uniform(-0.1, 0.3, STRATEGIES), random.uniform(0.02, 0.25, STRATEGIES), k]
-        texts = np.array(list(map(_strategy, *(values.tolist() for values in parameters)))).reshape(-1, 8).tolist()
-        groups = pa.table({"as_of_index": [CUTOFF] * len(texts), "completions": texts})
-        ours.append(seconds(benchmark.score, groups))
-        theirs.append(seconds(_with_vectorbt, close, parameters))
-    # The first round compiles both.
-    fast, slow = median(ours[1:]), median(theirs[1:])
-    sharpes = np.array([benchmark.score(groups)["raw_sharpe"].to_numpy(), _with_vectorbt(close, parameters)])
+        texts = list(map(_strategy, *(values.tolist() for values in parameters)))
+        groups = pa.table(
+            {"as_of_index": [CUTOFF] * (STRATEGIES // 8), "completions": np.reshape(texts, (-1, 8)).tolist()}
+        )
+        ours = (
+            seconds(_with_our_engine, benchmark, to_columns(list(map(json.loads, texts)))),
+            seconds(benchmark.score, groups),
+        )
+        rounds.append([*ours, *(seconds(_with_vectorbt, close, parameters, size) for size in STRATEGIES_A_CALL)])
+    # The first round compiles both. vectorbt gets its best batch size.
+    engine, from_text, *theirs = map(median, zip(*rounds[1:], strict=True))
+    sharpes = np.array(
+        [benchmark.score(groups)["raw_sharpe"].to_numpy(), _with_vectorbt(close, parameters, STRATEGIES)]
+    )
     agreement = np.corrcoef(sharpes[:, np.isfinite(sharpes).all(axis=0)])[0, 1]
-    detail = f"its {slow / STRATEGIES * 1e3:.2f} ms a strategy; the two Sharpe ratios correlate at {agreement:.2f}"
-    yield "Bulk backtests beside vectorbt", f"{slow / fast:.0f} × as fast ({detail})"
+    detail = (
+        f"its {min(theirs) / STRATEGIES * 1e3:.2f} ms a strategy; the two Sharpe ratios correlate at {agreement:.2f}"
+    )
+    yield "Bulk backtests beside vectorbt", f"{min(theirs) / engine:.0f} × as fast ({detail})"
+    yield "The same, but ours from text to rewards", f"{min(theirs) / from_text:.0f} × as fast"
