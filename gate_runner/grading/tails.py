@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gate_runner.arrays import Floats
+from gate_runner.arrays import Floats, median
 from gate_runner.grading.sharpe import NO_MOVEMENT
 
 _LEAST_RISK = 1e-6
@@ -12,11 +12,8 @@ _LEAST_RISK = 1e-6
 
 def reference_window_risk(asset_deviations: Floats, window_days: int) -> float:
     """√D × the median daily deviation of the assets that move: a typical asset's risk over one window."""
-    moving = np.sort(asset_deviations[asset_deviations > NO_MOVEMENT])
-    if not len(moving):
-        return _LEAST_RISK
-    median = (moving[(len(moving) - 1) // 2] + moving[len(moving) // 2]) / 2
-    return max(_LEAST_RISK, math.sqrt(window_days) * float(median))
+    moving = asset_deviations[asset_deviations > NO_MOVEMENT]
+    return max(_LEAST_RISK, math.sqrt(window_days) * float(median(moving))) if len(moving) else _LEAST_RISK
 
 
 def window_tail_score(window_returns: Floats, risk: Floats) -> Floats:

@@ -77,17 +77,18 @@ class Market:
 
 @compiled
 def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Floats, means: Floats) -> None:
+    """Rows are taken as views, which lets the loops over assets be vectorised."""
     for window in range(len(deviations)):
         stop, squares = first_end + window + 1, deviations[window]
         means[:] = 0.0
-        for row in range(stop - length, stop):
-            for asset in range(len(means)):
-                means[asset] += values[row, asset]
+        for row in values[stop - length : stop]:
+            for asset in range(len(row)):
+                means[asset] += row[asset]
         for asset in range(len(means)):
             means[asset] /= length
-        for row in range(stop - length, stop):
-            for asset in range(len(means)):
-                squares[asset] += (values[row, asset] - means[asset]) ** 2
+        for row in values[stop - length : stop]:
+            for asset in range(len(row)):
+                squares[asset] += (row[asset] - means[asset]) * (row[asset] - means[asset])
         for asset in range(len(means)):
             squares[asset] = np.sqrt(squares[asset] / (length - 1))
 

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from gate_runner.arrays import Integers
+from gate_runner.arrays import Integers, median
 from gate_runner.market.dataset import Dataset
 from gate_runner.tasks.evidence import evidence_lines
 from gate_runner.tasks.features import Features, features_at
@@ -24,7 +24,7 @@ def market_section(dataset: Dataset, as_of_index: int, *, blind: bool) -> str:
     else:
         names = [market.symbols[asset] for asset in listed]
 
-    spread = np.median(market.spread_bps[cutoff - _SPREAD_ROWS : cutoff])
+    spread = median(market.spread_bps[cutoff - _SPREAD_ROWS : cutoff].ravel())
     lines = [
         "Design one trading strategy for this market. It is scored on later data that you cannot see.",
         "",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gate_runner.arrays import Floats
+from gate_runner.arrays import Floats, median
 from gate_runner.market.panel import YEAR, Market
 
 _MONTH = 20
@@ -23,7 +23,7 @@ def features_at(market: Market, cutoff: int) -> Features:
     yearly, monthly = (market.close[last] / market.close[last - days] - 1 for days in (YEAR, _MONTH))
     first = max(last - YEAR, _MONTH - 1)
     volatilities = market.spot_deviations(_MONTH, first, last - first + 1) * math.sqrt(YEAR)
-    market_volatility = np.median(volatilities, axis=1)
+    market_volatility = median(volatilities)
     assets = {
         "return_252d": yearly,
         "realized_vol_20d": volatilities[-1],
@@ -31,7 +31,7 @@ def features_at(market: Market, cutoff: int) -> Features:
         "rs_rank_252d": _ranks(yearly),
     }
     summary = {
-        "median_return_252d": float(np.median(yearly)),
+        "median_return_252d": float(median(yearly)),
         "median_realized_vol_20d": float(market_volatility[-1]),
         "dispersion_return_252d": float(yearly.std(ddof=1)) if len(yearly) > 1 else 0.0,
     }
@@ -43,7 +43,7 @@ def features_at(market: Market, cutoff: int) -> Features:
             "long_eur_carry_pct_pa": base - quote,
             "cip_forward_points_3m_pct": 100 * ((1 + quote / 400) / (1 + base / 400) - 1),
         }
-        summary["median_long_eur_carry_pct_pa"] = float(np.median(base - quote))
+        summary["median_long_eur_carry_pct_pa"] = float(median(base - quote))
     return Features(_regime(market_volatility), summary, assets)
 
 
