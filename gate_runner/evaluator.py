@@ -28,7 +28,7 @@ INVALID_GATE = "validity"
 # Strategies × sessions in one frame: enough to hide the plan's fixed cost, and few enough to stay in the CPU's cache.
 _STEPS_A_FRAME = 384 * 336
 # Where each task has its own market, this bounds the tape.
-_MARKETS_A_FRAME = 16
+_MARKETS_A_FRAME = 8
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -46,6 +46,13 @@ def test_a_group_may_be_any_column(convert):
     )
 
 
+def test_a_brief_passes_through_without_a_copy_for_each_completion():
+    tasks = benchmark_for().tasks(examples=2)
+    scored = benchmark_for().score(tasks.append_column("completions", pa.array([[MOMENTUM] * 50] * 2)))
+    assert scored["question"].to_pylist()[49:51] == tasks["question"].to_pylist()
+    assert scored["question"].nbytes < 2 * tasks["question"].nbytes
+
+
 def test_score_takes_string_views_and_an_empty_table():
     table = pa.table(pl.DataFrame(GROUPS))
     scored = benchmark_for().score(table)

@@ -100,13 +100,18 @@ class ScoredBatch:
         columns = {"task_id": pa.nulls(len(owners), pa.string())}
         for name, column in zip(passed_through.column_names, passed_through.columns, strict=True):
             if name not in (*INFO_FIELDS, "completions"):
-                columns[f"input_{name}" if name in ours else name] = _without_views(column).take(owners)
+                columns[f"input_{name}" if name in ours else name] = _repeatable(name, column).take(owners)
         return pa.table(columns | ours)
 
 
-def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow cannot take rows from string views, which is how Polars exports text through the C interface."""
-    return pl.Series(column).to_arrow() if "_view" in str(column.type) else column
+def _repeatable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    # Arrow cannot take rows from string views, which is how Polars exports text through the C interface.
+    if "_view" in str(column.type):
+        column = pl.Series(column).to_arrow()
+    # A brief is many times the size of a result, so a group's rows share one copy.
+    return (
+        column.dictionary_encode() if name == "question" and column.type in (pa.string(), pa.large_string()) else column
+    )
 
 
 def text_column(values: Sequence[object]) -> pa.Array:
