@@ -123,7 +123,7 @@ def _gates(benchmark: GateRunnerBenchmark, result: Result) -> pa.Table:
                 "value": metrics[gate.metric],
                 "comparison": gate.comparison,
                 "threshold": float(gate.threshold),
-                "holds": bool(gate.holds(np.array(metrics[gate.metric]))),
+                "holds": gate.holds(float(metrics[gate.metric])),
                 "binding": gate.metric == result.binding_gate,
             }
             for gate in gates_of(benchmark._evaluator.rules)

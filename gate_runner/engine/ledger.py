@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers
-from gate_runner.engine.candidates import signalled_entries
+from gate_runner.engine.candidates import candidates_of
 from gate_runner.engine.expressions import Stages, at_least, in_stages, lookup
 from gate_runner.engine.scan import PositionScan
 from gate_runner.engine.sizing import sizing_plan
@@ -31,10 +31,10 @@ class Engine:
 
         `cutoffs` has each strategy's first hidden row, as `Tape.row_of` counts them.
         """
-        entries = signalled_entries(tape, strategies, cutoffs - 1 - self.rules.fill_lag, self.horizon)
+        candidates = candidates_of(tape, strategies, cutoffs - 1 - self.rules.fill_lag, self.horizon)
         constants, sizing = sizing_plan(tape, strategies)
-        scan = PositionScan(tape, strategies, constants, self.rules, self.window_days, self.horizon)
-        positions = entries.map_batches(
+        scan = PositionScan(tape, strategies, candidates, constants, self.rules, self.window_days)
+        positions = candidates.signals.map_batches(
             scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
         return in_stages(positions, sizing + tape.derived(self._accounting))

@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Flags, Floats, Integers, compiled
+from gate_runner.engine.candidates import Candidates
 from gate_runner.engine.expressions import Columns, frame_of, frozen
 from gate_runner.engine.tape import Tape
 from gate_runner.engine.universe import DEPTH
 from gate_runner.rules import Rules
-from gate_runner.strategy.columns import CODES, Strategies
+from gate_runner.strategy.columns import Strategies
 
 _POSITION_SCHEMA = {
     "step": pl.UInt32,  # strategy × horizon + session
@@ -31,52 +32,49 @@ _NONE = -1
 
 @dataclass(frozen=True)
 class PositionScan:
-    """From signalled entries to a row for each asset held or sold in a session: by strategy, session, then book."""
+    """From signals to a row for each asset held or sold in a session: by strategy, session, then book."""
 
     tape: Tape
     strategies: Strategies
+    candidates: Candidates
     constants: Columns  # One value for each strategy, to repeat on its rows.
     rules: Rules
     window_days: int
-    horizon: int
 
     @property
     def schema(self) -> dict[str, type[pl.DataType]]:
         return _POSITION_SCHEMA | {name: _CONSTANT_TYPES[values.dtype.name] for name, values in self.constants.items()}
 
-    def __call__(self, entries: pl.DataFrame) -> pl.DataFrame:
-        strategies, rules = self.strategies, self.rules
-        slots = strategies["sizing_max_positions"].astype(np.int64)
-        most_rows = 2 * self.horizon * int(slots @ (1 + (strategies["direction"] == CODES["market_neutral"])))
+    def __call__(self, signals: pl.DataFrame) -> pl.DataFrame:
+        strategies, rules, (books, cells, _) = self.strategies, self.rules, self.candidates
+        holds = frozen(signals.to_series()).reshape(cells.shape)
+        most_rows = (
+            2 * cells.shape[1] * int(strategies["sizing_max_positions"] @ (books[..., 1] > books[..., 0]).sum(1))
+        )
         out = np.empty((4, most_rows), np.uint32), np.empty((2, most_rows)), np.empty((2, most_rows), np.bool_)
-        # A strategy has one exit rule. The other two are 0, and so are switched off.
-        exits = np.array([strategies[f"exit_{name}"] for name in ("stop_pct", "trail_pct", "max_holding_days")])
-        turns, cells = map(frozen, entries)
-        counts = np.zeros(len(strategies), np.int64)
-        calendar = self.window_days, self.horizon, rules.fill_lag
-        _scan(turns, cells, slots, exits, self.tape.close, calendar, rules.allows_reentry, counts, *out)
-        rows = int(counts.sum())
-        columns = dict(zip(_POSITION_SCHEMA, (column[:rows] for block in out for column in block), strict=True))
+        counts, timing = np.zeros(len(strategies), np.int64), (self.window_days, rules.fill_lag)
+        rows = _scan(strategies, books, cells, holds, self.tape.close, timing, rules.allows_reentry, counts, *out)
+        columns = dict(zip(_POSITION_SCHEMA, (column for block in out for column in block[:, :rows]), strict=True))
         return frame_of(columns | {name: values.repeat(counts) for name, values in self.constants.items()})
 
 
 @compiled
 def _scan(
-    turns: Integers,
+    strategies: Strategies,
+    lanes: Integers,
     entry_cells: Integers,
-    slots: Integers,
-    exits: Floats,
+    holds: Flags,
     close: Floats,
-    calendar: tuple[int, int, int],
+    timing: tuple[int, int],
     allows_reentry: bool,
     counts: Integers,
     indices: Integers,
     numbers: Floats,
     flags: Flags,
-) -> None:
+) -> int:
     """One function, as Numba pays a reference count for every array that an inner call is passed."""
-    window_days, horizon, fill_lag = calendar
-    queue, queued = np.empty((2 * horizon, DEPTH), np.int64), np.empty(2 * horizon, np.int64)
+    (window_days, fill_lag), horizon = timing, holds.shape[1]
+    queue, queued = np.empty((2, horizon, DEPTH), np.int64), np.empty((2, horizon), np.int64)
     # The long book, the short book and this session's sales: each position's cell, first session and last row.
     size, cells, entered = (
         np.empty(3, np.int64),
@@ -85,31 +83,22 @@ def _scan(
     )
     last_rows = np.empty((3, _MOST_SOLD), np.int64)
     marks = np.empty((2, _MOST_SOLD), np.float64)  # The entry price or, under a trailing stop, the best close.
-    starts = np.empty(len(slots), np.int64)
-
-    first_turn = 0
-    starts[:] = _NONE
-    for entry in range(len(turns)):
-        if entry == 0 or not first_turn <= turns[entry] < first_turn + 2 * horizon:
-            strategy = turns[entry] // (2 * horizon)
-            starts[strategy], first_turn = entry, strategy * 2 * horizon
 
     row = 0
-    for strategy in range(len(slots)):
-        entry, first_turn, first_row = starts[strategy], strategy * 2 * horizon, row
-        if entry == _NONE:
-            continue
+    for strategy in range(len(strategies)):
+        terms, first_row = strategies[strategy], row
+        # A strategy has one exit rule. The other two are 0, and so are switched off.
+        trails, loss_limit = terms["exit_trail_pct"] > 0, terms["exit_stop_pct"] + terms["exit_trail_pct"]
+        holding_limit, slots = terms["exit_max_holding_days"], int(terms["sizing_max_positions"])
+
+        # Signals are too irregular to branch on: every candidate is written, and one that holds is kept.
         queued[:] = 0
-        while entry < len(turns) and first_turn <= turns[entry] < first_turn + 2 * horizon:
-            turn = turns[entry] - first_turn
-            queue[turn, queued[turn]] = entry_cells[entry]
-            queued[turn] += 1
-            entry += 1
-        trails, loss_limit, holding_limit = (
-            exits[1, strategy] > 0,
-            exits[0, strategy] + exits[1, strategy],
-            exits[2, strategy],
-        )
+        for book in range(2):
+            for lane in range(lanes[strategy, book, 0], lanes[strategy, book, 1]):
+                for session in range(horizon):
+                    place = queued[book, session]
+                    queue[book, session, place] = entry_cells[lane, session]
+                    queued[book, session] = place + holds[lane, session]
 
         next_window = 0
         for session in range(horizon):
@@ -140,10 +129,10 @@ def _scan(
 
             # Entries.
             for book in range(2):
-                for rank in range(queued[2 * session + book]):
-                    if size[book] == slots[strategy]:
+                for rank in range(queued[book, session]):
+                    if size[book] == slots:
                         break
-                    cell, holder, place = queue[2 * session + book, rank], _NONE, 0
+                    cell, holder, place = queue[book, session, rank], _NONE, 0
                     for other in range(3):
                         for slot in range(size[other]):
                             if cells[other, slot] == cell:
@@ -172,3 +161,4 @@ def _scan(
                     flags[0, row], flags[1, row] = last_row != _NONE, session + 1 == next_window
                     row += 1
         counts[strategy] = row - first_row
+    return row

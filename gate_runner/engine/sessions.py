@@ -27,7 +27,8 @@ class Sessions:
 
 
 def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int) -> Sessions:
-    rows = ledger.select(_LEDGER_COLUMNS).collect(engine="in-memory", optimizations=_AS_WRITTEN)
+    # `collect_all` runs the whole plan inside Polars' pool, where `collect` crosses into it at every stage.
+    (rows,) = pl.collect_all([ledger.select(_LEDGER_COLUMNS)], engine="in-memory", optimizations=_AS_WRITTEN)
     by_session, by_strategy = np.zeros((4, strategies * horizon)), np.zeros((2, strategies))
     step, weight, net, turnover, carry = map(frozen, rows)
     _accumulate(step, weight, net, turnover, carry, horizon, by_session, by_strategy)

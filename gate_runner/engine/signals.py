@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats
-from gate_runner.engine.expressions import Columns, in_stages, lookup
+from gate_runner.engine.expressions import Columns, Stages, in_stages, lookup
 from gate_runner.engine.lookbacks import Highs, Moments, steady_rises
 from gate_runner.engine.tape import Tape
 from gate_runner.strategy.columns import Strategies
@@ -15,15 +15,14 @@ from gate_runner.strategy.grammar import bounds
 from gate_runner.strategy.primitives import ChannelBreakout, MeanReversionZscore, MomentumThreshold, Primitive
 
 _CELL, _SIGN, _LIMIT = pl.col("cell"), pl.col("sign"), pl.col("limit")
-_ENTRY = [pl.col("turn"), _CELL]
 
 
 @dataclass(frozen=True)
 class Signal:
     # From strategies and their books' signs, the columns that the signal reads besides `cell`.
     constants: Callable[[Strategies, Floats], Columns]
-    # From candidates, the `turn` and `cell` of those whose signal holds.
-    narrow: Callable[[pl.LazyFrame], pl.LazyFrame]
+    # From candidates, the one column `holds`.
+    test: Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 def momentum(tape: Tape) -> Signal:
@@ -34,24 +33,24 @@ def momentum(tape: Tape) -> Signal:
         lookback = strategies["entry_lookback_days"].astype(np.uint32)
         return {"sign": sign, "lookback": lookback, "limit": strategies["entry_threshold"]}
 
-    return Signal(constants, _keeping(holds))
+    return Signal(constants, _testing(holds))
 
 
 def mean_reversion(tape: Tape) -> Signal:
     moments = Moments(tape.close, *bounds(MeanReversionZscore, "lookback_days"))
-    keep = _keeping(_SIGN * moments.above_mean / moments.deviation(1e-12) <= _LIMIT)
+    holds = _SIGN * moments.above_mean / moments.deviation(1e-12) <= _LIMIT
 
     def constants(strategies: Strategies, sign: Floats) -> Columns:
         window = moments.constants(strategies["entry_lookback_days"])
         return {"sign": sign, "limit": -strategies["entry_entry_z"], **window}
 
-    return Signal(constants, lambda candidates: keep(in_stages(candidates, moments.stages)))
+    return Signal(constants, _testing(holds, moments.stages))
 
 
 def breakout(tape: Tape) -> Signal:
     """A close that has broken out is the channel's high, so each later one need only clear the one before it.
 
-    That test comes first, as it is one gather and few pass it. Then the first of the closes must clear the channel.
+    That test is one gather. The first of the closes must also clear the channel.
     """
     # A short book's breakout is a long one on negated closes, which follow the closes in these tables.
     signed, size = np.concatenate([tape.close, -tape.close]), len(tape.close)
@@ -70,13 +69,11 @@ def breakout(tape: Tape) -> Signal:
         unsigned = {name: values.astype(np.uint32) for name, values in offsets.items()}
         return {"limit": sign * (1 + sign * strategies["entry_buffer_pct"]), **unsigned}
 
-    return Signal(constants, lambda candidates: candidates.filter(keeps_rising).filter(clears_channel).select(_ENTRY))
+    return Signal(constants, _testing(keeps_rising & clears_channel))
 
 
-def _keeping(holds: pl.Expr) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
-    """Only the columns that the scan needs go through the filter."""
-    columns, kept = [*_ENTRY, holds.alias("holds")], pl.col("holds")
-    return lambda candidates: candidates.select(columns).filter(kept).select(_ENTRY)
+def _testing(holds: pl.Expr, stages: Stages | None = None) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
+    return lambda candidates: in_stages(candidates, stages or []).select(holds=holds)
 
 
 SIGNALS: dict[type[Primitive], Callable[[Tape], Signal]] = {

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Flags, Floats, Integers
-from gate_runner.engine.universe import DEPTH, RANKINGS, ranked_assets
+from gate_runner.engine.universe import ranked_assets
 from gate_runner.market.panel import Market
 
 # The longest lookback: a 252-day channel before the first of five confirming closes.
@@ -28,7 +28,6 @@ class Tape:
     def __init__(self, markets: Sequence[Market], window_days: int) -> None:
         self.markets = tuple(markets)
         self.assets = len(markets[0].symbols)
-        self.has_rates = markets[0].rates is not None
         self._blocks: list[tuple[Integers, Integers]] = []
         self._row_offsets: dict[Market, int] = {}
         self._derived: dict[Callable[[Tape], Any], Any] = {}
@@ -45,16 +44,12 @@ class Tape:
             self._blocks.append((assets, blocks))
             self._row_offsets[market] = row_count - first_row
             block_count, row_count = block_count + len(blocks), row_count + len(rows)
-        self._universe_rows = row_count
-        self.universes = np.concatenate(universes, axis=-1).ravel()
+        # Cells by [ranking, bottom or top, rank, row].
+        self.universes = np.ascontiguousarray(np.concatenate(universes, axis=-1))
 
     def row_of(self, market: Market, row: int) -> int:
         """A market's row, counted among the rows of all the tape's universes."""
         return self._row_offsets[market] + row
-
-    def universe_position(self, by_carry: Integers, top: Integers, rank: Integers, row: Integers) -> Integers:
-        """Where `universes` holds the cell of that rank on that row. The next row's follows it."""
-        return ((by_carry * len(RANKINGS) + top) * DEPTH + rank) * self._universe_rows + row
 
     def derived(self, build: Callable[["Tape"], Derived]) -> Derived:
         """`build(self)`, made once: tables and expressions exist only for the primitives that are used.

@@ -7,14 +7,14 @@ from gate_runner.arrays import Floats, Integers
 from gate_runner.market.panel import YEAR, Market
 
 DEPTH = 10
-RANKINGS = ("relative_strength_252d", "long_eur_carry")
 _CELLS_A_SORT = 1_000_000
 
 
 def ranked_assets(market: Market, first_row: int) -> Integers:
-    """Asset numbers by [ranking, bottom or top, rank, row − first_row]. Carry is a ranking only with rates.
+    """Asset numbers by [ranking, bottom or top, rank, row − first_row].
 
-    With fewer than ten assets the last rank repeats; no strategy reads that far.
+    The rankings are strength and, with rates, carry. With fewer than ten assets the last rank repeats; no strategy
+    reads that far.
     """
     rows, assets = market.close.shape
     ranks = np.minimum(np.arange(DEPTH), assets - 1)

@@ -1,4 +1,4 @@
 """From session returns to metrics, gates and a reward.
 
-Every sum runs along the last axis of a contiguous array, where NumPy's order does not depend on the batch.
+Every sum is a compiled loop, or runs along an array's contiguous last axis, so its order does not depend on the batch.
 """

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gate_runner.arrays import Floats
+from gate_runner.arrays import Floats, compiled
 from gate_runner.engine.sessions import Sessions
 from gate_runner.rules import Rules
 
@@ -11,17 +11,32 @@ ACTIVE_WEIGHT = 0.01
 
 def activity_metrics(sessions: Sessions, windows: int, rules: Rules) -> dict[str, Floats]:
     strategies, horizon = sessions.exposure.shape
-    active = sessions.largest_weight >= ACTIVE_WEIGHT
-    active_by_window = active.reshape(strategies, windows, -1).sum(axis=-1)
-    active_count = active_by_window.sum(axis=-1)
-    active_exposure, divisor = sessions.exposure * active, np.maximum(active_count, 1)
-    breadth = active_exposure * active_exposure / np.maximum(sessions.concentration, ACTIVE_WEIGHT**2 / 2)
-    measured = sessions.exposure.sum(axis=-1) if rules.activity == "exposure" else active_count
+    tallies = np.zeros((strategies, 6))
+    _fill_tallies(sessions.exposure, sessions.concentration, sessions.largest_weight, horizon // windows, tallies)
+    exposure, active, active_windows, active_exposure, breadth, largest = tallies.T
+    divisor = np.maximum(active, 1)
     return {
-        "active_fraction": measured / horizon,
-        "active_session_fraction": active_count / horizon,
-        "active_windows": (active_by_window > 0).sum(axis=-1).astype(np.float64),
-        "mean_active_gross_exposure": active_exposure.sum(axis=-1) / divisor,
-        "effective_position_count": breadth.sum(axis=-1) / divisor,
-        "max_weight": sessions.largest_weight.max(axis=-1),
+        "active_fraction": (exposure if rules.activity == "exposure" else active) / horizon,
+        "active_session_fraction": active / horizon,
+        "active_windows": active_windows,
+        "mean_active_gross_exposure": active_exposure / divisor,
+        "effective_position_count": breadth / divisor,
+        "max_weight": largest,
     }
+
+
+@compiled
+def _fill_tallies(exposures: Floats, squares: Floats, largest: Floats, window_days: int, tallies: Floats) -> None:
+    for row in range(len(exposures)):
+        exposure = active = active_windows = active_exposure = breadth = most = 0.0
+        for start in range(0, exposures.shape[1], window_days):
+            active_before = active
+            for session in range(start, start + window_days):
+                gross = exposures[row, session]
+                exposure, most = exposure + gross, max(most, largest[row, session])
+                if largest[row, session] >= ACTIVE_WEIGHT:
+                    active, active_exposure = active + 1, active_exposure + gross
+                    breadth += gross * gross / squares[row, session]
+            active_windows += active > active_before
+        for column, tally in enumerate((exposure, active, active_windows, active_exposure, breadth, most)):
+            tallies[row, column] = tally

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
+from typing import cast
 
 import numpy as np
-from scipy.special import entr
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
-from gate_runner.arrays import Floats
+from gate_runner.arrays import Floats, Integers, compiled
 from gate_runner.grading.sharpe import NO_MOVEMENT
 
 _blas_lock = Lock()
@@ -22,29 +22,67 @@ def diversity(returns: Floats) -> tuple[Floats, Floats]:
     Members that never move are left out of both.
     """
     groups, members, sessions = returns.shape
-    centred = returns - returns.sum(axis=-1, keepdims=True) / sessions
-    norms = np.sqrt((centred * centred).sum(axis=-1, keepdims=True))
-    moves = norms > NO_MOVEMENT
-    unit, movers = centred * (moves / np.maximum(norms, NO_MOVEMENT)), moves.sum(axis=(1, 2))
+    unit, movers = np.zeros(returns.shape), np.zeros(groups, np.int64)
+    _fill_unit_series(returns, unit, movers)
     with _one_blas_thread():
         correlations = unit @ unit.mT
         # Both products have the same non-zero eigenvalues, so the smaller serves.
-        eigenvalues = np.linalg.eigvalsh(correlations if members <= sessions else unit.mT @ unit).clip(min=0.0)
-    shares = eigenvalues / np.maximum(eigenvalues.sum(axis=-1, keepdims=True), NO_MOVEMENT)
-    effective_rank = np.where(movers > 1, np.exp(entr(shares).sum(axis=-1)), movers)
+        eigenvalues = cast(Floats, np.linalg.eigvalsh(correlations if members <= sessions else unit.mT @ unit))
+    effective_rank, mean_correlation = movers.astype(np.float64), np.zeros(groups)
+    _fill_summaries(correlations, eigenvalues, movers, effective_rank, mean_correlation)
+    return effective_rank, mean_correlation
 
-    pairs = np.abs(correlations, out=correlations).reshape(groups, -1)
-    pairs[:, :: members + 1] = 0.0
-    return effective_rank, pairs.sum(axis=-1) / np.maximum(movers * (movers - 1), 1)
+
+@compiled
+def _fill_unit_series(returns: Floats, unit: Floats, movers: Integers) -> None:
+    """Centre each series that moves, and scale it to length 1, so that a dot product is a correlation."""
+    groups, members, sessions = returns.shape
+    for group in range(groups):
+        for member in range(members):
+            series, scaled, total, squares = returns[group, member], unit[group, member], 0.0, 0.0
+            for value in series:
+                total += value
+            mean = total / sessions
+            for value in series:
+                squares += (value - mean) * (value - mean)
+            length = np.sqrt(squares)
+            if length > NO_MOVEMENT:
+                movers[group] += 1
+                for session in range(sessions):
+                    scaled[session] = (series[session] - mean) / length
+
+
+@compiled
+def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers, ranks: Floats, means: Floats) -> None:
+    for group, count in enumerate(movers):
+        if count > 1:
+            total = entropy = pairs = 0.0
+            for value in eigenvalues[group]:
+                total += max(value, 0.0)
+            for value in eigenvalues[group]:
+                if value > 0:
+                    entropy -= value / total * np.log(value / total)
+            for member in range(correlations.shape[1]):
+                for other in range(member):
+                    pairs += abs(correlations[group, member, other])
+            ranks[group], means[group] = np.exp(entropy), 2 * pairs / (count * (count - 1))
 
 
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
     """Threaded BLAS sums in an order that depends on the thread count. The limit is process-wide, hence the lock."""
-    with _blas_lock, _blas().limit(limits=1):
-        yield
+    # The controller's own `limit` describes every library first, which takes longer than a group's diversity.
+    with _blas_lock:
+        before = [(library, library.get_num_threads()) for library in _blas()]
+        try:
+            for library, _ in before:
+                library.set_num_threads(1)
+            yield
+        finally:
+            for library, threads in before:
+                library.set_num_threads(threads)
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)

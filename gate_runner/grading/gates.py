@@ -1,5 +1,7 @@
 """Gates, and the reward that follows from them."""
 
+import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,13 +25,18 @@ class Gate:
     comparison: Literal[">", "<", ">="]
     threshold: float
     violation_scale: float
-    margin_scale: float | None = None
+    margin_scale: float = math.inf  # A floor has no margin.
 
-    def clearance(self, values: Floats) -> Floats:
-        return self.threshold - values if self.comparison == "<" else values - self.threshold
+    @property
+    def sign(self) -> int:
+        return -1 if self.comparison == "<" else 1
 
-    def holds(self, values: Floats) -> Flags:
-        return self.clearance(values) >= -_FLOOR_TOLERANCE if self.comparison == ">=" else self.clearance(values) > 0
+    @property
+    def least_clearance(self) -> float:
+        return -_FLOOR_TOLERANCE if self.comparison == ">=" else sys.float_info.min
+
+    def holds(self, value: float) -> bool:
+        return self.sign * (value - self.threshold) >= self.least_clearance
 
 
 class Verdict(NamedTuple):
@@ -38,7 +45,6 @@ class Verdict(NamedTuple):
     binding_gate: Integers  # A position in the rule set's gates.
 
 
-@lru_cache(maxsize=32)
 def gates_of(rules: Rules) -> tuple[Gate, ...]:
     at = rules.terms.gates
     floors = {
@@ -55,16 +61,22 @@ def gates_of(rules: Rules) -> tuple[Gate, ...]:
     return tuple(by_name[name] for name in rules.gate_names)
 
 
+@lru_cache(maxsize=32)
+def _gate_columns(rules: Rules) -> Floats:
+    """By [property, gate, 1], so that all the gates are tested at once."""
+    rows = [
+        (gate.sign, gate.threshold, gate.least_clearance, gate.violation_scale, gate.margin_scale)
+        for gate in gates_of(rules)
+    ]
+    return np.array(rows).T[..., None]
+
+
 def judge(metrics: Mapping[str, Floats], rules: Rules) -> Verdict:
     """The binding gate of a failure is the one most violated, and of a pass the one with the least margin."""
-    gates = gates_of(rules)
-    violations = np.full((len(gates), len(metrics["dsr"])), -np.inf)
-    margins = np.full_like(violations, np.inf)
-    for position, gate in enumerate(gates):
-        clearance = gate.clearance(metrics[gate.metric])
-        np.copyto(violations[position], -clearance / gate.violation_scale, where=~gate.holds(metrics[gate.metric]))
-        if gate.margin_scale is not None:
-            margins[position] = clearance / gate.margin_scale
+    sign, threshold, least, violation_scale, margin_scale = _gate_columns(rules)
+    clearance = sign * (np.array([metrics[name] for name in rules.gate_names]) - threshold)
+    violations = np.where(clearance >= least, -np.inf, -clearance / violation_scale)
+    margins = np.where(margin_scale < np.inf, clearance / margin_scale, np.inf)
     violation = violations.max(axis=0)
     passed = violation == -np.inf
     if rules.reward == "linear":

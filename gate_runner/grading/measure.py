@@ -5,7 +5,7 @@ import math
 from gate_runner.arrays import Floats
 from gate_runner.engine.sessions import Sessions
 from gate_runner.grading.activity import activity_metrics
-from gate_runner.grading.sharpe import Shape, shape_of, sharpe_ratio
+from gate_runner.grading.sharpe import Shape, shape_of
 from gate_runner.grading.tails import expected_shortfall, window_tail_score
 from gate_runner.market.panel import YEAR
 from gate_runner.rules import Rules
@@ -22,7 +22,7 @@ def measure(sessions: Sessions, parameters: Floats, risk: Floats, windows: int, 
         **shape._asdict(),
         **activity_metrics(sessions, windows, rules),
         "returns": returns,
-        "window_sharpes": sharpe_ratio(by_window) * math.sqrt(YEAR),
+        "window_sharpes": shape_of(by_window).sharpe * math.sqrt(YEAR),
         "raw_sharpe": shape.sharpe * math.sqrt(YEAR),
         "realized_volatility": shape.deviation * math.sqrt(YEAR),
         "parameter_count": parameters,

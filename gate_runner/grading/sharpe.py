@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from gate_runner.arrays import Floats
+from gate_runner.arrays import Floats, compiled
 
 # A deviation at or below this is rounding noise.
 NO_MOVEMENT = 1e-12
@@ -22,28 +22,32 @@ class Shape(NamedTuple):
     kurtosis: Floats
 
 
-def _standardised(returns: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """The mean, the centred returns, the sample deviation, and its inverse (0 where nothing moves)."""
-    count = returns.shape[-1]
-    mean = returns.sum(axis=-1) / count
-    centred = returns - mean[..., None]
-    deviation = np.sqrt((centred * centred).sum(axis=-1) / (count - 1))
-    return mean, centred, deviation, (deviation > NO_MOVEMENT) / np.maximum(deviation, NO_MOVEMENT)
-
-
-def sharpe_ratio(returns: Floats) -> Floats:
-    """Mean ÷ sample deviation along the last axis, and 0 where nothing moves."""
-    mean, _, _, inverse = _standardised(returns)
-    return mean * inverse
-
-
 def shape_of(returns: Floats) -> Shape:
-    """The moments that the probabilistic Sharpe ratio needs, scaled by the sample deviation."""
-    mean, centred, deviation, inverse = _standardised(returns)
-    scaled = centred * inverse[..., None]
-    squares, count = scaled * scaled, returns.shape[-1]
-    skew, kurtosis = (squares * scaled).sum(axis=-1) / count, (squares * squares).sum(axis=-1) / count
-    return Shape(deviation, mean * inverse, skew, kurtosis)
+    """Along the last axis, scaled by the sample deviation. Where nothing moves, all but the deviation are 0."""
+    series = returns.reshape(-1, returns.shape[-1])
+    moments = np.zeros((len(Shape._fields), len(series)))
+    _fill_shapes(series, moments)
+    return Shape(*moments.reshape(-1, *returns.shape[:-1]))
+
+
+@compiled
+def _fill_shapes(series: Floats, moments: Floats) -> None:
+    count = series.shape[1]
+    for row in range(len(series)):
+        total = squares = cubes = fourths = 0.0
+        for period in range(count):
+            total += series[row, period]
+        mean = total / count
+        for period in range(count):
+            gap = series[row, period] - mean
+            squares += gap * gap
+            cubes += gap * gap * gap
+            fourths += gap * gap * gap * gap
+        moments[0, row] = deviation = np.sqrt(squares / (count - 1))
+        if deviation > NO_MOVEMENT:
+            moments[1, row] = mean / deviation
+            moments[2, row] = cubes / count / deviation**3
+            moments[3, row] = fourths / count / deviation**4
 
 
 def expected_maximum_sharpe(dispersion: ArrayLike, trials: ArrayLike) -> Floats:
