@@ -1,8 +1,10 @@
 """The one evaluator behind every interface: groups of completions in, scores out."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from threading import Lock
 from typing import NamedTuple, TypeVar
 
@@ -137,9 +139,13 @@ class Evaluator:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`)."""
-    threads = min(len(items), pl.thread_pool_size())
-    if threads <= 1:
+    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`). `work` must not call this."""
+    if min(len(items), pl.thread_pool_size()) <= 1:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+    return list(_workers(os.getpid()).map(work, items))
+
+
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """One pool for each process. New threads would wander among malloc's arenas, and leave tens of MB in each."""
+    return ThreadPoolExecutor(pl.thread_pool_size(), "gate-runner")

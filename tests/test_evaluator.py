@@ -5,12 +5,15 @@ import multiprocessing
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread
 
+import polars as pl
 import pyarrow as pa
 import pytest
 from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, random_group, run_python
 
 from gate_runner import GateRunnerBenchmark
+from gate_runner.evaluator import in_parallel
 from gate_runner.grading.metrics import METRICS
 
 
@@ -72,6 +75,11 @@ from gate_runner import GateRunnerBenchmark
 print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
 """
     assert run_python(code) == benchmark_for().tasks(examples=1)["question"][0].as_py()
+
+
+def test_batches_reuse_their_threads():
+    threads = {thread for _ in range(20) for thread in in_parallel(lambda _: current_thread(), range(4))}
+    assert len(threads) <= pl.thread_pool_size()
 
 
 def test_the_largest_group():
