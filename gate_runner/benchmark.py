@@ -115,7 +115,7 @@ class GateRunnerBenchmark:
 
     def tasks(self, split: str = "eval", examples: int = 24) -> pa.Table:
         """The first tasks of a split, as a table."""
-        return task_table(list(self._iter_tasks(split, examples)))
+        return task_table(self._iter_tasks(split, examples))
 
     def evaluate_group(self, completions: Sequence[Any], as_of_index: int) -> list[Result]:
         """Score all the rollouts of one task together. Each is text, a list of messages or a list of content parts."""

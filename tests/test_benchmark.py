@@ -3,6 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import BREAKOUT, DEMO_CUTOFF, MOMENTUM, benchmark_for, run_python
 
@@ -51,6 +52,17 @@ def test_a_brief_passes_through_without_a_copy_for_each_completion():
     scored = benchmark_for().score(tasks.append_column("completions", pa.array([[MOMENTUM] * 50] * 2)))
     assert scored["question"].to_pylist()[49:51] == tasks["question"].to_pylist()
     assert scored["question"].nbytes < 2 * tasks["question"].nbytes
+
+
+def test_a_long_task_table_keeps_each_brief_with_its_task(tmp_path):
+    train, _ = benchmark_for().build_tasks(train_examples=260, eval_examples=0)
+    tasks = benchmark_for().tasks("train", 260)
+    assert tasks.to_pylist() == [vars(task) for task in train]
+    assert benchmark_for().tasks("train", 0).equals(tasks.slice(0, 0))
+    scored = benchmark_for().score(tasks.append_column("completions", pa.array([[MOMENTUM, "x"]] * 260)))
+    pq.write_table(scored, tmp_path / "results.parquet")
+    for frame in (pl.DataFrame(scored), pl.read_parquet(tmp_path / "results.parquet")):
+        assert frame["question"].to_list()[1::2] == [task.question for task in train]
 
 
 def test_score_takes_string_views_and_an_empty_table():

@@ -1,7 +1,8 @@
 """A task, and the table of tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ from gate_runner.records.identity import IDENTITY_TYPE, Identity
 
 # In JSONL these sit under `info`. In a table they are columns.
 INFO_FIELDS = ("as_of_index", "as_of_date", "data_source", "benchmark")
+# Converting thousands of briefs at once takes several times their size.
+_TASKS_A_CHUNK = 250
 
 
 @dataclass(frozen=True)
@@ -34,5 +37,8 @@ _NOT_TEXT = {"as_of_index": pa.int64(), "benchmark": IDENTITY_TYPE}
 TASK_SCHEMA = pa.schema({field.name: _NOT_TEXT.get(field.name, pa.string()) for field in fields(Task)})
 
 
-def task_table(tasks: Sequence[Task]) -> pa.Table:
-    return pa.Table.from_pylist([vars(task) for task in tasks], schema=TASK_SCHEMA)
+def task_table(tasks: Iterable[Task]) -> pa.Table:
+    rows, chunks = map(vars, tasks), []
+    while chunk := list(islice(rows, _TASKS_A_CHUNK)):
+        chunks.append(pa.RecordBatch.from_pylist(chunk, schema=TASK_SCHEMA))
+    return pa.Table.from_batches(chunks, TASK_SCHEMA)

@@ -1,6 +1,6 @@
 """Measure speed and memory in one run, and print the tables of docs/performance.md. Linux only.
 
-It needs the `bench` extra and the dataset ecb_fx_carry, and takes about a quarter of an hour on two cores.
+It needs the `bench` extra and the dataset ecb_fx_carry, and takes about half an hour on two cores.
 """
 
 import argparse
