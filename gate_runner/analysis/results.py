@@ -3,12 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+from more_itertools import chunked
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.metrics import COUNT_METRICS, FLAG_METRICS, METRICS
@@ -88,8 +88,7 @@ def _conformed(table: pa.Table, name: str, model: str) -> pa.Table:
 
 
 def _jsonl_tables(source: Source) -> Iterator[pa.Table]:
-    records = source.whole_records()
-    while batch := list(islice(records, _RECORDS_A_TABLE)):
+    for batch in chunked(source.whole_records(), _RECORDS_A_TABLE):
         rows = []
         for number, record in batch:
             try:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -63,6 +63,8 @@ def tasks(
     output: Output = "-",
 ) -> None:
     """Write tasks: a brief for a model, and the cutoff at which its answers are scored."""
+    from more_itertools import chunked
+
     from gate_runner.progress import progress
     from gate_runner.records.reading import is_parquet
     from gate_runner.records.tasks import task_table
@@ -74,7 +76,7 @@ def tasks(
     with progress("writing", "tasks", examples) as bar:
 
         def batches() -> Iterator[list["Task"]]:
-            while batch := list(islice(remaining, _TASKS_A_WRITE)):
+            for batch in chunked(remaining, _TASKS_A_WRITE):
                 yield batch
                 bar.update(len(batch))
 

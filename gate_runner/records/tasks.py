@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+from more_itertools import chunked
 
 from gate_runner.records.identity import IDENTITY_TYPE, Identity
 
@@ -38,7 +38,5 @@ TASK_SCHEMA = pa.schema({field.name: _NOT_TEXT.get(field.name, pa.string()) for 
 
 
 def task_table(tasks: Iterable[Task]) -> pa.Table:
-    rows, chunks = map(vars, tasks), []
-    while chunk := list(islice(rows, _TASKS_A_CHUNK)):
-        chunks.append(pa.RecordBatch.from_pylist(chunk, schema=TASK_SCHEMA))
-    return pa.Table.from_batches(chunks, TASK_SCHEMA)
+    chunks = chunked(map(vars, tasks), _TASKS_A_CHUNK)
+    return pa.Table.from_batches((pa.RecordBatch.from_pylist(rows, TASK_SCHEMA) for rows in chunks), TASK_SCHEMA)
