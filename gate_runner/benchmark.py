@@ -9,21 +9,21 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner import __version__
-from gate_runner.engine.ledger import Engine
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.evaluator import Evaluator, Group
 from gate_runner.forks import Delegate, is_forked
-from gate_runner.market.catalog import open_dataset
-from gate_runner.market.dataset import SPLITS, Dataset, checked_windows
+from gate_runner.markets.catalog import open_dataset
+from gate_runner.markets.dataset import SPLITS, Dataset, checked_windows
 from gate_runner.records.groups import CHECKED_FIELDS, Record, group_key, make_group, read_group, split_group_message
 from gate_runner.records.identity import FORMAT_VERSION
 from gate_runner.records.results import Result, ScoredBatch, to_results
 from gate_runner.records.tasks import Task, task_table
 from gate_runner.rules import RulesSource, load_rules
-from gate_runner.strategy.columns import to_columns
-from gate_runner.strategy.completion import completion_text, strategy_text
-from gate_runner.strategy.grammar import Strategy
-from gate_runner.strategy.parser import parse
+from gate_runner.strategies.completion import completion_text, strategy_text
+from gate_runner.strategies.slots.columns import to_columns
+from gate_runner.strategies.slots.engine.ledger import Engine
+from gate_runner.strategies.slots.grammar import Strategy
+from gate_runner.strategies.slots.parser import parse
 from gate_runner.tables import as_arrow
 from gate_runner.tasks.brief import market_section
 from gate_runner.tasks.instructions import instructions

@@ -12,19 +12,19 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers
-from gate_runner.engine.ledger import Engine
-from gate_runner.engine.sessions import sum_sessions
-from gate_runner.engine.tape import Tape
 from gate_runner.forks import Delegate, is_forked
 from gate_runner.grading.gates import judge
 from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.measure import Measures, measure
 from gate_runner.grading.metrics import METRICS
 from gate_runner.grading.tails import reference_window_risk
-from gate_runner.market.dataset import Dataset, SharedMarket
-from gate_runner.strategy.columns import Strategies, to_columns
-from gate_runner.strategy.grammar import grammar_of
-from gate_runner.strategy.parser import parse
+from gate_runner.markets.dataset import Dataset, SharedMarket
+from gate_runner.strategies.slots.columns import Strategies, to_columns
+from gate_runner.strategies.slots.engine.ledger import Engine
+from gate_runner.strategies.slots.engine.sessions import sum_sessions
+from gate_runner.strategies.slots.engine.tape import Tape
+from gate_runner.strategies.slots.grammar import grammar_of
+from gate_runner.strategies.slots.parser import parse
 
 INVALID_GATE = "validity"
 # Strategies × sessions in one frame: enough to hide the plan's fixed cost, and few enough to stay in the CPU's cache.

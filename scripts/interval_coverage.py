@@ -19,7 +19,7 @@ from gate_runner import GateRunnerBenchmark
 from gate_runner.analysis.intervals import estimate_mean
 from gate_runner.arrays import Floats, Integers
 from gate_runner.cli.core import DEMO_STRATEGIES
-from gate_runner.strategy.sampler import sample_strategy
+from gate_runner.strategies.slots.sampler import sample_strategy
 
 LEAST_COVERAGE, HORIZON, GROUP_SIZE = 0.88, 336, 4
 TASK_COUNTS = (12, 24, 166)

@@ -20,7 +20,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
-from gate_runner.strategy.sampler import sample_strategy
+from gate_runner.strategies.slots.sampler import sample_strategy
 
 END, WARM_UP_STEPS, WARM_UP_BATCH = "<end>", 500, 8
 # With two layers of this window, only the end of a brief reaches an answer, so the warm-up needs no more of it.

@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
 from gate_runner.cli.core import DEMO_STRATEGIES
-from gate_runner.market.snapshots import ECB_PRICES, SHORT_RATES
+from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES
 from gate_runner.rules import RULE_SETS
-from gate_runner.strategy.grammar import grammar_of
-from gate_runner.strategy.sampler import sample_strategy
+from gate_runner.strategies.slots.grammar import grammar_of
+from gate_runner.strategies.slots.sampler import sample_strategy
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "gate_runner"]

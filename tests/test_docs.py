@@ -13,8 +13,8 @@ from stub_server import chat_server
 from support import ROOT
 
 from gate_runner.grading.metrics import METRICS
-from gate_runner.strategy.grammar import Number, fields_of, selector_value
-from gate_runner.strategy.primitives import PARTS
+from gate_runner.strategies.slots.grammar import Number, fields_of, selector_value
+from gate_runner.strategies.slots.primitives import PARTS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"(?:<!-- (not run|needs): (.*?) -->\n)?```(sh|python)\n((?s:.*?))\n```")

@@ -41,7 +41,7 @@ def _rollouts(group_size: int) -> Solver:
     """Separate calls, as some providers ignore `num_choices`."""
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        from gate_runner.strategy.completion import completion_text
+        from gate_runner.strategies.completion import completion_text
 
         async def rollout() -> ModelOutput | Exception:
             try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import openai
 
-from gate_runner.strategy.completion import completion_text
+from gate_runner.strategies.completion import completion_text
 
 _LONGEST_CAUSE = 300
 

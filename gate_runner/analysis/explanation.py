@@ -15,12 +15,12 @@ from gate_runner.analysis.trades import assets_of, sessions_of, trades_of, windo
 from gate_runner.benchmark import GateRunnerBenchmark
 from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
 from gate_runner.grading.gates import gates_of
-from gate_runner.market.dataset import SharedMarket
-from gate_runner.market.panel import Market
+from gate_runner.markets.dataset import SharedMarket
+from gate_runner.markets.panel import Market
 from gate_runner.records.identity import Identity
 from gate_runner.records.results import Result
-from gate_runner.strategy.completion import completion_text, strategy_text
-from gate_runner.strategy.grammar import Strategy
+from gate_runner.strategies.completion import completion_text, strategy_text
+from gate_runner.strategies.slots.grammar import Strategy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

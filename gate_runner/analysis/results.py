@@ -16,7 +16,7 @@ from gate_runner.records.groups import Record, info_field
 from gate_runner.records.identity import IDENTITY_TYPE, SETTINGS, Identity, first_difference, readable_identity
 from gate_runner.records.reading import Source, file_sources
 from gate_runner.records.results import text_column
-from gate_runner.strategy.completion import completion_text
+from gate_runner.strategies.completion import completion_text
 from gate_runner.tables import as_arrow
 
 _TEXT = ("model", "task_id", "response_format", "completion", "error", "binding_gate")

@@ -20,8 +20,8 @@ from gate_runner.grading.groups import copied_group_metrics, group_metrics
 from gate_runner.records.groups import MOST_COMPLETIONS
 from gate_runner.records.identity import IDENTITY_TYPE
 from gate_runner.records.writing import write_parquet
-from gate_runner.strategy.columns import Strategies, to_columns
-from gate_runner.strategy.sampler import sample_strategy
+from gate_runner.strategies.slots.columns import Strategies, to_columns
+from gate_runner.strategies.slots.sampler import sample_strategy
 
 DEFAULT_STRATEGIES, DEFAULT_TASKS, DEFAULT_GROUP_SIZE = 2_000, 200, 8
 MOST_STRATEGIES = 100_000

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from gate_runner.benchmark import GateRunnerBenchmark
 from gate_runner.errors import GateRunnerError
-from gate_runner.market.planted import hidden_edge
+from gate_runner.markets.generated.planted import hidden_edge
 from gate_runner.records.identity import Identity
 
 _SCHEMA = pa.schema(

@@ -42,7 +42,7 @@ def explain(
 
 
 def _strategy_text(path: Path) -> str:
-    from gate_runner.strategy.parser import MOST_BYTES
+    from gate_runner.strategies.slots.parser import MOST_BYTES
 
     try:
         with path.open(encoding="utf-8-sig") as file:

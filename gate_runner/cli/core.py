@@ -129,6 +129,6 @@ def score(
 def schema(rules: RulesName = "standard") -> None:
     """Print the JSON Schema of a strategy."""
     from gate_runner.rules import load_rules
-    from gate_runner.strategy.grammar import grammar_of
+    from gate_runner.strategies.slots.grammar import grammar_of
 
     typer.echo(json.dumps(grammar_of(load_rules(rules)).json_schema(), indent=2))

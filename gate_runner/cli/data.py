@@ -22,7 +22,7 @@ Names = Annotated[list[str] | None, typer.Argument(help="Datasets; by default, a
 
 def list_datasets() -> None:
     """Show the datasets, and whether each is on this machine."""
-    from gate_runner.market.catalog import CATALOG
+    from gate_runner.markets.catalog import CATALOG
 
     for name, listing in CATALOG.items():
         if not listing.snapshots:
@@ -36,7 +36,7 @@ def list_datasets() -> None:
 
 def fetch(names: Names = None) -> None:
     """Download what is missing, so that later runs need no network."""
-    from gate_runner.market.catalog import CATALOG
+    from gate_runner.markets.catalog import CATALOG
 
     listings = [CATALOG[require_choice("dataset", name, CATALOG)] for name in names or CATALOG]
     for snapshot in dict.fromkeys(snapshot for listing in listings for snapshot in listing.snapshots):
@@ -47,7 +47,7 @@ def fetch(names: Names = None) -> None:
 
 def verify(names: Names = None) -> None:
     """Check that each dataset on this machine is exactly the pinned one. Nothing is downloaded."""
-    from gate_runner.market.catalog import CATALOG
+    from gate_runner.markets.catalog import CATALOG
 
     failed = []
     for name in [require_choice("dataset", name, CATALOG) for name in names or CATALOG]:
@@ -88,8 +88,8 @@ def import_panel(
     import polars as pl
 
     from gate_runner.files import replacing
-    from gate_runner.market.dataset import checked_windows
-    from gate_runner.market.user.prices import Remedy, read_panel
+    from gate_runner.markets.dataset import checked_windows
+    from gate_runner.markets.user.prices import Remedy, read_panel
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")

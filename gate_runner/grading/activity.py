@@ -3,8 +3,8 @@
 import numpy as np
 
 from gate_runner.arrays import Floats, compiled
-from gate_runner.engine.sessions import Sessions
 from gate_runner.rules import Rules
+from gate_runner.strategies.slots.engine.sessions import Sessions
 
 ACTIVE_WEIGHT = 0.01
 

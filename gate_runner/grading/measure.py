@@ -3,12 +3,12 @@
 import math
 
 from gate_runner.arrays import Floats
-from gate_runner.engine.sessions import Sessions
 from gate_runner.grading.activity import activity_metrics
 from gate_runner.grading.sharpe import Shape, shape_of
 from gate_runner.grading.tails import expected_shortfall, window_tail_score
-from gate_runner.market.panel import YEAR
+from gate_runner.markets.panel import YEAR
 from gate_runner.rules import Rules
+from gate_runner.strategies.slots.engine.sessions import Sessions
 
 # Arrays with a row for each strategy: metrics by name, the fields of its `Shape`, `returns` and `window_sharpes`.
 Measures = dict[str, Floats]

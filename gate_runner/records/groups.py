@@ -7,9 +7,9 @@ from typing import Any
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.evaluator import Group
-from gate_runner.market.dataset import Dataset
+from gate_runner.markets.dataset import Dataset
 from gate_runner.records.identity import Identity, readable_identity, require_same_settings
-from gate_runner.strategy.completion import as_list, completion_text
+from gate_runner.strategies.completion import as_list, completion_text
 
 MOST_COMPLETIONS = 4_096
 # All that checking reads of a record.

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gate_runner.evaluator import Group, Scores
 from gate_runner.grading.metrics import COUNT_METRICS, FLAG_METRICS, METRICS, Score
-from gate_runner.market.dataset import Dataset
+from gate_runner.markets.dataset import Dataset
 from gate_runner.records.groups import Record, was_blind
 from gate_runner.records.identity import IDENTITY_TYPE, Identity
 from gate_runner.records.tasks import INFO_FIELDS

@@ -21,7 +21,7 @@ from gate_runner.records.tasks import INFO_FIELDS, TASK_SCHEMA
 from gate_runner.records.writing import write_jsonl, write_parquet
 from gate_runner.rules import load_rules
 from gate_runner.sampling.journal import open_journal
-from gate_runner.strategy.grammar import grammar_of
+from gate_runner.strategies.slots.grammar import grammar_of
 
 _ANSWER_FIELDS = ("completions", "finish_reasons")
 

@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from gate_runner.arrays import Integers, median
-from gate_runner.market.dataset import Dataset
+from gate_runner.markets.dataset import Dataset
 from gate_runner.tasks.evidence import evidence_lines
 from gate_runner.tasks.features import Features, features_at
 

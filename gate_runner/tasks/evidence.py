@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gate_runner.arrays import Floats
-from gate_runner.market.panel import Market
+from gate_runner.markets.panel import Market
 
 _SESSIONS = 500
 _PERIOD = 5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gate_runner.arrays import Floats, median
-from gate_runner.market.panel import YEAR, Market
+from gate_runner.markets.panel import YEAR, Market
 
 _MONTH = 20
 

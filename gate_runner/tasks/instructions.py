@@ -5,7 +5,7 @@ import json
 
 from gate_runner.grading.gates import gates_of
 from gate_runner.rules import Rules
-from gate_runner.strategy.grammar import Choice, Number, fields_of, grammar_of
+from gate_runner.strategies.slots.grammar import Choice, Number, fields_of, grammar_of
 
 _GATE_MEANINGS = {
     "active_windows": "windows in which you hold a position",

@@ -15,7 +15,7 @@ from workloads import DATASET, Rows, seconds
 from gate_runner import GateRunnerBenchmark
 from gate_runner.arrays import Floats
 from gate_runner.evaluator import in_parallel
-from gate_runner.strategy.columns import Strategies, to_columns
+from gate_runner.strategies.slots.columns import Strategies, to_columns
 
 STRATEGIES, CUTOFF, HORIZON, WINDOW_DAYS, ROUNDS = 2_000, 2_902, 336, 42, 5
 STRATEGIES_A_CALL = (250, 1_000, 2_000)

@@ -9,7 +9,7 @@ import polars as pl
 from workloads import DATASET, Rows, Workload, isolated, megabytes, seconds
 
 from gate_runner.cli import app
-from gate_runner.market.panel import weekdays
+from gate_runner.markets.panel import weekdays
 from gate_runner.records.writing import write_jsonl
 
 PANEL_DATES = 5_000

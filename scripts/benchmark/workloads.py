@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.strategy.sampler import sample_strategy
+from gate_runner.strategies.slots.sampler import sample_strategy
 
 DATASET = "ecb_fx_carry"
 Rows = Iterator[tuple[str, str]]

@@ -23,7 +23,7 @@ from support import (
 )
 
 from gate_runner.analysis import explain
-from gate_runner.strategy.columns import to_columns
+from gate_runner.strategies.slots.columns import to_columns
 
 KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, "fraction": 0.2, "max_weight": 0.3}
 

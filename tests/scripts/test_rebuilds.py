@@ -15,7 +15,7 @@ from rebuild_bundled import rebuild
 from support import ROOT, benchmark_for, loopback, needs_snapshots
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
-from gate_runner.market.snapshots import SHORT_RATES
+from gate_runner.markets.snapshots import SHORT_RATES
 
 BIS_FILE = Path(os.environ.get("GATE_RUNNER_DATA", "absent")) / "WS_CBPOL_csv_flat.zip"
 BIS_HEADER = (

@@ -1,0 +1,94 @@
+"""What tasks and scoring need from data, and the plain case: one market that every task shares."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from gate_runner.errors import GateRunnerError, quoted, require_integer
+from gate_runner.markets.panel import LEAST_CUTOFF, Market
+
+SPLITS = ("train", "eval")
+_FIRST_TASK_ROW = 300
+_TASK_STEP = 5
+_TRAIN_SHARE = 0.70
+_MOST_WINDOW_DAYS = 5_000
+
+
+def checked_windows(windows: object, window_days: object) -> tuple[int, int]:
+    count = require_integer("windows", windows, 4, 20)
+    if count % 2:
+        raise GateRunnerError(f"windows must be even, not {count}")
+    return count, require_integer("window_days", window_days, 20, _MOST_WINDOW_DAYS)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset(ABC):
+    name: str
+    source: str
+    seed: int
+    horizon: int
+    data_hash: str
+    has_rates: bool
+    difficulty: float | None
+
+    shows_evidence: ClassVar[bool] = False
+
+    def first_cutoffs(self, split: str, examples: object) -> Sequence[int]:
+        cutoffs, wanted = self.cutoffs(split), require_integer("examples", examples, 0)
+        if wanted > len(cutoffs):
+            raise GateRunnerError(
+                f"{quoted(wanted)} {split} tasks were asked for, but {self.name} has {len(cutoffs):,} "
+                f"with a horizon of {self.horizon:,} sessions"
+            )
+        return cutoffs[:wanted]
+
+    @abstractmethod
+    def cutoffs(self, split: str) -> Sequence[int]:
+        """Every `as_of_index` of a split, in the order in which tasks take them."""
+
+    @abstractmethod
+    def checked_cutoff(self, as_of_index: object) -> int:
+        """The cutoff, if it can be scored."""
+
+    @abstractmethod
+    def locate(self, as_of_index: int) -> tuple[Market, int]:
+        """A task's market, and its first hidden row there."""
+
+    @abstractmethod
+    def date_of(self, as_of_index: int) -> str:
+        """The date of a task's first hidden row."""
+
+
+@dataclass(frozen=True, eq=False)
+class SharedMarket(Dataset):
+    market: Market
+
+    def cutoffs(self, split: str) -> Sequence[int]:
+        """A whole horizon of embargo keeps every training task's hidden rows before the first eval cutoff."""
+        last = len(self.market.dates) - self.horizon - 1
+        boundary = _FIRST_TASK_ROW + math.floor(_TRAIN_SHARE * (last - _FIRST_TASK_ROW))
+        random = np.random.default_rng(self.seed)
+        train = random.permutation(np.arange(_FIRST_TASK_ROW, boundary - self.horizon + 1, _TASK_STEP))
+        held_out = random.permutation(np.arange(boundary, last, _TASK_STEP))
+        order: list[int] = (train if split == "train" else held_out).tolist()
+        return order
+
+    def checked_cutoff(self, as_of_index: object) -> int:
+        return require_integer("as_of_index", as_of_index, LEAST_CUTOFF, len(self.market.dates) - self.horizon)
+
+    def locate(self, as_of_index: int) -> tuple[Market, int]:
+        return self.market, as_of_index
+
+    def date_of(self, as_of_index: int) -> str:
+        return str(self.market.dates[as_of_index])
+
+
+def generated_hash(recipe: str, sample: Market) -> str:
+    """A digest of a generator and a few rounded closes: the last bits of `exp` differ between processors."""
+    closes = ",".join(f"{close:.6g}" for close in sample.close[sample.first_cutoff])
+    return hashlib.sha256(f"{recipe}:{closes}".encode()).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""Numbers with either decimal mark and any usual grouping. The mark is decided from the whole file."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from gate_runner.errors import quoted, require_choice
+from gate_runner.markets.user.sheet import Sheet
+
+DECIMALS = ("point", "comma")
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+_SPACING = "'’ \u00a0\u202f\u2009"
+# With any other delimiter, 1.234 may well be a thousand and more.
+_POINT_DELIMITERS = (None, ",")
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+
+
+def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) -> list[pl.Series]:
+    """These columns as floats, with null for what is missing."""
+    if decimal is not None:
+        require_choice("decimal", decimal, DECIMALS)
+    for position in positions:
+        kind = sheet.columns[position].dtype
+        if not (kind.is_numeric() or kind in (pl.String, pl.Null)):
+            raise sheet.error(f"the column {quoted(sheet.headers[position])} holds {kind}, not numbers")
+    numbers = {position: sheet.columns[position].cast(pl.Float64, strict=False) for position in positions}
+    written = [position for position in positions if sheet.columns[position].dtype == pl.String]
+    plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
+    if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
+        values, rows = _parse(sheet, written, decimal), len(sheet.numbering)
+        numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
+    return [numbers[position].fill_nan(None) for position in positions]
+
+
+def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series:
+    cells, rows = pl.concat([sheet.columns[position] for position in positions]), len(sheet.numbering)
+    bare = pl.first().str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True)
+    texts = cells.to_frame().select(pl.when(~pl.first().str.to_lowercase().is_in(_MISSING)).then(bare)).to_series()
+    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}
+    possible = [name for name, matches in fits.items() if matches.all()]
+
+    if not possible:
+        name = max(fits, key=lambda name: fits[name].sum())
+        cell = (~fits[name]).arg_true()[0]
+        header = quoted(sheet.headers[positions[cell // rows]])
+        raise sheet.error(f"{quoted(cells[cell])} under {header} is not a number with a decimal {name}", cell % rows)
+    if decimal in possible:
+        possible = [decimal]
+    elif len(possible) > 1:
+        doubtful = texts.str.contains("," if sheet.delimiter in _POINT_DELIMITERS else "[.,]").arg_true()
+        if len(doubtful):
+            raise sheet.error(
+                f"{quoted(cells[doubtful[0]])} could have a decimal mark or a thousands separator, and no other number "
+                "settles it: pass --decimal point or --decimal comma (decimal in Python)",
+                doubtful[0] % rows,
+            )
+    mark, grouping = _MARKS[possible[0]]
+    return texts.str.replace_all(f"[{grouping}{_SPACING}]", "").str.replace(mark, ".", literal=True).cast(pl.Float64)
+
+
+def _pattern(mark: str, grouping: str) -> str:
+    separator = f"[{grouping}{_SPACING}]"
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{2,3}})*{separator}[0-9]{{3}}"
+    return f"^[+-]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?$"

@@ -1,0 +1,1 @@
+"""Strategy languages, and what they share: finding an answer, and reading its JSON strictly."""

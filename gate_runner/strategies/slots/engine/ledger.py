@@ -1,0 +1,86 @@
+"""The whole plan, from candidates to a ledger of returns and costs by strategy, session and asset."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from gate_runner.arrays import Floats, Integers
+from gate_runner.markets.panel import Dates
+from gate_runner.rules import Rules
+from gate_runner.strategies.slots.columns import Strategies
+from gate_runner.strategies.slots.engine.candidates import candidates_of
+from gate_runner.strategies.slots.engine.expressions import Stages, at_least, in_stages, lookup
+from gate_runner.strategies.slots.engine.scan import PositionScan
+from gate_runner.strategies.slots.engine.sizing import sizing_plan
+from gate_runner.strategies.slots.engine.sums import run_total
+from gate_runner.strategies.slots.engine.tape import Tape
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    rules: Rules
+    windows: int
+    window_days: int
+
+    @property
+    def horizon(self) -> int:
+        return self.windows * self.window_days
+
+    def ledger(self, tape: Tape, strategies: Strategies, cutoffs: Integers) -> pl.LazyFrame:
+        """The scan's rows, with `weight`, `turnover`, `spot_return`, `carry_return`, `cost` and `net_return`.
+
+        `cutoffs` has each strategy's first hidden row, as `Tape.row_of` counts them.
+        """
+        candidates = candidates_of(tape, strategies, cutoffs - 1 - self.rules.fill_lag, self.horizon)
+        constants, sizing = sizing_plan(tape, strategies)
+        scan = PositionScan(tape, strategies, candidates, constants, self.rules, self.window_days)
+        positions = candidates.signals.map_batches(
+            scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
+        )
+        return in_stages(positions, sizing + tape.derived(self._accounting))
+
+    def labelled(self, ledger: pl.LazyFrame, tape: Tape, hidden_dates: Dates) -> pl.LazyFrame:
+        """One task's ledger, with dates and symbols in place of steps and cells."""
+        session, cell = pl.col("step") % self.horizon, pl.col("cell") + 1 + self.rules.fill_lag
+        return ledger.select(
+            (pl.col("step") // self.horizon).cast(pl.Int32).alias("strategy"),
+            (session // self.window_days).cast(pl.Int32).alias("window"),
+            pl.lit(pl.Series(hidden_dates)).gather(session).alias("date"),
+            tape.symbol_at(cell).alias("symbol"),
+            pl.col("sign").cast(pl.Int8).alias("position"),
+            lookup(tape.close)(cell - 1).alias("fill_price"),
+            lookup(tape.close)(cell).alias("close"),
+            *("weight", "turnover", "spot_return", "carry_return", "cost", "net_return"),
+        )
+
+    def _accounting(self, tape: Tape) -> Stages:
+        step, cell, weight = pl.col("step"), pl.col("cell"), pl.col("weight")
+        traded, unwound = pl.col("traded"), pl.col("unwound")
+
+        def on_fill_row(table: Floats) -> pl.Expr:
+            return lookup(table[self.rules.fill_lag :])(cell)
+
+        def on_session_row(table: Floats) -> pl.Expr:
+            return on_fill_row(table[1:])
+
+        gross = pl.col("spot_return") + pl.col("carry_return")
+        cost_rate = (self.rules.terms.cost_bps + tape.spread_bps) / 10_000
+        drift = [[((weight + gross) / at_least(1 + run_total(gross, step), 0.01)).alias("after")]]
+        after = pl.col("after") if self.rules.charges_drift else weight
+        before = pl.when("carried").then(after.gather(pl.col("previous"))).otherwise(0.0)
+        return [
+            [
+                (weight * on_session_row(tape.spot)).alias("spot_return"),
+                (weight * on_session_row(tape.carry)).alias("carry_return"),
+            ],
+            *(drift if self.rules.charges_drift else []),
+            [
+                (weight - before).abs().alias("traded"),
+                pl.when("ends_window").then(after.abs()).otherwise(0.0).alias("unwound"),
+            ],
+            [
+                (traded + unwound).alias("turnover"),
+                (traded * on_fill_row(cost_rate) + unwound * on_session_row(cost_rate)).alias("cost"),
+            ],
+            [(gross - pl.col("cost")).alias("net_return")],
+        ]

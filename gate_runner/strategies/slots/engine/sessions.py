@@ -1,0 +1,60 @@
+"""A ledger summed, in row order, to one value for each strategy and session."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gate_runner.arrays import Floats, Integers, compiled
+from gate_runner.strategies.slots.engine.expressions import frozen
+
+WORST_SESSION = -0.99
+_LEDGER_COLUMNS = [pl.col(name) for name in ("step", "weight", "net_return", "turnover", "carry_return")]
+# The plan is written in the order in which it should run. On small batches the optimiser costs more than the query.
+_AS_WRITTEN = pl.QueryOptFlags.none()
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """The first four are by [strategy, session], and the last two by strategy."""
+
+    returns: Floats
+    exposure: Floats  # Σ|w|
+    concentration: Floats  # Σw²
+    largest_weight: Floats
+    turnover: Floats
+    carry: Floats
+
+
+def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int) -> Sessions:
+    # `collect_all` runs the whole plan inside Polars' pool, where `collect` crosses into it at every stage.
+    (rows,) = pl.collect_all([ledger.select(_LEDGER_COLUMNS)], engine="in-memory", optimizations=_AS_WRITTEN)
+    by_session, by_strategy = np.zeros((4, strategies * horizon)), np.zeros((2, strategies))
+    step, weight, net, turnover, carry = map(frozen, rows)
+    _accumulate(step, weight, net, turnover, carry, horizon, by_session, by_strategy)
+    np.maximum(by_session[0], WORST_SESSION, out=by_session[0])
+    return Sessions(*by_session.reshape(4, strategies, horizon), *by_strategy)
+
+
+@compiled
+def _accumulate(
+    steps: Integers,
+    weights: Floats,
+    net: Floats,
+    turnover: Floats,
+    carry: Floats,
+    horizon: int,
+    by_session: Floats,
+    by_strategy: Floats,
+) -> None:
+    strategy = 0
+    for row in range(len(steps)):
+        step, size = steps[row], abs(weights[row])
+        while step >= (strategy + 1) * horizon:
+            strategy += 1
+        by_session[0, step] += net[row]
+        by_session[1, step] += size
+        by_session[2, step] += size * size
+        by_session[3, step] = max(by_session[3, step], size)
+        by_strategy[0, strategy] += turnover[row]
+        by_strategy[1, strategy] += carry[row]

@@ -1,0 +1,107 @@
+"""Markets laid out as flat columns, so that any lookback is a gather.
+
+A *cell* is a position on the tape. An asset's rows are neighbours there, so `cell − 20` is the same asset twenty
+rows earlier. Only blocks within reach of a universe are kept, which is what makes a wide panel cheap.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from threading import RLock
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from gate_runner.arrays import Flags, Floats, Integers
+from gate_runner.markets.panel import Market
+from gate_runner.strategies.slots.engine.universe import ranked_assets
+
+# The longest lookback: a 252-day channel before the first of five confirming closes.
+BLOCK = 256
+# A decision is at most this many rows before its session.
+_MOST_DELAY = 2
+
+Derived = TypeVar("Derived")
+
+
+class Tape:
+    def __init__(self, markets: Sequence[Market], window_days: int) -> None:
+        self.markets = tuple(markets)
+        self.assets = len(markets[0].symbols)
+        self._blocks: list[tuple[Integers, Integers]] = []
+        self._row_offsets: dict[Market, int] = {}
+        self._derived: dict[Callable[[Tape], Any], Any] = {}
+        self._lock = RLock()
+
+        universes, block_count, row_count = [], 0, 0
+        for market in markets:
+            first_row = market.first_cutoff - _MOST_DELAY
+            members, rows = ranked_assets(market, first_row), np.arange(first_row, len(market.dates))
+            kept = _blocks_in_reach(market, members, rows, window_days)
+            positions = kept.cumsum().reshape(kept.shape) - 1 + block_count
+            universes.append((positions[members, rows // BLOCK] * BLOCK + rows % BLOCK).astype(np.uint32))
+            assets, blocks = np.nonzero(kept)
+            self._blocks.append((assets, blocks))
+            self._row_offsets[market] = row_count - first_row
+            block_count, row_count = block_count + len(blocks), row_count + len(rows)
+        # Cells by [ranking, bottom or top, rank, row].
+        self.universes = np.ascontiguousarray(np.concatenate(universes, axis=-1))
+
+    def row_of(self, market: Market, row: int) -> int:
+        """A market's row, counted among the rows of all the tape's universes."""
+        return self._row_offsets[market] + row
+
+    def derived(self, build: Callable[["Tape"], Derived]) -> Derived:
+        """`build(self)`, made once: tables and expressions exist only for the primitives that are used.
+
+        What is built must not refer to the tape, or the tape would outlive its batch until a garbage collection.
+        """
+        if build not in self._derived:
+            with self._lock:
+                if build not in self._derived:
+                    self._derived[build] = build(self)
+        made: Derived = self._derived[build]
+        return made
+
+    @cached_property
+    def close(self) -> Floats:
+        return self._lay_out(lambda market: market.close)
+
+    @cached_property
+    def spread_bps(self) -> Floats:
+        return self._lay_out(lambda market: market.spread_bps)
+
+    @cached_property
+    def spot(self) -> Floats:
+        return self._lay_out(lambda market: market.spot)
+
+    @cached_property
+    def carry(self) -> Floats:
+        """Carry on the session's closing value, so that spot + carry is the total return."""
+        return (1 + self.spot) * self._lay_out(lambda market: market.carry)
+
+    def symbol_at(self, cell: pl.Expr) -> pl.Expr:
+        symbols = [
+            market.symbols[asset]
+            for market, (assets, _) in zip(self.markets, self._blocks, strict=True)
+            for asset in assets
+        ]
+        return pl.lit(pl.Series(symbols)).gather(cell // BLOCK)
+
+    def _lay_out(self, field: Callable[[Market], Floats]) -> Floats:
+        pieces = []
+        for market, (assets, blocks) in zip(self.markets, self._blocks, strict=True):
+            rows = np.minimum(blocks[:, None] * BLOCK + np.arange(BLOCK), len(market.dates) - 1)
+            pieces.append(field(market).take(rows * self.assets + assets[:, None]).ravel())
+        return np.concatenate(pieces)
+
+
+def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_days: int) -> Flags:
+    """By [asset, block]: a member's own block, the one before for lookbacks, and those in which it may be held."""
+    own = np.zeros((len(market.symbols), -(-len(market.dates) // BLOCK)), dtype=bool)
+    own[members, rows // BLOCK] = True
+    kept = own.copy()
+    kept[:, :-1] |= own[:, 1:]
+    for ahead in range(1, (window_days + _MOST_DELAY) // BLOCK + 2):
+        kept[:, ahead:] |= own[:, :-ahead]
+    return kept
