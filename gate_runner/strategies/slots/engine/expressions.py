@@ -29,10 +29,3 @@ def in_stages(frame: pl.LazyFrame, stages: Stages) -> pl.LazyFrame:
 
 def frame_of(columns: Mapping[str, NDArray[Any]]) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(name, values) for name, values in columns.items()])
-
-
-def frozen(column: pl.Series) -> NDArray[Any]:
-    """A column as a read-only array, so that a kernel has one signature whether or not Polars had to copy."""
-    values = column.to_numpy()
-    values.flags.writeable = False
-    return values

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Flags, Floats, Integers, compiled
+from gate_runner.plans import frozen
 from gate_runner.rules import Rules
 from gate_runner.strategies.slots.columns import Strategies
 from gate_runner.strategies.slots.engine.candidates import Candidates
-from gate_runner.strategies.slots.engine.expressions import Columns, frame_of, frozen
+from gate_runner.strategies.slots.engine.expressions import Columns, frame_of
 from gate_runner.strategies.slots.engine.tape import Tape
 from gate_runner.strategies.slots.engine.universe import DEPTH
 

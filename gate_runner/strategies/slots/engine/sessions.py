@@ -6,12 +6,10 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers, compiled
-from gate_runner.strategies.slots.engine.expressions import frozen
+from gate_runner.plans import collect_as_written, frozen
 
 WORST_SESSION = -0.99
 _LEDGER_COLUMNS = [pl.col(name) for name in ("step", "weight", "net_return", "turnover", "carry_return")]
-# The plan is written in the order in which it should run. On small batches the optimiser costs more than the query.
-_AS_WRITTEN = pl.QueryOptFlags.none()
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,7 @@ class Sessions:
 
 
 def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int) -> Sessions:
-    # `collect_all` runs the whole plan inside Polars' pool, where `collect` crosses into it at every stage.
-    (rows,) = pl.collect_all([ledger.select(_LEDGER_COLUMNS)], engine="in-memory", optimizations=_AS_WRITTEN)
+    (rows,) = collect_as_written([ledger.select(_LEDGER_COLUMNS)])
     by_session, by_strategy = np.zeros((4, strategies * horizon)), np.zeros((2, strategies))
     step, weight, net, turnover, carry = map(frozen, rows)
     _accumulate(step, weight, net, turnover, carry, horizon, by_session, by_strategy)

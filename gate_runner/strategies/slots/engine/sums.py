@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers, compiled
-from gate_runner.strategies.slots.engine.expressions import frozen
+from gate_runner.plans import frozen
 
 
 def by_runs(kernel: Callable[..., None], key: pl.Expr, *values: pl.Expr) -> pl.Expr:
