@@ -21,7 +21,8 @@ np.empty(31 * 1024**2, np.uint8)
 
 def median(values: Floats) -> Floats:
     """Along the last axis. On arrays as small as a market's row, `np.median` is several times slower."""
-    ordered, count = np.sort(values, axis=-1), values.shape[-1]
+    ordered = np.sort(values, axis=-1)
+    count = values.shape[-1]
     middle: Floats = (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
     return middle
 

@@ -26,7 +26,9 @@ class Delegate:
     """Calls `function` in a fresh interpreter. The function is sent once, so what it caches is kept."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._lock, self._owner = function, Lock(), os.getpid()
+        self._function = function
+        self._lock = Lock()
+        self._owner = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -36,10 +38,12 @@ class Delegate:
     def __call__(self, *args: object, **kwargs: object) -> Any:
         with self._lock:
             # Put back only after a whole exchange, so that an interrupted call cannot leave its answer for the next.
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
             messages: list[object] = [(args, kwargs)]
             if process is None:
-                process, messages = self._start(), [self._function, *messages]
+                process = self._start()
+                messages = [self._function, *messages]
             assert process.stdin and process.stdout
             for message in messages:
                 pickle.dump(message, process.stdin)
@@ -66,7 +70,9 @@ def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the caller to handle.
-    requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    requests = sys.stdin.buffer
+    answers = sys.stdout.buffer
+    sys.stdout = sys.stderr
     with suppress(EOFError, BrokenPipeError):
         function = pickle.load(requests)
         while True:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 from pathlib import Path
 
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
 from gate_runner.evaluator import Group
 from gate_runner.records.extras import Extras
@@ -59,14 +59,15 @@ class Survey:
         ]
 
 
-def survey(benchmark: GateRunnerBenchmark, sources: Sequence[Source], *, keep_going: bool, advance: Advance) -> Survey:
+def survey(arena: Arena, sources: Sequence[Source], *, keep_going: bool, advance: Advance) -> Survey:
     """Check everything before anything is scored: a split group shows only at its second part, and both are refused."""
     found = Survey()
     first_places: dict[object, tuple[Source, int]] = {}
     if len({source.path.resolve() for source in sources}) < len(sources):
         raise GateRunnerError("the same input is given twice")
     for source in sources:
-        found.sizes[source], found.refused[source] = {}, {}
+        found.sizes[source] = {}
+        found.refused[source] = {}
         if source.parquet:
             found.extras.see_schema(source.schema())
         for number, record in source.records():
@@ -79,7 +80,7 @@ def survey(benchmark: GateRunnerBenchmark, sources: Sequence[Source], *, keep_go
                     found.sizes[first_source].pop(first, None)
                     found.refused[first_source].setdefault(first, split_group_message(key, source.place(number)))
                     raise GateRunnerError(split_group_message(key, first_source.place(first)))
-                found.sizes[source][number] = len(benchmark._read_group(record).completions)
+                found.sizes[source][number] = len(arena.read_group(record).completions)
                 if not source.parquet:
                     found.extras.see_record(record)
             except GateRunnerError as error:
@@ -91,32 +92,28 @@ def survey(benchmark: GateRunnerBenchmark, sources: Sequence[Source], *, keep_go
     return found
 
 
-def score_to_file(
-    benchmark: GateRunnerBenchmark, output: str | Path, spans: Sequence[Span], extras: Extras, advance: Advance
-) -> None:
+def score_to_file(arena: Arena, output: str | Path, spans: Sequence[Span], extras: Extras, advance: Advance) -> None:
     records = (record for span in spans for record in span.records())
-    batches = scored_batches(benchmark, records, advance)
+    batches = scored_batches(arena, records, advance)
     if is_parquet(output):
         write_parquet(output, (batch.to_table(extras.table(batch.records)) for batch in batches))
     else:
         write_jsonl(output, (record for batch in batches for record in batch.to_records()))
 
 
-def scored_batches(
-    benchmark: GateRunnerBenchmark, records: Iterator[Record], advance: Advance
-) -> Iterator[ScoredBatch]:
+def scored_batches(arena: Arena, records: Iterator[Record], advance: Advance) -> Iterator[ScoredBatch]:
     while True:
         batch: list[Record] = []
         groups: list[Group] = []
         completions = characters = 0
         for record in records:
             batch.append(record)
-            groups.append(group := benchmark._read_group(record))
+            groups.append(group := arena.read_group(record))
             completions += len(group.completions)
             characters += sum(len(text) for text in (*group.completions, *record.values()) if isinstance(text, str))
             if completions >= _COMPLETIONS_A_BATCH or characters >= _CHARACTERS_A_BATCH:
                 break
         if not batch:
             return
-        yield benchmark._score_batch(batch, groups)
+        yield arena.score_batch(batch, groups)
         advance(len(batch))

@@ -21,7 +21,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True, help="a folder for panel.parquet and rates.parquet")
     options = parser.parse_args()
 
-    panel, rates = ecb_history(options.ecb, CARRY_CURRENCIES), bis_rates(options.bis, FIRST_RATE_DATE)
+    panel = ecb_history(options.ecb, CARRY_CURRENCIES)
+    rates = bis_rates(options.bis, FIRST_RATE_DATE)
     options.output.mkdir(parents=True, exist_ok=True)
     with replacing(options.output / "panel.parquet") as first, replacing(options.output / "rates.parquet") as second:
         panel.write_parquet(first)

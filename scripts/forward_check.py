@@ -8,6 +8,7 @@ from publishers import run
 
 from gate_runner.markets.catalog import open_dataset
 from gate_runner.markets.snapshots import Snapshot
+from gate_runner.settings import Settings
 
 TENORS = {"XUDLDS1": 1 / 12, "XUDLDS3": 1 / 4, "XUDLDS6": 1 / 2, "XUDLDSY": 1.0}
 SPOT = "XUDLUSS"
@@ -19,7 +20,7 @@ FORWARDS = Snapshot(
 
 
 def forward_table() -> pl.DataFrame:
-    market, _ = open_dataset("ecb_fx_carry", seed=0, horizon=0).locate(0)
+    market, _ = open_dataset(Settings(dataset="ecb_fx_carry")).locate(0)
     assert market.rates is not None
     rates = {name: market.rates.quote[:, market.symbols.index(f"EUR{name}")] / 100 for name in ("USD", "GBP")}
     days = pl.DataFrame({"date": market.dates, **rates}).join(FORWARDS.load(), on="date")

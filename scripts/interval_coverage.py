@@ -18,20 +18,24 @@ from tqdm import trange
 from gate_runner import GateRunnerBenchmark
 from gate_runner.analysis.intervals import estimate_mean
 from gate_runner.arrays import Floats, Integers
-from gate_runner.cli.core import DEMO_STRATEGIES
-from gate_runner.strategies.slots.sampler import sample_strategy
+from gate_runner.benchmark import arena_of
+from gate_runner.strategies.slots.examples import EXAMPLES
 
-LEAST_COVERAGE, HORIZON, GROUP_SIZE = 0.88, 336, 4
+LEAST_COVERAGE = 0.88
+HORIZON = 336
+GROUP_SIZE = 4
 TASK_COUNTS = (12, 24, 166)
 
 
 def per_task_scores(seed: int) -> tuple[Integers, dict[str, Floats]]:
     """Two extremes, a policy that always gives one answer and one that answers at random, and the gap between them."""
-    benchmark, random = GateRunnerBenchmark(seed=seed), Random(seed)
-    cutoffs, grammar = list(benchmark._dataset.cutoffs("eval")), benchmark._evaluator.grammar
+    benchmark = GateRunnerBenchmark(seed=seed)
+    random = Random(seed)
+    cutoffs = list(arena_of(benchmark).dataset.cutoffs("eval"))
+    engine = arena_of(benchmark).engine
     policies: dict[str, Callable[[], object]] = {
-        "fixed": lambda: DEMO_STRATEGIES["120-day momentum"],
-        "random": lambda: sample_strategy(random, grammar, with_carry=False),
+        "fixed": lambda: EXAMPLES["120-day momentum"],
+        "random": lambda: engine.sample(random),
     }
     scores = {}
     for name, policy in policies.items():
@@ -63,14 +67,16 @@ def main() -> int:
     for name in markets[0][1]:
         truth = np.mean([scores[name] for _, scores in markets])
         for count in TASK_COUNTS:
-            hits, samples = defaultdict(list), [(scores[name][:count], cutoffs[:count]) for cutoffs, scores in markets]
+            hits = defaultdict(list)
+            samples = [(scores[name][:count], cutoffs[:count]) for cutoffs, scores in markets]
             for sample in samples:
                 for method, (low, high) in intervals(name, *sample).items():
                     if low is not None and high is not None:
                         hits[method].append(low <= truth <= high)
             effective = np.median([estimate_mean(*sample, HORIZON).effective_tasks for sample in samples])
             ours, naive, newey_west = (float(np.mean(hits[method])) for method in ("ours", "naive", "newey-west"))
-            given, worst = len(hits["ours"]) / len(markets), min(worst, ours)
+            given = len(hits["ours"]) / len(markets)
+            worst = min(worst, ours)
             print(f"| {name} | {count} | {ours:.1%} | {given:.0%} | {effective:.1f} | {naive:.1%} | {newey_west:.1%} |")
     return int(worst < LEAST_COVERAGE)
 

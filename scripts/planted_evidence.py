@@ -75,7 +75,8 @@ def main() -> int:
     for row in summary.iter_rows(named=True):
         print("{policy}: pass rate {pass_rate:.3f}, reward {reward:.3f} ({make_up})".format(**row))
     for edge in sorted(truth["edge"].unique()):
-        own, best = policy.filter(edge=edge), fixed[0].filter(edge=edge)
+        own = policy.filter(edge=edge)
+        best = fixed[0].filter(edge=edge)
         print(f"{edge}, {own.height} tasks: reference {mean(own, 'passed'):.3f}, best fixed {mean(best, 'passed'):.3f}")
     met = [value >= target if sense == ">=" else value <= target for _, value, sense, target in checks]
     for (name, value, sense, target), is_met in zip(checks, met, strict=True):

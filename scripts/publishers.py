@@ -59,7 +59,8 @@ def zipped_csv(source: str | Path) -> Iterator[IO[bytes]]:
 
 def _text_batches(stream: IO[bytes], columns: Sequence[str]) -> Iterator[pl.DataFrame]:
     options = pyarrow.csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string()))
-    reading, parsing = pyarrow.csv.ReadOptions(use_threads=False), pyarrow.csv.ParseOptions(newlines_in_values=True)
+    reading = pyarrow.csv.ReadOptions(use_threads=False)
+    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
     with pyarrow.csv.open_csv(stream, reading, parsing, options) as reader:
         yield from map(pl.DataFrame, reader)
 

@@ -20,19 +20,19 @@ from trl import GRPOConfig, GRPOTrainer
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
-from gate_runner.strategies.slots.sampler import sample_strategy
+from gate_runner.benchmark import arena_of
 
-END, WARM_UP_STEPS, WARM_UP_BATCH = "<end>", 500, 8
+END = "<end>"
+WARM_UP_STEPS = 500
+WARM_UP_BATCH = 8
 # With two layers of this window, only the end of a brief reaches an answer, so the warm-up needs no more of it.
 ATTENTION_WINDOW = 32
 
 
 def tiny_model(benchmark: GateRunnerBenchmark) -> tuple[Any, Any]:
-    random, briefs = Random(0), benchmark.tasks("train", 8)["question"].to_pylist()
-    answers = [
-        json.dumps(sample_strategy(random, benchmark._evaluator.grammar, with_carry=True))
-        for _ in range(WARM_UP_STEPS * WARM_UP_BATCH)
-    ]
+    random = Random(0)
+    briefs = benchmark.tasks("train", 8)["question"].to_pylist()
+    answers = [json.dumps(arena_of(benchmark).engine.sample(random)) for _ in range(WARM_UP_STEPS * WARM_UP_BATCH)]
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(briefs + answers, vocab_size=1_500, special_tokens=[END], show_progress=False)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token=END, pad_token=END)

@@ -7,7 +7,7 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "dataset_contract")
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PRIME_RUNS_MODE": "disabled", "PRIME_DISABLE_VERSION_CHECK": "1"}
 

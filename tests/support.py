@@ -19,15 +19,16 @@ from typer.testing import CliRunner
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
-from gate_runner.cli.core import DEMO_STRATEGIES
+from gate_runner.grading.metrics import CORE_METRICS
 from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES
-from gate_runner.rules import RULE_SETS
-from gate_runner.strategies.slots.grammar import grammar_of
+from gate_runner.rules.sets import RULE_SETS
+from gate_runner.strategies.slots.examples import EXAMPLES
 from gate_runner.strategies.slots.sampler import sample_strategy
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "gate_runner"]
-MOMENTUM, BREAKOUT = map(json.dumps, DEMO_STRATEGIES.values())
+MOMENTUM, BREAKOUT = map(json.dumps, EXAMPLES.values())
+METRICS = tuple(metric.name for metric in CORE_METRICS)
 DEMO_CUTOFF = 2305
 SMALL = {"windows": 4, "window_days": 20}
 SMALL_OPTIONS = ("--windows", 4, "--window-days", 20)
@@ -46,7 +47,7 @@ def strategy(**parts):
 
 
 def random_group(seed, rules="standard", size=8, with_carry=False):
-    random, grammar = Random(seed), grammar_of(RULE_SETS[rules])
+    random, grammar = Random(seed), RULE_SETS[rules].language.grammar
     return [json.dumps(sample_strategy(random, grammar, with_carry=with_carry)) for _ in range(size)]
 
 

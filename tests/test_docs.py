@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from stub_server import chat_server
-from support import ROOT
+from support import METRICS, ROOT
 
-from gate_runner.grading.metrics import METRICS
 from gate_runner.strategies.slots.grammar import Number, fields_of, selector_value
 from gate_runner.strategies.slots.primitives import PARTS
 

@@ -10,15 +10,15 @@ from threading import current_thread
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, random_group, run_python
+from support import DEMO_CUTOFF, METRICS, MOMENTUM, benchmark_for, random_group, run_python
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.evaluator import in_parallel
-from gate_runner.grading.metrics import METRICS
+from gate_runner.benchmark import arena_of
+from gate_runner.workers import in_parallel
 
 
 def groups_for(benchmark, count):
-    rules, cutoffs = benchmark.identity["rules"], benchmark._dataset.cutoffs("train")
+    rules, cutoffs = benchmark.identity["rules"], arena_of(benchmark).dataset.cutoffs("train")
     return [
         {"as_of_index": cutoffs[n], "completions": [*random_group(n, rules, n % 11, with_carry=True), "x"][: n % 9 + 1]}
         for n in range(count)
@@ -93,7 +93,7 @@ def test_a_batchs_tape_is_freed_without_a_garbage_collection():
     gc.disable()
     try:
         benchmark.evaluate_group(group, 2_000_001)
-        tape = weakref.ref(benchmark._evaluator._tape)
+        tape = weakref.ref(arena_of(benchmark).engine.tape_for([2_000_001])[0])
         benchmark.evaluate_group(group, 2_000_002)
         assert tape() is None
     finally:

@@ -2,7 +2,8 @@ import pytest
 from support import DEMO_CUTOFF, MOMENTUM, ROOT, benchmark_for, cli, refusal
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.rules import RULE_SETS, load_rules
+from gate_runner.rules.loading import load_rules
+from gate_runner.rules.sets import RULE_SETS
 
 
 def test_the_example_file_changes_the_brief_the_score_and_the_identity():

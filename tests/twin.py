@@ -106,12 +106,14 @@ class Twin:
         sides = {"long": [1], "short": [-1], "market_neutral": [1, -1]}[strategy.get("direction", "long")]
         positions = []
         for row in range(first_row, first_row + self.window_days):
-            seen = row - 1 - self.rules.fill_lag
+            seen = row - 1 - self.rules.execution.fill_lag
             sold = [position for position in positions if wants_exit(strategy["exit"], position, seen, row)]
             positions = [position for position in positions if position not in sold]
             for side in sides:
                 for asset in self.candidates(strategy, side, seen):
-                    taken = [position.asset for position in positions + ([] if self.rules.allows_reentry else sold)]
+                    taken = [
+                        position.asset for position in positions + ([] if self.rules.execution.allows_reentry else sold)
+                    ]
                     has_room = (
                         sum(position.side == side for position in positions) < strategy["sizing"]["max_positions"]
                     )
@@ -133,11 +135,11 @@ class Twin:
                 gross = sum(weight * asset.total[row] for asset, weight in weights.items())
                 trades = [(abs(weights.get(a, 0) - after.get(a, 0)), a.spread[row - 1]) for a in weights | after]
                 after = weights
-                if self.rules.charges_drift:
+                if self.rules.execution.charges_drift:
                     after = {a: weight * (1 + a.total[row]) / max(0.01, 1 + gross) for a, weight in weights.items()}
                 if row == first_row + self.window_days - 1:
                     trades += [(abs(weight), asset.spread[row]) for asset, weight in after.items()]
-                cost = sum(size * (self.rules.terms.cost_bps + spread) / 10_000 for size, spread in trades)
+                cost = sum(size * (self.rules.execution.cost_bps + spread) / 10_000 for size, spread in trades)
                 carry = sum(weight * (1 + asset.spot[row]) * asset.carry[row] for asset, weight in weights.items())
                 yield max(-0.99, gross - cost), sum(size for size, _ in trades), carry, list(weights.values())
 
@@ -146,7 +148,7 @@ class Twin:
 
     def score_group(self, strategies, cutoff):
         """The main metrics of a group of valid strategies."""
-        horizon, rules = self.windows * self.window_days, self.rules
+        horizon, rules = self.windows * self.window_days, self.rules.grading
         moving = [size for a in self.assets if (size := deviation(a.spot[cutoff : cutoff + horizon])) > 1e-12]
         risk = max(1e-6, math.sqrt(self.window_days) * statistics.median(moving or [0]))
         runs = [list(zip(*self.sessions(strategy, cutoff), strict=True)) for strategy in strategies]
@@ -196,7 +198,7 @@ def pbo_shares(window_sharpes, rules):
     def is_close(a, b):
         return abs(a - b) <= 1e-8 + 1e-5 * abs(b)
 
-    count, windows, linear = len(window_sharpes), range(len(window_sharpes[0])), rules.reward == "linear"
+    count, windows, linear = len(window_sharpes), range(len(window_sharpes[0])), rules.blames_first_winner
     splits, shares = list(itertools.combinations(windows, len(windows) // 2)), [0.0] * count
     for chosen in splits if count > 1 else []:
         inside = [mean([own[window] for window in chosen]) for own in window_sharpes]

@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.arena import Arena
 from gate_runner.records.results import Result, to_results
 
 
-def score_groups(
-    benchmark: GateRunnerBenchmark, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]
-) -> list[Result]:
+def score_groups(arena: Arena, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]) -> list[Result]:
     """Score whole groups, each given as its task's `info` and its rollouts, refusing a task from other settings."""
-    checked = [benchmark._read_group({"info": info, "completions": completions}) for info, completions in groups]
-    return to_results(benchmark._evaluator.score(checked))
+    checked = [arena.read_group({"info": info, "completions": completions}) for info, completions in groups]
+    return to_results(arena.evaluator.score(checked))
 
 
 def headline_first(result: Result) -> dict[str, float]:

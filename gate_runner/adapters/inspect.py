@@ -14,26 +14,27 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError, collect
 
+from gate_runner.settings import Settings
+
 if TYPE_CHECKING:
-    from gate_runner.benchmark import GateRunnerBenchmark
+    from gate_runner.arena import Arena
 
 __all__ = ["gate_runner"]
-_COMPLETIONS, _FAILURES = "gate_runner_completions", "gate_runner_failures"
+_COMPLETIONS = "gate_runner_completions"
+_FAILURES = "gate_runner_failures"
 
 
 @task
 def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **settings: Any) -> Task:
     """Design a strategy from a market brief. `settings` are the arguments of `GateRunnerBenchmark`."""
     # Inspect imports this module whenever it starts, so the engine is imported only here.
-    from gate_runner.benchmark import GateRunnerBenchmark
+    from gate_runner.arena import Arena
     from gate_runner.records.groups import MOST_COMPLETIONS
 
-    benchmark = GateRunnerBenchmark(**settings)
-    samples = [
-        Sample(item.question, id=item.task_id, metadata=item.info) for item in benchmark._iter_tasks(split, examples)
-    ]
+    arena = Arena(Settings(**settings))
+    samples = [Sample(item.question, id=item.task_id, metadata=item.info) for item in arena.tasks(split, examples)]
     rollouts = _rollouts(require_integer("group_size", group_size, 1, MOST_COMPLETIONS))
-    return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(benchmark), metadata=benchmark.identity)
+    return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(arena), metadata=arena.identity)
 
 
 @solver(name="gate_runner_rollouts")
@@ -67,7 +68,7 @@ def _rollouts(group_size: int) -> Solver:
     return solve
 
 
-def _group_scorer(benchmark: "GateRunnerBenchmark") -> Scorer:
+def _group_scorer(arena: "Arena") -> Scorer:
     from gate_runner.adapters.contract import mean_metrics, score_groups
 
     # No standard error: tasks' horizons overlap, so Inspect's would be too small.
@@ -76,7 +77,7 @@ def _group_scorer(benchmark: "GateRunnerBenchmark") -> Scorer:
         async def score(state: TaskState, target: Target) -> Score:
             if (completions := state.store.get(_COMPLETIONS)) is None:
                 raise RuntimeError("a limit ended the sample before its group was whole: raise the limit")
-            results = await anyio.to_thread.run_sync(score_groups, benchmark, [(state.metadata, completions)])
+            results = await anyio.to_thread.run_sync(score_groups, arena, [(state.metadata, completions)])
             records = [result.to_dict() | {"binding_gate": result.binding_gate} for result in results]
             value = mean_metrics(results) | {"failed_calls": state.store.get(_FAILURES)}
             return Score(value=value, metadata={"completions": completions, "results": records})

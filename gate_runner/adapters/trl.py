@@ -13,7 +13,7 @@ from accelerate.utils import gather_object
 
 from datasets import Dataset
 from gate_runner.adapters.contract import mean_metrics, score_groups
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
 
 __all__ = ["GateRunnerReward", "grpo_dataset"]
@@ -29,7 +29,7 @@ def grpo_dataset(
             "task_id": task.task_id,
             "info": task.info,
         }
-        for task in benchmark._iter_tasks(split, examples)
+        for task in arena_of(benchmark).tasks(split, examples)
     ]
     return Dataset.from_list(rows)
 
@@ -45,7 +45,7 @@ class GateRunnerReward:
         self, benchmark: GateRunnerBenchmark, *, num_generations: int, num_generations_eval: int | None = None
     ) -> None:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
-        self._benchmark = benchmark
+        self._arena = arena_of(benchmark)
         self._size = require_integer("num_generations", num_generations, 1, MOST_COMPLETIONS)
         self._eval_size = require_integer(
             "num_generations_eval", num_generations_eval or self._size, 1, MOST_COMPLETIONS
@@ -77,7 +77,7 @@ class GateRunnerReward:
                 )
             groups.append((infos[0], texts))
         start = sum(map(len, slices[:process]))
-        results = score_groups(self._benchmark, groups)[start : start + len(completions)]
+        results = score_groups(self._arena, groups)[start : start + len(completions)]
         if log_metric and results:
             for name, mean in mean_metrics(results).items():
                 log_metric(f"gate_runner/{name}", mean)

@@ -7,35 +7,32 @@ require_extra("verifiers", "verifiers")
 import asyncio
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import verifiers.v1 as vf
 from openai import AsyncOpenAI
-from pydantic import Field
+from pydantic import Field, create_model
 from verifiers.v1.clients import ModelContext
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
 from gate_runner.adapters.contract import headline_first, score_groups
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
+from gate_runner.settings import DECLARATIONS
+
+# The benchmark's settings, as a config writes them. There a path is text.
+_SETTINGS: dict[str, Any] = {
+    name: (str | None if setting.written_as == Path | None else setting.written_as, setting.default)
+    for name, setting in DECLARATIONS.items()
+}
+_SettingsConfig: Any = create_model("SettingsConfig", __base__=vf.TasksetConfig, **_SETTINGS)
 
 
-class GateRunnerTasksetConfig(vf.TasksetConfig):
+class GateRunnerTasksetConfig(_SettingsConfig):
     split: Literal["train", "eval"] = "eval"
     train_examples: int = 64
     eval_examples: int = 24
-    # The rest are the arguments of `GateRunnerBenchmark`.
-    seed: int = 17
-    windows: int = 8
-    window_days: int = 42
-    dataset: str = "synthetic"
-    data_path: str | None = None
-    rules: str = "standard"
-    rates_path: str | None = None
-    blind: bool = False
-    difficulty: float | None = None
-    date_order: str | None = None
-    decimal: str | None = None
 
 
 class GateRunnerData(vf.TaskData):
@@ -49,13 +46,12 @@ class GateRunnerTask(vf.Task[GateRunnerData]):
 class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
     @cached_property
     def benchmark(self) -> GateRunnerBenchmark:
-        not_ours = {*vf.TasksetConfig.model_fields, "split", "train_examples", "eval_examples"}
-        return GateRunnerBenchmark(**self.config.model_dump(exclude=not_ours))
+        return GateRunnerBenchmark(**self.config.model_dump(include=set(DECLARATIONS)))
 
     def load(self) -> Iterator[GateRunnerTask]:
         config = self.config
         examples = config.train_examples if config.split == "train" else config.eval_examples
-        for task in self.benchmark._iter_tasks(config.split, examples):
+        for task in arena_of(self.benchmark).tasks(config.split, examples):
             yield GateRunnerTask(GateRunnerData(id=task.task_id, prompt=task.question, info=task.info), config.task)
 
 
@@ -109,7 +105,8 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
     async def finalize(self, task: GateRunnerTask, episode: vf.Episode) -> None:
         # Not `last_reply`, which strips the text. A failed rollout has no message, and is an invalid trial.
         completions = [trace.assistant_messages for trace in episode.traces]
-        results = await asyncio.to_thread(lambda: score_groups(self.taskset.benchmark, [(task.data.info, completions)]))
+        group = (task.data.info, completions)
+        results = await asyncio.to_thread(lambda: score_groups(arena_of(self.taskset.benchmark), [group]))
         for trace, result in zip(episode.traces, results, strict=True):
             trace.record_reward("gate_runner", result.reward)
             trace.record_metrics(headline_first(result))

@@ -5,21 +5,21 @@ from collections.abc import Callable
 from typing import Any
 
 from gate_runner.adapters.contract import score_groups
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import MissingExtraError, require_extra
-from gate_runner.grading.metrics import METRICS
+from gate_runner.settings import Settings
 
 State = dict[str, Any]
 _KEY = "gate_runner"
 
 
 def load_environment(
-    seed: int = 17,
+    seed: int = Settings.seed,
     train_examples: int = 64,
     eval_examples: int = 24,
-    windows: int = 8,
-    window_days: int = 42,
-    dataset: str = "synthetic",
+    windows: int = Settings.windows,
+    window_days: int = Settings.window_days,
+    dataset: str = Settings.dataset,
     data_path: object = None,
     **options: Any,
 ) -> Any:
@@ -36,19 +36,18 @@ def load_environment(
     from datasets import Dataset
 
     benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)
+    arena = arena_of(benchmark)
 
     class GroupRubric(vf.Rubric):
         async def score_group(self, states: list[State]) -> None:
             # Scored here, because an error raised inside a reward function would become a reward of 0.
             if states:
                 group = states[0]["info"], [state.get("completion") for state in states]
-                for state, result in zip(
-                    states, await asyncio.to_thread(score_groups, benchmark, [group]), strict=True
-                ):
+                for state, result in zip(states, await asyncio.to_thread(score_groups, arena, [group]), strict=True):
                     state[_KEY] = result.to_dict() | {"binding_gate": result.binding_gate}
             await super().score_group(states)
 
-    names = sorted(METRICS, key=lambda name: name != "passed")
+    names = sorted((metric.name for metric in arena.grader.scheme.metrics), key=lambda name: name != "passed")
     rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
     train, held_out = (
         Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None

@@ -2,29 +2,30 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import pyarrow as pa
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from gate_runner.errors import require_choice
 from gate_runner.files import replacing
-
-if TYPE_CHECKING:
-    from gate_runner.analysis.explanation import Explanation
+from gate_runner.records.results import Result
 
 
-def equity_chart(explanation: "Explanation", path: str | os.PathLike[str] | None) -> Figure:
-    sessions, result = explanation.sessions.to_pydict(), explanation.result
+def equity_chart(
+    result: Result, by_session: pa.Table, windows: pa.Table, path: str | os.PathLike[str] | None
+) -> Figure:
+    sessions = by_session.to_pydict()
     figure = Figure(figsize=(9, 5), layout="constrained")
     equity, drawdown = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     equity.plot(sessions["date"], sessions["equity"], color="#1f5fa8")
     equity.axhline(1, color="#888", linewidth=0.6)
     drawdown.fill_between(sessions["date"], sessions["drawdown"], color="#c2502f", alpha=0.7, linewidth=0)
-    for window in explanation.windows.to_pylist():
-        first, last = window["first_date"], window["last_date"]
-        label = f"window {window['window']}" if len(explanation.windows) <= 10 else str(window["window"])
+    for window in windows.to_pylist():
+        first = window["first_date"]
+        last = window["last_date"]
+        label = f"window {window['window']}" if len(windows) <= 10 else str(window["window"])
         equity.text(
             first + (last - first) / 2, 1.01, label, ha="center", size=8, transform=equity.get_xaxis_transform()
         )

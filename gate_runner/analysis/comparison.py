@@ -6,37 +6,29 @@ from itertools import combinations
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
+from gate_runner.analysis.contents import ReportContents
 from gate_runner.analysis.intervals import Estimate, estimate_mean
+from gate_runner.analysis.page import render_page
 from gate_runner.analysis.results import read_results, single_identity
 from gate_runner.analysis.standings import Standings
-from gate_runner.analysis.truth import truth_table
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.records.identity import SETTINGS, Identity, first_difference
+from gate_runner.markets.catalog import family_of
+from gate_runner.markets.generated.family import Family
+from gate_runner.records.identity import SETTINGS, Identity, first_difference, setting_in
 
 TOO_LITTLE_DATA = "too little independent data for an interval"
-_ERRORS_SHOWN, _EXAMPLE_LENGTH = 5, 400
-_MODEL, _TASK, _VALID = pl.col("model"), pl.col("as_of_index"), pl.col("validity")
+_ERRORS_SHOWN = 5
+_EXAMPLE_LENGTH = 400
+_MODEL = pl.col("model")
+_TASK = pl.col("as_of_index")
+_VALID = pl.col("validity")
 
 
 @dataclass(frozen=True)
-class Report:
-    """`docs/analysis.md` describes the tables. One that does not apply has no rows."""
-
-    models: pa.Table
-    pairs: pa.Table
-    gates: pa.Table
-    errors: pa.Table
-    edges: pa.Table
-    baselines: pa.Table
-    warnings: list[str]
-    identity: Identity
-
+class Report(ReportContents):
     def to_html(self) -> str:
         """One page that needs no other file and no network."""
-        from gate_runner.analysis.page import render_page
-
         return render_page(self)
 
 
@@ -45,13 +37,13 @@ def report(results: object, *, baselines: str | os.PathLike[str] | None = None) 
     rows = pl.DataFrame(read_results(results))
     identity = single_identity(rows)
     rows = rows.drop("benchmark")
-    planted = identity["dataset"] == "planted"
-    horizon = 1 if planted else identity["windows"] * identity["window_days"]
+    family = family_of(identity["dataset"])
+    horizon = 1 if family else identity["windows"] * identity["window_days"]
     standings = None if baselines is None else Standings(baselines)
     if standings and (name := first_difference(identity, standings.identity, SETTINGS)):
         raise GateRunnerError(
-            f"the baselines have {name} {quoted(standings.identity[name])} but the results {quoted(identity[name])}: "
-            "sweep with the results' settings"
+            f"the baselines have {name} {quoted(setting_in(standings.identity, name))} but the results "
+            f"{quoted(setting_in(identity, name))}: sweep with the results' settings"
         )
 
     # A task is the unit of evidence: its rollouts share one hidden future.
@@ -64,7 +56,7 @@ def report(results: object, *, baselines: str | os.PathLike[str] | None = None) 
         pairs=_pairs(by_model, horizon).to_arrow(),
         gates=_gates(rows).to_arrow(),
         errors=_errors(rows).to_arrow(),
-        edges=(_edges(tasks, identity) if planted else pl.DataFrame()).to_arrow(),
+        edges=(_edges(tasks, family, identity) if family else pl.DataFrame()).to_arrow(),
         baselines=(_places(by_model, standings) if standings else pl.DataFrame()).to_arrow(),
         warnings=_warnings(rows, by_model, standings),
         identity=identity,
@@ -86,7 +78,8 @@ def _frame(records: list[dict[str, Any]]) -> pl.DataFrame:
 def _models(rows: pl.DataFrame, by_model: dict[str, pl.DataFrame], horizon: int) -> pl.DataFrame:
     estimates = []
     for model, tasks in by_model.items():
-        pass_rate, reward = _estimate(tasks, "passed", horizon, is_share=True), _estimate(tasks, "reward", horizon)
+        pass_rate = _estimate(tasks, "passed", horizon, is_share=True)
+        reward = _estimate(tasks, "reward", horizon)
         counts = {"tasks": tasks.height, "effective_tasks": reward.effective_tasks}
         estimates.append(
             {"model": model, **_with_bounds("pass_rate", pass_rate), **_with_bounds("reward", reward), **counts}
@@ -122,7 +115,8 @@ def _pairs(by_model: dict[str, pl.DataFrame], horizon: int) -> pl.DataFrame:
         )
         if shared.is_empty():
             continue
-        passed, reward = _estimate(shared, "passed", horizon), _estimate(shared, "reward", horizon)
+        passed = _estimate(shared, "passed", horizon)
+        reward = _estimate(shared, "reward", horizon)
         pairs.append(
             {"model": model, "other": other, "shared_tasks": shared.height, "effective_tasks": reward.effective_tasks}
             | _with_bounds("pass_rate_gap", passed)
@@ -158,8 +152,8 @@ def _errors(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _edges(tasks: pl.DataFrame, identity: Identity) -> pl.DataFrame:
-    truth = pl.DataFrame(truth_table(identity, tasks["as_of_index"].unique()))
+def _edges(tasks: pl.DataFrame, family: Family, identity: Identity) -> pl.DataFrame:
+    truth = pl.DataFrame(family.truth_table(identity["seed"], identity["difficulty"], tasks["as_of_index"].unique()))
     by_edge = (
         tasks.join(truth, on="as_of_index").sort(_MODEL, "edge", _TASK).group_by(_MODEL, "edge", maintain_order=True)
     )

@@ -18,7 +18,8 @@ from gate_runner.arrays import Floats, Integers
 
 LEVEL = 0.95
 # With less than this, simulation does not bear the interval out: see scripts/interval_coverage.py.
-LEAST_TASKS, LEAST_HORIZONS = 10, 2.5
+LEAST_TASKS = 10
+LEAST_HORIZONS = 2.5
 _UPPER = (1 + LEVEL) / 2
 
 
@@ -41,7 +42,8 @@ class _Overlap:
 
 def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: bool = False) -> Estimate:
     """`values` has one entry for each distinct cutoff. Pass a horizon of 1 for independent tasks."""
-    count, mean = len(values), float(values.mean())
+    count = len(values)
+    mean = float(values.mean())
     overlap = _overlap(tuple(cutoffs.tolist()), horizon)
     if count < LEAST_TASKS or overlap.horizons < LEAST_HORIZONS:
         return Estimate(mean, None, None, overlap.horizons)
@@ -64,7 +66,8 @@ def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: 
 def _share_bounds(share: float, effective: float, variance: float, quantile: float) -> tuple[float, float]:
     """Clopper-Pearson bounds at an effective size (the Korn-Graubard interval), so that 0% has a width too."""
     size = share * (1 - share) / variance * (float(ndtri(_UPPER)) / quantile) ** 2 if variance else effective
-    hits, misses = share * size, (1 - share) * size
+    hits = share * size
+    misses = (1 - share) * size
     low = float(betaincinv(hits, misses + 1, 1 - _UPPER)) if hits > 0 else 0.0
     return low, float(betaincinv(hits + 1, misses, _UPPER)) if misses > 0 else 1.0
 

@@ -1,31 +1,27 @@
 """The report as one HTML page. Its charts are plain HTML and CSS, and all text is escaped."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from itertools import cycle
+from typing import Any
 
 import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gate_runner.analysis.contents import ReportContents
 from gate_runner.analysis.wording import figure, interval, settings_line
 from gate_runner.errors import printable
+from gate_runner.evaluator import INVALID_GATE
+from gate_runner.grading.gates import GATES
 
-if TYPE_CHECKING:
-    from gate_runner.analysis.comparison import Report
-
+_GATE_COLOURS = ("#3b76c0", "#d98a1f", "#c2502f", "#9467bd", "#c877b0", "#3aa6b0", "#7a5fb5")
 _OUTCOME_COLOURS = {
     "passed": "#1b8a5a",
-    "dsr": "#3b76c0",
-    "pbo": "#7a5fb5",
-    "window_tail_score": "#d98a1f",
-    "expected_shortfall_ratio": "#c2502f",
-    "active_fraction": "#9467bd",
-    "active_windows": "#c877b0",
-    "mean_active_gross_exposure": "#3aa6b0",
-    "validity": "#8a8f98",
+    **dict(zip((gate.metric for gate in GATES), cycle(_GATE_COLOURS))),
+    INVALID_GATE: "#8a8f98",
 }
 
 
-def render_page(report: "Report") -> str:
+def render_page(report: ReportContents) -> str:
     environment = Environment(
         loader=PackageLoader("gate_runner.analysis", "."),
         autoescape=True,
@@ -34,7 +30,8 @@ def render_page(report: "Report") -> str:
         lstrip_blocks=True,
     )
     environment.filters["printable"] = lambda text: "\n".join(map(printable, text.split("\n")))
-    models, pairs = report.models.to_pylist(), report.pairs.to_pylist()
+    models = report.models.to_pylist()
+    pairs = report.pairs.to_pylist()
     names = [row["model"] for row in models]
     outcomes = set(report.gates["outcome"].to_pylist())
     gaps = [abs(pair[f"pass_rate_gap{end}"] or 0) for pair in pairs for end in ("", "_low", "_high")]

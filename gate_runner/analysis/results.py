@@ -2,33 +2,35 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from more_itertools import chunked
 
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.grading.metrics import COUNT_METRICS, FLAG_METRICS, METRICS
+from gate_runner.grading.metrics import CORE_METRICS, Metric
 from gate_runner.records.groups import Record, info_field
-from gate_runner.records.identity import IDENTITY_TYPE, SETTINGS, Identity, first_difference, readable_identity
+from gate_runner.records.identity import (
+    SETTINGS,
+    Identity,
+    first_difference,
+    identity_type,
+    readable_identity,
+    setting_in,
+)
 from gate_runner.records.reading import Source, file_sources
-from gate_runner.records.results import text_column
+from gate_runner.records.results import METRIC_TYPES, text_column
+from gate_runner.rules.sets import RULE_SETS
 from gate_runner.strategies.completion import completion_text
 from gate_runner.tables import as_arrow
 
 _TEXT = ("model", "task_id", "response_format", "completion", "error", "binding_gate")
 _OPTIONAL = ("model", "task_id", "response_format")
-_SCHEMA = pa.schema(
-    dict.fromkeys(_TEXT, pa.large_string())
-    | {"as_of_index": pa.int64(), "completion_index": pa.int32()}
-    | dict.fromkeys(METRICS, pa.float64())
-    | dict.fromkeys(FLAG_METRICS, pa.bool_())
-    | dict.fromkeys(COUNT_METRICS, pa.int32())
-    | {"benchmark": IDENTITY_TYPE}
-)
+_PLACE = {"as_of_index": pa.int64(), "completion_index": pa.int32()}
 _RECORDS_A_TABLE = 1_024
 _NOT_RESULTS = "is not the output of gate-runner score in this format"
 
@@ -41,7 +43,8 @@ def read_results(results: object) -> pa.Table:
             inputs.append(("model", f"model {number}", as_arrow(item, "results")))
             continue
         for source in file_sources(Path(item)):
-            folder, is_part = source.path.parent, source.path.name.startswith("part-")
+            folder = source.path.parent
+            is_part = source.path.name.startswith("part-")
             names = (
                 (folder.resolve().name, str(Path(source.name).parent)) if is_part else (source.path.stem, source.name)
             )
@@ -51,13 +54,14 @@ def read_results(results: object) -> pa.Table:
     for short, unique, rows in inputs:
         model = short if owners[short] == 1 else unique
         if isinstance(rows, Source):
-            pieces = [rows.columns(_SCHEMA.names)] if rows.parquet else _jsonl_tables(rows)
+            wanted = [*_TEXT, *_PLACE, *_metrics_of(RULE_SETS), "benchmark"]
+            pieces = [rows.columns(wanted)] if rows.parquet else _jsonl_tables(rows)
             tables += [_conformed(piece, rows.name, model) for piece in pieces]
         else:
             tables.append(_conformed(rows, "the table", model))
     if not sum(map(len, tables)):
         raise GateRunnerError("there are no results")
-    return pa.concat_tables(tables)
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def single_identity(results: pl.DataFrame) -> Identity:
@@ -65,15 +69,19 @@ def single_identity(results: pl.DataFrame) -> Identity:
     first, *others = map(readable_identity, results["benchmark"].unique(maintain_order=True))
     for other in others:
         if name := first_difference(first, other, (*SETTINGS, "blind")):
-            raise GateRunnerError(
-                f"the results mix settings ({name} {quoted(first[name], 200)} and {quoted(other[name], 200)}): "
-                "report them apart"
-            )
+            values = " and ".join(quoted(setting_in(identity, name), 200) for identity in (first, other))
+            raise GateRunnerError(f"the results mix settings ({name} {values}): report them apart")
     return first
 
 
+def _metrics_of(rules: Iterable[object]) -> dict[str, Metric]:
+    """The metrics that results under these rule sets can have. Only the core ones are required of a file."""
+    listed = [metric for name in rules if name in RULE_SETS for metric in RULE_SETS[str(name)].grading.metrics]
+    return {metric.name: metric for metric in (*CORE_METRICS, *listed)}
+
+
 def _conformed(table: pa.Table, name: str, model: str) -> pa.Table:
-    for column in _SCHEMA.names:
+    for column in (*_TEXT, *_PLACE, *(metric.name for metric in CORE_METRICS), "benchmark"):
         if column not in table.column_names:
             if column not in _OPTIONAL:
                 raise GateRunnerError(f"{name} {_NOT_RESULTS}: it has no {column} column")
@@ -81,7 +89,15 @@ def _conformed(table: pa.Table, name: str, model: str) -> pa.Table:
         elif column not in _TEXT and table[column].null_count:
             raise GateRunnerError(f"{name} {_NOT_RESULTS}: some {column} values are missing")
     try:
-        table = table.select(_SCHEMA.names).cast(_SCHEMA)
+        rules = pc.struct_field(table["benchmark"], "rules").cast(pa.large_string()).unique().to_pylist()
+        metrics = [metric for metric in _metrics_of(rules).values() if metric.name in table.column_names]
+        schema = pa.schema(
+            dict.fromkeys(_TEXT, pa.large_string())
+            | _PLACE
+            | {metric.name: pa.from_numpy_dtype(METRIC_TYPES[metric.kind]) for metric in metrics}
+            | {"benchmark": identity_type(table["benchmark"].type.names)}
+        )
+        table = table.select(schema.names).cast(schema)
     except (pa.ArrowException, TypeError) as error:
         raise GateRunnerError(f"{name} {_NOT_RESULTS}: {error}") from None
     return table.set_column(0, "model", table["model"].fill_null(text_column([model])[0]))
@@ -97,21 +113,24 @@ def _jsonl_tables(source: Source) -> Iterator[pa.Table]:
                 raise GateRunnerError(f"{source.place(number)}: {error}") from None
             except (KeyError, TypeError, ValueError):
                 raise GateRunnerError(f"{source.place(number)} {_NOT_RESULTS}") from None
-        yield _table(rows, source)
+        if rows:
+            yield _table(rows, source)
 
 
 def _rows(record: Record) -> list[dict[str, Any]]:
     if "results" in record and info_field(record, "benchmark") is None:
         raise GateRunnerError("the result does not say which settings made it: score its completions again")
     results = record["results"]
-    shared = {name: None if record.get(name) is None else str(record[name]) for name in _OPTIONAL} | {
+    shared: dict[str, Any] = {name: None if record.get(name) is None else str(record[name]) for name in _OPTIONAL} | {
         "as_of_index": info_field(record, "as_of_index"),
         "benchmark": readable_identity(info_field(record, "benchmark")),
     }
+    listed = _metrics_of([shared["benchmark"].get("rules")])
     return [
         {
             **shared,
-            **{name: float(result["metrics"][name]) for name in METRICS},
+            **{metric.name: float(result["metrics"][metric.name]) for metric in CORE_METRICS},
+            **{name: float(value) for name, value in result["metrics"].items() if name in listed},
             "completion_index": index,
             "completion": completion_text(completion),
             "error": result["error"],
@@ -123,8 +142,10 @@ def _rows(record: Record) -> list[dict[str, Any]]:
 
 def _table(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:
     try:
-        columns = {name: [row[name] for row in rows] for name in _SCHEMA.names}
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns: dict[str, list[Any]] = {name: [row.get(name) for row in rows] for name in names}
+        kind = identity_type(name for identity in columns["benchmark"] for name in identity)
         texts = {name: text_column(columns[name]) for name in _TEXT}
-        return pa.table(columns | texts | {"benchmark": pa.array(columns["benchmark"], IDENTITY_TYPE)})
+        return pa.table(columns | texts | {"benchmark": pa.array(columns["benchmark"], kind)})
     except (pa.ArrowException, OverflowError) as error:
         raise GateRunnerError(f"{source.name} {_NOT_RESULTS}: {error}") from None

@@ -9,13 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.analysis.sweep import DEFAULT_GROUP_SIZE, DEFAULT_STRATEGIES, REFERENCE, plan_sweep
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError
 from gate_runner.progress import progress
 from gate_runner.records.identity import Identity, readable_identity
 from gate_runner.records.reading import file_sources
 
-_STRATEGY, _TASK = pl.col("strategy"), pl.col("as_of_index")
+_STRATEGY = pl.col("strategy")
+_TASK = pl.col("as_of_index")
 _SWEEP_COLUMNS = {
     *("strategy", "completion", "split", "as_of_index", "group_size", "benchmark"),
     *("reward", "passed", "repeated_reward", "repeated_passed"),
@@ -36,12 +37,13 @@ def baselines(
 
     `output` keeps the whole sweep as Parquet, for `report`.
     """
-    sweep = plan_sweep(benchmark, strategies, train_examples, eval_examples, group_size)
+    arena = arena_of(benchmark)
+    sweep = plan_sweep(arena, strategies, train_examples, eval_examples, group_size)
     if output is not None and Path(output).suffix.lower() != ".parquet":
         raise GateRunnerError(f"{output}: the name must end in .parquet")
     with tempfile.TemporaryDirectory() as scratch, progress("sweeping", "tasks", len(sweep.tasks)) as bar:
         path = Path(output or Path(scratch) / "sweep.parquet")
-        sweep.write(benchmark, path, bar.update)
+        sweep.write(arena, path, bar.update)
         return Standings(path).summary().to_arrow()
 
 
@@ -72,10 +74,8 @@ class Standings:
             .collect(engine="streaming")
         )
         held_out = rows.filter(pl.col("split") == "eval")
-        sampled, best = (
-            held_out.filter(_STRATEGY != REFERENCE),
-            held_out.filter(ranking["strategy"].first() == _STRATEGY),
-        )
+        sampled = held_out.filter(_STRATEGY != REFERENCE)
+        best = held_out.filter(ranking["strategy"].first() == _STRATEGY)
         best_text = best.select("completion").head(1).collect(engine="streaming")
         if best_text.is_empty():
             raise GateRunnerError(f"{path} is only a part of a sweep: some strategies have no eval rows")
@@ -90,7 +90,8 @@ class Standings:
             frame.with_columns(policy=pl.lit(name)).sort(_TASK).collect(engine="streaming")
             for name, frame in policies.items()
         )
-        copies, count = f"{self.group_size} copies", f"{ranking.height:,}"
+        copies = f"{self.group_size} copies"
+        count = f"{ranking.height:,}"
         self._make_up = {
             "random": f"groups of {self.group_size} valid strategies, from {count} sampled",
             "best fixed": f"{copies} of the best of {count} on {ranking['tasks'][0]:,} training tasks",

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from gate_runner.strategies.slots.engine.sessions import WORST_SESSION
+from gate_runner.grading.track import WORST_SESSION
 
 RETURN_PARTS = ("spot_return", "carry_return", "cost", "net_return")
 _POSITION = pl.col("position")

@@ -1,13 +1,13 @@
 """`explain`, `baselines` and `report`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Scheduler, Settings, Workers, cluster_for, refuse_overwriting, say
+from gate_runner.cli.support import Scheduler, Workers, cluster_for, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
     from gate_runner.analysis.explanation import Explanation
@@ -27,11 +27,11 @@ def explain(
     all_trades: Annotated[bool, typer.Option("--all-trades", help="List every trade.")] = False,
 ) -> None:
     """Show why a strategy scored what it did: gates, returns and trades."""
-    from gate_runner import analysis
+    from gate_runner import GateRunnerBenchmark, analysis
     from gate_runner.cli.terminal import show_explanation
 
     if strategy and cutoff and not (results or task_id or model):
-        explanation = analysis.explain(settings.benchmark(), _strategy_text(strategy), cutoff)
+        explanation = analysis.explain(GateRunnerBenchmark(**vars(settings)), _strategy_text(strategy), cutoff)
     elif results and not (strategy or cutoff):
         explanation = _explain_row(settings, results, row, {"task_id": task_id, "model": model})
     else:
@@ -42,7 +42,7 @@ def explain(
 
 
 def _strategy_text(path: Path) -> str:
-    from gate_runner.strategies.slots.parser import MOST_BYTES
+    from gate_runner.strategies.strict_json import MOST_BYTES
 
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -54,9 +54,10 @@ def _strategy_text(path: Path) -> str:
 def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, str | None]) -> "Explanation":
     import polars as pl
 
-    from gate_runner import analysis
+    from gate_runner import GateRunnerBenchmark, analysis
     from gate_runner.analysis.results import single_identity
-    from gate_runner.records.identity import require_same_settings, rules_of
+    from gate_runner.markets.catalog import USER_DATASET
+    from gate_runner.records.identity import require_same_settings, settings_of
 
     rows = pl.DataFrame(analysis.read_results(path)).with_row_index("position")
     matches = rows.filter(True, *(pl.col(name) == value for name, value in filters.items() if value is not None))
@@ -70,17 +71,11 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
         raise GateRunnerError(f"the completion is invalid, so it earned 0 and has no backtest: {chosen['error']}")
 
     identity = single_identity(group)
-    recorded = {name: identity[name] for name in ("seed", "windows", "window_days", "difficulty")}
-    recorded["rules"] = rules_of(identity)
-    if identity["dataset"] != "custom":
-        recorded["dataset"] = identity["dataset"]
-    elif settings.data_path is None:
+    if identity["dataset"] == USER_DATASET and settings.data_path is None:
         raise GateRunnerError(
             f"{path} was scored on your own panel: give its --data-path, and --rates-path if it had one"
         )
-    # An option that was given is kept, so that a conflict with the file is reported.
-    unset = {name: value for name, value in recorded.items() if getattr(settings, name) == getattr(Settings, name)}
-    benchmark = replace(settings, **unset).benchmark()
+    benchmark = GateRunnerBenchmark(**vars(settings_of(identity, settings)))
     require_same_settings(identity, benchmark.identity)
     completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
     explanation = analysis.explain(
@@ -104,20 +99,22 @@ def baselines(
     scheduler: Scheduler = None,
 ) -> None:
     """Sweep sampled strategies, to show what a policy with no skill earns."""
-    from gate_runner import analysis
+    from gate_runner import GateRunnerBenchmark, analysis
     from gate_runner.analysis.standings import Standings
     from gate_runner.analysis.sweep import plan_sweep
     from gate_runner.analysis.wording import settings_line
+    from gate_runner.benchmark import arena_of
     from gate_runner.cli.terminal import show, show_baselines
     from gate_runner.cluster.parts import sweep_parts
     from gate_runner.progress import progress
 
-    refuse_overwriting(output or "-", settings.data_path, settings.rates_path)
-    cluster, benchmark = cluster_for(settings, workers, scheduler, output or "-"), settings.benchmark()
+    refuse_overwriting(output or "-", *settings.input_paths)
+    cluster = cluster_for(settings, workers, scheduler, output or "-")
+    benchmark = GateRunnerBenchmark(**vars(settings))
     if cluster and output:
-        sweep = plan_sweep(benchmark, strategies, train_examples, eval_examples, group_size)
+        sweep = plan_sweep(arena_of(benchmark), strategies, train_examples, eval_examples, group_size)
         with progress("sweeping", "tasks", len(sweep.tasks)) as bar:
-            outcome = cluster.run(benchmark, sweep_parts(sweep), bar.update)
+            outcome = cluster.run(arena_of(benchmark), sweep_parts(sweep), bar.update)
         say(outcome)
         summary = Standings(output).summary().to_arrow()
     else:

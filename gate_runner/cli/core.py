@@ -9,46 +9,36 @@ import typer
 
 from gate_runner.cli.support import (
     Output,
-    RulesName,
     Scheduler,
-    Settings,
     Workers,
     cluster_for,
+    open_arena,
     refuse_overwriting,
     say,
 )
 from gate_runner.errors import GateRunnerError
+from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
     from gate_runner.records.tasks import Task
 
-DEMO_STRATEGIES = {
-    "120-day momentum": {
-        "entry": {"type": "momentum_threshold", "lookback_days": 120, "threshold": 0.02},
-        "exit": {"type": "time_exit", "max_holding_days": 63},
-        "universe_filter": {"rank_by": "relative_strength_252d", "side": "top", "k": 5},
-        "sizing": {"method": "equal_weight", "max_positions": 5},
-    },
-    "10-day concentrated breakout": {
-        "entry": {"type": "channel_breakout", "lookback_days": 10, "buffer_pct": 0.0, "confirmation_days": 1},
-        "exit": {"type": "trailing_stop", "trail_pct": 0.02},
-        "universe_filter": {"rank_by": "relative_strength_252d", "side": "top", "k": 1},
-        "sizing": {"method": "equal_weight", "max_positions": 1},
-    },
-}
 _TASKS_A_WRITE = 1_000
 
 
 def demo(settings: Settings) -> None:
     """Score two example strategies together on the first eval task."""
-    benchmark = settings.benchmark()
-    (cutoff,) = benchmark._dataset.first_cutoffs("eval", 1)
-    results = benchmark.evaluate_group([json.dumps(strategy) for strategy in DEMO_STRATEGIES.values()], cutoff)
+    from gate_runner.evaluator import Group
+    from gate_runner.records.results import to_results
+
+    arena = open_arena(settings)
+    (cutoff,) = arena.dataset.first_cutoffs("eval", 1)
+    examples = arena.engine.examples()
+    results = to_results(arena.evaluator.score([Group(cutoff, list(map(json.dumps, examples.values())))]))
     typer.echo(
-        "Gate Runner {version}: dataset={dataset} rules={rules} seed={seed}".format(**benchmark.identity)
-        + f" cutoff={benchmark._dataset.date_of(cutoff)}"
+        "Gate Runner {version}: dataset={dataset} rules={rules} seed={seed}".format(**arena.identity)
+        + f" cutoff={arena.dataset.date_of(cutoff)}"
     )
-    for name, result in zip(DEMO_STRATEGIES, results, strict=True):
+    for name, result in zip(examples, results, strict=True):
         score = result.score
         typer.echo(
             f"{name + ':':<30}reward={score.reward:.4f} passed={score.passed:.0f} dsr={score.dsr:.4f} "
@@ -71,8 +61,9 @@ def tasks(
     from gate_runner.records.writing import write_jsonl, write_parquet
 
     parquet = is_parquet(output)
-    refuse_overwriting(output, settings.data_path, settings.rates_path)
-    remaining = settings.benchmark()._iter_tasks(split, examples)
+    refuse_overwriting(output, *settings.input_paths)
+    arena = open_arena(settings)
+    remaining = arena.tasks(split, examples)
     with progress("writing", "tasks", examples) as bar:
 
         def batches() -> Iterator[list["Task"]]:
@@ -81,7 +72,7 @@ def tasks(
                 bar.update(len(batch))
 
         if parquet:
-            write_parquet(output, map(task_table, batches()))
+            write_parquet(output, (task_table(batch, arena.identity) for batch in batches()))
         else:
             write_jsonl(output, (task.to_dict() for task in chain.from_iterable(batches())))
 
@@ -110,25 +101,24 @@ def score(
     elif "-" in inputs:
         raise GateRunnerError("workers read files, not standard input")
     with open_sources(inputs) as sources:
-        refuse_overwriting(output, settings.data_path, settings.rates_path, *(source.path for source in sources))
-        benchmark = settings.benchmark()
+        refuse_overwriting(output, *settings.input_paths, *(source.path for source in sources))
+        arena = open_arena(settings)
         with progress("checking", "groups") as bar:
-            found = survey(benchmark, sources, keep_going=keep_going, advance=bar.update)
+            found = survey(arena, sources, keep_going=keep_going, advance=bar.update)
         for message in (refused := found.messages()):
             say(f"refused: {message}")
         if found.groups:
             with progress("scoring", "groups", found.groups) as bar:
                 if cluster is None:
-                    score_to_file(benchmark, output, list(found.spans()), found.extras, bar.update)
+                    score_to_file(arena, output, list(found.spans()), found.extras, bar.update)
                 else:
-                    say(cluster.run(benchmark, scoring_parts(found), bar.update))
+                    say(cluster.run(arena, scoring_parts(found), bar.update))
     if refused:
         raise GateRunnerError(f"groups scored: {found.groups:,}; refused: {len(refused):,}")
 
 
-def schema(rules: RulesName = "standard") -> None:
+def schema(rules: str) -> None:
     """Print the JSON Schema of a strategy."""
-    from gate_runner.rules import load_rules
-    from gate_runner.strategies.slots.grammar import grammar_of
+    from gate_runner.rules.loading import load_rules
 
-    typer.echo(json.dumps(grammar_of(load_rules(rules)).json_schema(), indent=2))
+    typer.echo(json.dumps(load_rules(rules).language.json_schema(), indent=2))

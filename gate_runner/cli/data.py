@@ -5,17 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gate_runner.cli.support import (
-    Command,
-    DateOrder,
-    Decimal,
-    Settings,
-    WindowDays,
-    Windows,
-    refuse_overwriting,
-    say,
-)
+from gate_runner.cli.support import Command, open_arena, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, require_choice
+from gate_runner.settings import Settings
 
 Names = Annotated[list[str] | None, typer.Argument(help="Datasets; by default, all.", show_default=False)]
 
@@ -61,7 +53,7 @@ def verify(names: Names = None) -> None:
                 continue
             if absent:
                 raise GateRunnerError("not fetched: run gate-runner data fetch")
-            found = Settings(dataset=name).benchmark().identity["data_hash"]
+            found = open_arena(Settings(dataset=name)).identity["data_hash"]
             if found != listing.data_hash:
                 raise GateRunnerError(f"the data's hash is {found}, not {listing.data_hash}")
             typer.echo(f"{name}: ok {found}")
@@ -77,10 +69,10 @@ def import_panel(
     output: Annotated[Path, typer.Option(help="The .parquet file to write.")],
     trim: Annotated[bool, typer.Option("--trim", help="Keep only the dates that all symbols share.")] = False,
     drop_incomplete: Annotated[bool, typer.Option("--drop-incomplete", help="Drop symbols that lack a date.")] = False,
-    date_order: DateOrder = None,
-    decimal: Decimal = None,
-    windows: Windows = 8,
-    window_days: WindowDays = 42,
+    date_order: str | None = Settings.date_order,
+    decimal: str | None = Settings.decimal,
+    windows: int = Settings.windows,
+    window_days: int = Settings.window_days,
 ) -> None:
     """Check your own panel, and write it as clean Parquet for --data-path. No price is ever invented."""
     import math

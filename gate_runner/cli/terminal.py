@@ -63,7 +63,9 @@ def _picked(row: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def show_explanation(explanation: "Explanation", *, all_trades: bool) -> None:
-    score, windows, trades = explanation.result.score, explanation.windows.to_pylist(), explanation.trades.to_pylist()
+    score = explanation.result.score
+    windows = explanation.windows.to_pylist()
+    trades = explanation.trades.to_pylist()
     show(settings_line(explanation.identity))
     show(
         f"{'PASS' if score.passed else 'FAIL'}: reward {score.reward:.4f}, Sharpe {score.raw_sharpe:.2f}, "

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from gate_runner.analysis.sweep import Sweep
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
 from gate_runner.records.extras import Extras
 from gate_runner.scoring_files import Span, Survey, score_to_file
@@ -18,9 +18,9 @@ COMPLETIONS_A_PART = 32_768
 
 @dataclass(frozen=True)
 class Part:
-    recipe: str  # Everything that decides the part's rows, but for the benchmark.
+    recipe: str  # Everything that decides the part's rows, but for the arena.
     size: int  # For the progress bar.
-    write: Callable[[GateRunnerBenchmark, Path], None]
+    write: Callable[[Arena, Path], None]
 
 
 def scoring_parts(found: Survey) -> list[Part]:
@@ -45,7 +45,7 @@ def sweep_parts(sweep: Sweep) -> list[Part]:
     return [Part(repr(piece), len(piece.tasks), piece.write) for piece in pieces]
 
 
-def _score_span(span: Span, extras: Extras, size: int, benchmark: GateRunnerBenchmark, output: Path) -> None:
+def _score_span(span: Span, extras: Extras, size: int, arena: Arena, output: Path) -> None:
     if not span.source.path.is_file() or span.source.path.stat().st_size != size:
         raise GateRunnerError(f"a worker does not see the same {span.source.path}: use a file system that all share")
-    score_to_file(benchmark, output, [span], extras, advance=lambda groups: None)
+    score_to_file(arena, output, [span], extras, advance=lambda groups: None)

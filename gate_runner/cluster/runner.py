@@ -11,13 +11,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gate_runner.benchmark import GateRunnerBenchmark
+from gate_runner.arena import Arena
 from gate_runner.cluster.parts import Part
 from gate_runner.errors import GateRunnerError, quoted, require_extra
 from gate_runner.records.identity import SETTINGS, Identity, first_difference, rules_of
 from gate_runner.records.reading import EXTENSIONS, UNFINISHED
+from gate_runner.settings import Settings
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 300
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 300
 
 
 class Cluster:
@@ -30,11 +32,13 @@ class Cluster:
         self._folder = Path(output).absolute()
         if output == "-" or self._folder.is_file() or self._folder.suffix.lower() == ".jsonl":
             raise GateRunnerError("on a cluster, --output must be a folder, for the Parquet parts")
-        self._settings, self._workers, self._scheduler = settings, workers, scheduler
+        self._settings = settings
+        self._workers = workers
+        self._scheduler = scheduler
 
-    def run(self, benchmark: GateRunnerBenchmark, parts: Sequence[Part], advance: Callable[[int], object]) -> str:
+    def run(self, arena: Arena, parts: Sequence[Part], advance: Callable[[int], object]) -> str:
         """Write the parts that are missing, and say how many there were."""
-        identity = benchmark.identity
+        identity = arena.identity
         named = {self._path(number, part, identity): part for number, part in enumerate(parts)}
         self._folder.mkdir(parents=True, exist_ok=True)
         for path in sorted(self._folder.iterdir()):
@@ -110,19 +114,19 @@ class Cluster:
 def write_part(arguments: str, identity: Identity, part: Part, path: Path) -> str | None:
     """Runs on a worker, which loads its own copy of the data. A refusal is returned, so that Dask logs no traceback."""
     try:
-        benchmark = _benchmark(arguments, identity["data_hash"])
-        if name := first_difference(identity, benchmark.identity, ("version", *SETTINGS)):
+        arena = _arena(arguments, identity["data_hash"])
+        if name := first_difference(identity, arena.identity, ("version", *SETTINGS)):
             raise GateRunnerError(
-                f"its {name} is {quoted(benchmark.identity[name])}, not {quoted(identity[name])}: "
+                f"its {name} is {quoted(arena.identity[name])}, not {quoted(identity[name])}: "
                 "give every worker the same Gate Runner and the same data"
             )
-        part.write(benchmark, path)
+        part.write(arena, path)
     except (GateRunnerError, OSError) as error:
         return f"on a worker: {error}"
     return None
 
 
 @lru_cache(maxsize=1)
-def _benchmark(arguments: str, data_hash: str) -> GateRunnerBenchmark:
+def _arena(arguments: str, data_hash: str) -> Arena:
     """The hash is part of the key, as a file can change between two jobs on one cluster."""
-    return GateRunnerBenchmark(**json.loads(arguments))
+    return Arena(Settings(**json.loads(arguments)))

@@ -1,4 +1,4 @@
-"""From session returns to metrics, gates and a reward.
+"""From a track record to metrics, gates and a reward. Nothing here knows an engine.
 
 Every sum is a compiled loop, or runs along an array's contiguous last axis, so its order does not depend on the batch.
 """

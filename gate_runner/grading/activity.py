@@ -3,20 +3,19 @@
 import numpy as np
 
 from gate_runner.arrays import Floats, compiled
-from gate_runner.rules import Rules
-from gate_runner.strategies.slots.engine.sessions import Sessions
+from gate_runner.grading.track import TrackRecord
 
 ACTIVE_WEIGHT = 0.01
 
 
-def activity_metrics(sessions: Sessions, windows: int, rules: Rules) -> dict[str, Floats]:
-    strategies, horizon = sessions.exposure.shape
+def activity_metrics(track: TrackRecord, windows: int, *, by_exposure: bool) -> dict[str, Floats]:
+    strategies, horizon = track.exposure.shape
     tallies = np.zeros((strategies, 6))
-    _fill_tallies(sessions.exposure, sessions.concentration, sessions.largest_weight, horizon // windows, tallies)
+    _fill_tallies(track.exposure, track.concentration, track.largest_weight, horizon // windows, tallies)
     exposure, active, active_windows, active_exposure, breadth, largest = tallies.T
     divisor = np.maximum(active, 1)
     return {
-        "active_fraction": (exposure if rules.activity == "exposure" else active) / horizon,
+        "active_fraction": (exposure if by_exposure else active) / horizon,
         "active_session_fraction": active / horizon,
         "active_windows": active_windows,
         "mean_active_gross_exposure": active_exposure / divisor,
@@ -33,9 +32,11 @@ def _fill_tallies(exposures: Floats, squares: Floats, largest: Floats, window_da
             active_before = active
             for session in range(start, start + window_days):
                 gross = exposures[row, session]
-                exposure, most = exposure + gross, max(most, largest[row, session])
+                exposure = exposure + gross
+                most = max(most, largest[row, session])
                 if largest[row, session] >= ACTIVE_WEIGHT:
-                    active, active_exposure = active + 1, active_exposure + gross
+                    active = active + 1
+                    active_exposure = active_exposure + gross
                     breadth += gross * gross / squares[row, session]
             active_windows += active > active_before
         for column, tally in enumerate((exposure, active, active_windows, active_exposure, breadth, most)):

@@ -22,13 +22,15 @@ def diversity(returns: Floats) -> tuple[Floats, Floats]:
     Members that never move are left out of both.
     """
     groups, members, sessions = returns.shape
-    unit, movers = np.zeros(returns.shape), np.zeros(groups, np.int64)
+    unit = np.zeros(returns.shape)
+    movers = np.zeros(groups, np.int64)
     _fill_unit_series(returns, unit, movers)
     with _one_blas_thread():
         correlations = unit @ unit.mT
         # Both products have the same non-zero eigenvalues, so the smaller serves.
         eigenvalues = cast(Floats, np.linalg.eigvalsh(correlations if members <= sessions else unit.mT @ unit))
-    effective_rank, mean_correlation = movers.astype(np.float64), np.zeros(groups)
+    effective_rank = movers.astype(np.float64)
+    mean_correlation = np.zeros(groups)
     _fill_summaries(correlations, eigenvalues, movers, effective_rank, mean_correlation)
     return effective_rank, mean_correlation
 
@@ -39,7 +41,10 @@ def _fill_unit_series(returns: Floats, unit: Floats, movers: Integers) -> None:
     groups, members, sessions = returns.shape
     for group in range(groups):
         for member in range(members):
-            series, scaled, total, squares = returns[group, member], unit[group, member], 0.0, 0.0
+            series = returns[group, member]
+            scaled = unit[group, member]
+            total = 0.0
+            squares = 0.0
             for value in series:
                 total += value
             mean = total / sessions
@@ -65,7 +70,8 @@ def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers,
             for member in range(correlations.shape[1]):
                 for other in range(member):
                     pairs += abs(correlations[group, member, other])
-            ranks[group], means[group] = np.exp(entropy), 2 * pairs / (count * (count - 1))
+            ranks[group] = np.exp(entropy)
+            means[group] = 2 * pairs / (count * (count - 1))
 
 
 @contextmanager

@@ -6,13 +6,13 @@ import numpy as np
 
 from gate_runner.arrays import Floats, Integers
 from gate_runner.grading.diversity import diversity
-from gate_runner.grading.measure import Measures, shape_in
+from gate_runner.grading.metrics import Measures
 from gate_runner.grading.overfitting import pbo_contributions
-from gate_runner.grading.sharpe import deflated_sharpe_ratio, shape_of
-from gate_runner.rules import Rules
+from gate_runner.grading.scheme import Scheme
+from gate_runner.grading.sharpe import Shape, deflated_sharpe_ratio, shape_of
 
 
-def group_metrics(measures: Measures, members: Integers, trials: Integers, rules: Rules) -> dict[str, Floats]:
+def group_metrics(measures: Measures, members: Integers, trials: Integers, scheme: Scheme) -> dict[str, Floats]:
     """`measures` holds the groups one after another. Each has `members` valid strategies among `trials` completions."""
     count, horizon = measures["returns"].shape
     scatter, pbo, contribution, rank, correlation = np.zeros((5, count))
@@ -21,12 +21,13 @@ def group_metrics(measures: Measures, members: Integers, trials: Integers, rules
         rows = starts[members == size, None] + np.arange(size)
         if size > 1:
             scatter[rows] = shape_of(measures["sharpe"][rows]).deviation[:, None]
-        earned = pbo_contributions(measures["window_sharpes"][rows], first_winner_only=rules.reward == "linear")
-        contribution[rows], pbo[rows] = earned, earned.sum(axis=-1, keepdims=True)
+        earned = pbo_contributions(measures["window_sharpes"][rows], first_winner_only=scheme.blames_first_winner)
+        contribution[rows] = earned
+        pbo[rows] = earned.sum(axis=-1, keepdims=True)
         rank[rows], correlation[rows] = (values[:, None] for values in diversity(measures["returns"][rows]))
-    dispersion, tries = _rewarded_deflation(scatter, members.repeat(members), trials.repeat(members), horizon, rules)
+    dispersion, tries = _rewarded_deflation(scatter, members.repeat(members), trials.repeat(members), horizon, scheme)
     dsr, diagnostic_dsr = deflated_sharpe_ratio(
-        shape_in(measures), np.array([dispersion, scatter]), np.array([tries, np.ceil(rank - 1e-9)]), horizon
+        _shape_in(measures), np.array([dispersion, scatter]), np.array([tries, np.ceil(rank - 1e-9)]), horizon
     )
     return {
         "dsr": dsr,
@@ -39,22 +40,26 @@ def group_metrics(measures: Measures, members: Integers, trials: Integers, rules
 
 
 def _rewarded_deflation(
-    scatter: Floats, members: Integers, trials: Integers, horizon: int, rules: Rules
+    scatter: Floats, members: Integers, trials: Integers, horizon: int, scheme: Scheme
 ) -> tuple[Floats, Integers]:
     """The dispersion and trials of the DSR that the gates see. `scatter` is the deviation of a group's Sharpes."""
     null = 1 / math.sqrt(horizon - 1)
-    dispersion = np.where((members > 1) & (rules.dispersion != "null"), scatter, null)
-    floor = null if rules.dispersion == "floored" else 0.0
-    return np.maximum(dispersion, floor), np.maximum(trials, rules.least_trials)
+    dispersion = np.where((members > 1) & (scheme.dispersion != "null"), scatter, null)
+    floor = null if scheme.dispersion == "floored" else 0.0
+    return np.maximum(dispersion, floor), np.maximum(trials, scheme.least_trials)
 
 
-def copied_group_metrics(measures: Measures, size: int, rules: Rules) -> dict[str, Floats]:
+def copied_group_metrics(measures: Measures, size: int, scheme: Scheme) -> dict[str, Floats]:
     """What the gates would see if each strategy were scored in a group of `size` copies of itself."""
     count, horizon = measures["returns"].shape
     sizes = np.full(count, size)
-    deflation = _rewarded_deflation(np.zeros(count), sizes, sizes, horizon, rules)
-    metrics = {"dsr": deflated_sharpe_ratio(shape_in(measures), *deflation, horizon)}
-    if "pbo" in rules.gate_names:
+    deflation = _rewarded_deflation(np.zeros(count), sizes, sizes, horizon, scheme)
+    metrics = {"dsr": deflated_sharpe_ratio(_shape_in(measures), *deflation, horizon)}
+    if "pbo" in scheme.gate_names:
         copies = measures["window_sharpes"][:, None].repeat(size, axis=1)
-        metrics["pbo"] = pbo_contributions(copies, first_winner_only=rules.reward == "linear").sum(axis=-1)
+        metrics["pbo"] = pbo_contributions(copies, first_winner_only=scheme.blames_first_winner).sum(axis=-1)
     return metrics
+
+
+def _shape_in(measures: Measures) -> Shape:
+    return Shape(*(measures[name] for name in Shape._fields))

@@ -1,11 +1,28 @@
-"""The metrics that every rule set reports."""
+"""What a metric is, and the core metrics, which every rule set reports."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, make_dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from gate_runner.arrays import Floats
+from gate_runner.grading.track import TrackRecord
+
+# Arrays with a row for each strategy: metrics by name, a track's facts, its `Shape`, `returns` and `window_sharpes`.
+Measures = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["number", "count", "flag"] = "number"
+    # From the track, the measures so far and the sessions a year. None where the grader or a fact supplies it.
+    formula: Callable[[TrackRecord, Measures, int], Floats] | None = None
 
 
 @dataclass(frozen=True)
 class Score:
-    """One completion's metrics. `docs/scoring.md` defines each."""
+    """One completion's metrics; `docs/scoring.md` defines each. A rule set's further metrics are attributes too."""
 
     reward: float
     validity: float
@@ -37,7 +54,25 @@ class Score:
     def metrics(self) -> dict[str, float]:
         return dict(vars(self))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.metrics(),)
 
-METRICS = tuple(field.name for field in fields(Score))
-FLAG_METRICS = ("validity", "passed")
-COUNT_METRICS = ("parameter_count", "trial_count", "active_windows")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> float: ...
+
+
+_KINDS: dict[str, Any] = dict.fromkeys(("validity", "passed"), "flag")
+_KINDS |= dict.fromkeys(("parameter_count", "trial_count", "active_windows"), "count")
+CORE_METRICS = tuple(Metric(field.name, _KINDS.get(field.name, "number")) for field in fields(Score))
+
+
+@cache
+def score_type(names: tuple[str, ...]) -> type[Score]:
+    """The class of a score with these metrics: the core ones, and then a rule set's own."""
+    further = [(name, float) for name in names[len(CORE_METRICS) :]]
+    return make_dataclass("Score", further, bases=(Score,), frozen=True) if further else Score
+
+
+def _rebuilt(metrics: dict[str, float]) -> Score:
+    return score_type(tuple(metrics))(**metrics)

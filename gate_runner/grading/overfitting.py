@@ -17,7 +17,8 @@ def pbo_contributions(window_sharpes: Floats, *, first_winner_only: bool) -> Flo
     the linear reward's rule, a tie goes to the earliest member, and being at the median is a loss.
     """
     groups, members, windows = window_sharpes.shape
-    earnings, splits = np.zeros((groups, members)), _splits(windows)
+    earnings = np.zeros((groups, members))
+    splits = _splits(windows)
     if members > 1:
         _fill_earnings(np.ascontiguousarray(window_sharpes.transpose(0, 2, 1)), splits, first_winner_only, earnings)
     return earnings / len(splits)
@@ -35,7 +36,8 @@ def _fill_earnings(sharpes: Floats, splits: Integers, first_winner_only: bool, e
     half = windows // 2
     full = (1 << half) - 1
     # Subset sums of the early and of the late windows, so that any split's mean is one addition.
-    partial, inside = np.zeros((2, full + 1, members)), np.zeros(members)
+    partial = np.zeros((2, full + 1, members))
+    inside = np.zeros(members)
     for group in range(groups):
         for side in range(2):
             for window in range(half):
@@ -45,21 +47,27 @@ def _fill_earnings(sharpes: Floats, splits: Integers, first_winner_only: bool, e
                         partial[side, subset + (1 << window), member] = partial[side, subset, member] + share
 
         for split in splits:
-            early, late, best = split & full, split >> half, -np.inf
+            early = split & full
+            late = split >> half
+            best = -np.inf
             for member in range(members):
                 inside[member] = partial[0, early, member] + partial[1, late, member]
                 best = max(best, inside[member])
-            least_winning, winners = best - (1e-8 + 1e-5 * abs(best)), 0
+            least_winning = best - (1e-8 + 1e-5 * abs(best))
+            winners = 0
             for member in range(members):
                 winners += inside[member] >= least_winning
 
-            ranked, loses = np.nan, False
+            ranked = np.nan
+            loses = False
             for winner in range(members):
                 if inside[winner] < least_winning:
                     continue
                 outside = partial[0, full - early, winner] + partial[1, full - late, winner]
                 if outside != ranked:  # Copies of one strategy are ranked once.
-                    ranked, tolerance, double_rank = outside, 1e-8 + 1e-5 * abs(outside), 1
+                    ranked = outside
+                    tolerance = 1e-8 + 1e-5 * abs(outside)
+                    double_rank = 1
                     for member in range(members):
                         gap = partial[0, full - early, member] + partial[1, full - late, member] - outside
                         double_rank += (gap < -tolerance) + (gap <= tolerance)

@@ -9,20 +9,26 @@ import polars as pl
 from gate_runner.errors import GateRunnerError, quoted, require_choice
 from gate_runner.markets.bundled import bundled_panel
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
-from gate_runner.markets.generated.planted import DEFAULT_DIFFICULTY, SPLIT_INDICES, PlantedMarkets, planted_market
+from gate_runner.markets.generated.family import DEFAULT_DIFFICULTY, SPLIT_INDICES, Family, OwnMarkets, Recipe
+from gate_runner.markets.generated.planted import PLANTED
 from gate_runner.markets.generated.synthetic import synthetic_market
-from gate_runner.markets.panel import LEAST_CUTOFF, Market, market_from_panel
+from gate_runner.markets.panel import Market, market_from_panel
 from gate_runner.markets.rates import with_rates
 from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES, Snapshot
+from gate_runner.settings import Settings
 
-DEFAULT_DATASET, USER_DATASET = "synthetic", "custom"
+USER_DATASET = "custom"
 
 
 @dataclass(frozen=True)
 class Listing:
+    """What a dataset is. It has one of `load`, `generate` and `family`."""
+
     source: str  # Shown in briefs, so it names no date.
     data_hash: str  # For a generated dataset, at seed 17 and the default difficulty.
-    load: Callable[[], Market] | None = None
+    load: Callable[[], Market] | None = None  # One real market, which all tasks share.
+    generate: Callable[[int], Market] | None = None  # One market from the seed, which all tasks share.
+    family: Family | None = None  # A market for each task, so that tasks are independent.
     snapshots: tuple[Snapshot, ...] = ()
 
 
@@ -32,78 +38,82 @@ def _ecb_with_carry() -> Market:
 
 
 CATALOG = {
-    "synthetic": Listing("a generated equity-like market", "edd8d3e2cbb4d5aa"),
-    "planted": Listing("a generated market with short rates", "53005fe757017db6"),
+    "synthetic": Listing("a generated equity-like market", "edd8d3e2cbb4d5aa", generate=synthetic_market),
+    "planted": Listing("a generated market with short rates", "53005fe757017db6", family=PLANTED),
     "ecb_fx": Listing(
         "ECB euro reference exchange rates, spot only",
         "d938496a0a4c5a57",
-        lambda: market_from_panel(ECB_PRICES.load()),
-        (ECB_PRICES,),
+        load=lambda: market_from_panel(ECB_PRICES.load()),
+        snapshots=(ECB_PRICES,),
     ),
     "ecb_fx_carry": Listing(
         "ECB euro reference exchange rates, with carry from central bank policy rates",
         "2196979ad756e25e",
-        _ecb_with_carry,
-        (ECB_PRICES, SHORT_RATES),
+        load=_ecb_with_carry,
+        snapshots=(ECB_PRICES, SHORT_RATES),
     ),
     "ecb_fx_recent": Listing(
         "ECB euro reference exchange rates, spot only",
         "f0fba6ca60a1058a",
-        lambda: market_from_panel(bundled_panel("ecb_fx_recent")),
+        load=lambda: market_from_panel(bundled_panel("ecb_fx_recent")),
     ),
 }
 
 
-def open_dataset(
-    name: str,
-    *,
-    seed: int,
-    horizon: int,
-    difficulty: float | None = None,
-    data_path: object = None,
-    rates_path: object = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-) -> Dataset:
-    listing = CATALOG[require_choice("dataset", name, CATALOG)]
-    if difficulty is not None and name != "planted":
-        raise GateRunnerError("difficulty applies to the dataset planted alone")
-    if data_path is not None:
-        if name != DEFAULT_DATASET:
+def family_of(name: str) -> Family | None:
+    """For the dataset that a record names: its family, if each of its tasks is a market of its own."""
+    return CATALOG[name].family if name in CATALOG else None
+
+
+def open_dataset(settings: Settings) -> Dataset:
+    """The seed and the windows must have been checked."""
+    name = require_choice("dataset", settings.dataset, CATALOG)
+    listing = CATALOG[name]
+    if settings.difficulty is not None and listing.family is None:
+        names = " and ".join(name for name in CATALOG if family_of(name))
+        raise GateRunnerError(f"difficulty applies to the dataset {names} alone")
+    if settings.data_path is not None:
+        if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
-        market = _user_market(data_path, rates_path, horizon, date_order, decimal)
-        return _shared(USER_DATASET, "the user's own panel", seed, horizon, market.content_hash(), market)
-    if rates_path is not None or date_order is not None or decimal is not None:
+        market = _user_market(settings)
+        return _shared(USER_DATASET, "the user's own panel", settings, market.content_hash(), market)
+    if settings.rates_path is not None or settings.date_order is not None or settings.decimal is not None:
         raise GateRunnerError("rates_path, date_order and decimal apply to your own panel: give data_path too")
-    if name == "planted":
-        return _planted(seed, horizon, DEFAULT_DIFFICULTY if difficulty is None else difficulty)
-    if listing.load is None:
-        market = synthetic_market(seed)
-        return _shared(name, listing.source, seed, horizon, generated_hash(f"{name}:{seed}", market), market)
+    if listing.family is not None:
+        return _own_markets(name, listing.source, listing.family, settings)
+    if listing.generate is not None:
+        market = listing.generate(settings.seed)
+        return _shared(name, listing.source, settings, generated_hash(f"{name}:{settings.seed}", market), market)
+    assert listing.load is not None
     market = listing.load()
-    return _shared(name, listing.source, seed, horizon, market.content_hash(), market)
+    return _shared(name, listing.source, settings, market.content_hash(), market)
 
 
-def _shared(name: str, source: str, seed: int, horizon: int, data_hash: str, market: Market) -> Dataset:
-    if len(market.dates) < LEAST_CUTOFF + horizon:
+def _shared(name: str, source: str, settings: Settings, data_hash: str, market: Market) -> Dataset:
+    if len(market.dates) < (needed := market.first_cutoff + settings.horizon):
         raise GateRunnerError(
-            f"{name} has {len(market.dates):,} dates, but these windows need {LEAST_CUTOFF + horizon:,}: "
-            "lower windows or window_days"
+            f"{name} has {len(market.dates):,} dates, but these windows need {needed:,}: lower windows or window_days"
         )
-    return SharedMarket(name, source, seed, horizon, data_hash, market.rates is not None, None, market)
+    return SharedMarket(
+        name, source, settings.seed, settings.horizon, data_hash, market.rates is not None, None, market
+    )
 
 
-def _planted(seed: int, horizon: int, difficulty: object) -> Dataset:
+def _own_markets(name: str, source: str, family: Family, settings: Settings) -> Dataset:
+    difficulty = DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty
     if isinstance(difficulty, bool) or not isinstance(difficulty, Real) or not 0 <= float(difficulty) <= 1:
         raise GateRunnerError(f"difficulty must be a number from 0 to 1, not {quoted(difficulty)}")
     level = float(difficulty)
-    data_hash = generated_hash(f"planted:{seed}:{level}", planted_market(seed, SPLIT_INDICES["eval"][0], level, 1))
-    return PlantedMarkets("planted", CATALOG["planted"].source, seed, horizon, data_hash, True, level)
+    key = settings.seed
+    sample = family.market(Recipe(key, SPLIT_INDICES["eval"][0], level), 1)
+    data_hash = generated_hash(f"{name}:{key}:{level}", sample)
+    return OwnMarkets(name, source, settings.seed, settings.horizon, data_hash, family.has_rates, level, family, key)
 
 
-def _user_market(panel: object, rates: object, horizon: int, date_order: str | None, decimal: str | None) -> Market:
+def _user_market(settings: Settings) -> Market:
     from gate_runner.markets.user.prices import read_panel
     from gate_runner.markets.user.rates import read_rates
 
-    market = market_from_panel(read_panel(panel, horizon=horizon, date_order=date_order, decimal=decimal))
-    return market if rates is None else with_rates(market, read_rates(rates, date_order=date_order, decimal=decimal))
+    spelling = {"date_order": settings.date_order, "decimal": settings.decimal}
+    market = market_from_panel(read_panel(settings.data_path, horizon=settings.horizon, remedy=None, **spelling))
+    return market if settings.rates_path is None else with_rates(market, read_rates(settings.rates_path, **spelling))

@@ -3,20 +3,23 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError, quoted, require_integer
-from gate_runner.markets.panel import LEAST_CUTOFF, Market
+from gate_runner.markets.panel import Market
 
 SPLITS = ("train", "eval")
 _FIRST_TASK_ROW = 300
 _TASK_STEP = 5
 _TRAIN_SHARE = 0.70
 _MOST_WINDOW_DAYS = 5_000
+
+# From a brief's text to an answer.
+Policy = Callable[[str], str]
 
 
 def checked_windows(windows: object, window_days: object) -> tuple[int, int]:
@@ -36,10 +39,30 @@ class Dataset(ABC):
     has_rates: bool
     difficulty: float | None
 
-    shows_evidence: ClassVar[bool] = False
+    @property
+    def has_independent_tasks(self) -> bool:
+        """Whether no two tasks share a hidden row."""
+        return False
+
+    def evidence(self, as_of_index: int) -> list[str]:
+        """Lines for a brief, from which a reader can infer what the market hides."""
+        return []
+
+    def truth(self, as_of_indices: Iterable[int]) -> pa.Table | None:
+        """What these tasks' markets hide, if that is known: for analysis, and never for a brief."""
+        return None
+
+    def reference_policy(self, language: str) -> Policy | None:
+        """A small policy that answers from the brief alone, if the dataset has one for this language."""
+        return None
+
+    def cutoff_on(self, day: np.datetime64) -> int:
+        """The cutoff whose first hidden session is the first on or after a day."""
+        raise GateRunnerError(f"all {self.name} tasks share one date: give the task's as_of_index")
 
     def first_cutoffs(self, split: str, examples: object) -> Sequence[int]:
-        cutoffs, wanted = self.cutoffs(split), require_integer("examples", examples, 0)
+        cutoffs = self.cutoffs(split)
+        wanted = require_integer("examples", examples, 0)
         if wanted > len(cutoffs):
             raise GateRunnerError(
                 f"{quoted(wanted)} {split} tasks were asked for, but {self.name} has {len(cutoffs):,} "
@@ -79,13 +102,22 @@ class SharedMarket(Dataset):
         return order
 
     def checked_cutoff(self, as_of_index: object) -> int:
-        return require_integer("as_of_index", as_of_index, LEAST_CUTOFF, len(self.market.dates) - self.horizon)
+        return require_integer(
+            "as_of_index", as_of_index, self.market.first_cutoff, len(self.market.dates) - self.horizon
+        )
 
     def locate(self, as_of_index: int) -> tuple[Market, int]:
         return self.market, as_of_index
 
     def date_of(self, as_of_index: int) -> str:
         return str(self.market.dates[as_of_index])
+
+    def cutoff_on(self, day: np.datetime64) -> int:
+        first = self.market.dates[self.market.first_cutoff]
+        last = self.market.dates[-self.horizon]
+        if not first <= day <= last:
+            raise GateRunnerError(f"cutoff must be from {first} to {last}, not {day}")
+        return int(self.market.dates.searchsorted(day))
 
 
 def generated_hash(recipe: str, sample: Market) -> str:

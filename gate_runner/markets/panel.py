@@ -79,7 +79,8 @@ class Market:
 def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Floats, means: Floats) -> None:
     """Rows are taken as views, which lets the loops over assets be vectorised."""
     for window in range(len(deviations)):
-        stop, squares = first_end + window + 1, deviations[window]
+        stop = first_end + window + 1
+        squares = deviations[window]
         means[:] = 0.0
         for row in values[stop - length : stop]:
             for asset in range(len(row)):

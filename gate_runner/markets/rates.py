@@ -29,7 +29,8 @@ def with_rates(market: Market, rates: pl.DataFrame) -> Market:
     )
     unknown = joined.filter(pl.col("rate_percent").is_null())
     if unknown.height:
-        currency, date = unknown["currency"][0], unknown["date"][0]
+        currency = unknown["currency"][0]
+        date = unknown["date"][0]
         raise GateRunnerError(
             f"no {currency} rate is available on {date}, and rates are never filled backwards: "
             "add an earlier rate, or start the panel later"

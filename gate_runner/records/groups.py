@@ -38,7 +38,8 @@ def read_group(record: Record, dataset: Dataset, identity: Identity) -> Group:
     if "completions" not in record:
         raise GateRunnerError("completions is missing: add the list of the task's rollouts")
     group = make_group(dataset, record["completions"], as_of_index)
-    date, expected = info_field(record, "as_of_date"), dataset.date_of(group.as_of_index)
+    date = info_field(record, "as_of_date")
+    expected = dataset.date_of(group.as_of_index)
     if date is not None and str(date)[: len(expected)] != expected:
         raise GateRunnerError(
             f"the task's as_of_date is {quoted(str(date))} but as_of_index {group.as_of_index} of {dataset.name} "
@@ -49,7 +50,8 @@ def read_group(record: Record, dataset: Dataset, identity: Identity) -> Group:
 
 def info_field(record: Record, name: str) -> Any:
     """A field that JSONL keeps under `info`, and a table as a column."""
-    info, flat = record.get("info"), record.get(name)
+    info = record.get("info")
+    flat = record.get(name)
     if isinstance(info, str):  # As Hugging Face datasets and CSV tools often keep it.
         with suppress(ValueError, RecursionError):
             info = json.loads(info)
@@ -66,7 +68,8 @@ def was_blind(record: Record, identity: Identity) -> bool:
 
 def group_key(record: Record) -> tuple[str | None, str] | None:
     """What two parts of one split group have in common; None for a record with no `task_id`."""
-    task_id, model = record.get("task_id"), record.get("model")
+    task_id = record.get("task_id")
+    model = record.get("model")
     return None if task_id is None else (None if model is None else str(model), str(task_id))
 
 

@@ -9,13 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.evaluator import Group, Scores
-from gate_runner.grading.metrics import COUNT_METRICS, FLAG_METRICS, METRICS, Score
+from gate_runner.grading.metrics import Score, score_type
 from gate_runner.markets.dataset import Dataset
 from gate_runner.records.groups import Record, was_blind
-from gate_runner.records.identity import IDENTITY_TYPE, Identity
+from gate_runner.records.identity import Identity, identity_type
 from gate_runner.records.tasks import INFO_FIELDS
 
-_METRIC_TYPES = dict.fromkeys(FLAG_METRICS, np.bool_) | dict.fromkeys(COUNT_METRICS, np.int32)
+# The column's type, for each kind of metric.
+METRIC_TYPES = {"number": np.float64, "count": np.int32, "flag": np.bool_}
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ class Result:
 
 
 def to_results(scores: Scores) -> list[Result]:
-    rows = zip(scores.metrics.T.tolist(), scores.errors, scores.binding_gates, strict=True)
-    return [Result(Score(*metrics), error, gate) for metrics, error, gate in rows]
+    rows = zip(scores.values.T.tolist(), scores.errors, scores.binding_gates, strict=True)
+    score = score_type(scores.names)
+    return [Result(score(*metrics), error, gate) for metrics, error, gate in rows]
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,14 @@ class ScoredBatch:
 
     def to_records(self) -> Iterator[dict[str, Any]]:
         """One JSONL record for each group: the input record, with its `info` completed and `results` added."""
-        rows = zip(self.scores.metrics.T.tolist(), self.scores.errors, self.scores.binding_gates, strict=True)
+        rows = zip(self.scores.values.T.tolist(), self.scores.errors, self.scores.binding_gates, strict=True)
+        names = self.scores.names
         for record, group in zip(self.records, self.groups, strict=True):
             kept = {name: value for name, value in record.items() if name not in INFO_FIELDS}
             info = kept.pop("info", None)
             if info is not None and not isinstance(info, dict):
-                kept["input_info"], info = info, None
+                kept["input_info"] = info
+                info = None
             info = (info or {}) | {
                 "as_of_index": group.as_of_index,
                 "as_of_date": self.dataset.date_of(group.as_of_index),
@@ -66,7 +70,7 @@ class ScoredBatch:
             results = [
                 {
                     "reward": row[0],
-                    "metrics": dict(zip(METRICS, row, strict=True)),
+                    "metrics": dict(zip(names, row, strict=True)),
                     "error": error,
                     "binding_gate": gate,
                 }
@@ -79,11 +83,13 @@ class ScoredBatch:
         sizes = np.array([len(group.completions) for group in self.groups], dtype=np.int64)
         owners = np.arange(len(sizes)).repeat(sizes)
         cutoffs = [group.as_of_index for group in self.groups]
-        identities = pa.array([{**self.identity, "blind": blind} for blind in (False, True)], IDENTITY_TYPE)
+        identities = pa.array(
+            [{**self.identity, "blind": blind} for blind in (False, True)], identity_type(self.identity)
+        )
         blind = np.array([was_blind(record, self.identity) for record in self.records], dtype=np.int8)
         metrics = {
-            name: values.astype(_METRIC_TYPES.get(name, np.float64), copy=False)
-            for name, values in zip(METRICS, self.scores.metrics, strict=True)
+            metric.name: values.astype(METRIC_TYPES[metric.kind], copy=False)
+            for metric, values in zip(self.scores.metrics, self.scores.values, strict=True)
         }
         ours = {
             "as_of_index": np.array(cutoffs, dtype=np.int64)[owners],

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from more_itertools import chunked
 
-from gate_runner.records.identity import IDENTITY_TYPE, Identity
+from gate_runner.records.identity import Identity, identity_type
 
 # In JSONL these sit under `info`. In a table they are columns.
 INFO_FIELDS = ("as_of_index", "as_of_date", "data_source", "benchmark")
@@ -33,10 +33,12 @@ class Task:
         return {"task_id": self.task_id, "question": self.question, "answer": self.answer, "info": self.info}
 
 
-_NOT_TEXT = {"as_of_index": pa.int64(), "benchmark": IDENTITY_TYPE}
-TASK_SCHEMA = pa.schema({field.name: _NOT_TEXT.get(field.name, pa.string()) for field in fields(Task)})
+def task_schema(identity: Identity) -> pa.Schema:
+    not_text = {"as_of_index": pa.int64(), "benchmark": identity_type(identity)}
+    return pa.schema({field.name: not_text.get(field.name, pa.string()) for field in fields(Task)})
 
 
-def task_table(tasks: Iterable[Task]) -> pa.Table:
+def task_table(tasks: Iterable[Task], identity: Identity) -> pa.Table:
+    schema = task_schema(identity)
     chunks = chunked(map(vars, tasks), _TASKS_A_CHUNK)
-    return pa.Table.from_batches((pa.RecordBatch.from_pylist(rows, TASK_SCHEMA) for rows in chunks), TASK_SCHEMA)
+    return pa.Table.from_batches((pa.RecordBatch.from_pylist(rows, schema) for rows in chunks), schema)

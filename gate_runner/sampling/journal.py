@@ -16,7 +16,8 @@ from gate_runner.records.writing import to_json
 
 class Journal:
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.source, self._file = Source(path, str(path), parquet=False), file
+        self.source = Source(path, str(path), parquet=False)
+        self._file = file
         self.is_needed = True
         # A kill in mid-write leaves a last line without its line feed.
         file.seek(0)

@@ -17,11 +17,10 @@ from gate_runner.records.groups import Record, info_field
 from gate_runner.records.identity import readable_identity, rules_of
 from gate_runner.records.reading import Source, file_sources, is_parquet
 from gate_runner.records.results import text_column
-from gate_runner.records.tasks import INFO_FIELDS, TASK_SCHEMA
+from gate_runner.records.tasks import INFO_FIELDS, task_schema
 from gate_runner.records.writing import write_jsonl, write_parquet
-from gate_runner.rules import load_rules
+from gate_runner.rules.loading import load_rules
 from gate_runner.sampling.journal import open_journal
-from gate_runner.strategies.slots.grammar import grammar_of
 
 _ANSWER_FIELDS = ("completions", "finish_reasons")
 
@@ -45,7 +44,7 @@ class Sampling:
         body = dict(self.parameters)
         if self.json_schema:
             identity = info_field(task, "benchmark")
-            schema = grammar_of(load_rules(rules_of(identity) if identity else "standard")).json_schema()
+            schema = load_rules(rules_of(identity) if identity else "standard").language.json_schema()
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "strategy", "schema": schema}}
         return {"model": self.model, "extra_body": body}
 
@@ -137,7 +136,8 @@ async def _collect(
 
 def _resumable(source: Source, tasks: dict[str, Record], sampling: Sampling) -> Iterator[tuple[str, Record]]:
     for number, record in source.whole_records():
-        key, group = str(record.get("task_id")), _nested(record)
+        key = str(record.get("task_id"))
+        group = _nested(record)
         if key not in tasks:
             raise GateRunnerError(
                 f"{source.place(number)} has task {quoted(key)}, which the input lacks: choose another output"
@@ -170,8 +170,9 @@ def _write(output: Path, groups: list[Record]) -> None:
     for group in groups:
         extras.see_record(group)
     table = extras.table(groups)
+    schema = task_schema({name: None for group in groups for name in group["info"].get("benchmark", ())})
     for name in INFO_FIELDS:
-        field = TASK_SCHEMA.field(name)
+        field = schema.field(name)
         table = table.append_column(field, pa.array([group["info"].get(name) for group in groups], field.type))
     completions = [text_column(group["completions"]) for group in groups]
     write_parquet(output, [table.append_column("completions", pa.array(completions, pa.list_(pa.large_string())))])

@@ -1,60 +1,28 @@
-"""A task's brief: the market as it stood before the cutoff, then the instructions."""
+"""A task's brief: the market as it stood before the cutoff, then what is the same for every task."""
 
-import csv
-import io
-
-import numpy as np
-
-from gate_runner.arrays import Integers, median
-from gate_runner.markets.dataset import Dataset
-from gate_runner.tasks.evidence import evidence_lines
-from gate_runner.tasks.features import Features, features_at
-
-MOST_LISTED_ASSETS = 120
-_SPREAD_ROWS = 20
+from gate_runner.grading.scheme import Scheme
+from gate_runner.rules.sets import Rules
+from gate_runner.strategies.language import Engine
 
 
-def market_section(dataset: Dataset, as_of_index: int, *, blind: bool) -> str:
-    market, cutoff = dataset.locate(as_of_index)
-    features, assets = features_at(market, cutoff), len(market.symbols)
-    listed = _extremes(features) if assets > MOST_LISTED_ASSETS else np.arange(assets)
-    if blind:
-        listed = np.random.default_rng([dataset.seed, as_of_index]).permutation(listed)
-        names = [f"A{number:02d}" for number in range(1, len(listed) + 1)]
-    else:
-        names = [market.symbols[asset] for asset in listed]
+class Brief:
+    def __init__(self, rules: Rules, engine: Engine, *, blind: bool) -> None:
+        self._engine = engine
+        self._blind = blind
+        grading = _gates_section(rules.grading, rules.language.parameters)
+        self._instructions = "\n\n".join((engine.describe_backtest(), grading, engine.describe_answer()))
 
-    spread = median(market.spread_bps[cutoff - _SPREAD_ROWS : cutoff].ravel())
+    def text(self, as_of_index: int) -> str:
+        return f"{self._engine.describe_market(as_of_index, blind=self._blind)}\n{self._instructions}"
+
+
+def _gates_section(scheme: Scheme, parameters: str) -> str:
+    reward = scheme.reward.meaning.format(parameters=parameters)
+    least = f", and at least {scheme.least_trials} are assumed" if scheme.least_trials > 1 else ""
     lines = [
-        "Design one trading strategy for this market. It is scored on later data that you cannot see.",
-        "",
-        "## Market",
-        *([] if blind else [f"Data: {dataset.source}, up to {market.dates[cutoff - 1]}."]),
-        f"{len(market.symbols)} assets. Regime: {features.regime}. Median recent spread: {spread:.1f} bp.",
-        ", ".join(f"{name} {value:.4f}" for name, value in features.summary.items()),
-        "Volatility is annualised. A rank runs from near 0 (weakest) to 1 (strongest).",
+        "## Gates",
+        "To pass, all of these must hold, net of costs:",
+        *(f"- {gate.metric} {gate.comparison} {gate.threshold:g} ({gate.meaning})" for gate in scheme.gates),
+        f"{reward} An invalid answer earns 0. Every attempt at this task counts as a trial{least}.",
     ]
-    if market.rates is not None:
-        lines.append(
-            "Rates and carry are in percent a year. Forward points are a covered-interest-parity proxy, not a quote."
-        )
-    if len(listed) < len(market.symbols):
-        lines.append(f"The {len(listed)} assets at the ends of the rankings are listed. All can be traded.")
-    lines += ["", _asset_table(names, features, listed)]
-    if dataset.shows_evidence:
-        lines += evidence_lines(market, cutoff)
     return "\n".join(lines)
-
-
-def _extremes(features: Features) -> Integers:
-    """The assets nearest to being entered, so that a wide panel's brief still fits a model's context."""
-    keys = [features.assets[name] for name in ("return_252d", "long_eur_carry_pct_pa") if name in features.assets]
-    depth = MOST_LISTED_ASSETS // (2 * len(keys))
-    return np.unique([np.roll(key.argsort(kind="stable"), depth)[: 2 * depth] for key in keys])
-
-
-def _asset_table(names: list[str], features: Features, listed: Integers) -> str:
-    text = io.StringIO()
-    columns = [[f"{value:.3f}" for value in values[listed].tolist()] for values in features.assets.values()]
-    csv.writer(text, lineterminator="\n").writerows([("symbol", *features.assets), *zip(names, *columns, strict=True)])
-    return text.getvalue()

@@ -14,10 +14,15 @@ from workloads import DATASET, Rows, seconds
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.arrays import Floats
-from gate_runner.evaluator import in_parallel
+from gate_runner.benchmark import arena_of
 from gate_runner.strategies.slots.columns import Strategies, to_columns
+from gate_runner.workers import in_parallel
 
-STRATEGIES, CUTOFF, HORIZON, WINDOW_DAYS, ROUNDS = 2_000, 2_902, 336, 42, 5
+STRATEGIES = 2_000
+CUTOFF = 2_902
+HORIZON = 336
+WINDOW_DAYS = 42
+ROUNDS = 5
 STRATEGIES_A_CALL = (250, 1_000, 2_000)
 
 
@@ -35,7 +40,8 @@ def _strategy(lookback: int, threshold: float, stop: float, k: int) -> str:
 def _with_vectorbt(close: Floats, parameters: list[Any], batch: int) -> Floats:
     import vectorbt
 
-    rows, assets = np.arange(CUTOFF - 1, CUTOFF + HORIZON - 1), close.shape[1]
+    rows = np.arange(CUTOFF - 1, CUTOFF + HORIZON - 1)
+    assets = close.shape[1]
     ranks = (-close[rows] / close[rows - 252]).argsort(axis=1).argsort(axis=1)
     closes_out = (np.arange(HORIZON) % WINDOW_DAYS == WINDOW_DAYS - 1)[:, None]
     sharpes = []
@@ -61,16 +67,19 @@ def _with_vectorbt(close: Floats, parameters: list[Any], batch: int) -> Floats:
 
 def _with_our_engine(benchmark: GateRunnerBenchmark, strategies: Strategies) -> None:
     """From parameters to each strategy's own metrics, as for vectorbt: no parsing, and no group statistics."""
-    evaluator = benchmark._evaluator
-    frames = np.array_split(strategies, -(-STRATEGIES // evaluator.frame_size))
-    in_parallel(lambda frame: evaluator.measure(frame, [CUTOFF], np.array([len(frame)])), frames)
+    arena = arena_of(benchmark)
+    frames = np.array_split(strategies, -(-STRATEGIES // arena.engine.batch_size))
+    in_parallel(lambda frame: arena.grader.measure(arena.engine.track(frame, [CUTOFF], np.array([len(frame)]))), frames)
 
 
 def backtests() -> Rows:
-    benchmark, random = GateRunnerBenchmark(dataset=DATASET), np.random.default_rng(0)
-    close, rounds = benchmark._dataset.locate(CUTOFF)[0].close, []
+    benchmark = GateRunnerBenchmark(dataset=DATASET)
+    random = np.random.default_rng(0)
+    close = arena_of(benchmark).dataset.locate(CUTOFF)[0].close
+    rounds = []
     for _ in range(1 + ROUNDS):
-        lookback, k = random.integers(20, 253, STRATEGIES), random.integers(1, 6, STRATEGIES)
+        lookback = random.integers(20, 253, STRATEGIES)
+        k = random.integers(1, 6, STRATEGIES)
         parameters = [lookback, random.uniform(-0.1, 0.3, STRATEGIES), random.uniform(0.02, 0.25, STRATEGIES), k]
         texts = list(map(_strategy, *(values.tolist() for values in parameters)))
         groups = pa.table(

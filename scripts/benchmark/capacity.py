@@ -107,7 +107,8 @@ def many_planted_tasks() -> Rows:
 
 
 def _resident_megabytes_after(*counts: int) -> list[float]:
-    load, readings = Workload(dataset=DATASET), []
+    load = Workload(dataset=DATASET)
+    readings = []
     for number in range(1, max(counts) + 1):
         load.time_group(2)
         if number in counts:

@@ -26,7 +26,9 @@ def scoring() -> Rows:
             times[f"{rules} group"] += [load.time_group() for _ in range(30)]
             times[f"{rules} bulk"].append(load.time_bulk(1_000))
     took = {name: median(samples) for name, samples in times.items()}
-    twin, group, bulk = took["twin"], took["standard group"], took["standard bulk"]
+    twin = took["twin"]
+    group = took["standard group"]
+    bulk = took["standard bulk"]
     yield "The twin, one group of 8", f"{twin * 1e3:.0f} ms"
     yield "One warm group of 8, text to scores", f"{twin / group:.0f} × as fast as the twin ({group * 1e3:.1f} ms)"
     yield "Bulk, text to scores", f"{twin / bulk:.0f} × as fast as the twin ({bulk / 8 * 1e6:.0f} µs a completion)"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.strategies.slots.sampler import sample_strategy
+from gate_runner.benchmark import arena_of
 
 DATASET = "ecb_fx_carry"
 Rows = Iterator[tuple[str, str]]
@@ -26,11 +26,11 @@ class Workload:
 
     def __init__(self, **settings: Any) -> None:
         self.benchmark = GateRunnerBenchmark(**settings)
-        self._random, self._cutoffs = Random(0), self.benchmark._dataset.cutoffs("train")
+        self._random = Random(0)
+        self._cutoffs = arena_of(self.benchmark).dataset.cutoffs("train")
 
     def group(self, size: int = 8) -> tuple[list[str], int]:
-        grammar, has_rates = self.benchmark._evaluator.grammar, self.benchmark._dataset.has_rates
-        strategies = [sample_strategy(self._random, grammar, with_carry=has_rates) for _ in range(size)]
+        strategies = [arena_of(self.benchmark).engine.sample(self._random) for _ in range(size)]
         return list(map(json.dumps, strategies)), self._random.choice(self._cutoffs)
 
     def records(self, count: int) -> Iterator[dict[str, Any]]:
@@ -49,8 +49,8 @@ class Workload:
         sys.path.append(str(Path(__file__).parents[2] / "tests"))
         from twin import Twin
 
-        engine = self.benchmark._evaluator.engine
-        twin = Twin(self.benchmark._dataset.locate(0)[0], engine.rules, engine.windows, engine.window_days)
+        arena = arena_of(self.benchmark)
+        twin = Twin(arena.dataset.locate(0)[0], arena.rules, arena.identity["windows"], arena.identity["window_days"])
 
         def time_twin(size: int) -> float:
             completions, cutoff = self.group(size)

@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from stub_server import GROUP, SHAPES
-from support import DEMO_CUTOFF, benchmark_for, cli, group_record, refusal, write_jsonl
+from support import DEMO_CUTOFF, METRICS, benchmark_for, cli, group_record, refusal, write_jsonl
 
 import gate_runner
-from gate_runner.grading.metrics import METRICS
 
 
 def as_dicts(table):

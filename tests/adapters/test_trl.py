@@ -10,6 +10,7 @@ from stub_server import GROUP, SHAPES
 from support import benchmark_for
 
 from gate_runner import GateRunnerError
+from gate_runner.benchmark import arena_of
 
 pytestmark = pytest.mark.skipif(not find_spec("trl"), reason="the trl extra is not installed")
 
@@ -30,7 +31,7 @@ def batch_and_results(group):
 
     rows = [row for row in grpo_dataset(benchmark_for(), "train", 3) for _ in group]
     batch = {name: [row[name] for row in rows] for name in ("task_id", "info")} | {"completions": group * 3}
-    cutoffs = benchmark_for()._dataset.cutoffs("train")[:3]
+    cutoffs = arena_of(benchmark_for()).dataset.cutoffs("train")[:3]
     return batch, [result for cutoff in cutoffs for result in benchmark_for().evaluate_group(GROUP, cutoff)]
 
 

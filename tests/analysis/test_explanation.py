@@ -23,6 +23,7 @@ from support import (
 )
 
 from gate_runner.analysis import explain
+from gate_runner.benchmark import arena_of
 from gate_runner.strategies.slots.columns import to_columns
 
 KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, "fraction": 0.2, "max_weight": 0.3}
@@ -32,7 +33,8 @@ KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, 
 def test_the_ledger_adds_up_to_the_scored_returns(text):
     benchmark, cutoff = benchmark_for(dataset="planted", rules="strict"), 2_000_001
     explanation = explain(benchmark, text, cutoff)
-    (scored,) = benchmark._evaluator.measure(to_columns([json.loads(text)]), [cutoff], np.array([1]))["returns"]
+    (track,) = arena_of(benchmark).engine.track(to_columns([json.loads(text)]), [cutoff], np.array([1]))
+    (scored,) = track.returns
     by_date = dict.fromkeys(explanation.sessions["date"].to_pylist(), 0.0)
     for row in explanation.ledger.to_pylist():
         assert row["net_return"] == row["spot_return"] + row["carry_return"] - row["cost"]

@@ -58,7 +58,7 @@ def test_killing_a_worker_loses_and_doubles_nothing(cluster, inputs, tmp_path):
 
 
 def test_a_worker_on_another_version_refuses(cluster, inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr("gate_runner.benchmark.__version__", "0.0.1")
+    monkeypatch.setattr("gate_runner.records.identity.__version__", "0.0.1")
     message = refusal(
         "score", "--input", inputs, "--output", tmp_path / "parts", "--scheduler", cluster.scheduler.address
     )

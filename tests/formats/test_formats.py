@@ -5,10 +5,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import SMALL_OPTIONS, cli, read_jsonl, write_jsonl
+from support import METRICS, SMALL_OPTIONS, cli, read_jsonl, write_jsonl
 
 from gate_runner.analysis import read_results
-from gate_runner.grading.metrics import METRICS
 from gate_runner.records.identity import FORMAT_VERSION
 
 FOLDERS = [Path(__file__).parent / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]

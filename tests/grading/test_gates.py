@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MOMENTUM, benchmark_for, random_group
 
-from gate_runner.grading.gates import judge
-from gate_runner.rules import RULE_SETS
+from gate_runner.rules.sets import RULE_SETS
 
 CLEAR = {
     "dsr": 0.99,
@@ -22,10 +21,10 @@ RANGES = {"dsr": (0, 1), "window_tail_score": (-9, 9), "expected_shortfall_ratio
 
 
 def verdict(rules, **changes):
-    reward, passed, gate = judge(
-        {name: np.array([value], float) for name, value in (CLEAR | changes).items()}, RULE_SETS[rules]
+    reward, passed, gate = RULE_SETS[rules].grading.judge(
+        {name: np.array([value], float) for name, value in (CLEAR | changes).items()}
     )
-    return reward[0], passed[0], RULE_SETS[rules].gate_names[gate[0]]
+    return reward[0], passed[0], RULE_SETS[rules].grading.gate_names[gate[0]]
 
 
 @given(

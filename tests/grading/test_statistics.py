@@ -9,7 +9,7 @@ from twin import pbo_shares
 from gate_runner.grading.diversity import diversity
 from gate_runner.grading.overfitting import pbo_contributions
 from gate_runner.grading.sharpe import Shape, deflated_sharpe_ratio, expected_maximum_sharpe
-from gate_runner.rules import RULE_SETS
+from gate_runner.rules.sets import RULE_SETS
 
 DAILY_SHARPE, DISPERSION = 2.5 / math.sqrt(250), math.sqrt(0.5 / 250)
 
@@ -44,7 +44,7 @@ def test_pbo_equals_its_twin_with_many_ties(seed, members, windows, rules):
     random = np.random.default_rng(seed)
     sharpes = random.integers(-1, 2, (members, windows)) + random.choice([0, 1e-9], (members, windows))
     (shares,) = pbo_contributions(sharpes[None], first_winner_only=rules == "legacy")
-    assert shares.tolist() == pytest.approx(pbo_shares(sharpes.tolist(), RULE_SETS[rules]), abs=1e-12)
+    assert shares.tolist() == pytest.approx(pbo_shares(sharpes.tolist(), RULE_SETS[rules].grading), abs=1e-12)
 
 
 def test_diversity_counts_unrelated_streams_even_with_more_members_than_sessions():

@@ -7,19 +7,23 @@ from support import benchmark_for, random_group
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.analysis import planted_truth, reference_policy
+from gate_runner.benchmark import arena_of
+from gate_runner.markets.generated.family import Recipe
 from gate_runner.markets.generated.planted import CUTOFF_ROW, planted_market
-from gate_runner.tasks.evidence import evidence_lines
+from gate_runner.markets.generated.planted_evidence import evidence_lines
 
 BENCHMARK = benchmark_for(dataset="planted", rules="strict")
 FIRST = 2_000_000
 
 
 def test_a_market_is_rebuilt_alone_from_its_seed_and_index():
-    market = planted_market.__wrapped__
+    def market(seed, as_of_index, difficulty, horizon):
+        return planted_market(Recipe(seed, as_of_index, difficulty), horizon)
+
     assert np.array_equal(market(17, FIRST, 0.5, 80).close, market(17, FIRST, 0.5, 336).close[: CUTOFF_ROW + 80])
     for other in (market(18, FIRST, 0.5, 80), market(17, FIRST + 1, 0.5, 80), market(17, FIRST - 10**6, 0.5, 80)):
         assert abs(np.corrcoef(other.spot.ravel(), market(17, FIRST, 0.5, 80).spot.ravel())[0, 1]) < 0.06
-    train, held_out = (BENCHMARK._dataset.cutoffs(split) for split in ("train", "eval"))
+    train, held_out = (arena_of(BENCHMARK).dataset.cutoffs(split) for split in ("train", "eval"))
     assert train[-1] < held_out[0]
 
 
@@ -34,7 +38,7 @@ def test_edges_vary_and_a_quarter_of_markets_have_none():
 
 
 def test_fat_tails_volatility_clustering_and_a_common_factor():
-    returns = np.array([planted_market(17, FIRST + n, 0.5, 336).spot[1:] for n in range(8)])
+    returns = np.array([planted_market(Recipe(17, FIRST + n, 0.5), 336).spot[1:] for n in range(8)])
     scaled = returns / returns.std(axis=1, keepdims=True)
     size = np.abs(scaled).mean(axis=2)
     assert (scaled**4).mean() > 4.5
@@ -43,13 +47,15 @@ def test_fat_tails_volatility_clustering_and_a_common_factor():
 
 
 def test_evidence_uses_no_hidden_row_and_the_brief_names_no_truth():
-    market = planted_market(17, FIRST, 0.5, 336)
+    market = planted_market(Recipe(17, FIRST, 0.5), 336)
     hidden = (np.arange(len(market.dates)) >= CUTOFF_ROW)[:, None] * np.arange(20)
     changed = replace(
         market, close=market.close + hidden, rates=replace(market.rates, quote=market.rates.quote + hidden)
     )
     assert evidence_lines(changed, CUTOFF_ROW) == evidence_lines(market, CUTOFF_ROW)
-    wordings = {"".join(filter(str.isalpha, BENCHMARK._question(FIRST + n).split("Median")[1])) for n in range(12)}
+    wordings = {
+        "".join(filter(str.isalpha, arena_of(BENCHMARK).brief.text(FIRST + n).split("Median")[1])) for n in range(12)
+    }
     assert len(wordings) == 1
 
 

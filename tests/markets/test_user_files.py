@@ -7,6 +7,7 @@ import pytest
 from support import SMALL, SMALL_OPTIONS, cli, long_panel, on_panel, random_closes, refusal
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
+from gate_runner.benchmark import arena_of
 from gate_runner.markets.user import sheet
 
 SYMBOLS = ["007", "LOW", "NA", "Nestlé"]
@@ -34,8 +35,8 @@ def saved(
 
 def assert_clean(source, **options):
     benchmark = on_panel(source, **options)
-    assert benchmark._dataset.market.symbols == tuple(SYMBOLS)
-    assert np.array_equal(benchmark._dataset.market.close, CLOSES)
+    assert arena_of(benchmark).dataset.market.symbols == tuple(SYMBOLS)
+    assert np.array_equal(arena_of(benchmark).dataset.market.close, CLOSES)
     assert benchmark.identity == on_panel(CLEAN).identity
 
 
@@ -113,8 +114,8 @@ def test_an_adjusted_close_is_used_with_a_note_and_keeps_the_spread():
     raw = CLEAN.with_columns(pl.col("close").alias("Adj Close"), close=pl.col("close") * 2)
     with pytest.warns(UserWarning, match="'Adj Close' is used in place of 'close'"):
         benchmark = GateRunnerBenchmark(data_path=raw.with_columns(high=pl.col("close") * 1.05, low="close"), **SMALL)
-    assert np.array_equal(benchmark._dataset.market.close, CLOSES)
-    assert benchmark._dataset.market.spread_bps == pytest.approx(10)
+    assert np.array_equal(arena_of(benchmark).dataset.market.close, CLOSES)
+    assert arena_of(benchmark).dataset.market.spread_bps == pytest.approx(10)
 
 
 def test_a_spread_from_volume_uses_only_the_trailing_median():
@@ -123,7 +124,7 @@ def test_a_spread_from_volume_uses_only_the_trailing_median():
     usual = np.array([np.median(volume[max(0, row - 251) : row + 1], axis=0) for row in range(len(volume))])
     with np.errstate(divide="ignore"):
         expected = (4 / np.sqrt(volume / usual)).clip(1, 25)
-    assert on_panel(long_panel(CLOSES, volume=volume))._dataset.market.spread_bps == pytest.approx(expected)
+    assert arena_of(on_panel(long_panel(CLOSES, volume=volume))).dataset.market.spread_bps == pytest.approx(expected)
 
 
 def test_what_is_truly_ambiguous_needs_an_option(tmp_path):
@@ -231,4 +232,6 @@ def test_doubts_get_a_note(panel, note):
 def test_symbols_that_are_also_words():
     symbols = ["DAY", "IBM", "KO", "LOW", "OPEN"]
     wide = long_panel(random_closes(0, assets=5), symbols).pivot("symbol", index="date")
-    assert on_panel(wide.to_pandas().set_index("date").rename_axis(None))._dataset.market.symbols == tuple(symbols)
+    assert arena_of(on_panel(wide.to_pandas().set_index("date").rename_axis(None))).dataset.market.symbols == tuple(
+        symbols
+    )

@@ -15,6 +15,7 @@ from rebuild_bundled import rebuild
 from support import ROOT, benchmark_for, loopback, needs_snapshots
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
+from gate_runner.benchmark import arena_of
 from gate_runner.markets.snapshots import SHORT_RATES
 
 BIS_FILE = Path(os.environ.get("GATE_RUNNER_DATA", "absent")) / "WS_CBPOL_csv_flat.zip"
@@ -47,7 +48,7 @@ def test_the_bundled_files_are_rebuilt(tmp_path):
 
 @needs_snapshots
 def test_the_recent_panel_agrees_with_the_snapshot_where_they_overlap():
-    recent, pinned = (benchmark_for(dataset=name)._dataset.market for name in ("ecb_fx_recent", "ecb_fx"))
+    recent, pinned = (arena_of(benchmark_for(dataset=name)).dataset.market for name in ("ecb_fx_recent", "ecb_fx"))
     columns, first = (
         [pinned.symbols.index(symbol) for symbol in recent.symbols],
         pinned.dates.searchsorted(recent.dates[0]),
@@ -68,9 +69,9 @@ def test_a_current_panel_has_27_pairs_with_carry(tmp_path, monkeypatch):
     arguments = ["--ecb", ecb, "--bis", zipped(tmp_path, BIS_HEADER + BIS_ROWS), "--output", tmp_path]
     monkeypatch.setattr("sys.argv", ["build", *map(str, arguments)])
     build_current_fx.main()
-    market = GateRunnerBenchmark(
-        data_path=tmp_path / "panel.parquet", rates_path=tmp_path / "rates.parquet"
-    )._dataset.market
+    market = arena_of(
+        GateRunnerBenchmark(data_path=tmp_path / "panel.parquet", rates_path=tmp_path / "rates.parquet")
+    ).dataset.market
     assert market.rates.quote.shape == (len(market.dates), 27)
 
 

@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 from support import benchmark_for, long_panel, on_panel, random_closes, random_group, rate_table, strategy
 from twin import Twin
 
-from gate_runner.rules import RULE_SETS
+from gate_runner.benchmark import arena_of
+from gate_runner.rules.sets import RULE_SETS
 
 
 def assert_matches_twin(benchmark, group, as_of_index):
-    engine, (market, row) = benchmark._evaluator.engine, benchmark._dataset.locate(as_of_index)
-    expected = Twin(market, engine.rules, engine.windows, engine.window_days).score_group(
+    arena = arena_of(benchmark)
+    market, row = arena.dataset.locate(as_of_index)
+    expected = Twin(market, arena.rules, arena.identity["windows"], arena.identity["window_days"]).score_group(
         list(map(json.loads, group)), row
     )
     for text, result, metrics in zip(group, benchmark.evaluate_group(group, as_of_index), expected, strict=True):
@@ -68,7 +70,7 @@ def test_a_wide_panel_with_long_windows_where_most_of_the_tape_is_left_out():
     benchmark = on_panel(long_panel(closes), rules="strict", window_days=300)
     hold = strategy(exit={"type": "stop_loss_pct", "stop_pct": 0.25})
     assert_matches_twin(benchmark, [hold, *random_group(3, "strict", 3)], 399)
-    assert len(benchmark._evaluator._tape.close) < 150 * 7 * 256
+    assert len(arena_of(benchmark).engine.tape_for([399])[0].close) < 150 * 7 * 256
 
 
 def test_tiny_moves_after_a_huge_one_keep_their_z_scores():

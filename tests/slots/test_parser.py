@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, cli, random_group, strategy
 
-from gate_runner.rules import RULE_SETS
+from gate_runner.rules.sets import RULE_SETS
 from gate_runner.strategies.completion import completion_text
-from gate_runner.strategies.slots.grammar import Number, fields_of, grammar_of
-from gate_runner.strategies.slots.parser import MOST_BYTES, parse
+from gate_runner.strategies.slots.grammar import Number, fields_of
+from gate_runner.strategies.slots.parser import parse
 from gate_runner.strategies.slots.primitives import PARTS
+from gate_runner.strategies.strict_json import MOST_BYTES
 
-STANDARD, STRICT = grammar_of(RULE_SETS["standard"]), grammar_of(RULE_SETS["strict"])
+STANDARD, STRICT = RULE_SETS["standard"].language.grammar, RULE_SETS["strict"].language.grammar
 KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, "fraction": 0.2, "max_weight": 0.3}
 
 INVALID = {
@@ -97,7 +98,7 @@ def test_sampled_strategies_fit_the_parser_and_the_printed_schema(rules):
     assert ("direction" in schema["properties"]) == (rules == "strict")
     assert ("FractionalKelly" in schema["$defs"]) == (rules in ("sized", "strict"))
     for text in random_group(0, rules, 50, with_carry=True):
-        assert jsonschema.Draft202012Validator(schema).is_valid(parse(text, grammar_of(RULE_SETS[rules])))
+        assert jsonschema.Draft202012Validator(schema).is_valid(parse(text, RULE_SETS[rules].language.grammar))
 
 
 JSON_VALUES = st.recursive(

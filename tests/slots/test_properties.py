@@ -16,7 +16,8 @@ from support import (
     weekdays,
 )
 
-from gate_runner.rules import RULE_SETS
+from gate_runner.benchmark import arena_of
+from gate_runner.rules.sets import RULE_SETS
 
 SEEDS = st.integers(0, 10**6)
 
@@ -41,7 +42,7 @@ def ledger_until(benchmark, group, row):
 @given(SEEDS, st.integers(260, 340), st.booleans())
 def test_no_brief_depends_on_its_cutoff_or_later(seed, cutoff, blind):
     same, changed, earlier = (
-        world(seed, "standard", row, blind=blind)._question(cutoff) for row in (999, cutoff, cutoff - 1)
+        arena_of(world(seed, "standard", row, blind=blind)).brief.text(cutoff) for row in (999, cutoff, cutoff - 1)
     )
     assert same == changed != earlier
 
@@ -87,7 +88,7 @@ def test_an_idle_strategy_and_constant_returns_are_finite_and_fail(rules):
     free = {"base": rules, "cost_bps": 0}
     for closes in (steady, np.full((360, 2), 7.0)):
         benchmark = on_panel(long_panel(closes), rules=free)
-        benchmark._dataset.market.spread_bps[:] = 0
+        arena_of(benchmark).dataset.market.spread_bps[:] = 0
         idle, constant = benchmark.evaluate_group([strategy(entry=NEVER), strategy(entry=ALWAYS)], 270)
         for result in (idle, constant):
             assert np.isfinite(list(result.score.metrics().values())).all()

@@ -14,7 +14,8 @@ from support import (
     write_jsonl,
 )
 
-from gate_runner.rules import RULE_SETS
+from gate_runner.benchmark import arena_of
+from gate_runner.rules.sets import RULE_SETS
 
 
 def first_task(**settings):
@@ -35,7 +36,7 @@ def test_a_brief_follows_its_rules_and_hides_the_seed_and_the_cutoff(rules):
         "<integer 20 to 252>",
     ):
         assert fact in task.question
-    assert re.findall(r"^- (\w+) [<>]", task.question, re.M) == list(RULE_SETS[rules].gate_names)
+    assert re.findall(r"^- (\w+) [<>]", task.question, re.M) == list(RULE_SETS[rules].grading.gate_names)
     assert ("fractional_kelly" in task.question) == (rules in ("sized", "strict"))
     assert ("market_neutral" in task.question) == ("the next close" in task.question) == (rules == "strict")
     assert "987654321" not in task.question
@@ -44,7 +45,7 @@ def test_a_brief_follows_its_rules_and_hides_the_seed_and_the_cutoff(rules):
 
 
 def test_training_horizons_end_before_any_eval_cutoff():
-    dataset = benchmark_for()._dataset
+    dataset = arena_of(benchmark_for()).dataset
     assert max(dataset.cutoffs("train")) + dataset.horizon <= min(dataset.cutoffs("eval"))
 
 
@@ -75,6 +76,6 @@ def test_blindness_changes_no_score_and_is_recorded(tmp_path):
 
 
 def test_a_wide_panels_brief_lists_the_ends_of_the_ranking():
-    question = on_panel(long_panel(random_closes(0, 340, 200)))._question(260)
+    question = arena_of(on_panel(long_panel(random_closes(0, 340, 200)))).brief.text(260)
     ranks = sorted(round(float(row.split(",")[-1]) * 200) for row in asset_rows(question).values())
     assert ranks == [*range(1, 61), *range(141, 201)] and "200 assets" in question

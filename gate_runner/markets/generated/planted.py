@@ -4,27 +4,24 @@ Changing any number here changes what the dataset scores, and so needs a new dat
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
 from gate_runner.arrays import Floats, compiled
-from gate_runner.errors import require_integer
-from gate_runner.markets.dataset import Dataset
-from gate_runner.markets.panel import Dates, Market, ShortRates, weekdays
+from gate_runner.markets.generated.family import Family, Recipe, nominal_dates
+from gate_runner.markets.generated.planted_evidence import evidence_lines
+from gate_runner.markets.generated.planted_policy import reference_policy
+from gate_runner.markets.panel import Market, ShortRates
 
-DEFAULT_DIFFICULTY = 0.5
 CUTOFF_ROW = 772
-SPLIT_INDICES = {"train": range(1_000_000, 2_000_000), "eval": range(2_000_000, 3_000_000)}
 
 _SYMBOLS = tuple(f"SIM_{number:02d}" for number in range(1, 21))
-_FIRST_DATE = "2001-01-01"
 _EMPTY_SHARE = 0.25
 _TAIL_DEGREES = 5
-_VOLATILITY_HALF_LIFE, _VOLATILITY_OF_VOLATILITY = 30.0, 0.25
+_VOLATILITY_HALF_LIFE = 30.0
+_VOLATILITY_OF_VOLATILITY = 0.25
 _RATE_HALF_LIVES = (10.0, 30.0)
 _DIFFERENTIAL_DEVIATION = 3.0
 # For each edge: the range of its half-life in sessions, and its middling strength.
@@ -45,14 +42,14 @@ class Edge:
     strength: float
 
 
-def hidden_edge(seed: int, as_of_index: int, difficulty: float) -> Edge:
-    empty, choice, time_scale, size = _stream(seed, as_of_index, 0).random(4)
+def hidden_edge(recipe: Recipe) -> Edge:
+    empty, choice, time_scale, size = recipe.stream(0).random(4)
     if empty < _EMPTY_SHARE:
         return Edge("none", 0.0, 0.0)
     kind = list(_EDGES)[int(choice * len(_EDGES))]
     half_lives, middling = _EDGES[kind]
     half_life = _log_between(half_lives, time_scale)
-    strength = middling * _log_between((0.75, 1.33), size) * 2 ** (1 - 2 * difficulty)
+    strength = middling * _log_between((0.75, 1.33), size) * 2 ** (1 - 2 * recipe.difficulty)
     if kind == "reversal":
         # At this strength a shock is wholly undone in time; more would overshoot into a trend.
         decay = 0.5 ** (1 / half_life)
@@ -60,21 +57,24 @@ def hidden_edge(seed: int, as_of_index: int, difficulty: float) -> Edge:
     return Edge(kind, half_life, strength)
 
 
-@lru_cache(maxsize=16)
-def planted_market(seed: int, as_of_index: int, difficulty: float, horizon: int) -> Market:
+def planted_market(recipe: Recipe, horizon: int) -> Market:
     """Every stream is drawn row by row, so a longer horizon extends the same market."""
-    edge, assets, rows = hidden_edge(seed, as_of_index, difficulty), len(_SYMBOLS), CUTOFF_ROW + horizon
-    traits, heavy, light = (_stream(seed, as_of_index, number) for number in (1, 2, 3))
+    edge = hidden_edge(recipe)
+    assets = len(_SYMBOLS)
+    rows = CUTOFF_ROW + horizon
+    traits, heavy, light = (recipe.stream(number) for number in (1, 2, 3))
     volatility = traits.uniform(0.006, 0.009) * traits.uniform(0.8, 1.25, assets)
     factor_loading = traits.uniform(0.003, 0.006) * traits.uniform(0.7, 1.3, assets)
-    spread, base_rate = traits.uniform(2, 6, assets), traits.uniform(1, 5)
+    spread = traits.uniform(2, 6, assets)
+    base_rate = traits.uniform(1, 5)
     rate_half_life = edge.half_life if "carry" in edge.kind else _log_between(_RATE_HALF_LIVES, traits.random())
 
     shocks = heavy.standard_t(_TAIL_DEGREES, (rows, assets + 1)) * math.sqrt(1 - 2 / _TAIL_DEGREES)
     drivers = light.standard_normal((rows, assets + 1))
     log_volatility = _VOLATILITY_OF_VOLATILITY * _smoothed(drivers[:, assets:], _VOLATILITY_HALF_LIFE)
     shocks *= np.exp(log_volatility - _VOLATILITY_OF_VOLATILITY**2)
-    own_shocks, factor = shocks[:, :assets], shocks[:, assets:]
+    own_shocks = shocks[:, :assets]
+    factor = shocks[:, assets:]
     carry_signal = _smoothed(drivers[:, :assets], rate_half_life)
 
     # The expected total return of a row depends on earlier rows alone, and is 0 where there is no edge.
@@ -82,7 +82,8 @@ def planted_market(seed: int, as_of_index: int, difficulty: float, horizon: int)
     sign = -1 if edge.kind in ("reversal", "anti_carry") else 1
     total = volatility * (own_shocks[1:] + sign * edge.strength * signal[:-1]) + factor_loading * factor[1:]
 
-    dates, differential = _dates(rows), _DIFFERENTIAL_DEVIATION * carry_signal
+    dates = nominal_dates(rows)
+    differential = _DIFFERENTIAL_DEVIATION * carry_signal
     accrual = differential[:-1] / 100 * np.diff(dates).astype(np.float64)[:, None] / 365
     close = np.full((rows, assets), 100.0)
     close[1:] *= ((1 + total.clip(-0.3, 0.3)) / (1 + accrual)).cumprod(axis=0)
@@ -90,34 +91,19 @@ def planted_market(seed: int, as_of_index: int, difficulty: float, horizon: int)
     return Market(dates, _SYMBOLS, close, np.tile(spread, (rows, 1)), rates, CUTOFF_ROW)
 
 
-@dataclass(frozen=True, eq=False)
-class PlantedMarkets(Dataset):
-    """Here an `as_of_index` numbers a market, and every market's cutoff is on the same row."""
-
-    difficulty: float
-
-    shows_evidence: ClassVar[bool] = True
-
-    def cutoffs(self, split: str) -> Sequence[int]:
-        return SPLIT_INDICES[split]
-
-    def checked_cutoff(self, as_of_index: object) -> int:
-        return require_integer("as_of_index", as_of_index, SPLIT_INDICES["train"][0], SPLIT_INDICES["eval"][-1])
-
-    def locate(self, as_of_index: int) -> tuple[Market, int]:
-        return planted_market(self.seed, as_of_index, self.difficulty, self.horizon), CUTOFF_ROW
-
-    def date_of(self, as_of_index: int) -> str:
-        return str(_dates(CUTOFF_ROW + 1)[-1])
+def _truth(recipe: Recipe) -> dict[str, Any]:
+    edge = hidden_edge(recipe)
+    return {"edge": edge.kind, "half_life": edge.half_life, "strength": edge.strength}
 
 
-@lru_cache(maxsize=4)
-def _dates(rows: int) -> Dates:
-    return weekdays(_FIRST_DATE, rows)
-
-
-def _stream(seed: int, as_of_index: int, number: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(as_of_index, number)))
+PLANTED = Family(
+    CUTOFF_ROW,
+    has_rates=True,
+    market=planted_market,
+    truth=_truth,
+    evidence=evidence_lines,
+    policies={"slots": reference_policy},
+)
 
 
 def _log_between(bounds: tuple[float, float], position: float) -> float:

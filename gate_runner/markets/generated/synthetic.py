@@ -11,7 +11,8 @@ _SYMBOLS = (*(f"ASSET_{number:02d}" for number in range(1, _STOCKS + 1)), "INDEX
 
 def synthetic_market(seed: int) -> Market:
     """One market factor, slowly decaying alphas, and a few spikes that reverse."""
-    random, assets = np.random.default_rng(seed), len(_SYMBOLS)
+    random = np.random.default_rng(seed)
+    assets = len(_SYMBOLS)
     betas = random.uniform(0.75, 1.25, assets)
     noise_scales = random.uniform(0.006, 0.012, assets)
     factor_shocks, alpha_shocks, noise = np.hsplit(random.standard_normal((_ROWS - 1, 1 + 2 * assets)), [1, 1 + assets])

@@ -20,7 +20,8 @@ _TIME_OF_DAY = r"(?i)[T ,]+\d{1,2}:\d{2}.*$"
 _THREE_PARTS = re.compile(r"([0-9]{1,4}|[a-z]{3,9})[-/., ]+([0-9]{1,2}|[a-z]{3,9})[-/., ]+([0-9]{1,4})\.?")
 _TICKS_A_SECOND = {9: 1, 10: 1, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 10**9, 19: 10**9}
 # More dates than 12 months × 31 days, with no long gap, cannot come from reading sparse dates in the wrong order.
-_DAILY_DATES, _DAILY_GAP = 400, 10
+_DAILY_DATES = 400
+_DAILY_GAP = 10
 
 
 def looks_like_date(text: str) -> bool:

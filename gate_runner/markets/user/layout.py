@@ -85,7 +85,8 @@ def _from_wide(sheet: Sheet, date: int, dates: pl.Series, decimal: str | None) -
         # An unnamed column before the dates is a frame's row labels.
         if not header and position > date and column.count() and (sheet.delimiter or not column.dtype.is_integer()):
             raise sheet.error(f"column {position + 1} has no header: {_ONE_COLUMN_EACH}")
-    symbols, rows = [sheet.headers[position] for position in positions], len(dates)
+    symbols = [sheet.headers[position] for position in positions]
+    rows = len(dates)
     if not symbols:
         raise sheet.error("there are no prices: give date, symbol and close columns, or a column for each symbol")
     if rows * len(symbols) > MOST_CELLS:

@@ -27,13 +27,15 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) ->
     written = [position for position in positions if sheet.columns[position].dtype == pl.String]
     plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
     if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
-        values, rows = _parse(sheet, written, decimal), len(sheet.numbering)
+        values = _parse(sheet, written, decimal)
+        rows = len(sheet.numbering)
         numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
     return [numbers[position].fill_nan(None) for position in positions]
 
 
 def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series:
-    cells, rows = pl.concat([sheet.columns[position] for position in positions]), len(sheet.numbering)
+    cells = pl.concat([sheet.columns[position] for position in positions])
+    rows = len(sheet.numbering)
     bare = pl.first().str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True)
     texts = cells.to_frame().select(pl.when(~pl.first().str.to_lowercase().is_in(_MISSING)).then(bare)).to_series()
     fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}

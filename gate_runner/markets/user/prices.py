@@ -15,8 +15,11 @@ Remedy = Literal["trim", "drop_incomplete"]
 # Outside these, powers of returns could overflow.
 _PRICE_BOUNDS = (1e-15, 1e15)
 _LISTED = 10
-_SATURDAY, _SUNDAY = 6, 7
-_SYMBOL, _DATE, _CLOSE = pl.col("symbol"), pl.col("date"), pl.col("close")
+_SATURDAY = 6
+_SUNDAY = 7
+_SYMBOL = pl.col("symbol")
+_DATE = pl.col("date")
+_CLOSE = pl.col("close")
 
 
 def read_panel(

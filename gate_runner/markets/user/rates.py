@@ -28,7 +28,8 @@ def read_rates(source: object, *, date_order: str | None, decimal: str | None) -
         sheet.note(f"rows with no rate are skipped, so the rate before them stands ({missing:,} in all)")
         rates = rates.drop_nulls("rate_percent")
 
-    value, key = pl.col("rate_percent"), ("currency", "available_date", "observation_date")
+    value = pl.col("rate_percent")
+    key = ("currency", "available_date", "observation_date")
     checks = {
         "is not for a three-letter currency code": ~pl.col("currency").str.contains("^[A-Z]{3}$").fill_null(False),
         "is not a rate in percent, between -100 and 10,000": ~value.is_between(*_RATE_BOUNDS),

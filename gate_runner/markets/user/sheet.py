@@ -83,7 +83,8 @@ def sheet_from(name: str, table: pa.Table, numbering: pl.Series | None = None, d
     if not filled.any():
         raise GateRunnerError(f"{name}: there are no rows of data")
     if not filled.all():
-        frame, numbering = frame.filter(filled), numbering.filter(filled)
+        frame = frame.filter(filled)
+        numbering = numbering.filter(filled)
     return Sheet(name, headers, frame.get_columns(), numbering, delimiter)
 
 

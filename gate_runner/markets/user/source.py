@@ -14,7 +14,8 @@ from gate_runner.markets.user.text import read_text
 from gate_runner.tables import as_arrow
 
 MOST_BYTES = 4 * 1024**3
-_TEXT_EXTENSIONS, _PARQUET_EXTENSIONS = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
+_TEXT_EXTENSIONS = (".csv", ".tsv", ".txt")
+_PARQUET_EXTENSIONS = (".parquet", ".pq")
 
 
 def read_sheet(source: object, argument: str, date_names: tuple[str, ...]) -> Sheet:

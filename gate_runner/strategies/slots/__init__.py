@@ -1,1 +1,1 @@
-"""What a strategy is: its grammar, its parser, its columnar form and its sampler."""
+"""The slot language: an entry, an exit, a universe and a sizing. Its grammar, its brief and its engine."""

@@ -45,7 +45,8 @@ def to_columns(strategies: Sequence[Strategy]) -> Strategies:
     """One record for each of these valid strategies."""
     values: list[float] = []
     for strategy in strategies:
-        row, numbers = _BLANK_ROW.copy(), 0
+        row = _BLANK_ROW.copy()
+        numbers = 0
         for part, positions in _POSITIONS.items():
             for name, value in strategy[part].items():
                 if type(value) is str:
@@ -53,6 +54,7 @@ def to_columns(strategies: Sequence[Strategy]) -> Strategies:
                 else:
                     row[positions[name]] = value
                     numbers += 1
-        row[0], row[1] = CODES[strategy.get("direction", DIRECTIONS[0])], numbers
+        row[0] = CODES[strategy.get("direction", DIRECTIONS[0])]
+        row[1] = numbers
         values += row
     return np.array(values, dtype=np.float64).view(_RECORD)

@@ -1,14 +1,13 @@
 """The primitives that a rule set allows, and what follows from their declarations."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache, cached_property, reduce
 from operator import or_
 from typing import Any, cast, get_args
 
 from pydantic import Field, create_model
 
-from gate_runner.rules import Rules
-from gate_runner.strategies.slots.primitives import PARTS, Direction, EqualWeight, Primitive
+from gate_runner.strategies.slots.primitives import PARTS, Direction, Primitive
 
 Strategy = dict[str, Any]
 DIRECTIONS: tuple[str, ...] = get_args(Direction)
@@ -50,14 +49,30 @@ def selector_value(primitive: type[Primitive]) -> str:
 
 @dataclass(frozen=True)
 class Grammar:
-    parts: dict[str, tuple[type[Primitive], ...]]
+    entry: tuple[type[Primitive], ...]
+    exit: tuple[type[Primitive], ...]
+    universe_filter: tuple[type[Primitive], ...]
+    sizing: tuple[type[Primitive], ...]
     directions: bool
+
+    def __reduce__(self) -> tuple[type["Grammar"], tuple[object, ...]]:
+        """The model is made at run time, so another process makes its own."""
+        return Grammar, astuple(self)
+
+    @cached_property
+    def parts(self) -> dict[str, tuple[type[Primitive], ...]]:
+        return {part: getattr(self, part) for part in PARTS}
+
+    @cached_property
+    def unions(self) -> frozenset[str]:
+        """The parts that offer more than one primitive."""
+        return frozenset(part for part, primitives in self.parts.items() if len(primitives) > 1)
 
     @cached_property
     def model(self) -> type[Primitive]:
         members: dict[str, Any] = {}
         for part, primitives in self.parts.items():
-            selector = next(iter(fields_of(primitives[0]))) if len(primitives) > 1 else None
+            selector = next(iter(fields_of(primitives[0]))) if part in self.unions else None
             members[part] = (reduce(or_, primitives), Field(discriminator=selector))
         if self.directions:
             members["direction"] = (Direction, DIRECTIONS[0])
@@ -67,12 +82,3 @@ class Grammar:
 
     def json_schema(self) -> dict[str, Any]:
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **self.model.model_json_schema()}
-
-
-def grammar_of(rules: Rules) -> Grammar:
-    return _grammar(rules.extra_sizings, rules.directions)
-
-
-@cache
-def _grammar(extra_sizings: bool, directions: bool) -> Grammar:
-    return Grammar(PARTS if extra_sizings else {**PARTS, "sizing": (EqualWeight,)}, directions)

@@ -1,93 +1,12 @@
-"""Completion text to a strategy. Nothing is repaired or extracted, and nothing raises."""
+"""An answer's text to a slot strategy."""
 
-import jiter
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
-
-from gate_runner.errors import printable, quoted
 from gate_runner.strategies.slots.grammar import Grammar, Strategy
-
-MOST_BYTES = 64 * 1024
-_LONGEST_ERROR = 200
-_JSON_SPACE = " \t\n\r"
-
-# How jiter's messages begin, and what they mean to someone who wrote a strategy.
-_JSON_FAULTS = {
-    "recursion limit exceeded": "JSON nested too deeply",
-    "Detected duplicate key": "repeated key",
-    "number out of range": "number with too many digits",
-    "trailing characters": "text after the JSON object",
-    "EOF while parsing": "JSON cut off while parsing",
-    "unexpected end of hex escape": "lone surrogate or unfinished escape",
-    "lone leading surrogate in hex escape": "lone surrogate",
-}
+from gate_runner.strategies.strict_json import model_fault, read_object
 
 
-def parse(completion: object, grammar: Grammar) -> Strategy | str:
-    """The strategy, or a short error that names why the completion is invalid."""
-    if completion is None or (isinstance(completion, str) and not completion):
-        return "the completion is empty or null"
-    if isinstance(completion, list | tuple):
-        return "the completion is a list with no assistant message or text"
-    if not isinstance(completion, str):
-        return f"the completion must be text, not {type(completion).__name__}"
-    try:
-        encoded = completion[: MOST_BYTES + 1].encode()
-    except UnicodeEncodeError:
-        return "lone surrogate: the completion is not valid Unicode"
-    if len(encoded) > MOST_BYTES:
-        return "the completion is longer than 64 KiB"
-    try:
-        strategy = jiter.from_json(encoded, allow_inf_nan=True, catch_duplicate_keys=True, cache_mode="keys")
-    except ValueError as error:
-        return _shortened(_json_fault(completion.lstrip(_JSON_SPACE), str(error)))
-    if not isinstance(strategy, dict):
-        kind = "null" if strategy is None else "an array" if isinstance(strategy, list) else "a single value"
-        return f"the completion must be a JSON object, not {kind}"
-    try:
-        grammar.model.__pydantic_validator__.validate_python(strategy)
-    except ValidationError as error:
-        return _shortened(_grammar_fault(error.errors(include_url=False)[0], grammar))
-    return strategy
-
-
-def _json_fault(text: str, message: str) -> str:
-    if not text:
-        return "the completion is only white space"
-    if text.startswith("<think"):
-        return "text before the JSON object: a <think> block"
-    if text.startswith("```"):
-        return "text before the JSON object: a code fence"
-    if not text.startswith("{") and "{" in text and not message.startswith("recursion"):
-        return "text before the JSON object"
-    if not text.startswith(("{", "[")) and not message.startswith("number"):
-        return "no JSON object in the completion"
-    for start, meaning in _JSON_FAULTS.items():
-        if message.startswith(start):
-            return meaning + message.removeprefix(start)
-    return f"broken JSON: {message}"
-
-
-def _grammar_fault(fault: ErrorDetails, grammar: Grammar) -> str:
-    path = [str(step) for step in fault["loc"]]
-    if len(path) > 2 and len(grammar.parts[path[0]]) > 1:
-        del path[1]  # The selector's value, which pydantic puts in the path.
-    place, context = ".".join(path), fault.get("ctx", {})
-    match fault["type"]:
-        case "extra_forbidden":
-            return f"unknown key {quoted(place)}"
-        case "missing":
-            return f"missing key {place}"
-        case "union_tag_not_found":
-            return f"missing key {place}.{context['discriminator'].strip(chr(39))}"
-        case "union_tag_invalid":
-            return f"{place}.{context['discriminator'].strip(chr(39))} should be one of {context['expected_tags']}"
-        case _ if fault["input"] is None:
-            return f"{place} should not be null"
-        case "model_type" | "model_attributes_type":
-            return f"{place} should be a JSON object"
-    return f"{place} {fault['msg'].removeprefix('Input ')}"
-
-
-def _shortened(message: str) -> str:
-    return printable(message[:_LONGEST_ERROR])[:_LONGEST_ERROR]
+def parse(answer: object, grammar: Grammar) -> Strategy | str:
+    """The strategy, or a short error that names why the answer is invalid."""
+    strategy = read_object(answer)
+    if isinstance(strategy, str):
+        return strategy
+    return model_fault(strategy, grammar.model, grammar.unions) or strategy

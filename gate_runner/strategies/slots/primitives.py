@@ -6,11 +6,13 @@ Its first field is its selector, and its docstring is what the model reads.
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from gate_runner.strategies.strict_json import StrictModel
 
 
-class Primitive(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+class Primitive(StrictModel):
+    pass
 
 
 class MomentumThreshold(Primitive):
@@ -95,6 +97,7 @@ class FractionalKelly(Primitive):
 
 Direction = Literal["long", "short", "market_neutral"]
 
+# All that the engine can run. A rule set lists the ones that it allows.
 PARTS: dict[str, tuple[type[Primitive], ...]] = {
     "entry": (MomentumThreshold, MeanReversionZscore, ChannelBreakout),
     "exit": (StopLoss, TrailingStop, TimeExit),

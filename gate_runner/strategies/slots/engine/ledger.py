@@ -6,7 +6,7 @@ import polars as pl
 
 from gate_runner.arrays import Floats, Integers
 from gate_runner.markets.panel import Dates
-from gate_runner.rules import Rules
+from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.slots.columns import Strategies
 from gate_runner.strategies.slots.engine.candidates import candidates_of
 from gate_runner.strategies.slots.engine.expressions import Stages, at_least, in_stages, lookup
@@ -17,8 +17,8 @@ from gate_runner.strategies.slots.engine.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)
-class Engine:
-    rules: Rules
+class Plan:
+    execution: Execution
     windows: int
     window_days: int
 
@@ -31,9 +31,9 @@ class Engine:
 
         `cutoffs` has each strategy's first hidden row, as `Tape.row_of` counts them.
         """
-        candidates = candidates_of(tape, strategies, cutoffs - 1 - self.rules.fill_lag, self.horizon)
+        candidates = candidates_of(tape, strategies, cutoffs - 1 - self.execution.fill_lag, self.horizon)
         constants, sizing = sizing_plan(tape, strategies)
-        scan = PositionScan(tape, strategies, candidates, constants, self.rules, self.window_days)
+        scan = PositionScan(tape, strategies, candidates, constants, self.execution, self.window_days)
         positions = candidates.signals.map_batches(
             scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
@@ -41,7 +41,7 @@ class Engine:
 
     def labelled(self, ledger: pl.LazyFrame, tape: Tape, hidden_dates: Dates) -> pl.LazyFrame:
         """One task's ledger, with dates and symbols in place of steps and cells."""
-        session, cell = pl.col("step") % self.horizon, pl.col("cell") + 1 + self.rules.fill_lag
+        session, cell = pl.col("step") % self.horizon, pl.col("cell") + 1 + self.execution.fill_lag
         return ledger.select(
             (pl.col("step") // self.horizon).cast(pl.Int32).alias("strategy"),
             (session // self.window_days).cast(pl.Int32).alias("window"),
@@ -58,22 +58,22 @@ class Engine:
         traded, unwound = pl.col("traded"), pl.col("unwound")
 
         def on_fill_row(table: Floats) -> pl.Expr:
-            return lookup(table[self.rules.fill_lag :])(cell)
+            return lookup(table[self.execution.fill_lag :])(cell)
 
         def on_session_row(table: Floats) -> pl.Expr:
             return on_fill_row(table[1:])
 
         gross = pl.col("spot_return") + pl.col("carry_return")
-        cost_rate = (self.rules.terms.cost_bps + tape.spread_bps) / 10_000
+        cost_rate = (self.execution.cost_bps + tape.spread_bps) / 10_000
         drift = [[((weight + gross) / at_least(1 + run_total(gross, step), 0.01)).alias("after")]]
-        after = pl.col("after") if self.rules.charges_drift else weight
+        after = pl.col("after") if self.execution.charges_drift else weight
         before = pl.when("carried").then(after.gather(pl.col("previous"))).otherwise(0.0)
         return [
             [
                 (weight * on_session_row(tape.spot)).alias("spot_return"),
                 (weight * on_session_row(tape.carry)).alias("carry_return"),
             ],
-            *(drift if self.rules.charges_drift else []),
+            *(drift if self.execution.charges_drift else []),
             [
                 (weight - before).abs().alias("traded"),
                 pl.when("ends_window").then(after.abs()).otherwise(0.0).alias("unwound"),

@@ -7,7 +7,7 @@ import polars as pl
 
 from gate_runner.arrays import Flags, Floats, Integers, compiled
 from gate_runner.plans import frozen
-from gate_runner.rules import Rules
+from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.slots.columns import Strategies
 from gate_runner.strategies.slots.engine.candidates import Candidates
 from gate_runner.strategies.slots.engine.expressions import Columns, frame_of
@@ -39,7 +39,7 @@ class PositionScan:
     strategies: Strategies
     candidates: Candidates
     constants: Columns  # One value for each strategy, to repeat on its rows.
-    rules: Rules
+    execution: Execution
     window_days: int
 
     @property
@@ -47,14 +47,14 @@ class PositionScan:
         return _POSITION_SCHEMA | {name: _CONSTANT_TYPES[values.dtype.name] for name, values in self.constants.items()}
 
     def __call__(self, signals: pl.DataFrame) -> pl.DataFrame:
-        strategies, rules, (books, cells, _) = self.strategies, self.rules, self.candidates
+        strategies, execution, (books, cells, _) = self.strategies, self.execution, self.candidates
         holds = frozen(signals.to_series()).reshape(cells.shape)
         most_rows = (
             2 * cells.shape[1] * int(strategies["sizing_max_positions"] @ (books[..., 1] > books[..., 0]).sum(1))
         )
         out = np.empty((4, most_rows), np.uint32), np.empty((2, most_rows)), np.empty((2, most_rows), np.bool_)
-        counts, timing = np.zeros(len(strategies), np.int64), (self.window_days, rules.fill_lag)
-        rows = _scan(strategies, books, cells, holds, self.tape.close, timing, rules.allows_reentry, counts, *out)
+        counts, timing = np.zeros(len(strategies), np.int64), (self.window_days, execution.fill_lag)
+        rows = _scan(strategies, books, cells, holds, self.tape.close, timing, execution.allows_reentry, counts, *out)
         columns = dict(zip(_POSITION_SCHEMA, (column for block in out for column in block[:, :rows]), strict=True))
         return frame_of(columns | {name: values.repeat(counts) for name, values in self.constants.items()})
 

@@ -1,36 +1,25 @@
 """A ledger summed, in row order, to one value for each strategy and session."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers, compiled
+from gate_runner.grading.track import WORST_SESSION, TrackRecord
 from gate_runner.plans import collect_as_written, frozen
 
-WORST_SESSION = -0.99
 _LEDGER_COLUMNS = [pl.col(name) for name in ("step", "weight", "net_return", "turnover", "carry_return")]
 
 
-@dataclass(frozen=True)
-class Sessions:
-    """The first four are by [strategy, session], and the last two by strategy."""
-
-    returns: Floats
-    exposure: Floats  # Σ|w|
-    concentration: Floats  # Σw²
-    largest_weight: Floats
-    turnover: Floats
-    carry: Floats
-
-
-def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int) -> Sessions:
+def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int, facts: Mapping[str, Floats]) -> TrackRecord:
     (rows,) = collect_as_written([ledger.select(_LEDGER_COLUMNS)])
     by_session, by_strategy = np.zeros((4, strategies * horizon)), np.zeros((2, strategies))
     step, weight, net, turnover, carry = map(frozen, rows)
     _accumulate(step, weight, net, turnover, carry, horizon, by_session, by_strategy)
     np.maximum(by_session[0], WORST_SESSION, out=by_session[0])
-    return Sessions(*by_session.reshape(4, strategies, horizon), *by_strategy)
+    returns, exposure, concentration, largest_weight = by_session.reshape(4, strategies, horizon)
+    return TrackRecord(returns, exposure, concentration, largest_weight, by_strategy[0], by_strategy[1], facts)
 
 
 @compiled

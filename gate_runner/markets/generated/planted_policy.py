@@ -10,16 +10,22 @@ def reference_policy(question: str) -> str:
     t_statistics = {name: float(t) for name, t in re.findall(r"^(momentum_\d+d|carry),\S+,(\S+)$", question, re.M)}
     numbers = {name: float(value) for name, value in re.findall(r"(\w+_\d+d) (-?[\d.]+)", question)}
     strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
-    rank_by, side, k, holding_days = "relative_strength_252d", "top", 10, 21
+    rank_by = "relative_strength_252d"
+    side = "top"
+    k = 10
+    holding_days = 21
 
     if strongest == "carry":
         entry = {"type": "momentum_threshold", "lookback_days": 20, "threshold": -0.1}  # Nearly always true.
-        rank_by, side, k = "long_eur_carry", "top" if t_statistics["carry"] > 0 else "bottom", 5
+        rank_by = "long_eur_carry"
+        side = "top" if t_statistics["carry"] > 0 else "bottom"
+        k = 5
         holding_days = 21 if numbers["carry_persistence_20d"] > 0.5 else 14
     elif t_statistics[strongest] < 0:
         is_fast = t_statistics["momentum_5d"] < t_statistics["momentum_20d"]
         entry = {"type": "mean_reversion_zscore", "lookback_days": 20 if is_fast else 40, "entry_z": 0.8}
-        side, holding_days = "bottom", 7 if is_fast else 10
+        side = "bottom"
+        holding_days = 7 if is_fast else 10
     else:
         days = max(60, int(strongest.removeprefix("momentum_").removesuffix("d")))
         move = 0.3 * numbers["relative_vol_1d"] * math.sqrt(days)

@@ -36,7 +36,8 @@ def features_at(market: Market, cutoff: int) -> Features:
         "dispersion_return_252d": float(yearly.std(ddof=1)) if len(yearly) > 1 else 0.0,
     }
     if market.rates is not None:
-        base, quote = market.rates.base[last], market.rates.quote[last]
+        base = market.rates.base[last]
+        quote = market.rates.quote[last]
         assets |= {
             "eur_reference_rate_pct": base.repeat(len(quote)),
             "foreign_reference_rate_pct": quote,

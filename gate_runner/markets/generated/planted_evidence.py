@@ -16,9 +16,11 @@ _CARRY_LAG = 20
 
 def evidence_lines(market: Market, cutoff: int) -> list[str]:
     assert market.rates is not None
-    spot, carry = market.spot[:cutoff], market.carry[:cutoff]
+    spot = market.spot[:cutoff]
+    carry = market.carry[:cutoff]
     total = ((1 + spot[-_SESSIONS:]) * (1 + carry[-_SESSIONS:])) - 1
-    close, differential = market.close[:cutoff], market.rates.differential[:cutoff]
+    close = market.close[:cutoff]
+    differential = market.rates.differential[:cutoff]
 
     # A signal is read on the last row before each period, and the periods do not overlap.
     read_on = np.arange(cutoff - _SESSIONS - 1, cutoff - 1, _PERIOD)

@@ -1,0 +1,21 @@
+"""What a report holds, for the page and the terminal to show."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from gate_runner.records.identity import Identity
+
+
+@dataclass(frozen=True)
+class ReportContents:
+    """`docs/analysis.md` describes the tables. One that does not apply has no rows."""
+
+    models: pa.Table
+    pairs: pa.Table
+    gates: pa.Table
+    errors: pa.Table
+    edges: pa.Table
+    baselines: pa.Table
+    warnings: list[str]
+    identity: Identity

@@ -1,0 +1,86 @@
+"""The *arena*: a dataset, a rule set and their evaluator, put together from the settings.
+
+The public benchmark is a thin face on one. Commands, adapters and analysis work on the arena itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gate_runner.errors import GateRunnerError, require_choice, require_integer
+from gate_runner.evaluator import Evaluator, Group
+from gate_runner.forks import Delegate, is_forked
+from gate_runner.grading.grader import Grader
+from gate_runner.markets.catalog import open_dataset
+from gate_runner.markets.dataset import SPLITS, Dataset, checked_windows
+from gate_runner.markets.panel import YEAR
+from gate_runner.records.groups import Record, read_group
+from gate_runner.records.identity import identity_of
+from gate_runner.records.results import ScoredBatch
+from gate_runner.records.tasks import Task
+from gate_runner.rules.loading import load_rules
+from gate_runner.rules.sets import Rules
+from gate_runner.settings import Settings
+from gate_runner.strategies.completion import completion_text, strategy_text
+from gate_runner.strategies.language import Parsed
+from gate_runner.tasks.brief import Brief
+
+
+class Arena:
+    def __init__(self, settings: Settings) -> None:
+        settings = _checked(settings)
+        self.rules = load_rules(settings.rules)
+        _require_passable(self.rules, settings.windows)
+        opener = Delegate(open_dataset) if is_forked() else open_dataset
+        self.dataset: Dataset = opener(settings)
+        self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
+        self.grader = Grader(self.rules.grading, settings.windows, YEAR)
+        self.evaluator = Evaluator(self.dataset, self.engine, self.grader)
+        self.brief = Brief(self.rules, self.engine, blind=settings.blind)
+        self.identity = identity_of(settings, self.dataset, self.rules)
+
+    def tasks(self, split: str, examples: int) -> Iterator[Task]:
+        """The first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
+        cutoffs = self.dataset.first_cutoffs(require_choice("split", split, SPLITS), examples)
+        return (
+            Task(
+                task_id=f"{split}-{number:06d}",
+                question=self.brief.text(cutoff),
+                answer="",
+                as_of_index=cutoff,
+                as_of_date=self.dataset.date_of(cutoff),
+                data_source=self.dataset.source,
+                benchmark=dict(self.identity),
+            )
+            for number, cutoff in enumerate(cutoffs)
+        )
+
+    def read_group(self, record: Record) -> Group:
+        """The record's group, if its task was made with this data and these settings."""
+        return read_group(record, self.dataset, self.identity)
+
+    def score_batch(self, records: Sequence[Record], groups: Sequence[Group]) -> ScoredBatch:
+        return ScoredBatch(records, groups, self.evaluator.score(groups), self.dataset, self.identity)
+
+    def valid_strategies(self, strategies: Sequence[object]) -> list[Parsed]:
+        """Strategies that a user wrote, as text or dicts. Here an invalid one is an error."""
+        parsed = [self.evaluator.parse(completion_text(strategy_text(strategy))) for strategy in strategies]
+        for number, outcome in enumerate(parsed):
+            if isinstance(outcome, str):
+                raise GateRunnerError(f"strategy {number} is invalid: {outcome}")
+        return parsed
+
+
+def _checked(settings: Settings) -> Settings:
+    seed = require_integer("seed", settings.seed, 0, 2**63 - 1)
+    windows, window_days = checked_windows(settings.windows, settings.window_days)
+    if not isinstance(settings.blind, bool):
+        raise GateRunnerError("blind must be True or False")
+    return replace(settings, seed=seed, windows=windows, window_days=window_days)
+
+
+def _require_passable(rules: Rules, windows: int) -> None:
+    for gate in rules.grading.gates:
+        if gate.metric == "active_windows" and gate.threshold > windows:
+            raise GateRunnerError(
+                f"nothing could pass: the rules need {gate.threshold} active windows, and there are {windows}"
+            )

@@ -1,0 +1,93 @@
+"""Datasets in which each task is a market of its own, rebuilt alone from a key and the task's number."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gate_runner.errors import require_integer
+from gate_runner.markets.dataset import Dataset, Policy
+from gate_runner.markets.panel import Dates, Market, weekdays
+
+DEFAULT_DIFFICULTY = 0.5
+SPLIT_INDICES = {"train": range(1_000_000, 2_000_000), "eval": range(2_000_000, 3_000_000)}
+_FIRST_DATE = "2001-01-01"
+
+
+class Recipe(NamedTuple):
+    """All that decides one market."""
+
+    key: int  # The benchmark's seed.
+    as_of_index: int
+    difficulty: float
+
+    def stream(self, number: int) -> np.random.Generator:
+        """One of the market's independent random streams."""
+        return np.random.default_rng(np.random.SeedSequence(self.key, spawn_key=(self.as_of_index, number)))
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A generator of such markets. All of them have their cutoff on the same row, and the same nominal dates."""
+
+    cutoff_row: int
+    has_rates: bool
+    market: Callable[[Recipe, int], Market]  # With this many hidden rows. More of them extend the same market.
+    truth: Callable[[Recipe], dict[str, Any]]  # What the market hides. Its `edge` names the kind.
+    evidence: Callable[[Market, int], list[str]] | None = None
+    policies: Mapping[str, Policy] = field(default_factory=dict)
+
+    def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
+        def row(index: int) -> dict[str, Any]:
+            return {"as_of_index": index, **self.truth(Recipe(key, index, difficulty))}
+
+        schema = pa.Table.from_pylist([row(SPLIT_INDICES["eval"][0])]).schema
+        return pa.Table.from_pylist([row(index) for index in as_of_indices], schema)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnMarkets(Dataset):
+    """Here an `as_of_index` numbers a market."""
+
+    difficulty: float
+    family: Family
+    key: int = field(repr=False)
+
+    @property
+    def has_independent_tasks(self) -> bool:
+        return True
+
+    def cutoffs(self, split: str) -> Sequence[int]:
+        return SPLIT_INDICES[split]
+
+    def checked_cutoff(self, as_of_index: object) -> int:
+        return require_integer("as_of_index", as_of_index, SPLIT_INDICES["train"][0], SPLIT_INDICES["eval"][-1])
+
+    def locate(self, as_of_index: int) -> tuple[Market, int]:
+        recipe = Recipe(self.key, as_of_index, self.difficulty)
+        return _recent_market(self.family.market, recipe, self.horizon), self.family.cutoff_row
+
+    def date_of(self, as_of_index: int) -> str:
+        return str(nominal_dates(self.family.cutoff_row + 1)[-1])
+
+    def evidence(self, as_of_index: int) -> list[str]:
+        return self.family.evidence(*self.locate(as_of_index)) if self.family.evidence else []
+
+    def truth(self, as_of_indices: Iterable[int]) -> pa.Table:
+        return self.family.truth_table(self.key, self.difficulty, map(self.checked_cutoff, as_of_indices))
+
+    def reference_policy(self, language: str) -> Policy | None:
+        return self.family.policies.get(language)
+
+
+@lru_cache(maxsize=16)
+def _recent_market(build: Callable[[Recipe, int], Market], recipe: Recipe, horizon: int) -> Market:
+    return build(recipe, horizon)
+
+
+@lru_cache(maxsize=4)
+def nominal_dates(rows: int) -> Dates:
+    return weekdays(_FIRST_DATE, rows)

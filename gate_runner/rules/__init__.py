@@ -1,0 +1,1 @@
+"""Rule sets, as data: the named ones, and users' overrides of them."""

@@ -1,0 +1,75 @@
+"""The benchmark's settings, declared once.
+
+The constructor's arguments, the command line's options, the adapters' configs and what a record says about its making
+all follow from this class. It imports no engine, so that `gate-runner --help` is instant.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+RulesSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Declaration(NamedTuple):
+    name: str
+    default: Any
+    meaning: str
+    written_as: Any  # Its type on the command line and in a config, where a table can only be a path.
+    is_recorded: bool  # Tasks and results carry its value.
+
+
+def _setting(default: Any, meaning: str, *, written_as: Any = None, is_recorded: bool = False) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "written_as": written_as, "is_recorded": is_recorded})
+
+
+def _table(meaning: str) -> Any:
+    """A file's path or, in Python, an Arrow table or a Polars or pandas frame."""
+    return _setting(None, meaning, written_as=Path | None)
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = _setting(17, "Orders the tasks, and makes the generated markets.", is_recorded=True)
+    windows: int = _setting(8, "Hidden windows a task: even, 4 to 20.", is_recorded=True)
+    window_days: int = _setting(42, "Sessions a window: 20 to 5,000.", is_recorded=True)
+    dataset: str = _setting("synthetic", "A name from `gate-runner data list`.", is_recorded=True)
+    data_path: object = _table("Your own panel of prices, in place of a dataset.")
+    rules: RulesSource = _setting(
+        "standard",
+        "A rule set, such as standard or strict, or a TOML file that overrides one.",
+        written_as=str,
+        is_recorded=True,
+    )
+    _: KW_ONLY
+    rates_path: object = _table("Short rates for your own panel of EURXXX symbols.")
+    blind: bool = _setting(False, "Hide dates, sources and symbols in briefs.", is_recorded=True)
+    difficulty: float | None = _setting(
+        None, "Where each task is a generated market: 0 (strong edges) to 1 (faint); by default 0.5.", is_recorded=True
+    )
+    date_order: str | None = _setting(None, "dmy, mdy or ymd, where your files' dates are ambiguous.")
+    decimal: str | None = _setting(None, "point or comma, where your files' numbers are ambiguous.")
+
+    @property
+    def horizon(self) -> int:
+        """A task's hidden sessions."""
+        return self.windows * self.window_days
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """The user's files, which no command may overwrite."""
+        return [value for value in vars(self).values() if isinstance(value, Path)]
+
+
+DECLARATIONS = {
+    setting.name: Declaration(
+        setting.name,
+        setting.default,
+        setting.metadata["meaning"],
+        setting.metadata["written_as"] or setting.type,
+        setting.metadata["is_recorded"],
+    )
+    for setting in fields(Settings)
+}

@@ -1,0 +1,67 @@
+"""What the rest of the package knows of a strategy language. A rule set picks one, and nothing above asks which."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Any, Protocol
+
+import polars as pl
+
+from gate_runner.arrays import Integers
+from gate_runner.grading.track import TrackRecord
+from gate_runner.markets.dataset import Dataset
+from gate_runner.strategies.execution import Execution
+
+# A valid strategy, and many of them packed for a backtest. Only the engine that made one looks inside it.
+Parsed = Any
+Packed = Any
+# A strategy as a user or a model writes it.
+Written = dict[str, Any]
+
+
+class Engine(Protocol):
+    """A language at work on one dataset. It can be shared by threads and pickled."""
+
+    @property
+    def batch_size(self) -> int:
+        """How many strategies are best backtested together."""
+
+    def parse(self, answer: object) -> Parsed | str:
+        """The strategy, or a short error that names why the answer is invalid. It never raises."""
+
+    def pack(self, strategies: Sequence[Parsed]) -> Packed:
+        """The form that `track` reads. It has a length, and can be sliced."""
+
+    def track(self, strategies: Packed, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
+        """Backtest the first `members[0]` strategies at `cutoffs[0]`, and so on, a few at a time and in order."""
+
+    def ledger(self, strategies: Sequence[Parsed], as_of_index: int) -> pl.LazyFrame:
+        """A row for each strategy, date and symbol that is held or sold."""
+
+    def why_idle(self, strategy: Parsed, ledger: pl.DataFrame, as_of_index: int) -> str:
+        """The cause, for a strategy that never held anything."""
+
+    def sample(self, random: Random) -> Written:
+        """A random valid strategy."""
+
+    def examples(self) -> dict[str, Written]:
+        """The demo's strategies, by name."""
+
+    def describe_market(self, as_of_index: int, *, blind: bool) -> str:
+        """The start of a brief, from the rows before the cutoff alone."""
+
+    def describe_backtest(self) -> str: ...
+
+    def describe_answer(self) -> str: ...
+
+
+class Language(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parameters(self) -> str:
+        """What `parameter_count` counts, as the start of a sentence."""
+
+    def json_schema(self) -> dict[str, Any]: ...
+
+    def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> Engine: ...

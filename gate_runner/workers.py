@@ -1,0 +1,25 @@
+"""The threads on which batches are scored."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import polars as pl
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`). `work` must not call this."""
+    if min(len(items), pl.thread_pool_size()) <= 1:
+        return [work(item) for item in items]
+    return list(_workers(os.getpid()).map(work, items))
+
+
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """One pool for each process. New threads would wander among malloc's arenas, and leave tens of MB in each."""
+    return ThreadPoolExecutor(pl.thread_pool_size(), "gate-runner")

@@ -1,0 +1,39 @@
+"""What every dataset promises."""
+
+import json
+import pickle
+from random import Random
+
+import numpy as np
+
+from gate_runner import GateRunnerBenchmark
+from gate_runner.benchmark import arena_of
+from gate_runner.markets.catalog import family_of
+
+
+def assert_keeps_the_contract(name):
+    benchmark = GateRunnerBenchmark(dataset=name, rules="strict")
+    arena = arena_of(benchmark)
+    dataset = arena.dataset
+    train, held_out = benchmark.build_tasks(3, 3)
+    assert benchmark.build_tasks(2, 0)[0] == train[:2]
+    assert dataset.has_independent_tasks == (family_of(name) is not None)
+
+    places = [dataset.locate(task.as_of_index) for task in (*train, *held_out)]
+    for task, (market, cutoff) in zip((*train, *held_out), places, strict=True):
+        assert market.first_cutoff <= cutoff <= len(market.dates) - dataset.horizon
+        assert str(market.dates[cutoff]) == task.as_of_date and task.as_of_date not in task.question
+        assert (np.diff(market.dates).astype(int) > 0).all() and (market.close > 0).all()
+        assert (market.rates is not None) == dataset.has_rates
+    if dataset.has_independent_tasks:
+        assert len({market.close.tobytes() for market, _ in places}) == len(places)
+        assert dataset.truth([task.as_of_index for task in held_out])["edge"].null_count == 0
+    else:
+        assert max(dataset.cutoffs("train")) + dataset.horizon <= min(dataset.cutoffs("eval"))
+        assert dataset.truth([held_out[0].as_of_index]) is None
+
+    random = Random(0)
+    group = [json.dumps(arena.engine.sample(random)) for _ in range(4)]
+    results = benchmark.evaluate_group(group, held_out[0].as_of_index)
+    assert not any(result.error for result in results)
+    assert pickle.loads(pickle.dumps(benchmark)).evaluate_group(group, held_out[0].as_of_index) == results
