@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import spearmanr
 from support import benchmark_for
 
+from gate_runner.markets.generated.family import Recipe
 from gate_runner.markets.generated.planted import CUTOFF_ROW, planted_market
 
 SESSIONS = range(CUTOFF_ROW - 500, CUTOFF_ROW)
@@ -21,7 +22,7 @@ def task(request):
 
 @pytest.fixture(scope="module")
 def market(task):
-    return planted_market(17, task.as_of_index, 0.5, 8 * 42)
+    return planted_market(Recipe(17, task.as_of_index, 0.5), 8 * 42)
 
 
 def carry(market, row):
