@@ -20,6 +20,7 @@ from gate_runner.records.tasks import Task
 from gate_runner.rules.loading import load_rules
 from gate_runner.rules.sets import Rules
 from gate_runner.settings import Settings
+from gate_runner.strategies.answers import ANSWER_FORMATS
 from gate_runner.strategies.completion import completion_text, strategy_text
 from gate_runner.strategies.language import Parsed
 from gate_runner.tasks.brief import Brief
@@ -31,10 +32,10 @@ class Arena:
         self.rules = load_rules(settings.rules)
         _require_passable(self.rules, settings.windows)
         opener = Delegate(open_dataset) if is_forked() else open_dataset
-        self.dataset: Dataset = opener(settings)
+        self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
         self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
         self.grader = Grader(self.rules.grading, settings.windows, YEAR)
-        self.evaluator = Evaluator(self.dataset, self.engine, self.grader)
+        self.evaluator = Evaluator(self.dataset, self.engine, self.grader, settings.answer_format)
         self.brief = Brief(self.rules, self.engine, blind=settings.blind)
         self.identity = identity_of(settings, self.dataset, self.rules)
 
@@ -75,6 +76,7 @@ def _checked(settings: Settings) -> Settings:
     windows, window_days = checked_windows(settings.windows, settings.window_days)
     if not isinstance(settings.blind, bool):
         raise GateRunnerError("blind must be True or False")
+    require_choice("answer_format", settings.answer_format, ANSWER_FORMATS)
     return replace(settings, seed=seed, windows=windows, window_days=window_days)
 
 

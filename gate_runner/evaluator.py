@@ -11,6 +11,7 @@ from gate_runner.forks import Delegate, is_forked
 from gate_runner.grading.grader import Grader
 from gate_runner.grading.metrics import Metric
 from gate_runner.markets.dataset import Dataset
+from gate_runner.strategies.answers import ANSWER_FORMATS, NoAnswer
 from gate_runner.strategies.language import Engine, Parsed
 from gate_runner.workers import in_parallel
 
@@ -39,18 +40,20 @@ class Scores:
 
 
 class Evaluator:
-    def __init__(self, dataset: Dataset, engine: Engine, grader: Grader) -> None:
+    def __init__(self, dataset: Dataset, engine: Engine, grader: Grader, answer_format: str) -> None:
         self._dataset = dataset
         self._engine = engine
         self._grader = grader
+        self._answer_format = answer_format
         self._delegate: Delegate | None = None
 
-    def __reduce__(self) -> tuple[type["Evaluator"], tuple[Dataset, Engine, Grader]]:
-        return Evaluator, (self._dataset, self._engine, self._grader)
+    def __reduce__(self) -> tuple[type["Evaluator"], tuple[Dataset, Engine, Grader, str]]:
+        return Evaluator, (self._dataset, self._engine, self._grader, self._answer_format)
 
     def parse(self, completion: object) -> Parsed | str:
         """The strategy in a completion's text, or why there is none."""
-        return self._engine.parse(completion)
+        answer = ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
+        return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer)
 
     def score(self, groups: Sequence[Group]) -> Scores:
         """Score checked groups. A group's scores do not depend on the others."""

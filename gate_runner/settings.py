@@ -51,6 +51,14 @@ class Settings:
     )
     date_order: str | None = _setting(None, "dmy, mdy or ymd, where your files' dates are ambiguous.")
     decimal: str | None = _setting(None, "point or comma, where your files' numbers are ambiguous.")
+    answer_format: str = _setting(
+        "raw",
+        "raw: the whole reply is the answer. final: what follows the last </think>, or its last fenced block.",
+        is_recorded=True,
+    )
+    secret_var: str | None = _setting(
+        None, "For a generated dataset: an environment variable whose secret value makes the markets private."
+    )
 
     @property
     def horizon(self) -> int:

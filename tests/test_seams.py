@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from typing import Literal
 
 import numpy as np
+import polars as pl
 import pytest
 from dataset_contract import assert_keeps_the_contract
 from support import METRICS, MOMENTUM, ROOT, benchmark_for, cli, group_record, strategy, write_jsonl
@@ -54,7 +55,7 @@ def test_a_toy_metric(monkeypatch, tmp_path, extension):
     monkeypatch.setitem(RULE_SETS, "toy", replace(strict, name="toy", grading=grading))
     benchmark = GateRunnerBenchmark(rules="toy")
     (result,) = benchmark.evaluate_group([MOMENTUM], 900)
-    by_session = benchmark.backtest([MOMENTUM], 900).group_by("date").sum().collect()
+    by_session = benchmark.backtest([MOMENTUM], 900).collect().group_by("date").agg(pl.col("net_return").sum())
     assert result.score.best_session == pytest.approx(by_session["net_return"].max())
     assert pickle.loads(pickle.dumps(result)) == result
 

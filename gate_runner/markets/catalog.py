@@ -11,6 +11,7 @@ from gate_runner.markets.bundled import bundled_panel
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.generated.family import DEFAULT_DIFFICULTY, SPLIT_INDICES, Family, OwnMarkets, Recipe
 from gate_runner.markets.generated.planted import PLANTED
+from gate_runner.markets.generated.secret import generator_key
 from gate_runner.markets.generated.synthetic import synthetic_market
 from gate_runner.markets.panel import Market, market_from_panel
 from gate_runner.markets.rates import with_rates
@@ -27,7 +28,7 @@ class Listing:
     source: str  # Shown in briefs, so it names no date.
     data_hash: str  # For a generated dataset, at seed 17 and the default difficulty.
     load: Callable[[], Market] | None = None  # One real market, which all tasks share.
-    generate: Callable[[int], Market] | None = None  # One market from the seed, which all tasks share.
+    generate: Callable[[int], Market] | None = None  # One market from the key, which all tasks share.
     family: Family | None = None  # A market for each task, so that tasks are independent.
     snapshots: tuple[Snapshot, ...] = ()
 
@@ -65,13 +66,15 @@ def family_of(name: str) -> Family | None:
     return CATALOG[name].family if name in CATALOG else None
 
 
-def open_dataset(settings: Settings) -> Dataset:
-    """The seed and the windows must have been checked."""
+def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
+    """The seed and the windows must have been checked. `any_panel` is the language's `takes_any_panel`."""
     name = require_choice("dataset", settings.dataset, CATALOG)
     listing = CATALOG[name]
     if settings.difficulty is not None and listing.family is None:
         names = " and ".join(name for name in CATALOG if family_of(name))
         raise GateRunnerError(f"difficulty applies to the dataset {names} alone")
+    if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
+        raise GateRunnerError("secret_var applies to generated datasets alone")
     if settings.data_path is not None:
         if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
@@ -82,8 +85,9 @@ def open_dataset(settings: Settings) -> Dataset:
     if listing.family is not None:
         return _own_markets(name, listing.source, listing.family, settings)
     if listing.generate is not None:
-        market = listing.generate(settings.seed)
-        return _shared(name, listing.source, settings, generated_hash(f"{name}:{settings.seed}", market), market)
+        key = generator_key(settings.seed, settings.secret_var)
+        market = listing.generate(key)
+        return _shared(name, listing.source, settings, generated_hash(f"{name}:{key}", market), market)
     assert listing.load is not None
     market = listing.load()
     return _shared(name, listing.source, settings, market.content_hash(), market)
@@ -104,7 +108,7 @@ def _own_markets(name: str, source: str, family: Family, settings: Settings) -> 
     if isinstance(difficulty, bool) or not isinstance(difficulty, Real) or not 0 <= float(difficulty) <= 1:
         raise GateRunnerError(f"difficulty must be a number from 0 to 1, not {quoted(difficulty)}")
     level = float(difficulty)
-    key = settings.seed
+    key = generator_key(settings.seed, settings.secret_var)
     sample = family.market(Recipe(key, SPLIT_INDICES["eval"][0], level), 1)
     data_hash = generated_hash(f"{name}:{key}:{level}", sample)
     return OwnMarkets(name, source, settings.seed, settings.horizon, data_hash, family.has_rates, level, family, key)

@@ -14,7 +14,7 @@ from gate_runner.markets.dataset import Dataset
 from gate_runner.rules.sets import Rules
 from gate_runner.settings import DECLARATIONS, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The layout of format 1, which never changes. Every identity starts with these.
 _FIRST_FIELDS = {
     "format_version": pa.int32(),
@@ -36,7 +36,7 @@ _LATER_FIELDS = {
     setting.name: _ARROW_TYPES[(get_args(setting.written_as) or [setting.written_as])[0]]
     for setting in _RECORDED
     if setting.name not in _FIRST_FIELDS
-}
+} | {"has_secret": pa.bool_()}
 _FIELDS = _FIRST_FIELDS | _LATER_FIELDS
 # What can change a task or its score. The hash is last, so that a message names the setting behind it first.
 SETTINGS = (*(name for name in _FIELDS if name not in ("format_version", "version", "blind", "data_hash")), "data_hash")
@@ -46,7 +46,8 @@ Identity = Mapping[str, Any]
 
 def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str, Any]:
     values = vars(settings) | {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
+        "has_secret": None if settings.secret_var is None else True,
         "version": __version__,
         "dataset": dataset.name,
         "data_hash": dataset.data_hash,
@@ -54,7 +55,11 @@ def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str,
         "rules": rules.name,
         "rule_overrides": rules.overrides,
     }
-    return {name: values[name] for name in _FIELDS if name in _FIRST_FIELDS or values[name] != _default(name)}
+    later = {name: values[name] for name in _LATER_FIELDS if values[name] != _default(name)}
+    # A record takes the oldest format that can hold it. An earlier release then refuses only what it would misread.
+    return (
+        {name: values[name] for name in _FIRST_FIELDS} | later | ({"format_version": FORMAT_VERSION} if later else {})
+    )
 
 
 def identity_type(names: Iterable[str]) -> pa.StructType:
@@ -84,7 +89,9 @@ def first_difference(one: Identity, other: Identity, names: tuple[str, ...] = SE
 
 
 def require_same_settings(made_with: Identity, scored_with: Identity) -> None:
-    if name := first_difference(made_with, scored_with):
+    # A brief does not depend on the answer format, so a task that names none may be scored in either.
+    names = SETTINGS if made_with.get("answer_format") else tuple(name for name in SETTINGS if name != "answer_format")
+    if name := first_difference(made_with, scored_with, names):
         raise GateRunnerError(
             f"the task was made with {name} {quoted(setting_in(made_with, name), 200)} but is scored with "
             f"{quoted(setting_in(scored_with, name), 200)}: use the task's own data and settings"
@@ -107,4 +114,4 @@ def settings_of(identity: Identity, given: Settings) -> Settings:
 
 
 def _default(name: str) -> Any:
-    return DECLARATIONS[name].default if name in _LATER_FIELDS else None
+    return DECLARATIONS[name].default if name in _LATER_FIELDS and name in DECLARATIONS else None

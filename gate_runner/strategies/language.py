@@ -62,6 +62,10 @@ class Language(Protocol):
     def parameters(self) -> str:
         """What `parameter_count` counts, as the start of a sentence."""
 
+    @property
+    def takes_any_panel(self) -> bool:
+        """Whether it reads holes, further columns and any calendar. If not, it needs daily closes with no hole."""
+
     def json_schema(self) -> dict[str, Any]: ...
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> Engine: ...

@@ -99,7 +99,7 @@ BAD_LINES = {
     "windows": (lambda: group_record(info=info_of(windows=6)), "made with windows 6"),
     "rules": (lambda: group_record(info=info_of(rules="strict")), "made with rules 'strict'"),
     "info as text": (lambda: group_record(info=json.dumps(info_of(seed=3))), "made with seed 3"),
-    "later format": (group_record(info={"as_of_index": 900, "benchmark": {"format_version": 2}}), "upgrade"),
+    "later format": (group_record(info={"as_of_index": 900, "benchmark": {"format_version": 99}}), "upgrade"),
     "split group": (GOOD, "task_id 'good' is also on"),
 }
 

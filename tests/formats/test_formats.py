@@ -23,7 +23,8 @@ def test_old_tasks_on_an_old_panel_score_as_the_old_results_say(tmp_path, folder
         write_jsonl(groups, [task | {"completions": completions} for task in read_jsonl(folder / "tasks.jsonl")])
     else:
         pl.read_parquet(folder / "tasks.parquet").with_columns(completions=pl.lit(completions)).write_parquet(groups)
-    cli("score", *panel, "--rules", "strict", *SMALL_OPTIONS, "--input", groups, "--output", tmp_path / "new.parquet")
+    options = ("--rules", "strict", "--answer-format", stored["benchmark"][0].get("answer_format", "raw"))
+    cli("score", *panel, *options, *SMALL_OPTIONS, "--input", groups, "--output", tmp_path / "new.parquet")
     fresh = pl.read_parquet(tmp_path / "new.parquet")
     assert fresh.select(METRICS).to_numpy() == pytest.approx(stored.select(METRICS).to_numpy(), abs=1e-9)
     assert f"reward {stored['reward'][0]:.4f}" in cli("explain", "--results", results, *panel).stdout

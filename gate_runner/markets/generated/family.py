@@ -20,7 +20,7 @@ _FIRST_DATE = "2001-01-01"
 class Recipe(NamedTuple):
     """All that decides one market."""
 
-    key: int  # The benchmark's seed.
+    key: int  # See `secret.py`.
     as_of_index: int
     difficulty: float
 

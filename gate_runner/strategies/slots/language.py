@@ -35,6 +35,7 @@ class SlotLanguage:
     grammar: Grammar
     name: str = "slots"
     parameters: str = "Numeric fields"
+    takes_any_panel: bool = False
 
     def json_schema(self) -> dict[str, Any]:
         return self.grammar.json_schema()
