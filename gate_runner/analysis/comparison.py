@@ -15,7 +15,7 @@ from gate_runner.analysis.standings import Standings
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.markets.catalog import family_of
 from gate_runner.markets.generated.family import Family
-from gate_runner.records.identity import SETTINGS, Identity, first_difference, setting_in
+from gate_runner.records.identity import SETTINGS, Identity, first_difference, notes_in, setting_in
 
 TOO_LITTLE_DATA = "too little independent data for an interval"
 _ERRORS_SHOWN = 5
@@ -58,7 +58,7 @@ def report(results: object, *, baselines: str | os.PathLike[str] | None = None) 
         errors=_errors(rows).to_arrow(),
         edges=(_edges(tasks, family, identity) if family else pl.DataFrame()).to_arrow(),
         baselines=(_places(by_model, standings) if standings else pl.DataFrame()).to_arrow(),
-        warnings=_warnings(rows, by_model, standings),
+        warnings=[*(f"Data: {note}." for note in notes_in(identity)), *_warnings(rows, by_model, standings)],
         identity=identity,
     )
 

@@ -15,7 +15,7 @@ from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
 from gate_runner.grading.scheme import Scheme
 from gate_runner.markets.dataset import Dataset
-from gate_runner.records.identity import Identity
+from gate_runner.records.identity import Identity, notes_in
 from gate_runner.records.results import Result
 from gate_runner.strategies.completion import strategy_text
 
@@ -83,6 +83,7 @@ def explain(
         notes.append("Scored alone, as one trial, so its Sharpe is not deflated. In a group it may earn less.")
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
+    notes += [f"Data: {note}." for note in notes_in(arena.identity)]
     tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger)
     return Explanation(
         result,

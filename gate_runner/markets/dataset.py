@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError, quoted, require_integer
-from gate_runner.markets.panel import Market
+from gate_runner.markets.panel import LEAST_CUTOFF, YEAR, Market, sessions_a_year
 
 SPLITS = ("train", "eval")
 _FIRST_TASK_ROW = 300
@@ -43,6 +43,16 @@ class Dataset(ABC):
     def has_independent_tasks(self) -> bool:
         """Whether no two tasks share a hidden row."""
         return False
+
+    @property
+    def calendar(self) -> int:
+        """Sessions a year."""
+        return YEAR
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Doubts about the data."""
+        return ()
 
     def evidence(self, as_of_index: int) -> list[str]:
         """Lines for a brief, from which a reader can infer what the market hides."""
@@ -91,13 +101,25 @@ class Dataset(ABC):
 class SharedMarket(Dataset):
     market: Market
 
+    @property
+    def calendar(self) -> int:
+        return sessions_a_year(self.market.dates)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.market.notes
+
     def cutoffs(self, split: str) -> Sequence[int]:
         """A whole horizon of embargo keeps every training task's hidden rows before the first eval cutoff."""
+        # A weekly or monthly panel has a shorter warm-up, and its tasks are as far apart in time.
+        scale = self.market.first_cutoff / LEAST_CUTOFF
+        first = round(_FIRST_TASK_ROW * scale)
+        step = max(1, round(_TASK_STEP * scale))
         last = len(self.market.dates) - self.horizon - 1
-        boundary = _FIRST_TASK_ROW + math.floor(_TRAIN_SHARE * (last - _FIRST_TASK_ROW))
+        boundary = first + math.floor(_TRAIN_SHARE * (last - first))
         random = np.random.default_rng(self.seed)
-        train = random.permutation(np.arange(_FIRST_TASK_ROW, boundary - self.horizon + 1, _TASK_STEP))
-        held_out = random.permutation(np.arange(boundary, last, _TASK_STEP))
+        train = random.permutation(np.arange(first, boundary - self.horizon + 1, step))
+        held_out = random.permutation(np.arange(boundary, last, step))
         order: list[int] = (train if split == "train" else held_out).tolist()
         return order
 

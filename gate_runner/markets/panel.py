@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from gate_runner.arrays import Floats, compiled
 
 YEAR = 252
 LEAST_CUTOFF = 260
+_CALENDARS = (12, 52, YEAR, 365)
 DEFAULT_SPREAD_BPS = 5.0
 SPREAD_BOUNDS_BPS = (1.0, 25.0)
 
@@ -33,7 +35,11 @@ class ShortRates:
 
 @dataclass(frozen=True, eq=False)
 class Market:
-    """Every array has a row for each date and a column for each symbol."""
+    """Every array has a row for each date and a column for each symbol.
+
+    For a language that takes any panel, `close` is NaN where an asset has none of its own, and `spot` does not apply.
+    `spread_bps` is always finite: the last one stands.
+    """
 
     dates: Dates
     symbols: tuple[str, ...]
@@ -41,6 +47,14 @@ class Market:
     spread_bps: Floats
     rates: ShortRates | None = None
     first_cutoff: int = LEAST_CUTOFF
+    # A long panel's other columns, such as `open` and `volume`, by field name: as given, and NaN where not given.
+    columns: Mapping[str, Floats] = field(default_factory=dict)
+    # A features file's columns, as they were known on each date, and NaN where none was.
+    features: Mapping[str, Floats] = field(default_factory=dict)
+    # Which of those two hold text. Each of their texts is a whole number, from 0.
+    groups: frozenset[str] = frozenset()
+    # Doubts about the data, as sentences for the user. They name no file.
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def spot(self) -> Floats:
@@ -71,8 +85,29 @@ class Market:
         digest.update(self.dates.astype("<i8").tobytes())
         rates = () if self.rates is None else (self.rates.base, self.rates.quote)
         for values in (self.close, self.spread_bps, *rates):
-            digest.update(np.ascontiguousarray(values, dtype="<f8").data)
+            digest.update(_canonical(values).data)
+        for kind, grids in (("column", self.columns), ("feature", self.features)):
+            for name in sorted(grids):
+                digest.update(f"{kind} {name} {name in self.groups}".encode())
+                digest.update(_canonical(grids[name]).data)
         return digest.hexdigest()[:16]
+
+
+def _canonical(values: Floats) -> Floats:
+    """Bytes that are the same on every machine. A NaN has many spellings."""
+    missing = np.isnan(values)
+    return np.ascontiguousarray(np.where(missing, np.nan, values) if missing.any() else values, dtype="<f8")
+
+
+def sessions_a_year(dates: Dates) -> int:
+    """The calendar that these dates keep: the nearest of monthly, weekly, weekdays and every day."""
+    years = float((dates[-1] - dates[0]).astype(np.float64)) / 365.25
+    return min(_CALENDARS, key=lambda sessions: abs(sessions - len(dates) / years)) if years else YEAR
+
+
+def warm_up_rows(calendar: int) -> int:
+    """The least history before a cutoff, for a calendar of this many sessions a year: about a year."""
+    return LEAST_CUTOFF if calendar >= YEAR else calendar
 
 
 @compiled

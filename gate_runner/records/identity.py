@@ -37,16 +37,16 @@ _LATER_FIELDS = {
     for setting in _RECORDED
     if setting.name not in _FIRST_FIELDS
 } | {"has_secret": pa.bool_()}
-_FIELDS = _FIRST_FIELDS | _LATER_FIELDS
+_FIELDS = _FIRST_FIELDS | _LATER_FIELDS | {"notes": pa.string()}
+_CHANGE_NO_SCORE = ("format_version", "version", "blind", "notes")
 # What can change a task or its score. The hash is last, so that a message names the setting behind it first.
-SETTINGS = (*(name for name in _FIELDS if name not in ("format_version", "version", "blind", "data_hash")), "data_hash")
+SETTINGS = (*(name for name in _FIELDS if name not in (*_CHANGE_NO_SCORE, "data_hash")), "data_hash")
 
 Identity = Mapping[str, Any]
 
 
 def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str, Any]:
     values = vars(settings) | {
-        "format_version": 1,
         "has_secret": None if settings.secret_var is None else True,
         "version": __version__,
         "dataset": dataset.name,
@@ -56,10 +56,10 @@ def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str,
         "rule_overrides": rules.overrides,
     }
     later = {name: values[name] for name in _LATER_FIELDS if values[name] != _default(name)}
+    notes = {"notes": "\n".join(dataset.notes)} if dataset.notes else {}
     # A record takes the oldest format that can hold it. An earlier release then refuses only what it would misread.
-    return (
-        {name: values[name] for name in _FIRST_FIELDS} | later | ({"format_version": FORMAT_VERSION} if later else {})
-    )
+    values["format_version"] = FORMAT_VERSION if later else 1
+    return {name: values[name] for name in _FIRST_FIELDS} | later | notes
 
 
 def identity_type(names: Iterable[str]) -> pa.StructType:
@@ -82,6 +82,11 @@ def setting_in(identity: Identity, name: str) -> Any:
     """A field's value. A setting that the record leaves out has its default."""
     value = identity.get(name)
     return _default(name) if value is None else value
+
+
+def notes_in(identity: Identity) -> list[str]:
+    """The doubts that were raised about a record's data."""
+    return str(identity.get("notes") or "").splitlines()
 
 
 def first_difference(one: Identity, other: Identity, names: tuple[str, ...] = SETTINGS) -> str | None:
