@@ -1,0 +1,45 @@
+"""Which replies with status 200 are a server's failure, to be retried and never scored. It imports no platform."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FAILING_FINISH_REASONS = ("error", "abort", "aborted", "insufficient_system_resource")
+# The reply reached its limit of tokens. That is the model's answer, though an unfinished one.
+CUT_OFF_FINISH_REASONS = ("length", "max_tokens", "model_length")
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+def failure_in(body: object) -> str | None:
+    """Why the decoded body of a chat completion holds no answer from the model; None if it holds one."""
+    if not body:
+        return "the server's reply is empty"
+    if not isinstance(body, Mapping):
+        return "the server's reply is not a chat completion"
+    choices = body.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], Mapping) else {}
+    if error := body.get("error") or choice.get("error"):
+        return f"the server sent an error: {error_message(error)}"
+    message = choice.get("message")
+    if not isinstance(message, Mapping):
+        return "the server's reply is not a chat completion"
+    said = (message.get(name) for name in ("content", *REASONING_FIELDS, "tool_calls", "refusal"))
+    content = next(filter(None, said), message.get("content"))
+    usage: Any = body.get("usage")
+    tokens = usage.get("completion_tokens") if isinstance(usage, Mapping) else None
+    return failure_of(content, choice.get("finish_reason"), tokens)
+
+
+def failure_of(content: object, finish_reason: object, completion_tokens: object) -> str | None:
+    """The same judgement from a reply's parts, for a platform that does not pass the body on."""
+    if finish_reason in FAILING_FINISH_REASONS:
+        return f"the server failed in mid-reply, with the finish reason {finish_reason}"
+    if content is None and completion_tokens == 0:
+        return "the server sent no content and no tokens"
+    if not content and not finish_reason and not completion_tokens:
+        return "the server sent no content and no finish reason"
+    return None
+
+
+def error_message(error: object) -> str:
+    """The words of an `error` member, which servers give as text or as an object."""
+    return str(error.get("message") or error) if isinstance(error, Mapping) else str(error)
