@@ -1,14 +1,28 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import benchmark_for, long_panel, on_panel, random_closes, random_group, rate_table, strategy
+from support import (
+    ALWAYS,
+    ROOT,
+    benchmark_for,
+    long_panel,
+    on_panel,
+    random_closes,
+    random_group,
+    rate_table,
+    run_python,
+    strategy,
+)
 from twin import Twin
 
+from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.benchmark import arena_of
 from gate_runner.rules.sets import RULE_SETS
+from gate_runner.strategies.slots.primitives import PARTS
 
 
 def assert_matches_twin(benchmark, group, as_of_index):
@@ -82,3 +96,90 @@ def test_tiny_moves_after_a_huge_one_keep_their_z_scores():
 
 def test_a_planted_market():
     assert_matches_twin(benchmark_for(dataset="planted", rules="strict"), random_group(5, "strict", 4, True), 2_000_003)
+
+
+# The engine's sizes are fixed on import, so another grammar needs another interpreter. That one loads the kernels that
+# this one compiled, and so would also show a bound that Numba's cache had kept.
+IN_ANOTHER_GRAMMAR = """
+import importlib.util
+import sys
+
+spec = importlib.util.find_spec("gate_runner.strategies.slots.primitives")
+source = spec.loader.get_source(spec.name)
+for old, new in {changes!r}:
+    assert old in source, old
+    source = source.replace(old, new)
+module = importlib.util.module_from_spec(spec)
+sys.modules[spec.name] = module
+exec(source, vars(module))
+sys.path.insert(0, {tests!r})
+from slots import test_against_twin
+
+test_against_twin.check_wider_bounds()
+test_against_twin.check_what_is_only_declared()
+"""
+NEW_PRIMITIVES = """
+class Dip(Primitive):
+    type: Literal["dip"]
+class TakeProfit(Primitive):
+    type: Literal["take_profit"]
+class RiskParity(Primitive):
+    method: Literal["risk_parity"]
+"""
+GRAMMAR_CHANGES = [
+    ("Field(ge=20, le=252)", "Field(ge=20, le=504)"),
+    ("Field(ge=63, le=252)", "Field(ge=5, le=400)"),
+    ("k: int = Field(ge=1, le=10)", "k: int = Field(ge=1, le=25)"),
+    ("max_positions: int = Field(ge=1, le=5)", "max_positions: int = Field(ge=1, le=20)"),
+    ("Direction = Literal[", NEW_PRIMITIVES + "Direction = Literal["),
+    ('"market_neutral"]', '"market_neutral", "pairs"]'),
+    ('"long_eur_carry"]', '"long_eur_carry", "volume"]'),
+    ("ChannelBreakout),", "ChannelBreakout, Dip),"),
+    ("TimeExit),", "TimeExit, TakeProfit),"),
+    ("FractionalKelly),", "FractionalKelly, RiskParity),"),
+]
+
+
+def check_wider_bounds():
+    benchmark = on_panel(long_panel(random_closes(2, 1400, 400)), rules="strict")
+    slow = {"type": "momentum_threshold", "lookback_days": 504, "threshold": 0.0}
+    crowded = {
+        "entry": ALWAYS,
+        "exit": {"type": "time_exit", "max_holding_days": 3},
+        "universe_filter": {"side": "top", "k": 25},
+        "sizing": {"method": "equal_weight", "max_positions": 20},
+        "direction": "market_neutral",
+    }
+    by_risk = {"method": "inverse_volatility", "max_positions": 5, "max_weight": 0.5}
+    group = [
+        strategy(entry=slow),
+        strategy(entry=slow, universe_filter={"side": "bottom", "k": 10}, direction="short"),
+        strategy(**crowded),
+        *(strategy(sizing=by_risk | {"lookback_days": days}) for days in (5, 400)),
+    ]
+    for cutoff in (506, 800, 1300):
+        assert_matches_twin(benchmark, group, cutoff)
+    with pytest.raises(GateRunnerError, match="1 rows before its market starts"):
+        benchmark.evaluate_group(group, 505)
+    assert_matches_twin(benchmark, [strategy()], 260)
+
+
+def check_what_is_only_declared():
+    strict = RULE_SETS["strict"]
+    language = replace(strict.language, grammar=replace(strict.language.grammar, **PARTS))
+    RULE_SETS["everything"] = replace(strict, name="everything", language=language)
+    benchmark = GateRunnerBenchmark(rules="everything")
+    for option, parts in {
+        "dip": {"entry": {"type": "dip"}},
+        "take_profit": {"exit": {"type": "take_profit"}},
+        "risk_parity": {"sizing": {"method": "risk_parity"}},
+        "volume": {"universe_filter": {"rank_by": "volume", "side": "top", "k": 5}},
+        "pairs": {"direction": "pairs"},
+    }.items():
+        with pytest.raises(GateRunnerError, match=f"does not implement {option}"):
+            benchmark.evaluate_group([strategy(), strategy(**parts)], 900)
+
+
+def test_wider_bounds_match_the_twin_and_what_is_only_declared_is_refused():
+    benchmark_for().evaluate_group([strategy()], 900)
+    run_python(IN_ANOTHER_GRAMMAR.format(changes=GRAMMAR_CHANGES, tests=str(ROOT / "tests")))

@@ -1,4 +1,8 @@
-"""The sparse frame of possible entries: only a book's k ranked assets are ever looked at."""
+"""The sparse frame of possible entries: only the `k` assets that a book may enter are ever looked at.
+
+They are laid out in *lanes*. A lane is one rank of one *book* (a strategy's long or short side), and holds the asset
+of that rank in each session. Its *owner* is that strategy.
+"""
 
 from typing import NamedTuple
 
@@ -8,76 +12,100 @@ import polars as pl
 from gate_runner.arrays import Floats, Integers, compiled
 from gate_runner.strategies.slots.columns import CODES, Strategies
 from gate_runner.strategies.slots.engine.expressions import frame_of
+from gate_runner.strategies.slots.engine.limits import MOST_RANKS
 from gate_runner.strategies.slots.engine.signals import SIGNALS
 from gate_runner.strategies.slots.engine.tape import Tape
-from gate_runner.strategies.slots.engine.universe import DEPTH
+from gate_runner.strategies.slots.engine.universe import BY_CARRY
 from gate_runner.strategies.slots.grammar import selector_value
 
 _SIGNALS_BY_CODE = dict(sorted((CODES[selector_value(primitive)], build) for primitive, build in SIGNALS.items()))
 _ENDS_OF_CODES = np.array(list(_SIGNALS_BY_CODE)) + 0.5
-# An argument, as Numba's cache would keep a global's old value after a primitive is added.
-_CHOICES = tuple(CODES[name] for name in ("long", "short", "market_neutral", "top", "long_eur_carry"))
+
+
+class Lanes(NamedTuple):
+    """A book's lanes are together, the best rank first. A book that its strategy does not use has none."""
+
+    starts: Integers  # By [strategy, book]: the book's first lane. The long book is first.
+    stops: Integers  # The same: the lane after its last.
+    owners: Integers  # By lane.
+    signs: Floats  # By lane: 1 in a long book, −1 in a short one.
+    cells: Integers  # By [lane, session]: the asset, on the row that the session's decision sees.
 
 
 class Candidates(NamedTuple):
-    """A lane is one rank of one book, through all the sessions. A book's lanes are together, the best rank first."""
+    lanes: Lanes
+    signals: pl.LazyFrame  # A row for each lane and session: whether the entry signal `holds` there.
 
-    books: Integers  # By [strategy, long or short]: its first lane, and the one after its last.
-    cells: Integers  # By [lane, session]: the asset on the decision row.
-    signals: pl.LazyFrame  # A row for each of `cells`: whether the entry signal `holds` there.
+
+class _Universes(NamedTuple):
+    cells: Integers  # By [ranking, bottom or top, rank, row].
+    first_decisions: Integers  # By strategy: the row that its first decision sees.
+    assets: int
+
+
+class _Codes(NamedTuple):
+    """An argument of the kernel, as Numba's cache would keep a global's old value after a primitive is added."""
+
+    long: int = CODES["long"]
+    short: int = CODES["short"]
+    market_neutral: int = CODES["market_neutral"]
+    top: int = CODES["top"]
+    by_carry: int = CODES[BY_CARRY]
 
 
 def candidates_of(tape: Tape, strategies: Strategies, first_decisions: Integers, horizon: int) -> Candidates:
-    order = strategies["entry_type"].argsort(kind="stable")
-    most = 2 * DEPTH * len(order)
-    books, owners, signs = np.empty((len(order), 2, 2), np.int64), np.empty(most, np.int64), np.empty(most)
-    cells = np.empty((most, horizon), np.uint32)
-    out = books, owners, signs, cells
-    count = _lay_out(strategies, _CHOICES, order, first_decisions, tape.universes, tape.assets, *out)
-    owners = owners[:count]
-
-    branches, start = [], 0
-    stops = strategies["entry_type"][owners].searchsorted(_ENDS_OF_CODES).tolist()
+    """Lanes are ordered by entry rule, so that each rule's expression runs on one stretch of them."""
+    lanes = _lanes_of(strategies, _Universes(tape.universes, first_decisions, tape.assets), horizon)
+    branches = []
+    start = 0
+    stops = strategies["entry_type"][lanes.owners].searchsorted(_ENDS_OF_CODES).tolist()
     for build, stop in zip(_SIGNALS_BY_CODE.values(), stops, strict=True):
         if stop > start:
             signal = tape.derived(build)
-            constants = signal.constants(strategies.take(owners[start:stop]), signs[start:stop])
+            constants = signal.constants(strategies.take(lanes.owners[start:stop]), lanes.signs[start:stop])
             columns = {name: values.repeat(horizon) for name, values in constants.items()}
-            branches.append(signal.test(frame_of(columns | {"cell": cells[start:stop].ravel()}).lazy()))
+            branches.append(signal.test(frame_of(columns | {"cell": lanes.cells[start:stop].ravel()}).lazy()))
         start = stop
     signals = pl.concat(branches) if branches else pl.LazyFrame(schema={"holds": pl.Boolean})
-    return Candidates(books, cells[:count], signals)
+    return Candidates(lanes, signals)
+
+
+def _lanes_of(strategies: Strategies, universes: _Universes, horizon: int) -> Lanes:
+    most = 2 * MOST_RANKS * len(strategies)
+    room = Lanes(
+        starts=np.empty((len(strategies), 2), np.int64),
+        stops=np.empty((len(strategies), 2), np.int64),
+        owners=np.empty(most, np.int64),
+        signs=np.empty(most),
+        cells=np.empty((most, horizon), np.uint32),
+    )
+    count = _lay_out(strategies, strategies["entry_type"].argsort(kind="stable"), universes, _Codes(), room)
+    return Lanes(room.starts, room.stops, room.owners[:count], room.signs[:count], room.cells[:count])
 
 
 @compiled
-def _lay_out(
-    strategies: Strategies,
-    choices: tuple[int, ...],
-    order: Integers,
-    first_decisions: Integers,
-    universes: Integers,
-    assets: int,
-    books: Integers,
-    owners: Integers,
-    signs: Floats,
-    cells: Integers,
-) -> int:
+def _lay_out(strategies: Strategies, order: Integers, universes: _Universes, codes: _Codes, lanes: Lanes) -> int:
     """Fill the lanes of the strategies in this order, and return their count."""
-    long, short, market_neutral, top_side, by_carry = choices
     lane = 0
     for owner in order:
         strategy = strategies[owner]
-        neutral, ranking = strategy["direction"] == market_neutral, int(strategy["universe_filter_rank_by"] == by_carry)
-        depth = min(int(strategy["universe_filter_k"]), assets // 2 if neutral else assets)
+        is_neutral = strategy["direction"] == codes.market_neutral
+        ranking = int(strategy["universe_filter_rank_by"] == codes.by_carry)
+        has_ranking = ranking < len(universes.cells)
+        ranks = min(int(strategy["universe_filter_k"]), universes.assets // 2 if is_neutral else universes.assets)
         for book in range(2):
-            books[owner, book, 0] = lane
-            if ranking < len(universes) and strategy["direction"] != (long if book else short):
-                top = int((strategy["universe_filter_side"] == top_side) != (neutral and book == 1))
-                for rank in range(depth):
-                    owners[lane], signs[lane] = owner, 1.0 - 2.0 * book
-                    ranked, row = universes[ranking, top, rank, first_decisions[owner] :], cells[lane]
-                    for session in range(len(row)):
-                        row[session] = ranked[session]
+            is_short = book == 1
+            lanes.starts[owner, book] = lane
+            if has_ranking and (is_neutral or strategy["direction"] == (codes.short if is_short else codes.long)):
+                # A neutral strategy shorts from the other end of the ranking.
+                end = int((strategy["universe_filter_side"] == codes.top) != (is_neutral and is_short))
+                for rank in range(ranks):
+                    lanes.owners[lane] = owner
+                    lanes.signs[lane] = -1.0 if is_short else 1.0
+                    ranked = universes.cells[ranking, end, rank, universes.first_decisions[owner] :]
+                    cells = lanes.cells[lane]
+                    for session in range(len(cells)):
+                        cells[session] = ranked[session]
                     lane += 1
-            books[owner, book, 1] = lane
+            lanes.stops[owner, book] = lane
     return lane

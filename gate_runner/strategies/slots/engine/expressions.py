@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
+# A *stage* is the expressions of one `with_columns`. It can read the columns of the stages before it.
 Stages = list[list[pl.Expr]]
 Columns = dict[str, NDArray[Any]]
 

@@ -1,4 +1,8 @@
-"""The whole plan, from candidates to a ledger of returns and costs by strategy, session and asset."""
+"""The whole plan: entry signals, the position scan, weights, and then returns and costs.
+
+Its result is a *ledger*, with a row for each asset that a strategy holds or sells in a session. A row is keyed by its
+*step* (strategy × horizon + session) and its *cell* (the asset on the decision's row, as a position on the tape).
+"""
 
 from dataclasses import dataclass
 
@@ -10,6 +14,7 @@ from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.slots.columns import Strategies
 from gate_runner.strategies.slots.engine.candidates import candidates_of
 from gate_runner.strategies.slots.engine.expressions import Stages, at_least, in_stages, lookup
+from gate_runner.strategies.slots.engine.refusals import require_runnable
 from gate_runner.strategies.slots.engine.scan import PositionScan
 from gate_runner.strategies.slots.engine.sizing import sizing_plan
 from gate_runner.strategies.slots.engine.sums import run_total
@@ -31,9 +36,11 @@ class Plan:
 
         `cutoffs` has each strategy's first hidden row, as `Tape.row_of` counts them.
         """
-        candidates = candidates_of(tape, strategies, cutoffs - 1 - self.execution.fill_lag, self.horizon)
+        first_decisions = cutoffs - 1 - self.execution.fill_lag
+        require_runnable(tape, strategies, first_decisions)
+        candidates = candidates_of(tape, strategies, first_decisions, self.horizon)
         constants, sizing = sizing_plan(tape, strategies)
-        scan = PositionScan(tape, strategies, candidates, constants, self.execution, self.window_days)
+        scan = PositionScan(tape, strategies, candidates.lanes, constants, self.execution, self.window_days)
         positions = candidates.signals.map_batches(
             scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
@@ -41,7 +48,8 @@ class Plan:
 
     def labelled(self, ledger: pl.LazyFrame, tape: Tape, hidden_dates: Dates) -> pl.LazyFrame:
         """One task's ledger, with dates and symbols in place of steps and cells."""
-        session, cell = pl.col("step") % self.horizon, pl.col("cell") + 1 + self.execution.fill_lag
+        session = pl.col("step") % self.horizon
+        cell = pl.col("cell") + 1 + self.execution.fill_lag
         return ledger.select(
             (pl.col("step") // self.horizon).cast(pl.Int32).alias("strategy"),
             (session // self.window_days).cast(pl.Int32).alias("window"),
@@ -54,8 +62,12 @@ class Plan:
         )
 
     def _accounting(self, tape: Tape) -> Stages:
-        step, cell, weight = pl.col("step"), pl.col("cell"), pl.col("weight")
-        traded, unwound = pl.col("traded"), pl.col("unwound")
+        """`after` is a weight at the session's close, and `unwound` what is sold because a window ends there."""
+        step = pl.col("step")
+        cell = pl.col("cell")
+        weight = pl.col("weight")
+        traded = pl.col("traded")
+        unwound = pl.col("unwound")
 
         def on_fill_row(table: Floats) -> pl.Expr:
             return lookup(table[self.execution.fill_lag :])(cell)

@@ -18,16 +18,26 @@ class Moments:
     """
 
     def __init__(self, values: Floats, shortest: int, longest: int) -> None:
-        lowest, highest = (shortest - 1).bit_length() - 1, (longest - 1).bit_length()
+        lowest = (shortest - 1).bit_length() - 1
+        highest = (longest - 1).bit_length()
         # A level's anchors are the odd multiples of its reach. One more table has the highest level's even multiples.
         levels = [(1 << level, 1 << level) for level in range(lowest, highest + 1)] + [(1 << highest, 0)]
-        offsets, sums, squares = np.empty((3, len(levels), len(values)))
+        offsets = np.empty((len(levels), len(values)))
+        sums = np.empty_like(offsets)
+        squares = np.empty_like(offsets)
         for table, (reach, first_anchor) in enumerate(levels):
             _fill_outward_sums(values, reach, first_anchor, offsets[table], sums[table], squares[table])
 
-        offset_at, sum_at, square_at = (lookup(table.ravel()) for table in (offsets, sums, squares))
-        last, reach_back, count = pl.col("cell"), pl.col("reach_back"), pl.col("count")
-        left, right, total, mean = pl.col("left"), pl.col("right"), pl.col("total"), pl.col("mean_offset")
+        offset_at = lookup(offsets.ravel())
+        sum_at = lookup(sums.ravel())
+        square_at = lookup(squares.ravel())
+        last = pl.col("cell")
+        reach_back = pl.col("reach_back")
+        count = pl.col("count")
+        left = pl.col("left")
+        right = pl.col("right")
+        total = pl.col("total")
+        mean = pl.col("mean_offset")
         # The highest bit in which a window's two ends differ picks its table.
         zeros = at_least((last - reach_back).xor(last).bitwise_leading_zeros(), 30 - highest)
         variance = (square_at(left) + square_at(right) - total * mean) / (count - 1)
@@ -53,28 +63,36 @@ def _fill_outward_sums(
     values: Floats, reach: int, first_anchor: int, offsets: Floats, sums: Floats, squares: Floats
 ) -> None:
     for anchor in range(first_anchor, len(values), 2 * reach):
-        for start, stop, step in ((anchor, min(anchor + reach, len(values)), 1), (anchor - 1, anchor - 1 - reach, -1)):
-            total = square = 0.0
-            for cell in range(start, max(stop, -1), step):
+        forwards = (anchor, min(anchor + reach, len(values)), 1)
+        backwards = (anchor - 1, max(anchor - 1 - reach, -1), -1)
+        for start, stop, stride in (forwards, backwards):
+            total = 0.0
+            square = 0.0
+            for cell in range(start, stop, stride):
                 offset = values[cell] - values[anchor]
                 total += offset
                 square += offset * offset
-                offsets[cell], sums[cell], squares[cell] = offset, total, square
+                offsets[cell] = offset
+                sums[cell] = total
+                squares[cell] = square
 
 
 class Highs:
     """The highest of the `length` values before a cell, from two overlapping power-of-two spans."""
 
     def __init__(self, values: Floats, shortest: int, longest: int) -> None:
-        lowest, highest = shortest.bit_length() - 1, longest.bit_length() - 1
-        tables, highs = [], values
+        lowest = shortest.bit_length() - 1
+        highest = longest.bit_length() - 1
+        tables = []
+        highs = values
         for level in range(highest):
             span = 1 << level
             highs = np.concatenate([highs[:span], np.maximum(highs[span:], highs[:-span])])
             if level + 1 >= lowest:
                 tables.append(highs)
         self._highs = lookup(np.concatenate(tables))
-        self._lowest, self._size = lowest, len(values)
+        self._lowest = lowest
+        self._size = len(values)
 
     def spans(self, length: Integers) -> tuple[Integers, Integers]:
         """What to add to a cell to find the two spans. They depend on the length alone."""
@@ -87,18 +105,19 @@ class Highs:
 
 
 def steady_rises(values: Floats, longest: int) -> Floats:
-    """By [steps − 1, cell]: the largest g for which `value ≥ |the value before| × g` on each of the last steps."""
+    """By [n − 1, cell]: the largest g for which `value ≥ |the value before| × g` on each of the last n rows."""
     limits = np.full((longest, len(values)), -np.inf)
     _fill_rise_limits(values, limits[0])
-    for steps in range(1, longest):
-        np.minimum(limits[0, 1:], limits[steps - 1, :-1], out=limits[steps, 1:])
+    for earlier in range(1, longest):
+        np.minimum(limits[0, 1:], limits[earlier - 1, :-1], out=limits[earlier, 1:])
     return limits
 
 
 @compiled
 def _fill_rise_limits(values: Floats, limits: Floats) -> None:
     for cell in range(1, len(values)):
-        value, before = values[cell], abs(values[cell - 1])
+        value = values[cell]
+        before = abs(values[cell - 1])
         # The quotient may be a bit or two off. Round prices meet round buffers exactly, so those bits matter.
         limit = value / before
         while before * limit > value:

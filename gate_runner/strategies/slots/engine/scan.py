@@ -1,6 +1,7 @@
 """The position scan: who holds a slot, and when an exit fires. It is sequential by nature, and so compiled."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,157 +10,220 @@ from gate_runner.arrays import Flags, Floats, Integers, compiled
 from gate_runner.plans import frozen
 from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.slots.columns import Strategies
-from gate_runner.strategies.slots.engine.candidates import Candidates
+from gate_runner.strategies.slots.engine.candidates import Lanes
 from gate_runner.strategies.slots.engine.expressions import Columns, frame_of
+from gate_runner.strategies.slots.engine.limits import MOST_RANKS, MOST_SLOTS
 from gate_runner.strategies.slots.engine.tape import Tape
-from gate_runner.strategies.slots.engine.universe import DEPTH
+from gate_runner.strategies.slots.primitives import Primitive, StopLoss, TimeExit, TrailingStop
 
-_POSITION_SCHEMA = {
-    "step": pl.UInt32,  # strategy × horizon + session
-    "book": pl.UInt32,  # 3 × step, plus 0 in the long book, 1 in the short one, 2 once sold
-    "cell": pl.UInt32,  # the asset on the decision row
-    "previous": pl.UInt32,  # the asset's row in the session before; 0 unless `carried`
-    "sign": pl.Float64,  # 1 long, −1 short, 0 sold in this session
-    "peers": pl.Float64,  # positions in its book
-    "carried": pl.Boolean,  # it was held in the session before
-    "ends_window": pl.Boolean,
-}
-_CONSTANT_TYPES = {"float64": pl.Float64, "uint32": pl.UInt32, "uint8": pl.UInt8, "bool": pl.Boolean}
-_LONG, _SHORT, _SOLD = range(3)
+EXITS: tuple[type[Primitive], ...] = (StopLoss, TrailingStop, TimeExit)
+
+# A session has three *lists* of assets: the long book, the short book, and those that it has just sold.
+_LONG = 0
+_SHORT = 1
+_SOLD = 2
+_BOOKS = 2
+_LISTS = 3
 _SIGNS = (1.0, -1.0, 0.0)
-_MOST_SOLD = 10
 _NONE = -1
+
+
+# The kernel's named tuples stay in its file, since Numba's cache notices changes to this file alone.
+class _Rows(NamedTuple):
+    """The scan's columns. There is a row for each asset held or sold: by strategy, session, then list."""
+
+    step: Integers  # strategy × horizon + session
+    peer_group: Integers  # Numbers the step's lists. Rows that share it are sized together.
+    cell: Integers  # The asset, on the row that the decision sees.
+    previous: Integers  # The asset's row in the session before; 0 unless `carried`.
+    sign: Floats  # 1 long, −1 short, 0 sold in this session.
+    peers: Floats  # Rows in its peer group.
+    carried: Flags  # It was held in the session before.
+    ends_window: Flags
+
+
+class _Entries(NamedTuple):
+    first_lanes: Integers  # By [strategy, book].
+    lane_stops: Integers
+    cells: Integers  # By [lane, session].
+    holds: Flags  # The same: whether the entry signal holds.
+
+
+class _Terms(NamedTuple):
+    window_days: int
+    fill_lag: int
+    allows_reentry: bool
+    most_ranks: int
+    most_slots: int
+
+
+def _empty_rows(count: int) -> _Rows:
+    return _Rows(
+        step=np.empty(count, np.uint32),
+        peer_group=np.empty(count, np.uint32),
+        cell=np.empty(count, np.uint32),
+        previous=np.empty(count, np.uint32),
+        sign=np.empty(count),
+        peers=np.empty(count),
+        carried=np.empty(count, np.bool_),
+        ends_window=np.empty(count, np.bool_),
+    )
+
+
+_NO_ROWS = _empty_rows(0)._asdict()
+_POLARS_TYPES = {"d": pl.Float64, "I": pl.UInt32, "B": pl.UInt8, "?": pl.Boolean}  # By NumPy's type character.
 
 
 @dataclass(frozen=True)
 class PositionScan:
-    """From signals to a row for each asset held or sold in a session: by strategy, session, then book."""
+    """From the frame of signals to the frame of positions."""
 
     tape: Tape
     strategies: Strategies
-    candidates: Candidates
+    lanes: Lanes
     constants: Columns  # One value for each strategy, to repeat on its rows.
     execution: Execution
     window_days: int
 
     @property
     def schema(self) -> dict[str, type[pl.DataType]]:
-        return _POSITION_SCHEMA | {name: _CONSTANT_TYPES[values.dtype.name] for name, values in self.constants.items()}
+        return {name: _POLARS_TYPES[values.dtype.char] for name, values in (_NO_ROWS | self.constants).items()}
 
     def __call__(self, signals: pl.DataFrame) -> pl.DataFrame:
-        strategies, execution, (books, cells, _) = self.strategies, self.execution, self.candidates
-        holds = frozen(signals.to_series()).reshape(cells.shape)
-        most_rows = (
-            2 * cells.shape[1] * int(strategies["sizing_max_positions"] @ (books[..., 1] > books[..., 0]).sum(1))
+        lanes = self.lanes
+        entries = _Entries(
+            lanes.starts, lanes.stops, lanes.cells, frozen(signals.to_series()).reshape(lanes.cells.shape)
         )
-        out = np.empty((4, most_rows), np.uint32), np.empty((2, most_rows)), np.empty((2, most_rows), np.bool_)
-        counts, timing = np.zeros(len(strategies), np.int64), (self.window_days, execution.fill_lag)
-        rows = _scan(strategies, books, cells, holds, self.tape.close, timing, execution.allows_reentry, counts, *out)
-        columns = dict(zip(_POSITION_SCHEMA, (column for block in out for column in block[:, :rows]), strict=True))
-        return frame_of(columns | {name: values.repeat(counts) for name, values in self.constants.items()})
+        terms = _Terms(self.window_days, self.execution.fill_lag, self.execution.allows_reentry, MOST_RANKS, MOST_SLOTS)
+        slots = int(self.strategies["sizing_max_positions"] @ (lanes.stops > lanes.starts).sum(axis=1))
+        # In one session, a slot can give a row for a sale and a row for a purchase.
+        rows = _empty_rows(2 * slots * lanes.cells.shape[1])
+        row_counts = np.zeros(len(self.strategies), np.int64)
+        total = _scan(self.strategies, entries, self.tape.close, terms, rows, row_counts)
+        columns = {name: values[:total] for name, values in rows._asdict().items()}
+        return frame_of(columns | {name: values.repeat(row_counts) for name, values in self.constants.items()})
 
 
 @compiled
 def _scan(
-    strategies: Strategies,
-    lanes: Integers,
-    entry_cells: Integers,
-    holds: Flags,
-    close: Floats,
-    timing: tuple[int, int],
-    allows_reentry: bool,
-    counts: Integers,
-    indices: Integers,
-    numbers: Floats,
-    flags: Flags,
+    strategies: Strategies, entries: _Entries, close: Floats, terms: _Terms, rows: _Rows, row_counts: Integers
 ) -> int:
-    """One function, as Numba pays a reference count for every array that an inner call is passed."""
-    (window_days, fill_lag), horizon = timing, holds.shape[1]
-    queue, queued = np.empty((2, horizon, DEPTH), np.int64), np.empty((2, horizon), np.int64)
-    # The long book, the short book and this session's sales: each position's cell, first session and last row.
-    size, cells, entered = (
-        np.empty(3, np.int64),
-        np.empty((3, _MOST_SOLD), np.int64),
-        np.empty((2, _MOST_SOLD), np.int64),
-    )
-    last_rows = np.empty((3, _MOST_SOLD), np.int64)
-    marks = np.empty((2, _MOST_SOLD), np.float64)  # The entry price or, under a trailing stop, the best close.
+    """Fill `rows` and each strategy's count of them, and return the total.
 
-    row = 0
-    for strategy in range(len(strategies)):
-        terms, first_row = strategies[strategy], row
-        # A strategy has one exit rule. The other two are 0, and so are switched off.
-        trails, loss_limit = terms["exit_trail_pct"] > 0, terms["exit_stop_pct"] + terms["exit_trail_pct"]
-        holding_limit, slots = terms["exit_max_holding_days"], int(terms["sizing_max_positions"])
+    It is one function, as Numba pays a reference count for every array that an inner call is passed.
+    """
+    horizon = entries.holds.shape[1]
+    # By [book, session]: the cells whose signal holds, the best rank first, and how many there are.
+    queue = np.empty((_BOOKS, horizon, terms.most_ranks), np.int64)
+    queued = np.empty((_BOOKS, horizon), np.int64)
+    # By [slot, list], so that the stride is a constant. The list of sales is longest: both books may sell out.
+    room = _BOOKS * terms.most_slots
+    sizes = np.empty(_LISTS, np.int64)
+    cells = np.empty((room, _LISTS), np.int64)
+    last_rows = np.empty((room, _LISTS), np.int64)
+    entered = np.empty((room, _BOOKS), np.int64)  # The session of entry.
+    marks = np.empty((room, _BOOKS), np.float64)  # The entry price or, under a trailing stop, the best close.
+
+    row = np.uint64(0)  # Unsigned, which spares each store Numba's test for a negative index.
+    for number in range(len(strategies)):
+        strategy = strategies[number]
+        first_row = row
+        slots = int(strategy["sizing_max_positions"])
+        # A strategy has one of `EXITS`. The others' fields are 0, which switches them off.
+        trails = strategy["exit_trail_pct"] > 0
+        loss_limit = strategy["exit_stop_pct"] + strategy["exit_trail_pct"]
+        holding_limit = strategy["exit_max_holding_days"]
 
         # Signals are too irregular to branch on: every candidate is written, and one that holds is kept.
         queued[:] = 0
-        for book in range(2):
-            for lane in range(lanes[strategy, book, 0], lanes[strategy, book, 1]):
+        for book in range(_BOOKS):
+            for lane in range(entries.first_lanes[number, book], entries.lane_stops[number, book]):
                 for session in range(horizon):
                     place = queued[book, session]
-                    queue[book, session, place] = entry_cells[lane, session]
-                    queued[book, session] = place + holds[lane, session]
+                    queue[book, session, place] = entries.cells[lane, session]
+                    queued[book, session] = place + entries.holds[lane, session]
 
         next_window = 0
         for session in range(horizon):
             if session == next_window:
-                size[_LONG] = size[_SHORT] = 0
-                next_window += window_days
+                sizes[_LONG] = 0
+                sizes[_SHORT] = 0
+                next_window += terms.window_days
 
             # Exits.
-            size[_SOLD] = 0
-            for book in range(2):
-                sign, kept = _SIGNS[book], 0
-                for slot in range(size[book]):
-                    cell, mark = cells[book, slot] + 1, marks[book, slot]
+            sizes[_SOLD] = 0
+            for book in range(_BOOKS):
+                sign = _SIGNS[book]
+                kept = 0
+                for slot in range(sizes[book]):
+                    cell = cells[slot, book] + 1
+                    mark = marks[slot, book]
+                    last_row = last_rows[slot, book]
+                    entry_session = entered[slot, book]
                     if trails and sign * close[cell] > sign * mark:
                         mark = close[cell]
                     if loss_limit > 0:
                         sells = sign * (close[cell] / mark - 1) <= -loss_limit
                     else:
-                        sells = session - entered[book, slot] >= holding_limit
+                        sells = session - entry_session >= holding_limit
                     if sells:
-                        cells[_SOLD, size[_SOLD]], last_rows[_SOLD, size[_SOLD]] = cell, last_rows[book, slot]
-                        size[_SOLD] += 1
+                        sale = sizes[_SOLD]
+                        cells[sale, _SOLD] = cell
+                        last_rows[sale, _SOLD] = last_row
+                        sizes[_SOLD] = sale + 1
                     else:
-                        cells[book, kept], last_rows[book, kept] = cell, last_rows[book, slot]
-                        marks[book, kept], entered[book, kept] = mark, entered[book, slot]
+                        cells[kept, book] = cell
+                        last_rows[kept, book] = last_row
+                        marks[kept, book] = mark
+                        entered[kept, book] = entry_session
                         kept += 1
-                size[book] = kept
+                sizes[book] = kept
 
             # Entries.
-            for book in range(2):
-                for rank in range(queued[book, session]):
-                    if size[book] == slots:
+            for book in range(_BOOKS):
+                for turn in range(queued[book, session]):
+                    if sizes[book] == slots:
                         break
-                    cell, holder, place = queue[book, session, rank], _NONE, 0
-                    for other in range(3):
-                        for slot in range(size[other]):
-                            if cells[other, slot] == cell:
-                                holder, place = other, slot
+                    cell = queue[book, session, turn]
+                    found_in = _NONE
+                    found_at = 0
+                    for listing in range(_LISTS):
+                        for slot in range(sizes[listing]):
+                            if cells[slot, listing] == cell:
+                                found_in = listing
+                                found_at = slot
                     last_row = _NONE
-                    if holder == _SOLD and allows_reentry:
+                    if found_in == _SOLD and terms.allows_reentry:
                         # The sale and the purchase net out, so the last sale takes this one's place.
-                        size[_SOLD] -= 1
-                        last_row, last_rows[_SOLD, place] = last_rows[_SOLD, place], last_rows[_SOLD, size[_SOLD]]
-                        cells[_SOLD, place] = cells[_SOLD, size[_SOLD]]
-                    elif holder != _NONE:
+                        last_sale = sizes[_SOLD] - 1
+                        last_row = last_rows[found_at, _SOLD]
+                        last_rows[found_at, _SOLD] = last_rows[last_sale, _SOLD]
+                        cells[found_at, _SOLD] = cells[last_sale, _SOLD]
+                        sizes[_SOLD] = last_sale
+                    elif found_in != _NONE:
                         continue
-                    slot = size[book]
-                    cells[book, slot], last_rows[book, slot] = cell, last_row
-                    marks[book, slot], entered[book, slot] = close[cell + fill_lag], session
-                    size[book] += 1
+                    slot = sizes[book]
+                    cells[slot, book] = cell
+                    last_rows[slot, book] = last_row
+                    marks[slot, book] = close[cell + terms.fill_lag]
+                    entered[slot, book] = session
+                    sizes[book] = slot + 1
 
             # Rows.
-            step = strategy * horizon + session
-            for book in range(3):
-                for slot in range(size[book]):
-                    last_row, last_rows[book, slot] = last_rows[book, slot], row
-                    indices[0, row], indices[1, row] = step, 3 * step + book
-                    indices[2, row], indices[3, row] = cells[book, slot], max(last_row, 0)
-                    numbers[0, row], numbers[1, row] = _SIGNS[book], size[book]
-                    flags[0, row], flags[1, row] = last_row != _NONE, session + 1 == next_window
-                    row += 1
-        counts[strategy] = row - first_row
-    return row
+            step = number * horizon + session
+            for listing in range(_LISTS):
+                size = sizes[listing]
+                for slot in range(size):
+                    last_row = last_rows[slot, listing]
+                    last_rows[slot, listing] = row
+                    rows.step[row] = step
+                    rows.peer_group[row] = _LISTS * step + listing
+                    rows.cell[row] = cells[slot, listing]
+                    rows.previous[row] = max(last_row, 0)
+                    rows.sign[row] = _SIGNS[listing]
+                    rows.peers[row] = size
+                    rows.carried[row] = last_row != _NONE
+                    rows.ends_window[row] = session + 1 == next_window
+                    row += np.uint64(1)
+        row_counts[number] = row - first_row
+    return int(row)

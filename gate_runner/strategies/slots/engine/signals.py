@@ -1,4 +1,4 @@
-"""Entry signals, as Polars expressions over candidates: one row for each book, session and rank."""
+"""Entry signals, as Polars expressions over candidates: one row for each lane and session."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from gate_runner.strategies.slots.engine.tape import Tape
 from gate_runner.strategies.slots.grammar import bounds
 from gate_runner.strategies.slots.primitives import ChannelBreakout, MeanReversionZscore, MomentumThreshold, Primitive
 
-_CELL, _SIGN, _LIMIT = pl.col("cell"), pl.col("sign"), pl.col("limit")
+_CELL = pl.col("cell")
+_SIGN = pl.col("sign")
+_LIMIT = pl.col("limit")
 
 
 @dataclass(frozen=True)
 class Signal:
-    # From strategies and their books' signs, the columns that the signal reads besides `cell`.
+    # From each lane's owner and sign, the columns that the signal reads besides `cell`.
     constants: Callable[[Strategies, Floats], Columns]
     # From candidates, the one column `holds`.
     test: Callable[[pl.LazyFrame], pl.LazyFrame]
@@ -53,7 +55,8 @@ def breakout(tape: Tape) -> Signal:
     That test is one gather. The first of the closes must also clear the channel.
     """
     # A short book's breakout is a long one on negated closes, which follow the closes in these tables.
-    signed, size = np.concatenate([tape.close, -tape.close]), len(tape.close)
+    signed = np.concatenate([tape.close, -tape.close])
+    size = len(tape.close)
     highs = Highs(signed, *bounds(ChannelBreakout, "lookback_days"))
     rises = lookup(steady_rises(signed, bounds(ChannelBreakout, "confirmation_days")[1]).ravel())
     keeps_rising = rises(_CELL + pl.col("rises")) >= _LIMIT
@@ -61,7 +64,8 @@ def breakout(tape: Tape) -> Signal:
     clears_channel = lookup(signed)(_CELL + pl.col("first")) >= high.abs() * _LIMIT
 
     def constants(strategies: Strategies, sign: Floats) -> Columns:
-        later_closes, half = strategies["entry_confirmation_days"].astype(np.int64) - 1, (sign < 0) * size
+        later_closes = strategies["entry_confirmation_days"].astype(np.int64) - 1
+        half = (sign < 0) * size
         first = half - later_closes
         near, far = highs.spans(strategies["entry_lookback_days"].astype(np.int64))
         offsets = {"rises": later_closes * 2 * size + half, "first": first, "near": first + near, "far": first + far}

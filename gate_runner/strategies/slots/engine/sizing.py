@@ -9,17 +9,22 @@ from gate_runner.arrays import Floats, Integers, compiled
 from gate_runner.markets.panel import YEAR
 from gate_runner.strategies.slots.columns import CODES, Strategies
 from gate_runner.strategies.slots.engine.expressions import Columns, Stages, at_least, lookup
+from gate_runner.strategies.slots.engine.limits import bounds_in
 from gate_runner.strategies.slots.engine.lookbacks import Moments
 from gate_runner.strategies.slots.engine.sums import by_runs, run_total
 from gate_runner.strategies.slots.engine.tape import Tape
-from gate_runner.strategies.slots.grammar import bounds
-from gate_runner.strategies.slots.primitives import FractionalKelly, InverseVolatility
+from gate_runner.strategies.slots.primitives import EqualWeight, FractionalKelly, InverseVolatility, Primitive
+
+SIZINGS: tuple[type[Primitive], ...] = (EqualWeight, InverseVolatility, FractionalKelly)
 
 _LEAST_DEVIATION = 0.05 / math.sqrt(YEAR)
 _KELLY_SHRINKAGE = 0.5
-_SHORTEST, *_, _LONGEST = sorted(bounds(InverseVolatility, "lookback_days") + bounds(FractionalKelly, "lookback_days"))
+_SHORTEST, _LONGEST = bounds_in("sizing", "lookback_days")
 
-_STEP, _SIGN, _WEIGHT, _CAP = pl.col("step"), pl.col("sign"), pl.col("weight"), pl.col("max_weight")
+_STEP = pl.col("step")
+_SIGN = pl.col("sign")
+_WEIGHT = pl.col("weight")
+_CAP = pl.col("max_weight")
 _EQUAL_WEIGHT: Stages = [[(_SIGN / pl.col("peers")).alias("weight")]]
 
 
@@ -28,7 +33,8 @@ def sizing_plan(tape: Tape, strategies: Strategies) -> tuple[Columns, Stages]:
 
     A stage is left out where no strategy needs it, which changes nobody's result.
     """
-    method, neutral = strategies["sizing_method"], strategies["direction"] == CODES["market_neutral"]
+    method = strategies["sizing_method"]
+    neutral = strategies["direction"] == CODES["market_neutral"]
     constants: Columns = {}
     stages = _EQUAL_WEIGHT.copy()
     if (method != CODES["equal_weight"]).any():
@@ -45,13 +51,16 @@ def sizing_plan(tape: Tape, strategies: Strategies) -> tuple[Columns, Stages]:
 def _risk_stages(tape: Tape) -> Stages:
     returns = tape.spot + tape.carry
     moments = Moments(returns, _SHORTEST, _LONGEST)
-    method, book, sigma, kelly = pl.col("method"), pl.col("book"), pl.col("sigma"), pl.col("kelly")
+    method = pl.col("method")
+    peer_group = pl.col("peer_group")
+    sigma = pl.col("sigma")
+    kelly = pl.col("kelly")
     edge = at_least(_SIGN * _KELLY_SHRINKAGE * (lookup(returns)(pl.col("cell")) - moments.above_mean), 0.0)
     weight = (
         pl.when(method == CODES["inverse_volatility"])
-        .then(_SIGN * by_runs(_fill_capped_shares, book, 1 / sigma, _CAP))
+        .then(_SIGN * by_runs(_fill_capped_shares, peer_group, 1 / sigma, _CAP))
         .when(method == CODES["fractional_kelly"])
-        .then(_SIGN * kelly / at_least(run_total(kelly, book), 1.0))
+        .then(_SIGN * kelly / at_least(run_total(kelly, peer_group), 1.0))
         .otherwise(_WEIGHT)
     )
     return [
@@ -63,15 +72,18 @@ def _risk_stages(tape: Tape) -> Stages:
 
 
 @compiled
-def _fill_capped_shares(books: Integers, claims: Floats, caps: Floats, shares: Floats) -> None:
-    """Share 1 in proportion to the claims; fix those above the cap at it, share out the rest, and repeat."""
+def _fill_capped_shares(groups: Integers, claims: Floats, caps: Floats, shares: Floats) -> None:
+    """In each group, share 1 in proportion to the claims; fix those above the cap at it, share the rest, and repeat."""
     start = 0
-    for stop in range(1, len(books) + 1):
-        if stop < len(books) and books[stop] == books[start]:
+    for stop in range(1, len(groups) + 1):
+        if stop < len(groups) and groups[stop] == groups[start]:
             continue
-        cap, scale, fixed = caps[start], 0.0, -1
+        cap = caps[start]
+        scale = 0.0
+        fixed = -1
         while cap > 0:
-            over, free_claims = 0, 0.0
+            over = 0
+            free_claims = 0.0
             for row in range(start, stop):
                 if claims[row] * scale > cap:
                     over += 1
@@ -79,7 +91,8 @@ def _fill_capped_shares(books: Integers, claims: Floats, caps: Floats, shares: F
                     free_claims += claims[row]
             if over <= fixed or over == stop - start:
                 break
-            fixed, scale = over, (1 - over * cap) / free_claims
+            fixed = over
+            scale = (1 - over * cap) / free_claims
         for row in range(start, stop):
             shares[row] = min(cap, claims[row] * scale)
         start = stop
@@ -87,7 +100,8 @@ def _fill_capped_shares(books: Integers, claims: Floats, caps: Floats, shares: F
 
 def _neutral_stages() -> Stages:
     """Scale each book to half the smaller one's size, so that nothing is invested while either is empty."""
-    longs, shorts = pl.col("longs"), pl.col("shorts")
+    longs = pl.col("longs")
+    shorts = pl.col("shorts")
     scaled = _WEIGHT * pl.min_horizontal(longs, shorts) / 2 / pl.when(_SIGN > 0).then(longs).otherwise(shorts)
     return [
         [run_total(at_least(_WEIGHT, 0.0), _STEP).alias("longs")],

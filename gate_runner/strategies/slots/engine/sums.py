@@ -27,10 +27,12 @@ def run_total(values: pl.Expr, key: pl.Expr) -> pl.Expr:
 
 @compiled
 def _fill_run_totals(keys: Integers, values: Floats, totals: Floats) -> None:
-    start, total = 0, 0.0
+    start = 0
+    total = 0.0
     for row in range(len(keys)):
         total += values[row]
         if row + 1 == len(keys) or keys[row + 1] != keys[row]:
             for member in range(start, row + 1):
                 totals[member] = total
-            start, total = row + 1, 0.0
+            start = row + 1
+            total = 0.0

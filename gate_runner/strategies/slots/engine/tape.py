@@ -1,7 +1,8 @@
 """Markets laid out as flat columns, so that any lookback is a gather.
 
 A *cell* is a position on the tape. An asset's rows are neighbours there, so `cell − 20` is the same asset twenty
-rows earlier. Only blocks within reach of a universe are kept, which is what makes a wide panel cheap.
+rows earlier. Each asset's rows are cut into *blocks*, and only those within reach of a universe are kept, which is
+what makes a wide panel cheap.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,12 +15,12 @@ import polars as pl
 
 from gate_runner.arrays import Flags, Floats, Integers
 from gate_runner.markets.panel import Market
+from gate_runner.strategies.slots.engine.limits import MOST_DELAY, MOST_HISTORY
 from gate_runner.strategies.slots.engine.universe import ranked_assets
 
-# The longest lookback: a 252-day channel before the first of five confirming closes.
-BLOCK = 256
-# A decision is at most this many rows before its session.
-_MOST_DELAY = 2
+# Rows in a block. Any lookback ends in the block before. A power of two, so that the anchor of a window's sums
+# (see `Moments`) falls on the same row whichever blocks are kept.
+BLOCK = 1 << (MOST_HISTORY - 1).bit_length()
 
 Derived = TypeVar("Derived")
 
@@ -33,19 +34,28 @@ class Tape:
         self._derived: dict[Callable[[Tape], Any], Any] = {}
         self._lock = RLock()
 
-        universes, block_count, row_count = [], 0, 0
+        universes = []
+        histories = []
+        block_count = 0
+        row_count = 0
         for market in markets:
-            first_row = market.first_cutoff - _MOST_DELAY
-            members, rows = ranked_assets(market, first_row), np.arange(first_row, len(market.dates))
+            first_row = market.first_cutoff - MOST_DELAY
+            members = ranked_assets(market, first_row)
+            rows = np.arange(first_row, len(market.dates))
+            histories.append(rows)
             kept = _blocks_in_reach(market, members, rows, window_days)
             positions = kept.cumsum().reshape(kept.shape) - 1 + block_count
             universes.append((positions[members, rows // BLOCK] * BLOCK + rows % BLOCK).astype(np.uint32))
             assets, blocks = np.nonzero(kept)
             self._blocks.append((assets, blocks))
             self._row_offsets[market] = row_count - first_row
-            block_count, row_count = block_count + len(blocks), row_count + len(rows)
+            block_count += len(blocks)
+            row_count += len(rows)
         # Cells by [ranking, bottom or top, rank, row].
         self.universes = np.ascontiguousarray(np.concatenate(universes, axis=-1))
+        # For each of those rows, how many rows of its market come before it.
+        self.history = np.concatenate(histories)
+        self.least_history = min(market.first_cutoff for market in markets) - MOST_DELAY
 
     def row_of(self, market: Market, row: int) -> int:
         """A market's row, counted among the rows of all the tape's universes."""
@@ -102,6 +112,6 @@ def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_d
     own[members, rows // BLOCK] = True
     kept = own.copy()
     kept[:, :-1] |= own[:, 1:]
-    for ahead in range(1, (window_days + _MOST_DELAY) // BLOCK + 2):
+    for ahead in range(1, (window_days + MOST_DELAY) // BLOCK + 2):
         kept[:, ahead:] |= own[:, :-ahead]
     return kept

@@ -1,29 +1,36 @@
-"""Who can be entered on each row: the ten lowest and ten highest assets of each ranking."""
+"""Who can be entered on each row: the assets at both ends of each ranking, as deep as the largest `k`."""
 
 import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Floats, Integers
-from gate_runner.markets.panel import YEAR, Market
+from gate_runner.errors import GateRunnerError
+from gate_runner.markets.panel import Market
+from gate_runner.strategies.slots.engine.limits import MOST_RANKS
 
-DEPTH = 10
-_CELLS_A_SORT = 1_000_000
+_STRENGTH_DAYS = 252
+# The name follows from the length, so a grammar that names another length is refused.
+BY_STRENGTH = f"relative_strength_{_STRENGTH_DAYS}d"
+BY_CARRY = "long_eur_carry"
+_KEYS_A_SORT = 1_000_000
 
 
 def ranked_assets(market: Market, first_row: int) -> Integers:
     """Asset numbers by [ranking, bottom or top, rank, row − first_row].
 
-    The rankings are strength and, with rates, carry. With fewer than ten assets the last rank repeats; no strategy
+    The rankings are strength and, with rates, carry. With fewer assets than ranks the last one repeats; no strategy
     reads that far.
     """
+    if first_row < _STRENGTH_DAYS:
+        raise GateRunnerError(f"{BY_STRENGTH} needs {_STRENGTH_DAYS} rows before a decision, and there are {first_row}")
     rows, assets = market.close.shape
-    ranks = np.minimum(np.arange(DEPTH), assets - 1)
+    ranks = np.minimum(np.arange(MOST_RANKS), assets - 1)
     ends = np.stack([ranks, assets - 1 - ranks])
-    step = max(1, _CELLS_A_SORT // assets)
+    rows_a_sort = max(1, _KEYS_A_SORT // assets)
     pieces = []
-    for start in range(first_row, rows, step):
-        stop = min(start + step, rows)
-        keys = [market.close[start:stop] / market.close[start - YEAR : stop - YEAR] - 1]
+    for start in range(first_row, rows, rows_a_sort):
+        stop = min(start + rows_a_sort, rows)
+        keys = [market.close[start:stop] / market.close[start - _STRENGTH_DAYS : stop - _STRENGTH_DAYS] - 1]
         if market.rates is not None:
             keys.append(market.rates.differential[start:stop])
         pieces.append(np.stack([_ascending(key).T[ends] for key in keys]))
@@ -32,6 +39,6 @@ def ranked_assets(market: Market, first_row: int) -> Integers:
 
 def _ascending(keys: Floats) -> Integers:
     rows, assets = keys.shape
-    cells = pl.LazyFrame({"row": np.repeat(np.arange(rows, dtype=np.uint32), assets), "key": keys.ravel()})
-    order = cells.select(pl.arg_sort_by("row", "key", maintain_order=True) % assets)
+    frame = pl.LazyFrame({"row": np.repeat(np.arange(rows, dtype=np.uint32), assets), "key": keys.ravel()})
+    order = frame.select(pl.arg_sort_by("row", "key", maintain_order=True) % assets)
     return order.collect(engine="in-memory").to_series().to_numpy().reshape(rows, assets)
