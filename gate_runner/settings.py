@@ -56,6 +56,7 @@ class Settings:
         "raw: the whole reply is the answer. final: what follows the last </think>, or its last fenced block.",
         is_recorded=True,
     )
+    features_path: object = _table("For --rules factor: fundamentals or other data, by symbol and available_date.")
     secret_var: str | None = _setting(
         None, "For a generated dataset: an environment variable whose secret value makes the markets private."
     )

@@ -81,7 +81,9 @@ def import_panel(
 
     from gate_runner.files import replacing
     from gate_runner.markets.dataset import checked_windows
+    from gate_runner.markets.user.layout import DATE_NAMES
     from gate_runner.markets.user.prices import Remedy, read_panel
+    from gate_runner.markets.user.source import read_sheet
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
@@ -91,12 +93,13 @@ def import_panel(
     remedy: Remedy | None = "trim" if trim else "drop_incomplete" if drop_incomplete else None
     horizon = math.prod(checked_windows(windows, window_days))
     with replacing(output) as draft:
-        panel = read_panel(source, horizon=horizon, date_order=date_order, decimal=decimal, remedy=remedy)
-        panel.with_columns(pl.col("symbol").cast(pl.String)).write_parquet(draft)
-    dates = panel["date"]
-    say(
-        f"wrote {output}: {panel['symbol'].n_unique():,} symbols, {dates.n_unique():,} dates, {dates[0]} to {dates[-1]}"
-    )
+        sheet = read_sheet(source, "source", DATE_NAMES, [])
+        panel = read_panel(
+            sheet, horizon=horizon, any_panel=True, date_order=date_order, decimal=decimal, remedy=remedy
+        )
+        panel.with_columns(pl.selectors.enum().cast(pl.String)).write_parquet(draft)
+    dates = panel["date"].unique().sort()
+    say(f"wrote {output}: {panel['symbol'].n_unique():,} symbols, {len(dates):,} dates, {dates[0]} to {dates[-1]}")
 
 
 COMMANDS: dict[str, Command] = {"list": list_datasets, "fetch": fetch, "verify": verify, "import": import_panel}

@@ -19,6 +19,7 @@ from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES, Snapshot
 from gate_runner.settings import Settings
 
 USER_DATASET = "custom"
+_FOR_OWN_PANELS = ("rates_path", "features_path", "date_order", "decimal")
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,13 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
     if settings.data_path is not None:
         if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
-        market = _user_market(settings)
+        from gate_runner.markets.user.market import user_market
+
+        market = user_market(settings, any_panel=any_panel)
         return _shared(USER_DATASET, "the user's own panel", settings, market.content_hash(), market)
-    if settings.rates_path is not None or settings.date_order is not None or settings.decimal is not None:
-        raise GateRunnerError("rates_path, date_order and decimal apply to your own panel: give data_path too")
+    for option in _FOR_OWN_PANELS:
+        if getattr(settings, option) is not None:
+            raise GateRunnerError(f"{option} applies to your own panel: give data_path too")
     if listing.family is not None:
         return _own_markets(name, listing.source, listing.family, settings)
     if listing.generate is not None:
@@ -112,12 +116,3 @@ def _own_markets(name: str, source: str, family: Family, settings: Settings) -> 
     sample = family.market(Recipe(key, SPLIT_INDICES["eval"][0], level), 1)
     data_hash = generated_hash(f"{name}:{key}:{level}", sample)
     return OwnMarkets(name, source, settings.seed, settings.horizon, data_hash, family.has_rates, level, family, key)
-
-
-def _user_market(settings: Settings) -> Market:
-    from gate_runner.markets.user.prices import read_panel
-    from gate_runner.markets.user.rates import read_rates
-
-    spelling = {"date_order": settings.date_order, "decimal": settings.decimal}
-    market = market_from_panel(read_panel(settings.data_path, horizon=settings.horizon, remedy=None, **spelling))
-    return market if settings.rates_path is None else with_rates(market, read_rates(settings.rates_path, **spelling))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -134,17 +134,41 @@ def weekdays(first: str, count: int) -> Dates:
     return dates
 
 
-def market_from_panel(panel: pl.DataFrame) -> Market:
-    """A market from a complete long panel: `date, symbol, close`, and maybe `high, low, volume`."""
-    panel = panel.sort("symbol", "date")
-    symbols = tuple(panel["symbol"].unique(maintain_order=True))
-    rows = panel.height // len(symbols)
+def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market:
+    """A market from a long panel: `date, symbol, close`, and maybe `high, low, volume`.
 
-    def grid(values: pl.Series) -> Floats:
-        return np.array(values.to_numpy().reshape(len(symbols), rows).T, dtype=np.float64, order="C")
+    With `any_panel`, it may have holes, and its other columns are kept: numbers, or enums for groups.
+    """
+    dates = panel["date"].unique().sort().to_numpy()
+    symbols = tuple(sorted(panel["symbol"].unique()))
+    rows = np.searchsorted(dates, panel["date"].to_numpy()).astype(np.int32)
+    assets = panel["symbol"].cast(pl.Enum(symbols)).to_physical().to_numpy()
 
-    spread = panel.with_columns(spread=_spread_bps(panel.columns))["spread"]
-    return Market(panel["date"].head(rows).to_numpy(), symbols, grid(panel["close"]), grid(spread))
+    def grid(name: str) -> Floats:
+        cells = np.full((len(dates), len(symbols)), np.nan)
+        cells[rows, assets] = panel[name].to_physical().to_numpy()
+        return cells
+
+    close = grid("close")
+    others = {name: grid(name) for name in panel.columns if name not in ("date", "symbol", "close")}
+    market = Market(dates, symbols, close, _spreads(close, others))
+    if not any_panel:
+        return market
+    groups = frozenset(name for name in others if panel.schema[name] == pl.Enum)
+    return replace(market, first_cutoff=warm_up_rows(sessions_a_year(dates)), columns=others, groups=groups)
+
+
+def _spreads(close: Floats, columns: Mapping[str, Floats]) -> Floats:
+    """Each asset's spread over its own rows. The last one stands, and it is 0 until the asset lists."""
+    inputs = {"close": close} | {name: columns[name] for name in ("high", "low", "volume") if name in columns}
+    spread = _spread_bps(list(inputs)).forward_fill().fill_null(DEFAULT_SPREAD_BPS)
+    spreads = np.zeros(close.shape)
+    for asset in range(close.shape[1]):
+        quoted = ~np.isnan(close[:, asset])
+        own = pl.DataFrame({name: values[quoted, asset] for name, values in inputs.items()}, nan_to_null=True)
+        known = own.with_columns(spread=spread)["spread"].to_numpy()
+        spreads[:, asset] = np.append(0.0, known)[quoted.cumsum()]
+    return spreads
 
 
 def _spread_bps(columns: list[str]) -> pl.Expr:
@@ -152,7 +176,7 @@ def _spread_bps(columns: list[str]) -> pl.Expr:
         return (0.02 * (pl.col("high") - pl.col("low")) / pl.col("close") * 10_000).clip(*SPREAD_BOUNDS_BPS)
     if "volume" in columns:
         volume = pl.col("volume")
-        usual = volume.rolling_median(YEAR, min_samples=1).over("symbol")
+        usual = volume.rolling_median(YEAR, min_samples=1)
         # No volume at all is as illiquid as it gets, even where that is usual (0/0).
         return (4 / (volume / usual).sqrt()).fill_nan(SPREAD_BOUNDS_BPS[1]).clip(*SPREAD_BOUNDS_BPS)
-    return pl.lit(DEFAULT_SPREAD_BPS)
+    return pl.repeat(DEFAULT_SPREAD_BPS, pl.len())

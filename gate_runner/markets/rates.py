@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
@@ -27,13 +28,14 @@ def with_rates(market: Market, rates: pl.DataFrame) -> Market:
         .sort("cell")
         .collect()
     )
-    unknown = joined.filter(pl.col("rate_percent").is_null())
-    if unknown.height:
-        currency = unknown["currency"][0]
-        date = unknown["date"][0]
+    table = joined["rate_percent"].to_numpy().reshape(len(market.dates), len(currencies))
+    base = table[:, :1].copy()
+    quote = table[:, 1:]
+    # A symbol needs rates from its first close. Until it has one, it has no carry.
+    listed = np.logical_or.accumulate(~np.isnan(market.close))
+    for row, column in np.argwhere(np.hstack([np.isnan(base), np.isnan(quote) & listed]))[:1]:
         raise GateRunnerError(
-            f"no {currency} rate is available on {date}, and rates are never filled backwards: "
+            f"no {currencies[column]} rate is available on {market.dates[row]}, and rates are never filled backwards: "
             "add an earlier rate, or start the panel later"
         )
-    table = joined["rate_percent"].to_numpy().reshape(len(market.dates), len(currencies))
-    return replace(market, rates=ShortRates(table[:, :1].copy(), table[:, 1:].copy()))
+    return replace(market, rates=ShortRates(base, np.where(np.isnan(quote), base, quote)))

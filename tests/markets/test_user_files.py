@@ -147,7 +147,7 @@ def with_line(number, text):
     ("options", "causes"),
     [
         ({"edit": with_line(7, "2012-01-04,007,5")}, ["line 7", "'007' on 2012-01-04 is also on line 6"]),
-        ({"edit": with_line(8, "")}, ["'NA' has no price on 2012-01-04", "--trim", "--drop-incomplete"]),
+        ({"edit": with_line(8, "")}, ["'NA' has no price on 2012-01-04", "--rules factor", "--trim"]),
         ({"edit": with_line(8, "2012-01-04,NA,N/A")}, ["'NA' has no price on 2012-01-04"]),
         ({"edit": with_line(8, " \n\n2012-01-04,NA,0")}, ["line 10", "'NA' on 2012-01-04 (0) is not positive"]),
         ({"edit": with_line(8, "2012-01-04,NA,inf")}, ["line 8", "outside"]),
@@ -203,7 +203,6 @@ def test_a_panel_past_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeyp
 def test_import_says_what_it_drops_and_invents_nothing(tmp_path, flag, said, kept):
     late = CLEAN.with_row_index().filter(~pl.col("index").is_in([2, 6])).drop("index")
     arguments = "data", "import", saved(tmp_path, late), "--output", tmp_path / "clean.parquet", *SMALL_OPTIONS
-    assert "'NA' has no price on 2012-01-03" in refusal(*arguments) and not (tmp_path / "clean.parquet").exists()
     assert said in cli(*arguments, flag).stderr
     assert pl.read_parquet(tmp_path / "clean.parquet").equals(kept.sort("symbol", "date"))
     assert on_panel(tmp_path / "clean.parquet").identity == on_panel(kept).identity

@@ -8,31 +8,37 @@ import polars as pl
 
 from gate_runner.errors import quoted
 from gate_runner.markets.user.dates import looks_like_date, read_dates
-from gate_runner.markets.user.numbers import read_numbers
-from gate_runner.markets.user.sheet import MOST_CELLS, Sheet
+from gate_runner.markets.user.fields import read_field, read_fields
+from gate_runner.markets.user.numbers import decimal_shown, read_numbers
+from gate_runner.markets.user.sheet import MOST_CELLS, ROW, Sheet, header_key
 
 DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
-_SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
+SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
 _CLOSE_NAMES = ("close", "closeprice", "closingprice", "closelast", "price")
 _ADJUSTED_NAMES = (
     *(f"{mark}{name}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
     *(f"{name}{mark}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
     "adjusted",
 )
+_BAR_NAMES = {name: (name, f"{name}price") for name in ("open", "high", "low")} | {"volume": ("volume", "vol")}
 _FIELD_WORDS = r"open|high|low|close|last|volume|eröffnung|hoch|tief|schluss|schlusskurs|volumen"
 _ONE_COLUMN_EACH = (
     'use one header row, and either one column of closes for each symbol (in pandas, frame["Close"]) '
     "or date, symbol and close columns (frame.stack())"
 )
 _LONGEST_SYMBOL = 64
+_ADJUSTED = "adjusted close"
 
 
-def long_form(sheet: Sheet, date_order: str | None, decimal: str | None) -> pl.DataFrame:
-    """`row, date, symbol, close`, and `high, low` or `volume` where they serve. `symbol` is an enum of all, sorted."""
+def long_form(sheet: Sheet, date_order: str | None, decimal: str | None, *, all_columns: bool) -> pl.DataFrame:
+    """`ROW, date, symbol, close`, and `high, low` or `volume` where they serve. `symbol` is an enum of all, sorted.
+
+    With `all_columns`, a long panel's other columns follow, as fields.
+    """
     date = sheet.find(*DATE_NAMES)
     if date is None:
         date = next((position for position, column in enumerate(sheet.columns) if _holds_dates(column)), 0)
-    symbol, close, adjusted = (sheet.find(*names) for names in (_SYMBOL_NAMES, _CLOSE_NAMES, _ADJUSTED_NAMES))
+    symbol, close, adjusted = (sheet.find(*names) for names in (SYMBOL_NAMES, _CLOSE_NAMES, _ADJUSTED_NAMES))
     has_close = close is not None or adjusted is not None
     if symbol is None and has_close:
         raise sheet.error("there is a close column but no symbol column: add one, or head each column with its symbol")
@@ -42,24 +48,39 @@ def long_form(sheet: Sheet, date_order: str | None, decimal: str | None) -> pl.D
     if symbol is None:
         return _from_wide(sheet, date, dates, decimal)
 
-    symbols = sheet.text(symbol)
-    if symbols.null_count():
-        raise sheet.error("the symbol is missing", symbols.is_null().arg_true()[0])
-    positions = {"close": close, "adjusted": adjusted} | _spread_columns(sheet)
+    symbols = sheet.symbols(symbol)
+    positions = {"close": close, _ADJUSTED: adjusted} | _spread_columns(sheet)
     present = {name: position for name, position in positions.items() if position is not None}
     numbers = dict(zip(present, read_numbers(sheet, list(present.values()), decimal), strict=True))
     names = _symbol_enum(sheet, symbols.unique().to_list())
-    panel = pl.DataFrame({"date": dates, "symbol": symbols.cast(names), **numbers}).with_row_index("row")
+    panel = pl.DataFrame({"date": dates, "symbol": symbols.cast(names), **numbers}).with_row_index(ROW)
     if "volume" in numbers and not (numbers["volume"] != 0).any():
-        sheet.note("every volume is 0, so the column is ignored")
+        sheet.tell("every volume is 0, so the column is ignored")
         panel = panel.drop("volume")
+    if all_columns:
+        mark = decimal_shown(sheet, next(iter(present.values()))) or decimal
+        panel = panel.with_columns(**_other_columns(sheet, {date, symbol, *present.values()}, mark))
     if adjusted is None:
         return panel
     if close is not None:
-        sheet.note(f"{quoted(sheet.headers[adjusted])} is used in place of {quoted(sheet.headers[close])}")
+        sheet.tell(f"{quoted(sheet.headers[adjusted])} is used in place of {quoted(sheet.headers[close])}")
         # The day's range keeps its size relative to the close.
-        panel = panel.with_columns(pl.col("^(high|low)$") * (pl.col("adjusted") / pl.col("close"))).drop("close")
-    return panel.rename({"adjusted": "close"})
+        panel = panel.with_columns(pl.col("^(open|high|low)$") * (pl.col(_ADJUSTED) / pl.col("close"))).drop("close")
+    return panel.rename({_ADJUSTED: "close"})
+
+
+def _other_columns(sheet: Sheet, used: set[int], decimal: str | None) -> dict[str, pl.Series]:
+    keys = [header_key(header) for header in sheet.headers]
+    columns: dict[str, pl.Series] = {}
+    for name, spellings in _BAR_NAMES.items():
+        position = next((keys.index(spelling) for spelling in spellings if spelling in keys), None)
+        if position is not None and position not in used:
+            values = read_field(sheet, position, decimal)
+            if values is None or values.dtype == pl.Float64:
+                used = used | {position}
+                columns |= {} if values is None else {name: values}
+    others = [position for position in range(len(keys)) if position not in used]
+    return columns | read_fields(sheet, others, decimal, taken=())
 
 
 def _holds_dates(column: pl.Series) -> bool:
@@ -67,14 +88,12 @@ def _holds_dates(column: pl.Series) -> bool:
 
 
 def _spread_columns(sheet: Sheet) -> dict[str, int]:
-    found = {name: sheet.find(name, f"{name}price") for name in ("high", "low")} | {
-        "volume": sheet.find("volume", "vol")
-    }
+    found = {name: sheet.find(*_BAR_NAMES[name]) for name in ("high", "low", "volume")}
     filled = {name: at for name, at in found.items() if at is not None and sheet.columns[at].count()}
     if "high" in filled and "low" in filled:
         return {"high": filled["high"], "low": filled["low"]}
     for name in {"high", "low"} & set(filled):
-        sheet.note(f"a spread needs both high and low, so {name} alone is ignored")
+        sheet.tell(f"a spread needs both high and low, so {name} alone gives none")
         del filled[name]
     return filled
 
@@ -106,7 +125,7 @@ def _from_wide(sheet: Sheet, date: int, dates: pl.Series, decimal: str | None) -
     source_rows = np.tile(np.arange(rows, dtype=np.uint32), len(symbols))
     return pl.DataFrame(
         {
-            "row": source_rows,
+            ROW: source_rows,
             "date": dates.gather(source_rows),
             "symbol": pl.Series(symbols, dtype=_symbol_enum(sheet, symbols)).gather(
                 np.arange(len(symbols)).repeat(rows)

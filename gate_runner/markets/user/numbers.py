@@ -33,11 +33,34 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) ->
     return [numbers[position].fill_nan(None) for position in positions]
 
 
+def is_missing(texts: pl.Series) -> pl.Series:
+    return texts.str.to_lowercase().is_in(_MISSING)
+
+
+def is_number(texts: pl.Series) -> pl.Series:
+    """With either decimal mark."""
+    written = _bare(texts).str.contains("|".join(_pattern(*marks) for marks in _MARKS.values()))
+    return written | texts.cast(pl.Float64, strict=False).is_not_null()
+
+
+def decimal_shown(sheet: Sheet, position: int) -> str | None:
+    """The decimal mark of a column of text, if only one fits it."""
+    if sheet.columns[position].dtype != pl.String:
+        return None
+    texts = _bare(sheet.columns[position])
+    possible = [name for name in DECIMALS if texts.str.contains(_pattern(*_MARKS[name])).all()]
+    return possible[0] if len(possible) == 1 else None
+
+
+def _bare(cells: pl.Series) -> pl.Series:
+    """Without currency signs, and null where missing."""
+    return cells.str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True).set(is_missing(cells), None)
+
+
 def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series:
     cells = pl.concat([sheet.columns[position] for position in positions])
     rows = len(sheet.numbering)
-    bare = pl.first().str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True)
-    texts = cells.to_frame().select(pl.when(~pl.first().str.to_lowercase().is_in(_MISSING)).then(bare)).to_series()
+    texts = _bare(cells)
     fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}
     possible = [name for name, matches in fits.items() if matches.all()]
 

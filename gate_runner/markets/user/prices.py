@@ -1,14 +1,13 @@
-"""A user's panel, checked to be complete and positive. No price is ever invented."""
+"""A user's panel, checked to be positive and, where the rules need it, complete. No price is ever invented."""
 
 from typing import Literal
 
 import polars as pl
 
 from gate_runner.errors import quoted
-from gate_runner.markets.panel import LEAST_CUTOFF
-from gate_runner.markets.user.layout import DATE_NAMES, long_form
-from gate_runner.markets.user.sheet import Sheet
-from gate_runner.markets.user.source import read_sheet
+from gate_runner.markets.panel import LEAST_CUTOFF, sessions_a_year, warm_up_rows
+from gate_runner.markets.user.layout import long_form
+from gate_runner.markets.user.sheet import ROW, Sheet, listing
 
 Remedy = Literal["trim", "drop_incomplete"]
 
@@ -23,24 +22,33 @@ _CLOSE = pl.col("close")
 
 
 def read_panel(
-    source: object, *, horizon: int, date_order: str | None, decimal: str | None, remedy: Remedy | None = None
+    sheet: Sheet, *, horizon: int, any_panel: bool, date_order: str | None, decimal: str | None, remedy: Remedy | None
 ) -> pl.DataFrame:
-    """The panel in long form, by symbol and date. Notes, such as what a remedy dropped, are issued as warnings."""
-    sheet = read_sheet(source, "data_path", DATE_NAMES)
-    panel = long_form(sheet, date_order, decimal)
-    sheet = sheet.without_cells()
-    panel = panel.sort("symbol", "date", "row")
+    """The panel in long form, by symbol and date. With `any_panel`, it keeps its holes and all its columns."""
+    panel = long_form(sheet, date_order, decimal, all_columns=any_panel)
+    sheet.forget_cells()
+    panel = panel.sort("symbol", "date", ROW)
     _refuse_repeats(sheet, panel)
-    panel = _priced(sheet, panel)
+    priced = _priced(sheet, panel)
     if remedy is not None:
-        panel = _trimmed(sheet, panel) if remedy == "trim" else _without_incomplete(sheet, panel)
-    else:
-        _refuse_holes(sheet, panel)
-    _refuse_bad_values(sheet, panel)
-    _require_history(sheet, panel, horizon)
-    _note_doubts(sheet, panel)
-    _note_splits(sheet, panel)
-    return panel.drop("row")
+        priced = _trimmed(sheet, priced) if remedy == "trim" else _without_incomplete(sheet, priced)
+    elif not any_panel:
+        _refuse_holes(sheet, priced)
+    elif unpriced := _absent(_all_symbols(panel), priced["symbol"]):
+        sheet.tell(f"symbols with no price at all are left out: {listing(unpriced)}")
+    _refuse_bad_values(sheet, priced, any_panel)
+    _require_history(sheet, priced, horizon, any_panel)
+    _note_doubts(sheet, priced, any_panel)
+    _note_splits(sheet, priced)
+    if any_panel and remedy is None and priced.height < panel.height:
+        return _with_unpriced_fields(panel, priced).drop(ROW)
+    return priced.drop(ROW)
+
+
+def _with_unpriced_fields(panel: pl.DataFrame, priced: pl.DataFrame) -> pl.DataFrame:
+    """A row with no close may still give another field, for one of the panel's dates and symbols."""
+    is_filled = pl.any_horizontal(pl.exclude(ROW, "date", "symbol").is_not_null())
+    return panel.filter(is_filled, *(pl.col(key).is_in(priced[key].unique().implode()) for key in ("date", "symbol")))
 
 
 def _cell(row: dict[str, object]) -> str:
@@ -51,8 +59,8 @@ def _refuse_repeats(sheet: Sheet, panel: pl.DataFrame) -> None:
     repeats = panel.select(pl.arg_where((_SYMBOL.shift() == _SYMBOL) & (_DATE.shift() == _DATE))).to_series()
     if len(repeats):
         first, second = panel.slice(repeats[0] - 1, 2).to_dicts()
-        cause = f"{_cell(second)} is also on {sheet.place(first['row'])}: keep one row for each symbol and date"
-        raise sheet.error(cause, second["row"])
+        cause = f"{_cell(second)} is also on {sheet.place(first[ROW])}: keep one row for each symbol and date"
+        raise sheet.error(cause, second[ROW])
 
 
 def _priced(sheet: Sheet, panel: pl.DataFrame) -> pl.DataFrame:
@@ -61,8 +69,6 @@ def _priced(sheet: Sheet, panel: pl.DataFrame) -> pl.DataFrame:
     priced = panel.drop_nulls("close")
     if priced.is_empty():
         raise sheet.error("there are no prices")
-    if holidays := _absent(panel["date"], priced["date"]):
-        sheet.note(f"dates on which no symbol has a price are skipped: {_listing(holidays)}")
     return priced
 
 
@@ -83,8 +89,8 @@ def _refuse_holes(sheet: Sheet, panel: pl.DataFrame) -> None:
         missing = _absent(panel["date"], panel.filter(incomplete[0] == _SYMBOL)["date"])
         raise sheet.error(
             f"{quoted(incomplete[0])} has no price on {missing[0]} (dates that it lacks: {len(missing):,}; incomplete "
-            f"symbols: {len(incomplete):,}): add the prices, or run gate-runner data import with --trim to keep the "
-            "dates that all symbols share, or with --drop-incomplete"
+            f"symbols: {len(incomplete):,}): pass --rules factor, which takes any panel, or run "
+            "gate-runner data import with --trim to keep the dates that all symbols share, or with --drop-incomplete"
         )
 
 
@@ -98,9 +104,9 @@ def _trimmed(sheet: Sheet, panel: pl.DataFrame) -> pl.DataFrame:
         )
     if dropped := _absent(panel["date"], shared):
         inside = [day for day in dropped if str(shared.min()) < day < str(shared.max())]
-        sheet.note(f"dropped the dates that some symbol lacks: {_listing(dropped)}")
+        sheet.tell(f"dropped the dates that some symbol lacks: {listing(dropped)}")
         if inside:
-            sheet.note(f"a session's return now spans each dropped date inside the history: {_listing(inside)}")
+            sheet.tell(f"a session's return now spans each dropped date inside the history: {listing(inside)}")
     return panel.filter(_DATE.is_in(shared.implode()))
 
 
@@ -109,11 +115,11 @@ def _without_incomplete(sheet: Sheet, panel: pl.DataFrame) -> pl.DataFrame:
     if complete.is_empty():
         raise sheet.error("no symbol has a price on every date: use --trim in place of --drop-incomplete")
     if dropped := _absent(_all_symbols(panel), complete):
-        sheet.note(f"dropped the incomplete symbols: {_listing(dropped, len(dropped))}")
+        sheet.tell(f"dropped the incomplete symbols: {listing(dropped, len(dropped))}")
     return panel.filter(_SYMBOL.is_in(complete.implode()))
 
 
-def _refuse_bad_values(sheet: Sheet, panel: pl.DataFrame) -> None:
+def _refuse_bad_values(sheet: Sheet, panel: pl.DataFrame, any_panel: bool) -> None:
     price_way_out = "correct it, or delete it and run gate-runner data import with --trim or --drop-incomplete"
     checks = [
         ("close", _CLOSE > 0, f"is not positive: {price_way_out}"),
@@ -122,29 +128,35 @@ def _refuse_bad_values(sheet: Sheet, panel: pl.DataFrame) -> None:
         ("high", pl.col("high").is_between("low", _PRICE_BOUNDS[1]), "is not a price at or above the low: correct it"),
         ("volume", pl.col("volume").is_between(0, 1e300), "is not 0 or more: correct it, or remove the column"),
     ]
+    scored = {"close", "high", "low"} if {"high", "low"} <= set(panel.columns) else {"close", "volume"}
     for name, holds, fault in checks:
-        if name in panel.columns and (bad := panel.filter(~holds.fill_null(False)).head(1).to_dicts()):
+        if name in scored & set(panel.columns) and (
+            bad := panel.filter(~holds.fill_null(any_panel)).head(1).to_dicts()
+        ):
             value = "missing" if bad[0][name] is None else f"{bad[0][name]:g}"
-            raise sheet.error(f"the {name} of {_cell(bad[0])} ({value}) {fault}", bad[0]["row"])
+            raise sheet.error(f"the {name} of {_cell(bad[0])} ({value}) {fault}", bad[0][ROW])
 
 
-def _require_history(sheet: Sheet, panel: pl.DataFrame, horizon: int) -> None:
+def _require_history(sheet: Sheet, panel: pl.DataFrame, horizon: int, any_panel: bool) -> None:
     dates = panel["date"].unique().sort()
-    if len(dates) < LEAST_CUTOFF + horizon:
+    warm_up = warm_up_rows(sessions_a_year(dates.to_numpy())) if any_panel else LEAST_CUTOFF
+    if len(dates) < warm_up + horizon:
         raise sheet.error(
             f"{quoted(panel['symbol'][0])} and every other symbol have {len(dates):,} dates, "
-            f"{dates[0]} to {dates[-1]}, but {LEAST_CUTOFF + horizon:,} are needed "
-            f"({LEAST_CUTOFF} of history and {horizon:,} hidden): add history, or lower --windows or --window-days"
+            f"{dates[0]} to {dates[-1]}, but {warm_up + horizon:,} are needed "
+            f"({warm_up} of history and {horizon:,} hidden): add history, or lower --windows or --window-days"
         )
 
 
-def _note_doubts(sheet: Sheet, panel: pl.DataFrame) -> None:
+def _note_doubts(sheet: Sheet, panel: pl.DataFrame, any_panel: bool) -> None:
     dates = panel["date"].unique().sort()
-    if (dates.diff().dt.total_days() > 4).sum() > len(dates) / 2:
+    if not any_panel and (dates.diff().dt.total_days() > 4).sum() > len(dates) / 2:
         sheet.note("most dates are more than four days apart, but every statistic takes a row as one trading day")
     if _SUNDAY in dates.dt.weekday() and _SATURDAY not in dates.dt.weekday():
         sheet.note("there are Sundays but no Saturdays: if these are local midnights in UTC, convert them back")
-    if "low" in panel.columns and panel.filter(~_CLOSE.is_between("low", "high")).height > panel.height / 10:
+    if {"high", "low"} <= set(panel.columns) and panel.filter(
+        ~_CLOSE.is_between("low", "high")
+    ).height > panel.height / 10:
         sheet.note("many closes lie outside their low and high, so spreads are wrong: adjust all three alike")
 
 
@@ -163,8 +175,3 @@ def _note_splits(sheet: Sheet, panel: pl.DataFrame) -> None:
         sheet.note(
             f"a jump looks like a split, and is scored as a return unless you adjust it: {', '.join(listed)}{more}"
         )
-
-
-def _listing(items: list[str], most: int = _LISTED) -> str:
-    shown = items if len(items) <= most else [*items[: most - 1], "...", items[-1]]
-    return f"{', '.join(shown)} ({len(items):,} in all)"

@@ -6,14 +6,12 @@ from gate_runner.errors import quoted
 from gate_runner.markets.user.dates import read_dates
 from gate_runner.markets.user.numbers import read_numbers
 from gate_runner.markets.user.sheet import Sheet, header_key
-from gate_runner.markets.user.source import read_sheet
 
 _RATE_BOUNDS = (-100, 10_000)
 
 
-def read_rates(source: object, *, date_order: str | None, decimal: str | None) -> pl.DataFrame:
+def read_rates(sheet: Sheet, *, date_order: str | None, decimal: str | None) -> pl.DataFrame:
     """`currency, available_date, rate_percent`, and an `observation_date` that settles ties."""
-    sheet = read_sheet(source, "rates_path", ("available_date",))
     currency, available, rate = (_column(sheet, name) for name in ("currency", "available_date", "rate_percent"))
     observed = sheet.find("observationdate")
     rates = pl.DataFrame(
@@ -25,7 +23,7 @@ def read_rates(source: object, *, date_order: str | None, decimal: str | None) -
         }
     ).with_row_index("row")
     if missing := rates["rate_percent"].null_count():
-        sheet.note(f"rows with no rate are skipped, so the rate before them stands ({missing:,} in all)")
+        sheet.tell(f"rows with no rate are skipped, so the rate before them stands ({missing:,} in all)")
         rates = rates.drop_nulls("rate_percent")
 
     value = pl.col("rate_percent")

@@ -3,16 +3,19 @@
 import re
 import unicodedata
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute
 
-from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.errors import GateRunnerError, printable, quoted
 
 MOST_CELLS = 50_000_000
 MOST_HEADER_LINES = 100
+# The column that says where in its sheet a row came from. With a space, it is no field's name.
+ROW = "source row"
+_LISTED = 10
 # A long table has a row for each price. One with more columns than this is wide, with a field for each.
 _MOST_LONG_COLUMNS = 100
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|^$")
@@ -25,6 +28,7 @@ class Sheet:
     columns: list[pl.Series]
     numbering: pl.Series  # Each row's line in a text file, or its row number otherwise.
     delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         return GateRunnerError(f"{self.name}{'' if row is None else ', ' + self.place(row)}: {cause}")
@@ -32,12 +36,24 @@ class Sheet:
     def place(self, row: int) -> str:
         return f"{'line' if self.delimiter else 'row'} {self.numbering[row]}"
 
-    def note(self, message: str) -> None:
+    def tell(self, message: str) -> None:
+        """Say how the table was read."""
         warnings.warn(f"{self.name}: {message}", stacklevel=2)
 
-    def without_cells(self) -> "Sheet":
-        """Enough to word messages, once the cells have been read and their memory can go."""
-        return replace(self, columns=[])
+    def note(self, message: str) -> None:
+        """Voice a doubt about the data, which results keep too."""
+        self.notes.append(message)
+        self.tell(message)
+
+    def forget_cells(self) -> None:
+        """Free the cells' memory once they have been read. What stays is enough to word messages."""
+        self.columns.clear()
+
+    def symbols(self, position: int) -> pl.Series:
+        symbols = self.text(position)
+        if symbols.null_count():
+            raise self.error("the symbol is missing", symbols.is_null().arg_true()[0])
+        return symbols
 
     def text(self, position: int) -> pl.Series:
         try:
@@ -54,6 +70,11 @@ class Sheet:
             if name in keys:
                 return keys.index(name)
         return None
+
+
+def listing(items: list[str], most: int = _LISTED) -> str:
+    shown = items if len(items) <= most else [*items[: most - 1], "...", items[-1]]
+    return f"{printable(', '.join(shown))} ({len(items):,} in all)"
 
 
 def header_key(header: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -18,14 +19,16 @@ _TEXT_EXTENSIONS = (".csv", ".tsv", ".txt")
 _PARQUET_EXTENSIONS = (".parquet", ".pq")
 
 
-def read_sheet(source: object, argument: str, date_names: tuple[str, ...]) -> Sheet:
+def read_sheet(source: object, argument: str, date_names: tuple[str, ...], notes: list[str]) -> Sheet:
+    """Doubts about the sheet are added to `notes`."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
-        return sheet_from(argument, as_arrow(source, argument)) if path is None else _read_file(path, date_names)
+        sheet = sheet_from(argument, as_arrow(source, argument)) if path is None else _read_file(path, date_names)
     except FileNotFoundError:
         raise GateRunnerError(f"{path}: no such file") from None
     except (OSError, csv.Error, pa.ArrowException, pl.exceptions.PolarsError) as error:
         raise GateRunnerError(f"{path or argument} cannot be read: {str(error)[:200]}") from None
+    return replace(sheet, notes=notes)
 
 
 def _read_file(path: Path, date_names: tuple[str, ...]) -> Sheet:
