@@ -60,14 +60,14 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    benchmark = GateRunnerBenchmark(dataset="planted", rules="strict")
+    benchmark = GateRunnerBenchmark(dataset="planted", rules="strict", answer_format="final")
     model, tokenizer = (options.model, None) if options.model else tiny_model(benchmark)
     config = GRPOConfig(
         output_dir=str(options.output),
         max_steps=options.steps,
         num_generations=options.group_size,
         per_device_train_batch_size=options.group_size,
-        max_completion_length=200,
+        max_completion_length=2_048 if options.model else 200,
         temperature=0.7,
         use_cpu=not torch.cuda.is_available(),
         bf16=torch.cuda.is_available(),

@@ -1,0 +1,46 @@
+"""What the platforms' own parsers do not check in `configs/`."""
+
+import re
+import tomllib
+from random import Random
+
+import pytest
+from support import ROOT, benchmark_for
+
+from gate_runner.benchmark import arena_of
+from gate_runner.settings import DECLARATIONS
+
+CHAT_TEMPLATE_TOKENS = 64
+# The longest answer that a config must have room for is a strategy, after this many tokens of thought.
+THOUGHT_TOKENS = 1_024
+
+
+def most_tokens(text):
+    """A token for each digit, each sign and every four letters: more than a tokenizer that splits digits needs."""
+    return len(re.findall(r" ?[A-Za-z]{1,4}|.", text, re.S))
+
+
+def configs(folder):
+    paths = sorted((ROOT / "configs" / folder).glob("*.toml"))
+    return [pytest.param(tomllib.loads(path.read_text()), id=path.name) for path in paths]
+
+
+@pytest.mark.parametrize("config", configs("rl"))
+def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
+    train = config["orchestrator"]["train"]
+    answer_tokens = train["sampling"]["max_completion_tokens"]
+    for source in train["source"]:
+        taskset = source["env"]["taskset"]
+        benchmark = benchmark_for(**{name: taskset[name] for name in taskset.keys() & DECLARATIONS})
+        brief_tokens = max(most_tokens(task.question) for task in benchmark.build_tasks(8, 0)[0])
+        assert CHAT_TEMPLATE_TOKENS + brief_tokens + answer_tokens <= config["seq_len"]
+        strategies = [str(arena_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
+        assert THOUGHT_TOKENS + max(map(most_tokens, strategies)) <= answer_tokens
+        assert taskset["answer_format"] == "final"
+    assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
+    assert "ckpt" in config
+
+
+@pytest.mark.parametrize("config", configs("eval"))
+def test_an_eval_config_takes_the_final_answer(config):
+    assert config["env"]["taskset"]["answer_format"] == "final"
