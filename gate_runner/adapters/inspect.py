@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput, get_model
+from inspect_ai.model import get_model
 from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
-from inspect_ai.util import LimitExceededError, collect
+from inspect_ai.util import collect
 
+from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["gate_runner"]
 _COMPLETIONS = "gate_runner_completions"
-_FAILURES = "gate_runner_failures"
+_COUNTS = "gate_runner_counts"
 
 
 @task
@@ -33,36 +34,28 @@ def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **
 
     arena = Arena(Settings(**settings))
     samples = [Sample(item.question, id=item.task_id, metadata=item.info) for item in arena.tasks(split, examples)]
-    rollouts = _rollouts(require_integer("group_size", group_size, 1, MOST_COMPLETIONS))
+    # Under `raw`, an answer is the text that Inspect's provider leaves. Any other format finds the answer itself.
+    as_sent = settings.get("answer_format", Settings.answer_format) != "raw"
+    rollouts = _rollouts(require_integer("group_size", group_size, 1, MOST_COMPLETIONS), as_sent)
     return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(arena), metadata=arena.identity)
 
 
 @solver(name="gate_runner_rollouts")
-def _rollouts(group_size: int) -> Solver:
-    """Separate calls, as some providers ignore `num_choices`."""
+def _rollouts(group_size: int, as_sent: bool = False) -> Solver:
+    """Separate calls, as some providers ignore `num_choices`. One that fails for good makes the sample an error."""
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        from gate_runner.strategies.completion import completion_text
+        from gate_runner.adapters.inspect_calls import roll_out
 
-        async def rollout() -> ModelOutput | Exception:
-            try:
-                return await get_model().generate(state.messages)
-            except LimitExceededError:
-                raise
-            except Exception as error:  # One failed call is an invalid trial, and does not lose its group.
-                return error
-
-        outputs = await collect(*(rollout() for _ in range(group_size)))
-        answered = [output for output in outputs if isinstance(output, ModelOutput)]
-        if not answered:  # A model that cannot be reached at all is an error, not a score of 0.
-            raise next(output for output in outputs if isinstance(output, Exception))
-        texts = [
-            completion_text(output.message) if isinstance(output, ModelOutput) and output.choices else None
-            for output in outputs
-        ]
-        state.store.set(_COMPLETIONS, texts)
-        state.store.set(_FAILURES, len(outputs) - len(answered))
-        state.output = answered[0]
+        names = [f"{state.sample_id}/{state.epoch}/{number}" for number in range(group_size)]
+        rollouts = await collect(*(roll_out(get_model(), state.messages, name) for name in names))
+        counts = {
+            "failed_calls": sum(rollout.failed_calls for rollout in rollouts),
+            "cut_off": sum(rollout.output.stop_reason in CUT_OFF_FINISH_REASONS for rollout in rollouts),
+        }
+        state.store.set(_COMPLETIONS, [rollout.text(as_sent=as_sent) for rollout in rollouts])
+        state.store.set(_COUNTS, counts)
+        state.output = rollouts[0].output
         return state
 
     return solve
@@ -79,7 +72,7 @@ def _group_scorer(arena: "Arena") -> Scorer:
                 raise RuntimeError("a limit ended the sample before its group was whole: raise the limit")
             results = await anyio.to_thread.run_sync(score_groups, arena, [(state.metadata, completions)])
             records = [result.to_dict() | {"binding_gate": result.binding_gate} for result in results]
-            value = mean_metrics(results) | {"failed_calls": state.store.get(_FAILURES)}
+            value = mean_metrics(results) | state.store.get(_COUNTS, {})
             return Score(value=value, metadata={"completions": completions, "results": records})
 
         return score

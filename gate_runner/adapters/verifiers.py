@@ -1,11 +1,13 @@
 """Prime Verifiers, on its `verifiers.v1` interface. One episode is one group."""
 
-from gate_runner.errors import require_extra
+from gate_runner.errors import GateRunnerError, printable, require_extra
 
 require_extra("verifiers", "verifiers")
 
 import asyncio
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,11 +16,14 @@ import verifiers.v1 as vf
 from openai import AsyncOpenAI
 from pydantic import Field, create_model
 from verifiers.v1.clients import ModelContext
+from verifiers.v1.configs.retries import RetryConfig, RetryRule
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
 from gate_runner.adapters.contract import headline_first, score_groups
+from gate_runner.adapters.seeds import with_own_seed
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
+from gate_runner.sampling.failures import failure_in
 from gate_runner.settings import DECLARATIONS
 
 # The benchmark's settings, as a config writes them. There a path is text.
@@ -75,9 +80,11 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
         system, prompt = self.resolve_text_prompt(data)
         messages: list[Any] = [{"role": "system", "content": system}] if system else []
         async with AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None) as client:
-            await client.chat.completions.create(
+            reply = await client.chat.completions.create(
                 model=ctx.model, messages=[*messages, {"role": "user", "content": prompt}]
             )
+        if failure := failure_in(reply.to_dict()):
+            raise GateRunnerError(printable(failure))
         return ProgramResult(exit_code=0, stdout="", stderr="")
 
 
@@ -85,6 +92,10 @@ class GateRunnerAgentConfig(vf.AgentConfig):
     # Defaults of the class, so that setting any one field of the agent does not bring back the remote sandbox.
     runtime: RuntimeConfig = SubprocessConfig()
     max_turns: int | None = 1
+    # A failed rollout is run again, unless the server has refused the request itself.
+    retries: RetryConfig = RetryConfig(
+        max_retries=3, rules=[RetryRule(status_code=[400, 401, 402, 403, 404, 413, 422], max_retries=0)]
+    )
 
 
 class GateRunnerEnvConfig(vf.EnvConfig):
@@ -99,11 +110,12 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
 
     async def run(self, task: GateRunnerTask, agents: vf.Agents) -> None:
         async with asyncio.TaskGroup() as rollouts:
-            for _ in range(self.config.n):
-                rollouts.create_task(agents.agent.run(task))
+            for number in range(self.config.n):
+                rollouts.create_task(_seeded(agents.agent, f"{task.data.id}/{number}").run(task))
 
     async def finalize(self, task: GateRunnerTask, episode: vf.Episode) -> None:
-        # Not `last_reply`, which strips the text. A failed rollout has no message, and is an invalid trial.
+        _require_whole(episode)
+        # Not `last_reply`, which strips the text.
         completions = [trace.assistant_messages for trace in episode.traces]
         group = (task.data.info, completions)
         results = await asyncio.to_thread(lambda: score_groups(arena_of(self.taskset.benchmark), [group]))
@@ -111,3 +123,27 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
             trace.record_reward("gate_runner", result.reward)
             trace.record_metrics(headline_first(result))
             trace.info["gate_runner"] = {"error": result.error, "binding_gate": result.binding_gate}
+
+
+def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:
+    """The agent for one rollout. The run's sampling settings override whatever a harness sends."""
+    sampling = with_own_seed(agent.ctx.sampling.model_dump(), rollout)
+    seeded = copy(agent)
+    seeded.ctx = replace(agent.ctx, sampling=type(agent.ctx.sampling)(**sampling))
+    return seeded
+
+
+def _require_whole(episode: vf.Episode) -> None:
+    """Fail the episode if a rollout has no answer from the model: the rest cannot be scored without it."""
+    failed = [trace for trace in episode.traces if not trace.ok or not trace.assistant_messages]
+    if not failed:
+        return
+    cause = failed[0].last_error.message if failed[0].last_error else failed[0].stop_condition
+    error = GateRunnerError(
+        printable(f"{len(failed)} of {len(episode.traces)} rollouts failed, so the group is not scored: {cause}")
+    )
+    # Verifiers would average a trace that has neither a reward nor an error as 0.
+    for trace in episode.traces:
+        if trace.ok:
+            trace.record_error(error)
+    raise error

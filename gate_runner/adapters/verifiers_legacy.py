@@ -34,12 +34,14 @@ def load_environment(
             "or with this version run vf-eval gate-runner"
         )
     from datasets import Dataset
+    from gate_runner.adapters.verifiers_legacy_env import AnsweredEnv, require_answered
 
     benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)
     arena = arena_of(benchmark)
 
     class GroupRubric(vf.Rubric):
         async def score_group(self, states: list[State]) -> None:
+            require_answered(states)
             # Scored here, because an error raised inside a reward function would become a reward of 0.
             if states:
                 group = states[0]["info"], [state.get("completion") for state in states]
@@ -53,7 +55,7 @@ def load_environment(
         Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None
         for tasks in benchmark.build_tasks(train_examples, eval_examples)
     )
-    return vf.SingleTurnEnv(dataset=train, eval_dataset=held_out, rubric=rubric)
+    return AnsweredEnv(dataset=train, eval_dataset=held_out, rubric=rubric)
 
 
 def _reader(name: str) -> Callable[[list[State]], list[float]]:

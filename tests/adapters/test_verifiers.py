@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from reasoning_group import FAILING_200S, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
 from stub_server import GROUP, chat_reply, chat_server
 from support import ROOT, benchmark_for, read_jsonl
 
@@ -14,30 +15,52 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def test_the_real_vf_eval_scores_each_episode_as_one_group(tmp_path):
+def vf_eval(folder, url, options):
+    """The episodes that the real command writes, one rollout at a time."""
+    fixed = (
+        "gate-runner -m stub -r 1 -c 1 --env.max-concurrent-agents 1 "
+        f"--client.base-url {url} --client.api-key-var STUB_KEY --no-push --no-rich -o out"
+    )
+    command = [shutil.which("vf-eval", path=Path(sys.executable).parent), *fixed.split(), *options.split()]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    (path,) = folder.glob("out/**/traces.jsonl")
+    return read_jsonl(path)
+
+
+def assert_scored(episode, results):
+    assert episode["ok"]
+    for trace, result in zip(episode["traces"], results, strict=True):
+        assert trace["rewards"] == {"gate_runner": {"score": result.reward, "weight": 1.0}}
+        assert trace["metrics"] == result.score.metrics()
+        assert trace["info"]["gate_runner"] == {"error": result.error, "binding_gate": result.binding_gate}
+
+
+def test_each_episode_is_one_group_and_a_refused_rollout_fails_its_own(tmp_path):
     def answer(number, _):
-        text = GROUP[number % len(GROUP)]
-        if number == len(GROUP) + 1:
-            return 400, {"error": {"message": "refused"}}
-        return chat_reply(text or None)
+        return TOO_LONG if number == len(GROUP) + 1 else chat_reply(GROUP[number % len(GROUP)] or None)
 
     with chat_server(answer) as (url, requests):
-        options = (
-            f"gate-runner -m stub -n 2 -r 1 -c 1 --env.n {len(GROUP)} --env.max-concurrent-agents 1 "
-            "--env.taskset.seed 3 --env.taskset.windows 6 "
-            f"--client.base-url {url} --client.api-key-var STUB_KEY --no-push --no-rich -o out"
+        whole, failed = vf_eval(
+            tmp_path, url, f"-n 2 --env.n {len(GROUP)} --env.taskset.seed 3 --env.taskset.windows 6"
         )
-        command = shutil.which("vf-eval", path=Path(sys.executable).parent)
-        done = subprocess.run([command, *options.split()], cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    benchmark, (path,) = benchmark_for(seed=3, windows=6), tmp_path.glob("out/**/traces.jsonl")
-    groups = [GROUP, [GROUP[0], None, *GROUP[2:]]]
-    for task, episode, group in zip(benchmark.build_tasks(0, 2)[1], read_jsonl(path), groups, strict=True):
-        assert task.question in [request["messages"][-1]["content"] for request in requests]
-        for trace, result in zip(episode["traces"], benchmark.evaluate_group(group, task.as_of_index), strict=True):
-            assert trace["rewards"] == {"gate_runner": {"score": result.reward, "weight": 1.0}}
-            assert trace["metrics"] == result.score.metrics()
-            assert trace["info"]["gate_runner"] == {"error": result.error, "binding_gate": result.binding_gate}
+    benchmark = benchmark_for(seed=3, windows=6)
+    tasks = benchmark.build_tasks(0, 2)[1]
+    assert [request["messages"][-1]["content"] for request in requests] == [
+        task.question for task in tasks for _ in GROUP
+    ]
+    assert_scored(whole, benchmark.evaluate_group(GROUP, tasks[0].as_of_index))
+    assert not failed["ok"] and "maximum context length" in failed["errors"][-1]["message"]
+    assert not any(trace["ok"] or trace["rewards"] for trace in failed["traces"])
+
+
+def test_final_scores_as_the_core_does_and_failures_are_retried(tmp_path):
+    with chat_server(failures_then_the_group()) as (url, requests):
+        settings = "--env.taskset.rules strict --env.taskset.answer-format final"
+        (episode,) = vf_eval(tmp_path, url, f"-n 1 --env.n {len(REASONING_GROUP)} --sampling.seed 7 {settings}")
+    assert_scored(episode, expected_results())
+    assert len(requests) == len(REASONING_GROUP) + len(FAILING_200S)
+    assert len({request["seed"] for request in requests}) == len(REASONING_GROUP)
 
 
 @pytest.mark.parametrize(

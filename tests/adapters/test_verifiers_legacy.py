@@ -4,6 +4,7 @@ import asyncio
 from importlib.util import find_spec
 
 import pytest
+from reasoning_group import FAILING_200S, FINAL, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
 from stub_server import GROUP, SHAPES, chat_server
 from support import DEMO_CUTOFF, benchmark_for
 
@@ -22,17 +23,50 @@ def assert_parity(states, group):
         assert state["gate_runner"]["error"] == result.error
 
 
-def test_an_evaluation_against_a_stub():
+@pytest.fixture
+def evaluate(monkeypatch):
     import verifiers as vf
 
-    environment = gate_runner.load_environment(train_examples=2, eval_examples=1)
-    with chat_server() as (url, _):
+    monkeypatch.setattr("gate_runner.adapters.retries.FIRST_WAIT_SECONDS", 0)
+
+    def run(url, group_size, settings=FINAL, **options):
+        environment = gate_runner.load_environment(train_examples=2, eval_examples=1, **settings)
         client = vf.ClientConfig(api_base_url=url, api_key_var="STUB_KEY", max_retries=0)
-        outputs = environment.evaluate_sync(
-            client, "stub", rollouts_per_example=len(GROUP), state_columns=["gate_runner"]
+        return environment.evaluate_sync(
+            client, "stub", rollouts_per_example=group_size, state_columns=["gate_runner"], **options
         )["outputs"]
+
+    return run
+
+
+def test_final_scores_as_the_core_does_and_failures_are_retried(evaluate):
+    with chat_server(failures_then_the_group()) as (url, requests):
+        outputs = evaluate(url, len(REASONING_GROUP), sampling_args={"seed": 7})
+    expected = expected_results([output["completion"][-1]["content"] for output in outputs])
+    assert [(output["reward"], output["gate_runner"]["error"]) for output in outputs] == [
+        (result.reward, result.error) for result in expected
+    ]
+    assert len({request["seed"] for request in requests}) == len(REASONING_GROUP)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (TOO_LONG, "lower max_tokens"),
+        (FAILING_200S["an error body"], "the provider is down"),
+        ((500, {"error": {"message": "crashed"}}), "crashed"),
+    ],
+)
+def test_a_lasting_failure_is_an_error(evaluate, reply, cause):
+    with chat_server(lambda *_: reply) as (url, _), pytest.raises(gate_runner.GateRunnerError, match=cause):
+        evaluate(url, 2)
+
+
+def test_an_evaluation_against_a_stub(evaluate):
+    with chat_server() as (url, _):
+        outputs = evaluate(url, len(GROUP), {})
     group = [output["completion"] for output in outputs]
-    assert sorted(message[-1]["content"] if message else "" for message in group) == sorted(GROUP)
+    assert sorted(message[-1].get("content") or "" for message in group) == sorted(GROUP)
     assert_parity(outputs, group)
 
 

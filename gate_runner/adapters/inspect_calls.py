@@ -1,0 +1,102 @@
+"""One rollout through an Inspect model, with a seed and a cache entry of its own, and never a failure for an answer.
+
+Inspect's providers cut the first think block out of a reply, wherever it stands, and turn some failures into
+outputs. Only a provider's `generate` still has what the server sent, so it is wrapped. The wrapper acts on these
+rollouts alone, and below Inspect's cache, so that no failure is cached.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from json import JSONDecodeError
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput
+
+from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
+from gate_runner.adapters.seeds import with_own_seed
+from gate_runner.errors import GateRunnerError, printable
+from gate_runner.sampling.failures import failure_in, failure_of
+from gate_runner.strategies.completion import completion_text
+
+_SENT_TEXT = "gate_runner_sent_text"
+_current_rollout: ContextVar[str | None] = ContextVar("gate_runner_rollout", default=None)
+_wrapped: "WeakSet[ModelAPI]" = WeakSet()
+
+
+class _PassingFailure(GateRunnerError):
+    """A failure that Inspect does not retry, though another call may succeed."""
+
+
+class Rollout(NamedTuple):
+    output: ModelOutput
+    failed_calls: int
+
+    def text(self, *, as_sent: bool) -> object:
+        sent = (self.output.metadata or {}).get(_SENT_TEXT) if as_sent else None
+        return completion_text(self.output.message) if sent is None else sent
+
+
+async def roll_out(model: Model, messages: list[ChatMessage], name: str) -> Rollout:
+    """`name` tells this rollout from every other of the run. Call it in a task of its own."""
+    _wrap(model.api)
+    _current_rollout.set(name)
+    # A message's metadata is part of the cache's key, and is not sent.
+    last = messages[-1].model_copy(update={"metadata": {**(messages[-1].metadata or {}), "rollout": name}})
+    retries = DEFAULT_RETRIES if model.config.max_retries is None else model.config.max_retries
+    return Rollout(*await retried(lambda: model.generate([*messages[:-1], last]), _PassingFailure, retries))
+
+
+def _wrap(api: ModelAPI) -> None:
+    if api in _wrapped:
+        return
+    _wrapped.add(api)
+    generate = api.generate
+    on_response = getattr(api, "on_response", None)
+
+    async def checked_generate(input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig) -> Any:
+        if (name := _current_rollout.get()) is None:
+            return await generate(input, tools, tool_choice, config)
+        seeded = with_own_seed({"seed": config.seed, "extra_body": config.extra_body}, name)
+        try:
+            returned = await generate(input, tools, tool_choice, config.model_copy(update=seeded))
+        except (JSONDecodeError, TypeError) as error:  # How providers trip over an empty body, or one with no choices.
+            raise _PassingFailure(f"the server's reply is not a chat completion ({error})") from error
+        output, call = returned if isinstance(returned, tuple) else (returned, None)
+        if isinstance(output, ModelOutput):
+            _check(output, call.response if call else None)
+        return returned
+
+    def checked_on_response(body: dict[str, Any]) -> None:
+        """Providers for OpenAI-compatible servers show a body here first, while an error's message is still in it."""
+        if on_response:
+            on_response(body)
+        if _current_rollout.get() is not None and (failure := failure_in(body)):
+            raise _PassingFailure(failure)
+
+    api.generate = checked_generate
+    if on_response:
+        api.on_response = checked_on_response
+
+
+def _check(output: ModelOutput, body: Any) -> None:
+    """Raise unless the output is the model's answer, and keep its text as the server sent it."""
+    if output.error or not output.choices:
+        raise _PassingFailure(f"the server sent no answer: {output.error or 'its reply has no choices'}")
+    tokens = output.usage.output_tokens if output.usage else None
+    # A refused request comes back as an output whose text is the server's message.
+    if output.stop_reason == "model_length" and not tokens:
+        raise GateRunnerError(
+            "the brief and the answer do not fit the model's context: lower --max-tokens, or serve a longer context. "
+            f"The server said: {printable(output.completion)}"
+        )
+    if output.stop_reason == "content_filter" and output.usage is None:
+        raise GateRunnerError(f"the server refused the request: {printable(output.completion)}")
+    if not isinstance(body, Mapping) or "choices" not in body:
+        finish_reason = None if output.stop_reason == "unknown" else output.stop_reason
+        if failure := failure_of(output.message.content or None, finish_reason, tokens):
+            raise _PassingFailure(failure)
+    elif failure := failure_in(body):
+        raise _PassingFailure(failure)
+    elif isinstance(text := body["choices"][0]["message"].get("content"), str):
+        output.metadata = {**(output.metadata or {}), _SENT_TEXT: text}
