@@ -12,9 +12,11 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from datasets import Dataset
+from gate_runner.adapters.arenas import Mixture
 from gate_runner.adapters.contract import mean_metrics, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
+from gate_runner.records.results import Result
 
 __all__ = ["GateRunnerReward", "grpo_dataset"]
 
@@ -39,13 +41,24 @@ class GateRunnerReward:
 
     TRL does not tell a reward function the group size, so give it the trainer's `num_generations`, and
     `num_generations_eval` if the eval split has its own.
+
+    Each row is scored in the market that its `info` describes, under the rules and answer format of `benchmark`.
+    `other_benchmarks` are for rows whose market no `info` holds: a panel of your own, or one made with a secret.
+    With `tokenizer`, replies are decoded from their tokens, where TRL's parser would have moved thoughts out of them.
     """
 
     def __init__(
-        self, benchmark: GateRunnerBenchmark, *, num_generations: int, num_generations_eval: int | None = None
+        self,
+        benchmark: GateRunnerBenchmark,
+        *,
+        num_generations: int,
+        num_generations_eval: int | None = None,
+        other_benchmarks: Sequence[GateRunnerBenchmark] = (),
+        tokenizer: Any = None,
     ) -> None:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
-        self._arena = arena_of(benchmark)
+        self._mixture = Mixture([arena_of(given) for given in (benchmark, *other_benchmarks)])
+        self._tokenizer = tokenizer
         self._size = require_integer("num_generations", num_generations, 1, MOST_COMPLETIONS)
         self._eval_size = require_integer(
             "num_generations_eval", num_generations_eval or self._size, 1, MOST_COMPLETIONS
@@ -57,27 +70,31 @@ class GateRunnerReward:
         *,
         task_id: Sequence[str] = (),
         info: Sequence[Mapping[str, Any]] = (),
+        completion_ids: Sequence[Sequence[int]] = (),
         log_metric: Callable[[str, float], object] | None = None,
         log_extra: Callable[[str, list[str]], object] | None = None,
         **other_columns: object,
     ) -> list[float]:
+        if self._tokenizer is not None:
+            completions = self._tokenizer.batch_decode(completion_ids, skip_special_tokens=True)
         if not len(completions) == len(task_id) == len(info):
             raise GateRunnerError("each completion needs its task_id and info: keep the columns of grpo_dataset")
         # Every process must join a gather, so none can skip it on seeing that its own groups are whole.
         process = PartialState().process_index
         slices = gather_object([list(zip(task_id, info, completions, strict=True))])
         groups = []
-        for task, members in groupby((row for rows in slices for row in rows), key=lambda row: row[0]):
-            _, infos, texts = zip(*members, strict=True)
+        # Every dataset numbers its tasks from 0, so an id alone does not tell two tasks apart.
+        for (task, task_info), members in groupby((row for rows in slices for row in rows), key=lambda row: row[:2]):
+            texts = [text for _, _, text in members]
             size = self._eval_size if task.startswith("eval") else self._size
             if len(texts) != size:
                 raise GateRunnerError(
                     f"{task} has {len(texts)} completions in a row, not {size}: give GateRunnerReward the trainer's "
                     "num_generations, and list each task once"
                 )
-            groups.append((infos[0], texts))
+            groups.append((task_info, texts))
         start = sum(map(len, slices[:process]))
-        results = score_groups(self._arena, groups)[start : start + len(completions)]
+        results = self._score(groups)[start : start + len(completions)]
         if log_metric and results:
             for name, mean in mean_metrics(results).items():
                 log_metric(f"gate_runner/{name}", mean)
@@ -85,3 +102,7 @@ class GateRunnerReward:
             log_extra("error", [result.error for result in results])
             log_extra("binding_gate", [result.binding_gate for result in results])
         return [result.reward for result in results]
+
+    def _score(self, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]) -> list[Result]:
+        by_arena = groupby(groups, key=lambda group: self._mixture.arena_for(group[0]))
+        return [result for arena, neighbours in by_arena for result in score_groups(arena, list(neighbours))]

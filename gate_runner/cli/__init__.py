@@ -6,7 +6,7 @@ import gc
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, core, data, sample
+from gate_runner.cli import analysis, core, data, export, sample
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,6 +27,11 @@ data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, 
 app.add_typer(data_app, name="data")
 for name, command in data.COMMANDS.items():
     data_app.command(name)(plainly(command))
+
+export_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write datasets for training.")
+app.add_typer(export_app, name="export")
+for name, command in export.COMMANDS.items():
+    export_app.command(name)(plainly(command))
 
 
 def _print_version(wanted: bool) -> None:

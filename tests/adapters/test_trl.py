@@ -1,13 +1,16 @@
+import gc
 import json
 import os
 import socket
 import subprocess
 import sys
+import weakref
 from importlib.util import find_spec
 
 import pytest
+from reasoning_group import FINAL, REASONING_GROUP, expected_results
 from stub_server import GROUP, SHAPES
-from support import benchmark_for
+from support import BREAKOUT, MOMENTUM, SMALL, benchmark_for, long_panel, on_panel, random_closes
 
 from gate_runner import GateRunnerError
 from gate_runner.benchmark import arena_of
@@ -60,6 +63,97 @@ def test_a_wrong_group_size_or_benchmark_is_refused(size, rules, cause):
 
     with pytest.raises(GateRunnerError, match=cause):
         GateRunnerReward(benchmark_for(rules=rules), num_generations=size)(**batch_and_results(GROUP)[0])
+
+
+def batch_of(rows, group=(MOMENTUM, BREAKOUT)):
+    columns = {name: [row[name] for row in rows for _ in group] for name in ("task_id", "info")}
+    return columns | {"completions": list(group) * len(rows)}
+
+
+@pytest.mark.parametrize("is_parsed", [False, True])
+def test_final_scores_as_the_core_does(is_parsed):
+    from tiny_tokenizer import tiny_tokenizer
+    from trl.chat_template_utils import parse_response, qwen3_template
+
+    from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+
+    batch = batch_of(grpo_dataset(benchmark_for(**FINAL), "train", 1), REASONING_GROUP)
+    tokenizer = None
+    if is_parsed:
+        tokenizer = tiny_tokenizer()
+        tokenizer.response_template = qwen3_template
+        prefix = tokenizer.encode("<|im_start|>assistant\n")
+        batch["completion_ids"] = [tokenizer.encode(reply + tokenizer.eos_token) for reply in REASONING_GROUP]
+        batch["completions"] = [[parse_response(tokenizer, ids, prefix=prefix)] for ids in batch["completion_ids"]]
+        assert batch["completions"][1][0]["content"] == BREAKOUT
+    reward = GateRunnerReward(benchmark_for(**FINAL), num_generations=len(REASONING_GROUP), tokenizer=tokenizer)
+    assert reward(**batch) == [result.reward for result in expected_results(split="train")]
+
+
+def test_rows_of_several_datasets_are_each_scored_by_their_own_info(monkeypatch):
+    from datasets import concatenate_datasets
+    from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+
+    monkeypatch.setenv("PRIVATE", "0123456789abcdef")
+    private = [
+        benchmark_for(dataset="planted", secret_var="PRIVATE", **FINAL),
+        on_panel(long_panel(random_closes(1, rows=700)), **FINAL),
+    ]
+    public = [
+        benchmark_for(**FINAL),
+        benchmark_for(seed=3, blind=True, **SMALL, **FINAL),
+        *(benchmark_for(dataset="planted", difficulty=level, **FINAL) for level in (0, 0.5, 1)),
+    ]
+    parts = [grpo_dataset(benchmark, "train", 1) for benchmark in (*public, *private)]
+    # A task that names no answer format takes the reward's.
+    parts[0] = grpo_dataset(benchmark_for(rules="strict"), "train", 1)
+    rows = concatenate_datasets(parts)
+    assert set(rows["task_id"]) == {"train-000000"}
+    group = [f"</think>{MOMENTUM}", BREAKOUT]
+    expected = [
+        result.reward
+        for benchmark, row in zip((*public, *private), rows, strict=True)
+        for result in benchmark.evaluate_group(group, row["info"]["as_of_index"])
+    ]
+    assert GateRunnerReward(public[2], num_generations=2, other_benchmarks=private)(**batch_of(rows, group)) == expected
+    for row in rows.to_list()[-2:]:
+        with pytest.raises(GateRunnerError, match="other_benchmarks"):
+            GateRunnerReward(public[2], num_generations=2)(**batch_of([row]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [({"rules": "sized"}, "rules"), (FINAL, "answer_format"), ({"rules": {"base": "strict", "cost_bps": 1}}, "rule_o")],
+)
+def test_what_a_reward_means_cannot_be_mixed(settings, name):
+    from gate_runner import GateRunnerBenchmark
+    from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+
+    other = GateRunnerBenchmark(dataset="planted", **settings)
+    with pytest.raises(GateRunnerError, match=f"made with {name}"):
+        GateRunnerReward(benchmark_for(rules="strict"), num_generations=2)(**batch_of(grpo_dataset(other, "train", 1)))
+    with pytest.raises(GateRunnerError, match=f"differ in {name}"):
+        GateRunnerReward(benchmark_for(rules="strict"), num_generations=2, other_benchmarks=[other])
+
+
+def test_other_data_under_a_known_name_is_refused():
+    from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+
+    (row,) = grpo_dataset(benchmark_for(dataset="planted"), "train", 1)
+    row["info"]["benchmark"]["difficulty"] = 0.1
+    with pytest.raises(GateRunnerError, match="made with data_hash"):
+        GateRunnerReward(benchmark_for(), num_generations=2)(**batch_of([row]))
+
+
+def test_a_long_curriculum_keeps_few_arenas():
+    from gate_runner.adapters.arenas import MOST_REBUILT_ARENAS, Mixture
+
+    mixture = Mixture([arena_of(benchmark_for())])
+    identity = benchmark_for(dataset="planted").identity
+    infos = [{"benchmark": identity | {"seed": seed}} for seed in range(2 * MOST_REBUILT_ARENAS)]
+    alive = weakref.WeakSet(map(mixture.arena_for, infos))
+    gc.collect()
+    assert len(alive) == MOST_REBUILT_ARENAS and mixture.arena_for(infos[-1]) in alive
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

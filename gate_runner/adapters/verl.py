@@ -1,0 +1,92 @@
+"""Dataset rows and a `compute_score` for verl. It imports nothing of verl's.
+
+verl shows a reward function one sample, never its group. That is enough only where a reward depends on the group's
+size at most, so each row states the size, and all other rule sets are refused.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gate_runner.adapters.arenas import identity_in, rebuilt_arena
+from gate_runner.adapters.contract import headline_first, score_groups
+from gate_runner.arena import Arena
+from gate_runner.errors import GateRunnerError, quoted, require_integer
+from gate_runner.grading.groups import group_metrics
+from gate_runner.grading.metrics import Measures
+from gate_runner.grading.scheme import Scheme
+from gate_runner.records.groups import MOST_COMPLETIONS, info_field
+from gate_runner.settings import DECLARATIONS, Settings
+
+__all__ = ["compute_score"]
+
+
+def compute_score(
+    data_source: str, solution_str: str, ground_truth: str, extra_info: object = None, **options: Any
+) -> dict[str, float | str]:
+    """One sample's `score`, with each metric that is exact without its group. `acc`, verl's headline, is `passed`.
+
+    `options` are verl's `reward_kwargs`: the benchmark's arguments that a row cannot hold, such as `secret_var`.
+    """
+    identity = identity_in(ground_truth)
+    group_size = info_field({"info": ground_truth}, "group_size")
+    if identity is None or group_size is None:
+        raise GateRunnerError(f"a row of {quoted(data_source)} was not written by gate-runner export verl")
+    # verl adds arguments of its own.
+    arena = rebuilt_arena(identity, Settings(**{name: options[name] for name in options.keys() & DECLARATIONS}))
+    _require_exact(arena, group_size)
+    # An unanswered rollout counts as a trial, and does nothing else to its group.
+    result = score_groups(arena, [(json.loads(ground_truth), [solution_str, *[None] * (group_size - 1)])])[0]
+    # verl logs the score as "reward" itself.
+    left_out = {"reward", *_metrics_of_the_others(arena.grader.scheme, group_size)}
+    metrics = {name: value for name, value in headline_first(result).items() if name not in left_out}
+    outcome = {"error": result.error, "binding_gate": result.binding_gate}
+    return {"score": result.reward, "acc": result.score.passed, **metrics, **outcome}
+
+
+def dataset_rows(arena: Arena, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
+    """Tasks as verl's `RLHFDataset` reads them. The arguments are checked at once."""
+    _require_exact(arena, group_size)
+    return (
+        {
+            "data_source": f"gate_runner/{arena.dataset.name}",
+            "prompt": [{"role": "user", "content": task.question}],
+            # As text, so that every export has the same columns, and verl can concatenate them.
+            "reward_model": {"style": "rule", "ground_truth": json.dumps(task.info | {"group_size": group_size})},
+            "extra_info": {"index": index, "split": split, "task_id": task.task_id},
+        }
+        for index, task in enumerate(arena.tasks(split, examples))
+    )
+
+
+def _require_exact(arena: Arena, group_size: int) -> None:
+    require_integer("group_size", group_size, 1, MOST_COMPLETIONS)
+    if getattr(arena, "tools", None):
+        raise GateRunnerError(f"the rules {arena.rules.name} give the model tools, which these rows cannot offer")
+    scheme = arena.grader.scheme
+    if shared := _metrics_behind_the_verdict(scheme) & _metrics_of_the_others(scheme, group_size):
+        raise GateRunnerError(
+            f"verl scores one sample at a time, but under the rules {arena.rules.name} a reward depends on the rest "
+            f"of its group of {group_size}, through {' and '.join(sorted(shared))}: use rules such as strict, or TRL"
+        )
+
+
+def _metrics_behind_the_verdict(scheme: Scheme) -> set[str]:
+    """All that the gates and the reward look up, found by judging no strategies."""
+    looked_up: Measures = defaultdict(lambda: np.zeros(0))
+    scheme.judge(looked_up)
+    return set(looked_up)
+
+
+def _metrics_of_the_others(scheme: Scheme, group_size: int) -> set[str]:
+    """The metrics that can change with what a group's other rollouts answer."""
+    if group_size == 1:
+        return set()
+    no_strategies: Measures = defaultdict(lambda: np.zeros(0), returns=np.zeros((0, 2)))
+    no_groups = np.zeros(0, dtype=np.int64)
+    names = set(group_metrics(no_strategies, no_groups, no_groups, scheme))
+    # Deflation by the null dispersion needs only the number of trials.
+    return names - {"dsr"} if scheme.dispersion == "null" else names

@@ -1,0 +1,63 @@
+"""`export verl` and `export warm-start`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gate_runner.cli.support import Command, open_arena, refuse_overwriting
+from gate_runner.errors import GateRunnerError
+from gate_runner.settings import Settings
+
+Examples = Annotated[int, typer.Option(min=1, help="How many tasks.")]
+_ROWS_A_WRITE = 250
+
+
+def verl(
+    settings: Settings,
+    output: Annotated[Path, typer.Option(help="A .parquet file.")],
+    group_size: Annotated[int, typer.Option(help="Rollouts a task: verl's actor_rollout_ref.rollout.n.")],
+    split: Annotated[str, typer.Option(help="train or eval.")] = "train",
+    examples: Examples = 64,
+) -> None:
+    """Write tasks as a dataset for verl, if one sample's reward is exact without its group."""
+    import pyarrow as pa
+    from more_itertools import chunked
+
+    from gate_runner.adapters.verl import dataset_rows
+    from gate_runner.records.writing import write_parquet
+
+    if output.suffix != ".parquet":
+        raise GateRunnerError(f"a dataset for verl is a .parquet file, not {output}")
+    refuse_overwriting(output, *settings.input_paths)
+    rows = _with_progress(dataset_rows(open_arena(settings), split, examples, group_size), examples)
+    write_parquet(output, map(pa.Table.from_pylist, chunked(rows, _ROWS_A_WRITE)))
+
+
+def warm_start(
+    settings: Settings,
+    output: Annotated[str, typer.Option(help="A .jsonl file, or - for standard output.")] = "-",
+    examples: Examples = 64,
+) -> None:
+    """Write chats in which the dataset's reference policy plays training tasks, for supervised training."""
+    from gate_runner.adapters.warm_start import warm_start_rows
+    from gate_runner.records.reading import is_parquet
+    from gate_runner.records.writing import write_jsonl
+
+    if is_parquet(output):
+        raise GateRunnerError("messages differ in their fields, which Parquet would fill with nulls: write .jsonl")
+    refuse_overwriting(output, *settings.input_paths)
+    write_jsonl(output, _with_progress(warm_start_rows(open_arena(settings), examples), examples))
+
+
+def _with_progress(rows: Iterable[dict[str, Any]], total: int) -> Iterator[dict[str, Any]]:
+    from gate_runner.progress import progress
+
+    with progress("writing", "tasks", total) as bar:
+        for row in rows:
+            yield row
+            bar.update()
+
+
+COMMANDS: dict[str, Command] = {"verl": verl, "warm-start": warm_start}
