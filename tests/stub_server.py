@@ -36,6 +36,14 @@ def chat_reply(content, finish_reason="stop"):
     }
 
 
+def detailed_reply(content, finish_reason="stop", *, prompt_tokens=2_700, completion_tokens=90, **message):
+    """A reply with real counts of tokens, and further members of its message, such as `reasoning`."""
+    status, body = chat_reply(content, finish_reason)
+    body["choices"][0]["message"] |= message
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
+    return status, body | {"model": "stub-2026", "usage": usage}
+
+
 def reply_from_group(number, request):
     return chat_reply(GROUP[number % len(GROUP)] or None)
 

@@ -1,58 +1,114 @@
-"""One completion from any OpenAI-compatible endpoint, through the official client."""
+"""One reply from any OpenAI-compatible endpoint, through the official client."""
 
 from gate_runner.errors import GateRunnerError, require_extra
 
 require_extra("openai", "openai")
+require_extra("tenacity", "openai")
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import openai
+import tenacity
 
+from gate_runner.sampling.failures import error_message, failure_in
+from gate_runner.sampling.remedies import remedy_for
 from gate_runner.strategies.completion import completion_text
 
+Message = Mapping[str, Any]
+
 _LONGEST_CAUSE = 300
+_LONGEST_WAIT = 120
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.25)
 
 
 class RequestError(GateRunnerError):
     """The model gave no answer, so there is nothing to score."""
 
-
-class Reply(NamedTuple):
-    text: str
-    finish_reason: str | None
+    def __init__(self, cause: str, *, remedy: str | None = None, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.remedy = remedy  # What must change, where the same request can never work.
+        self.wait = wait  # The seconds after which the server wants to be asked again.
 
 
 class ChatModel:
     def __init__(self, base_url: str, api_key: str | None, *, retries: int, timeout: float) -> None:
         self._api_key = api_key
-        # The client backs off and retries on connection errors, timeouts, 408, 409, 429 and 5xx.
-        self._client = openai.AsyncOpenAI(
-            base_url=base_url, api_key=api_key or "none", max_retries=retries, timeout=timeout
-        )
+        self._retries = retries
+        self._timeout = timeout
+        self._refuses_max_tokens = False
+        # The client's own retries miss failures that arrive as 200, and its timeout starts again with every byte.
+        self._client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key or "none", max_retries=0, timeout=None)
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def complete(self, question: str, request: Mapping[str, Any]) -> Reply:
-        """One request for one choice, as not every server honours `n`. An empty or cut-off reply is an answer."""
-        try:
-            response = await self._client.chat.completions.create(
-                messages=[{"role": "user", "content": question}], **request
-            )
-        except openai.APIError as error:
-            raise RequestError(self._without_key(error.message)[:_LONGEST_CAUSE]) from None
-        except ValueError:
-            raise RequestError("the server's reply is not JSON") from None
-        try:
-            choice = response.choices[0]
-            text = completion_text({"role": "assistant", "content": choice.message.content}) or ""
-        except (AttributeError, IndexError, KeyError, TypeError):
-            raise RequestError("the server's reply is not a chat completion") from None
-        # Some gateways answer 200 when the model behind them failed in mid-reply.
-        if not isinstance(text, str) or choice.finish_reason in ("error", "abort"):
-            raise RequestError("the server failed in mid-reply")
-        return Reply(text, choice.finish_reason)
+    async def complete(self, model: str, messages: Sequence[Message], fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The body of a reply with one choice, as not every server honours `n`. An empty or cut-off one counts."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, RequestError) and not error.remedy),
+            stop=tenacity.stop_after_attempt(1 + self._retries),
+            wait=_wait,
+            reraise=True,
+        )
+        return await retrying(self._attempt, model, messages, fields)
 
-    def _without_key(self, message: str) -> str:
-        return message.replace(self._api_key, "[key]") if self._api_key else message
+    async def _attempt(self, model: str, messages: Sequence[Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+        sent = dict(fields)
+        if self._refuses_max_tokens and "max_tokens" in sent:
+            sent.setdefault("max_completion_tokens", sent.pop("max_tokens"))
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._client.chat.completions.with_raw_response.create(
+                    model=model, messages=messages, extra_body=sent
+                )
+        except TimeoutError:
+            raise RequestError(f"no whole reply within the {self._timeout:g} s that --timeout allows") from None
+        except openai.APIStatusError as error:
+            # OpenAI's reasoning models know the limit by another name, which older servers would silently ignore.
+            if "max_tokens" in sent and "max_completion_tokens" in error.message and "support" in error.message:
+                self._refuses_max_tokens = True
+                return await self._attempt(model, messages, fields)
+            raise RequestError(
+                self._shown(f"status {error.status_code}: {error_message(error.body or 'no message')}"),
+                remedy=remedy_for(error.status_code, error.message),
+                wait=_requested_wait(error.response.headers),
+            ) from None
+        except openai.APIError:
+            raise RequestError("the connection failed: see that the server is up at --base-url") from None
+        return self._checked(response.content, _requested_wait(response.headers))
+
+    def _checked(self, content: bytes, wait: float | None) -> dict[str, Any]:
+        try:
+            body: dict[str, Any] = json.loads(content) if content.strip() else {}
+        except (ValueError, RecursionError):
+            raise RequestError("the server's reply is not JSON: check --base-url", wait=wait) from None
+        if failure := failure_in(body):
+            raise RequestError(self._shown(failure), wait=wait)
+        if not isinstance(text_of(body["choices"][0]["message"]), str):
+            raise RequestError("the server's reply is not a chat completion", wait=wait)
+        return body
+
+    def _shown(self, message: str) -> str:
+        return (message.replace(self._api_key, "[key]") if self._api_key else message)[:_LONGEST_CAUSE]
+
+
+def text_of(message: Message) -> Any:
+    """Always text, for a reply that `complete` returned."""
+    return completion_text({"role": "assistant", "content": message.get("content")}) or ""
+
+
+def _requested_wait(headers: Mapping[str, str]) -> float | None:
+    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (wait := float(headers[name]) * seconds) > 0:
+                return min(wait, _LONGEST_WAIT)
+    return None
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return error.wait if isinstance(error, RequestError) and error.wait else _BACK_OFF(state)

@@ -13,6 +13,7 @@ from gate_runner.grading.metrics import Score, score_type
 from gate_runner.markets.dataset import Dataset
 from gate_runner.records.groups import Record, was_blind
 from gate_runner.records.identity import Identity, identity_type
+from gate_runner.records.replies import REPLY_FIELDS, by_rollout
 from gate_runner.records.tasks import INFO_FIELDS
 
 # The column's type, for each kind of metric.
@@ -105,9 +106,22 @@ class ScoredBatch:
         }
         columns = {"task_id": pa.nulls(len(owners), pa.string())}
         for name, column in zip(passed_through.column_names, passed_through.columns, strict=True):
-            if name not in (*INFO_FIELDS, "completions"):
+            if name == REPLY_FIELDS["reasoning"] and (own := _own_items(column, sizes.tolist())) is not None:
+                columns[name] = own
+            elif name not in (*INFO_FIELDS, "completions"):
                 columns[f"input_{name}" if name in ours else name] = _repeatable(name, column).take(owners)
         return pa.table(columns | ours)
+
+
+def _own_items(lists: pa.ChunkedArray, sizes: list[int]) -> pa.Array | None:
+    """Each rollout's own text, where a list of long texts is too large to repeat. None if they are not such lists."""
+    items: list[str | None] = []
+    for value, size in zip(lists.to_pylist(), sizes, strict=True):
+        own = [None] * size if value is None else by_rollout(value)
+        if len(own) != size or not all(isinstance(item, str | None) for item in own):
+            return None
+        items += own
+    return text_column(items)
 
 
 def _repeatable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:

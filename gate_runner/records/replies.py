@@ -1,0 +1,62 @@
+"""What a sampled group records of each reply: lists beside `completions`, with an item for each rollout."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
+
+
+class Reply(NamedTuple):
+    """One rollout's answer, and what the server said about it. What it did not say is None."""
+
+    completion: str
+    finish_reason: str | None
+    reasoning: str | None  # Only what came in a field of its own.
+    served_model: str | None
+    prompt_tokens: int | None
+    completion_tokens: int | None  # With those of the reasoning.
+    reasoning_tokens: int | None
+    reasoning_only: bool  # The model finished, but all that it wrote is in the reasoning field.
+    prompt_cut: bool  # The server counted too few tokens to have read the whole prompt.
+
+
+_PLURALS = {name: f"{name}s" for name in ("completion", "finish_reason", "reasoning", "served_model")}
+# A group's field, for each member of a reply.
+REPLY_FIELDS = {name: _PLURALS.get(name, name) for name in Reply._fields}
+
+
+def reply_lists(replies: Sequence[Reply]) -> dict[str, list[Any]]:
+    return {field: [getattr(reply, name) for reply in replies] for name, field in REPLY_FIELDS.items()}
+
+
+def by_rollout(value: object) -> list[Any]:
+    """One of those lists, which Parquet keeps as JSON text. It is empty where the field holds something else."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, list) else []
+
+
+def count_cut_off(finish_reasons: Iterable[object]) -> int:
+    return sum(reason in CUT_OFF_FINISH_REASONS for reason in finish_reasons)
+
+
+def reply_warnings(replies: int, *, cut_off: int, reasoning_only: int, prompt_cut: int) -> Iterator[str]:
+    """Why a score may say more about the way a model was served than about the model."""
+    if cut_off:
+        yield (
+            f"{cut_off:,} of {replies:,} replies were cut off at the token limit, and an unfinished answer earns 0. "
+            "Raise --max-tokens: reasoning counts against it."
+        )
+    if reasoning_only:
+        yield (
+            f"{reasoning_only:,} of {replies:,} replies came only in the reasoning field, so their answers are empty "
+            "and earn 0. Check the server's reasoning parser, or raise --max-tokens if the thought is unfinished."
+        )
+    if prompt_cut:
+        yield (
+            f"For {prompt_cut:,} of {replies:,} replies, the token count shows that the server cut the prompt. "
+            "Raise its context size (Ollama's num_ctx) to hold the brief and --max-tokens."
+        )

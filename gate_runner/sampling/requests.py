@@ -1,0 +1,62 @@
+"""How a model is sampled, and what that sends for each rollout of a task."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from gate_runner.records.groups import Record, info_field
+from gate_runner.records.identity import rules_of
+from gate_runner.rules.loading import load_rules
+from gate_runner.sampling.strict_schema import strict_form
+from gate_runner.settings import Settings
+
+# Every server takes a seed below this.
+_SEEDS = 2**31
+
+
+@dataclass(frozen=True)
+class Sampling:
+    model: str
+    n: int
+    parameters: dict[str, Any]  # Sent with every request: temperature, max_tokens and the like.
+    json_schema: bool
+    system_prompt: str | None = None
+
+    def stamp(self) -> dict[str, str]:
+        """What a finished group records, and what must be the same for a run to resume."""
+        system = {"system_prompt": self.system_prompt} if self.system_prompt else {}
+        return {
+            "model": self.model,
+            "response_format": "json_schema" if self.json_schema else "text",
+            "sampling": json.dumps({"n": self.n, **self.parameters, **system}, sort_keys=True),
+        }
+
+    def opening_messages(self, task: Record) -> list[dict[str, Any]]:
+        system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
+        return [*system, {"role": "user", "content": task["question"]}]
+
+    def request_fields(self, task: Record, rollout: int) -> dict[str, Any]:
+        """All that is sent but the model and the messages. `rollout` counts from 0 within the task's group."""
+        fields = dict(self.parameters)
+        # To llama.cpp and vLLM, -1 means no seed.
+        if fields.get("seed") not in (None, -1):
+            digest = hashlib.sha256(json.dumps([fields["seed"], str(task["task_id"])]).encode()).digest()
+            fields["seed"] = (int.from_bytes(digest) + rollout) % _SEEDS
+        if self.json_schema:
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema_for(task)}
+        return fields
+
+
+def schema_for(task: Record) -> dict[str, Any]:
+    """The schema of the task's rules, as a response format holds it. It is `strict` where it can be."""
+    identity = info_field(task, "benchmark")
+    return _schema_for(json.dumps(rules_of(identity) if identity else Settings.rules))
+
+
+@cache
+def _schema_for(rules: str) -> dict[str, Any]:
+    schema = load_rules(json.loads(rules)).language.json_schema()
+    strict = strict_form(schema)
+    return {"name": "strategy", "schema": strict or schema, "strict": strict is not None}
