@@ -6,6 +6,9 @@ import pyarrow as pa
 
 from gate_runner.records.identity import Identity
 
+# Pairs grow with the square of the models, so beyond this many only neighbours in rank are compared unasked.
+MOST_MODELS_ALL_PAIRED = 10
+
 
 @dataclass(frozen=True)
 class ReportContents:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate_runner.analysis.contents import ReportContents
-from gate_runner.analysis.wording import figure, interval, settings_line
+from gate_runner.analysis.wording import count, figure, interval, pairs_note, settings_line, suite_label
 from gate_runner.errors import printable
 from gate_runner.evaluator import INVALID_GATE
 from gate_runner.grading.gates import GATES
@@ -40,6 +40,7 @@ def render_page(report: ReportContents) -> str:
         warnings=report.warnings,
         models=models,
         pairs=pairs,
+        pairs_note=pairs_note(len(models), len(pairs)),
         gap_limit=min(1.0, max([0.05, *gaps])),
         colours={outcome: colour for outcome, colour in _OUTCOME_COLOURS.items() if outcome in outcomes},
         gates=_by_model(report.gates, names),
@@ -48,6 +49,8 @@ def render_page(report: ReportContents) -> str:
         baselines=_by_model(report.baselines, names),
         figure=figure,
         interval=interval,
+        count=count,
+        suite_label=suite_label,
     )
 
 

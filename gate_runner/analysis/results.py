@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import chunked
 
+from gate_runner.analysis.provenance import PROVENANCE_COLUMNS, PROVENANCE_FIELDS, provenance_columns, table_provenance
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.metrics import CORE_METRICS, Metric
 from gate_runner.records.groups import Record, info_field
@@ -54,8 +55,8 @@ def read_results(results: object) -> pa.Table:
     for short, unique, rows in inputs:
         model = short if owners[short] == 1 else unique
         if isinstance(rows, Source):
-            wanted = [*_TEXT, *_PLACE, *_metrics_of(RULE_SETS), "benchmark"]
-            pieces = [rows.columns(wanted)] if rows.parquet else _jsonl_tables(rows)
+            wanted = [*_TEXT, *_PLACE, *_metrics_of(RULE_SETS), "benchmark", *PROVENANCE_FIELDS, *PROVENANCE_COLUMNS]
+            pieces = [rows.columns(list(dict.fromkeys(wanted)))] if rows.parquet else _jsonl_tables(rows)
             tables += [_conformed(piece, rows.name, model) for piece in pieces]
         else:
             tables.append(_conformed(rows, "the table", model))
@@ -97,9 +98,12 @@ def _conformed(table: pa.Table, name: str, model: str) -> pa.Table:
             | {metric.name: pa.from_numpy_dtype(METRIC_TYPES[metric.kind]) for metric in metrics}
             | {"benchmark": identity_type(table["benchmark"].type.names)}
         )
+        provenance = table_provenance(table)
         table = table.select(schema.names).cast(schema)
     except (pa.ArrowException, TypeError) as error:
         raise GateRunnerError(f"{name} {_NOT_RESULTS}: {error}") from None
+    for column, values in provenance.items():
+        table = table.append_column(column, values)
     return table.set_column(0, "model", table["model"].fill_null(text_column([model])[0]))
 
 
@@ -125,6 +129,7 @@ def _rows(record: Record) -> list[dict[str, Any]]:
         "as_of_index": info_field(record, "as_of_index"),
         "benchmark": readable_identity(info_field(record, "benchmark")),
     }
+    shared["group"] = {name: record.get(name) for name in PROVENANCE_FIELDS}
     listed = _metrics_of([shared["benchmark"].get("rules")])
     return [
         {
@@ -144,6 +149,8 @@ def _table(rows: Sequence[dict[str, Any]], source: Source) -> pa.Table:
     try:
         names = dict.fromkeys(name for row in rows for name in row)
         columns: dict[str, list[Any]] = {name: [row.get(name) for row in rows] for name in names}
+        groups = columns.pop("group")
+        columns |= provenance_columns(lambda field: [group[field] for group in groups], columns["completion_index"])
         kind = identity_type(name for identity in columns["benchmark"] for name in identity)
         texts = {name: text_column(columns[name]) for name in _TEXT}
         return pa.table(columns | texts | {"benchmark": pa.array(columns["benchmark"], kind)})

@@ -6,13 +6,14 @@ import gc
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, core, data, export, sample
+from gate_runner.cli import analysis, core, data, export, run, sample
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
     core.demo,
+    run.run,
     core.tasks,
     sample.sample,
     core.score,

@@ -10,6 +10,7 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
+    from gate_runner.analysis.comparison import Report
     from gate_runner.analysis.explanation import Explanation
 
 _TASK_COUNT = "By default 200, or all if there are fewer."
@@ -134,17 +135,26 @@ def report(
     results: Annotated[list[Path], typer.Argument(help="Results files, or folders of parts.")],
     output: Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")] = None,
     baselines: Annotated[Path | None, typer.Option(help="A sweep from `gate-runner baselines`.")] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(help="Also compare this model with every other or, if repeated, these with each other."),
+    ] = None,
+    secret_var: str | None = None,
 ) -> None:
     """Summarise and compare models, with error bars that allow for overlapping tasks."""
     from gate_runner import analysis
-    from gate_runner.cli.terminal import show_report
-    from gate_runner.files import replacing
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise GateRunnerError(f"{output}: the name must end in .html")
-    summary = analysis.report(results, baselines=baselines)
-    if output:
-        with replacing(output) as draft:
+    present_report(analysis.report(results, baselines=baselines, compare=compare or (), secret_var=secret_var), output)
+
+
+def present_report(summary: "Report", page: Path | None) -> None:
+    from gate_runner.cli.terminal import show_report
+    from gate_runner.files import replacing
+
+    if page:
+        with replacing(page) as draft:
             draft.write_text(summary.to_html(), encoding="utf-8")
     show_report(summary)
     for warning in summary.warnings:

@@ -10,9 +10,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gate_runner.analysis.comparison import TOO_LITTLE_DATA, Report
+from gate_runner.analysis.comparison import Report
 from gate_runner.analysis.trades import RETURN_PARTS
-from gate_runner.analysis.wording import figure, interval, settings_line
+from gate_runner.analysis.wording import (
+    TOO_LITTLE_DATA,
+    count,
+    figure,
+    interval,
+    pairs_note,
+    settings_line,
+    suite_label,
+)
 from gate_runner.errors import printable
 
 if TYPE_CHECKING:
@@ -103,11 +111,13 @@ def show_baselines(summary: "pa.Table") -> None:
 def show_report(report: Report) -> None:
     show(settings_line(report.identity))
     models = report.models.to_pylist()
+    has_tokens = any(row["completion_tokens"] is not None for row in models)
     show_table(
         "Models (95% intervals)",
         (
             _picked(row, "model")
             | _rates(row, "pass_rate", "reward")
+            | ({"tokens": count(row, "completion_tokens")} if has_tokens else {})
             | {"valid": f"{row['validity']:.1%}", "tasks": row["tasks"], "effective": round(row["effective_tasks"], 1)}
             | {"distinct": f"{row['distinct_share']:.0%}"}
             for row in models
@@ -115,6 +125,18 @@ def show_report(report: Report) -> None:
     )
     if any(row["pass_rate_low"] is None for row in models):
         show(f"Where none is shown, there is {TOO_LITTLE_DATA}.")
+    show_table(
+        "How each model was sampled",
+        (
+            _picked(row, "model", "split")
+            | {"suite": suite_label(row), "settings": row["sampling"], "served_as": row["served_model"]}
+            | _picked(row, "cut_off")
+            for row in models
+        ),
+    )
+    if note := pairs_note(len(models), len(report.pairs)):
+        show()
+        show(note)
     layouts = {
         "Pairs, on shared tasks": (report.pairs, ("model", "other"), ("pass_rate_gap", "reward_gap"), ("verdict",)),
         "Among the baselines": (report.baselines, ("model", "place", "policy"), ("pass_rate", "reward"), ("tasks",)),

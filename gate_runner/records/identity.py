@@ -84,6 +84,11 @@ def setting_in(identity: Identity, name: str) -> Any:
     return _default(name) if value is None else value
 
 
+def later_settings(identity: Identity) -> dict[str, Any]:
+    """What a record says beyond the fields of format 1, where it is not the default."""
+    return {name: identity[name] for name in _LATER_FIELDS if setting_in(identity, name) != _default(name)}
+
+
 def notes_in(identity: Identity) -> list[str]:
     """The doubts that were raised about a record's data."""
     return str(identity.get("notes") or "").splitlines()

@@ -1,0 +1,95 @@
+"""A report's tables of scores: for each model, and by gate, parse error, hidden edge and baseline."""
+
+import polars as pl
+
+from gate_runner.analysis.figures import MODEL, TASK, TasksByModel, estimate, frame_of, with_bounds
+from gate_runner.analysis.standings import Standings
+
+_ERRORS_SHOWN = 5
+_EXAMPLE_LENGTH = 400
+_VALID = pl.col("validity")
+
+
+def model_table(rows: pl.DataFrame, by_model: TasksByModel, horizon: int) -> pl.DataFrame:
+    estimates = []
+    for model, tasks in by_model.items():
+        pass_rate = estimate(tasks, "passed", horizon, is_share=True)
+        reward = estimate(tasks, "reward", horizon)
+        counts = {"tasks": tasks.height, "effective_tasks": reward.effective_tasks}
+        estimates.append(
+            {"model": model, **with_bounds("pass_rate", pass_rate), **with_bounds("reward", reward), **counts}
+        )
+    groups = (
+        rows.group_by(MODEL, TASK)
+        .agg(
+            size=pl.len(),
+            trials=pl.col("trial_count").mean(),
+            valid=_VALID.sum(),
+            distinct=pl.col("completion").n_unique(),
+            rank=pl.col("behavioral_effective_rank").filter(_VALID).mean(),
+        )
+        .group_by(MODEL)
+        .agg(
+            completions=pl.col("size").sum(),
+            group_size=pl.col("trials").mean(),
+            validity=pl.col("valid").sum() / pl.col("size").sum(),
+            distinct_share=pl.col("distinct").sum() / pl.col("size").sum(),
+            effective_rank=pl.col("rank").mean(),
+        )
+    )
+    return (
+        frame_of(estimates)
+        .join(groups, on="model")
+        .sort("pass_rate", "reward", "model", descending=[True, True, False])
+    )
+
+
+def gate_table(rows: pl.DataFrame) -> pl.DataFrame:
+    outcome = pl.when("passed").then(pl.lit("passed")).otherwise("binding_gate").alias("outcome")
+    counts = rows.group_by(MODEL, outcome).agg(count=pl.len())
+    shares = counts.with_columns(share=pl.col("count") / pl.col("count").sum().over(MODEL))
+    return shares.sort(MODEL, "count", "outcome", descending=[False, True, False])
+
+
+def error_table(rows: pl.DataFrame) -> pl.DataFrame:
+    return (
+        rows.filter(~_VALID)
+        .group_by(MODEL, pl.col("error").str.replace(r" at line \d+ column \d+$", ""))
+        .agg(count=pl.len(), example=pl.col("completion").first().str.head(_EXAMPLE_LENGTH))
+        .sort(MODEL, "count", "error", descending=[False, True, False])
+        .filter(pl.int_range(pl.len()).over(MODEL) < _ERRORS_SHOWN)
+    )
+
+
+def edge_table(tasks: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
+    by_edge = (
+        tasks.join(truth.select(TASK, "edge"), on="as_of_index")
+        .sort(MODEL, "edge", TASK)
+        .group_by(MODEL, "edge", maintain_order=True)
+    )
+    return frame_of(
+        [
+            {"model": model, "edge": edge, "tasks": own.height}
+            | with_bounds("pass_rate", estimate(own, "passed", 1, is_share=True))
+            | {"reward": own["reward"].mean()}
+            for (model, edge), own in by_edge
+        ]
+    )
+
+
+def place_table(by_model: TasksByModel, standings: Standings) -> pl.DataFrame:
+    """Each model among the baselines, all measured on the tasks that it shares with the sweep."""
+    places = []
+    for model, tasks in by_model.items():
+        shared = tasks.filter(TASK.is_in(standings.by_task["as_of_index"].implode()))
+        if shared.height:
+            own = {"pass_rate": shared["passed"].mean(), "reward": shared["reward"].mean(), "tasks": shared.height}
+            entries = standings.summary(shared["as_of_index"].to_list()).drop("strategy", "group_size").to_dicts()
+            entries.append({"policy": model, **own, "make_up": None})
+            # Rounded, so that equals share a place whatever the order of their sums.
+            ranks = [(-round(entry["pass_rate"], 12), -round(entry["reward"], 12)) for entry in entries]
+            places += [
+                {"model": model, "place": 1 + sorted(ranks).index(rank), "is_baseline": bool(entry["make_up"]), **entry}
+                for rank, entry in sorted(zip(ranks, entries, strict=True), key=lambda ranked: ranked[0])
+            ]
+    return frame_of(places)

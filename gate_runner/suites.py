@@ -1,0 +1,41 @@
+"""A *suite* freezes all that makes two models' scores comparable. A name never changes its meaning: add a new one."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gate_runner.settings import Settings
+
+
+@dataclass(frozen=True)
+class Suite:
+    settings: Settings
+    tasks: int  # The first so many of the eval split.
+    group_size: int
+    max_tokens: int
+
+    def departures(self, tasks: int, group_sizes: Collection[int], fields: Mapping[str, Any]) -> Iterator[str]:
+        """How a run with these request fields falls short of the suite. A run with any departure is *partial*."""
+        if tasks != self.tasks:
+            yield f"{tasks:,} of {self.tasks:,} tasks"
+        if other_sizes := sorted(set(group_sizes) - {self.group_size}):
+            yield f"groups of {other_sizes[0]:,}, not {self.group_size:,}"
+        limit = fields.get("max_completion_tokens", fields.get("max_tokens"))
+        if limit != self.max_tokens:
+            yield f"--max-tokens {limit or 0}, not {self.max_tokens}"
+
+
+SUITES = {
+    "planted-v1": Suite(
+        Settings(dataset="planted", rules="strict", answer_format="final"),
+        tasks=400,
+        group_size=8,
+        max_tokens=16_384,
+    ),
+    "ecb-carry-v1": Suite(
+        Settings(dataset="ecb_fx_carry", rules="sized", blind=True, answer_format="final"),
+        tasks=200,
+        group_size=8,
+        max_tokens=16_384,
+    ),
+}
