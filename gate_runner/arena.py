@@ -6,7 +6,7 @@ The public benchmark is a thin face on one. Commands, adapters and analysis work
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gate_runner.errors import GateRunnerError, require_choice, require_integer
+from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
 from gate_runner.evaluator import Evaluator, Group
 from gate_runner.forks import Delegate, is_forked
 from gate_runner.grading.grader import Grader
@@ -31,10 +31,14 @@ class Arena:
         settings = _checked(settings)
         self.rules = load_rules(settings.rules)
         _require_passable(self.rules, settings.windows)
+        if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:
+            raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
         opener = Delegate(open_dataset) if is_forked() else open_dataset
         self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
         self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
-        self.grader = Grader(self.rules.grading, settings.windows, YEAR)
+        if self.rules.language.takes_any_panel:
+            settings = replace(settings, periods_per_year=settings.periods_per_year or self.dataset.calendar)
+        self.grader = Grader(self.rules.grading, settings.windows, settings.periods_per_year or YEAR)
         self.evaluator = Evaluator(self.dataset, self.engine, self.grader, settings.answer_format)
         self.brief = Brief(self.rules, self.engine, blind=settings.blind)
         self.identity = identity_of(settings, self.dataset, self.rules)
@@ -77,6 +81,12 @@ def _checked(settings: Settings) -> Settings:
     if not isinstance(settings.blind, bool):
         raise GateRunnerError("blind must be True or False")
     require_choice("answer_format", settings.answer_format, ANSWER_FORMATS)
+    if settings.periods_per_year is not None:
+        settings = replace(
+            settings, periods_per_year=require_integer("periods_per_year", settings.periods_per_year, 1, 366)
+        )
+    if settings.spread_bps is not None:
+        settings = replace(settings, spread_bps=require_number("spread_bps", settings.spread_bps, 0, 1_000))
     return replace(settings, seed=seed, windows=windows, window_days=window_days)
 
 

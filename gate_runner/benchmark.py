@@ -73,6 +73,10 @@ class GateRunnerBenchmark:
         group = make_group(self._arena.dataset, strategies, as_of_index)
         return self._arena.engine.ledger(self._arena.valid_strategies(strategies), group.as_of_index)
 
+    def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
+        """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
+        return self._arena.engine.signals(signals, as_of_index)
+
 
 def arena_of(benchmark: GateRunnerBenchmark) -> Arena:
     """For this package's own functions that take a benchmark. It is no part of the public interface."""

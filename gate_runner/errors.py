@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class GateRunnerError(ValueError):
@@ -30,6 +30,12 @@ def require_integer(name: str, value: object, least: int, most: int | None = Non
         bounds = f"at least {least}" if most is None else f"in {least}..{most}"
         raise GateRunnerError(f"{name} must be {bounds}, not {quoted(number)}")
     return number
+
+
+def require_number(name: str, value: object, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= value <= most:  # type: ignore[operator]
+        raise GateRunnerError(f"{name} must be a number from {least:g} to {most:,g}, not {quoted(value)}")
+    return float(value)
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> str:

@@ -57,6 +57,12 @@ class Settings:
         is_recorded=True,
     )
     features_path: object = _table("For --rules factor: fundamentals or other data, by symbol and available_date.")
+    periods_per_year: int | None = _setting(
+        None,
+        "Under factor and research: sessions a year, for annual figures. By default, the panel's own.",
+        is_recorded=True,
+    )
+    spread_bps: float | None = _setting(None, "One spread for every trade, in place of the data's.", is_recorded=True)
     secret_var: str | None = _setting(
         None, "For a generated dataset: an environment variable whose secret value makes the markets private."
     )

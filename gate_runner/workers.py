@@ -4,17 +4,21 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import current_thread
 from typing import TypeVar
 
 import polars as pl
+
+_THREAD_NAME = "gate-runner-worker"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`). `work` must not call this."""
-    if min(len(items), pl.thread_pool_size()) <= 1:
+    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`)."""
+    # A worker that waited for other workers could leave none to do the work.
+    if min(len(items), pl.thread_pool_size()) <= 1 or current_thread().name.startswith(_THREAD_NAME):
         return [work(item) for item in items]
     return list(_workers(os.getpid()).map(work, items))
 
@@ -22,4 +26,4 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
 @cache
 def _workers(process: int) -> ThreadPoolExecutor:
     """One pool for each process. New threads would wander among malloc's arenas, and leave tens of MB in each."""
-    return ThreadPoolExecutor(pl.thread_pool_size(), "gate-runner")
+    return ThreadPoolExecutor(pl.thread_pool_size(), _THREAD_NAME)

@@ -2,20 +2,24 @@
 
 import numpy as np
 
-from gate_runner.arrays import Floats, compiled
+from gate_runner.arrays import Flags, Floats, compiled
+from gate_runner.grading.scheme import Scheme
 from gate_runner.grading.track import TrackRecord
 
 ACTIVE_WEIGHT = 0.01
 
 
-def activity_metrics(track: TrackRecord, windows: int, *, by_exposure: bool) -> dict[str, Floats]:
+def activity_metrics(track: TrackRecord, windows: int, scheme: Scheme) -> dict[str, Floats]:
     strategies, horizon = track.exposure.shape
     tallies = np.zeros((strategies, 6))
-    _fill_tallies(track.exposure, track.concentration, track.largest_weight, horizon // windows, tallies)
+    tested = track.exposure if scheme.counts_total_weight else track.largest_weight
+    _fill_tallies(
+        track.exposure, track.concentration, track.largest_weight, tested >= ACTIVE_WEIGHT, horizon // windows, tallies
+    )
     exposure, active, active_windows, active_exposure, breadth, largest = tallies.T
     divisor = np.maximum(active, 1)
     return {
-        "active_fraction": (exposure if by_exposure else active) / horizon,
+        "active_fraction": (exposure if scheme.activity == "exposure" else active) / horizon,
         "active_session_fraction": active / horizon,
         "active_windows": active_windows,
         "mean_active_gross_exposure": active_exposure / divisor,
@@ -25,7 +29,9 @@ def activity_metrics(track: TrackRecord, windows: int, *, by_exposure: bool) -> 
 
 
 @compiled
-def _fill_tallies(exposures: Floats, squares: Floats, largest: Floats, window_days: int, tallies: Floats) -> None:
+def _fill_tallies(
+    exposures: Floats, squares: Floats, largest: Floats, is_active: Flags, window_days: int, tallies: Floats
+) -> None:
     for row in range(len(exposures)):
         exposure = active = active_windows = active_exposure = breadth = most = 0.0
         for start in range(0, exposures.shape[1], window_days):
@@ -34,7 +40,7 @@ def _fill_tallies(exposures: Floats, squares: Floats, largest: Floats, window_da
                 gross = exposures[row, session]
                 exposure = exposure + gross
                 most = max(most, largest[row, session])
-                if largest[row, session] >= ACTIVE_WEIGHT:
+                if is_active[row, session]:
                     active = active + 1
                     active_exposure = active_exposure + gross
                     breadth += gross * gross / squares[row, session]

@@ -53,7 +53,7 @@ class Grader:
         measures: dict[str, Floats] = {
             **track.facts,
             **shape._asdict(),
-            **activity_metrics(track, self.windows, by_exposure=self.scheme.activity == "exposure"),
+            **activity_metrics(track, self.windows, self.scheme),
             "returns": returns,
             "window_sharpes": shape_of(by_window).sharpe * to_annual,
             "raw_sharpe": shape.sharpe * to_annual,

@@ -29,6 +29,7 @@ class Scheme:
     activity: Literal["sessions", "exposure"]  # What `active_fraction` measures.
     most_parameters: int
     complexity_scale: int
+    counts_total_weight: bool = False  # A session is active by its gross weight; otherwise by its largest.
     blames_first_winner: bool = False  # For PBO, where several tie; otherwise they share the blame.
 
     @cached_property

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 
 import polars as pl
 
-from gate_runner.errors import GateRunnerError, quoted, require_choice
+from gate_runner.errors import GateRunnerError, require_choice, require_number
 from gate_runner.markets.bundled import bundled_panel
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.generated.family import DEFAULT_DIFFICULTY, SPLIT_INDICES, Family, OwnMarkets, Recipe
@@ -102,6 +101,7 @@ def _shared(name: str, source: str, settings: Settings, data_hash: str, market: 
         raise GateRunnerError(
             f"{name} has {len(market.dates):,} dates, but these windows need {needed:,}: lower windows or window_days"
         )
+    market = market.with_flat_spread(settings.spread_bps)
     return SharedMarket(
         name, source, settings.seed, settings.horizon, data_hash, market.rates is not None, None, market
     )
@@ -109,10 +109,19 @@ def _shared(name: str, source: str, settings: Settings, data_hash: str, market: 
 
 def _own_markets(name: str, source: str, family: Family, settings: Settings) -> Dataset:
     difficulty = DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty
-    if isinstance(difficulty, bool) or not isinstance(difficulty, Real) or not 0 <= float(difficulty) <= 1:
-        raise GateRunnerError(f"difficulty must be a number from 0 to 1, not {quoted(difficulty)}")
-    level = float(difficulty)
+    level = require_number("difficulty", difficulty, 0, 1)
     key = generator_key(settings.seed, settings.secret_var)
     sample = family.market(Recipe(key, SPLIT_INDICES["eval"][0], level), 1)
     data_hash = generated_hash(f"{name}:{key}:{level}", sample)
-    return OwnMarkets(name, source, settings.seed, settings.horizon, data_hash, family.has_rates, level, family, key)
+    return OwnMarkets(
+        name,
+        source,
+        settings.seed,
+        settings.horizon,
+        data_hash,
+        family.has_rates,
+        level,
+        family,
+        key,
+        settings.spread_bps,
+    )

@@ -93,6 +93,14 @@ class Dataset(ABC):
         """A task's market, and its first hidden row there."""
 
     @abstractmethod
+    def any_market(self) -> Market:
+        """One whose symbols and fields are those of all."""
+
+    @abstractmethod
+    def history(self, as_of_index: int | None) -> tuple[Market, int]:
+        """A market, and how many of its rows come before a cutoff, which need not leave room for a task."""
+
+    @abstractmethod
     def date_of(self, as_of_index: int) -> str:
         """The date of a task's first hidden row."""
 
@@ -130,6 +138,13 @@ class SharedMarket(Dataset):
 
     def locate(self, as_of_index: int) -> tuple[Market, int]:
         return self.market, as_of_index
+
+    def any_market(self) -> Market:
+        return self.market
+
+    def history(self, as_of_index: int | None) -> tuple[Market, int]:
+        rows = len(self.market.dates)
+        return self.market, rows if as_of_index is None else require_integer("as_of_index", as_of_index, 1, rows)
 
     def date_of(self, as_of_index: int) -> str:
         return str(self.market.dates[as_of_index])

@@ -79,6 +79,9 @@ class Market:
         _fill_deviations(self.spot, length, first_end, deviations, np.zeros(len(self.symbols)))
         return deviations
 
+    def with_flat_spread(self, spread_bps: float | None) -> "Market":
+        return self if spread_bps is None else replace(self, spread_bps=np.full(self.close.shape, spread_bps))
+
     def content_hash(self) -> str:
         """A digest of everything that can reach a brief or a score."""
         digest = hashlib.sha256(json.dumps(self.symbols).encode())

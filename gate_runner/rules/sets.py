@@ -6,10 +6,13 @@ Each lists its own primitives, gates and metrics, so that a newly declared one r
 from dataclasses import dataclass, replace
 
 from gate_runner.grading import gates
+from gate_runner.grading.market_exposure import MARKET_METRICS
 from gate_runner.grading.metrics import CORE_METRICS
 from gate_runner.grading.rewards import LINEAR, TIERED
 from gate_runner.grading.scheme import Scheme
 from gate_runner.strategies.execution import Execution
+from gate_runner.strategies.factors.language import FactorLanguage
+from gate_runner.strategies.factors.parser import MOST_PARTS
 from gate_runner.strategies.language import Language
 from gate_runner.strategies.slots import primitives
 from gate_runner.strategies.slots.grammar import Grammar
@@ -77,5 +80,17 @@ _STRICT = Rules(
     Execution(cost_bps=10.0, fill_lag=1, charges_drift=True, allows_reentry=False),
     replace(_SIZED.grading, dispersion="null", least_trials=8),
 )
+_FACTOR = Rules(
+    "factor",
+    FactorLanguage(),
+    _STRICT.execution,
+    replace(
+        _STRICT.grading,
+        metrics=(*CORE_METRICS, *MARKET_METRICS),
+        counts_total_weight=True,
+        most_parameters=MOST_PARTS,
+        complexity_scale=MOST_PARTS,
+    ),
+)
 
-RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT)}
+RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR)}

@@ -1,6 +1,6 @@
 """What the rest of the package knows of a strategy language. A rule set picks one, and nothing above asks which."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, Protocol
 
@@ -25,6 +25,10 @@ class Engine(Protocol):
     def batch_size(self) -> int:
         """How many strategies are best backtested together."""
 
+    @property
+    def closes_each_window(self) -> bool:
+        """Whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
+
     def parse(self, answer: object) -> Parsed | str:
         """The strategy, or a short error that names why the answer is invalid. It never raises."""
 
@@ -36,6 +40,9 @@ class Engine(Protocol):
 
     def ledger(self, strategies: Sequence[Parsed], as_of_index: int) -> pl.LazyFrame:
         """A row for each strategy, date and symbol that is held or sold."""
+
+    def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
+        """See `GateRunnerBenchmark.signals`. A language that has none raises."""
 
     def why_idle(self, strategy: Parsed, ledger: pl.DataFrame, as_of_index: int) -> str:
         """The cause, for a strategy that never held anything."""

@@ -29,6 +29,10 @@ class StrictModel(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+def json_schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
+
+
 def read_object(completion: object) -> dict[str, Any] | str:
     """The JSON object, or a short error that names why there is none."""
     if completion is None or (isinstance(completion, str) and not completion):

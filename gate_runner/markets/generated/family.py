@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gate_runner.errors import require_integer
+from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.markets.dataset import Dataset, Policy
 from gate_runner.markets.panel import Dates, Market, weekdays
 
@@ -55,6 +55,7 @@ class OwnMarkets(Dataset):
     difficulty: float
     family: Family
     key: int = field(repr=False)
+    spread_bps: float | None  # In place of the markets' own.
 
     @property
     def has_independent_tasks(self) -> bool:
@@ -68,7 +69,15 @@ class OwnMarkets(Dataset):
 
     def locate(self, as_of_index: int) -> tuple[Market, int]:
         recipe = Recipe(self.key, as_of_index, self.difficulty)
-        return _recent_market(self.family.market, recipe, self.horizon), self.family.cutoff_row
+        return _recent_market(self.family.market, recipe, self.horizon, self.spread_bps), self.family.cutoff_row
+
+    def any_market(self) -> Market:
+        return self.locate(SPLIT_INDICES["train"][0])[0]
+
+    def history(self, as_of_index: int | None) -> tuple[Market, int]:
+        if as_of_index is None:
+            raise GateRunnerError(f"each {self.name} task has a market of its own: give a task's as_of_index")
+        return self.locate(self.checked_cutoff(as_of_index))
 
     def date_of(self, as_of_index: int) -> str:
         return str(nominal_dates(self.family.cutoff_row + 1)[-1])
@@ -84,8 +93,10 @@ class OwnMarkets(Dataset):
 
 
 @lru_cache(maxsize=16)
-def _recent_market(build: Callable[[Recipe, int], Market], recipe: Recipe, horizon: int) -> Market:
-    return build(recipe, horizon)
+def _recent_market(
+    build: Callable[[Recipe, int], Market], recipe: Recipe, horizon: int, spread_bps: float | None
+) -> Market:
+    return build(recipe, horizon).with_flat_spread(spread_bps)
 
 
 @lru_cache(maxsize=4)

@@ -8,6 +8,7 @@ from typing import Any, cast, get_args
 from pydantic import Field, create_model
 
 from gate_runner.strategies.slots.primitives import PARTS, Direction, Primitive
+from gate_runner.strategies.strict_json import json_schema_of
 
 Strategy = dict[str, Any]
 DIRECTIONS: tuple[str, ...] = get_args(Direction)
@@ -81,4 +82,4 @@ class Grammar:
         return model
 
     def json_schema(self) -> dict[str, Any]:
-        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **self.model.model_json_schema()}
+        return json_schema_of(self.model)

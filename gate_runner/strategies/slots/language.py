@@ -1,6 +1,6 @@
 """The slot language, as a rule set sees it. A *slot* is room for one position; a strategy has `max_positions`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from threading import Lock
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.arrays import Integers
+from gate_runner.errors import GateRunnerError
 from gate_runner.grading.tails import reference_window_risk
 from gate_runner.grading.track import TrackRecord
 from gate_runner.markets.dataset import Dataset
@@ -45,6 +46,8 @@ class SlotLanguage:
 
 
 class SlotEngine:
+    closes_each_window = True
+
     def __init__(self, grammar: Grammar, dataset: Dataset, plan: Plan) -> None:
         self.grammar = grammar
         self.dataset = dataset
@@ -88,6 +91,9 @@ class SlotEngine:
                 self._tape = Tape(markets, self.plan.window_days)
             tape = self._tape
         return tape, np.array([tape.row_of(*place) for place in places])
+
+    def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
+        raise GateRunnerError('signals belong to the factor language: make the benchmark with rules="factor"')
 
     def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         return why_idle(strategy, ledger, self.dataset.locate(as_of_index)[0])

@@ -1,0 +1,119 @@
+"""A market as the signal language sees it: *fields* such as `close`, by [row, asset], with NaN for null.
+
+An asset is *quoted* on a row where it has a close of its own. That close then *stands* for a few rows, so that a
+holiday or a short halt does not break a signal. Where no close stands, every field is null.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from gate_runner.arrays import Flags, Floats, Integers, compiled
+from gate_runner.markets.panel import Market
+
+STANDING_ROWS = 10
+_DAY_PRICES = ("open", "high", "low")
+
+
+class Fields:
+    """Each grid is made when it is first used, and kept."""
+
+    def __init__(self, market: Market) -> None:
+        self.market = market
+        self.rows, self.assets = market.close.shape
+        self._grids: dict[str, Floats] = {}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Numeric fields and groups alike."""
+        carry = () if self.market.rates is None else ("carry",)
+        return ("close", "returns", *carry, *self.market.columns, *self.market.features)
+
+    def grid(self, name: str) -> Floats:
+        if name not in self._grids:
+            self._grids[name] = self._made(name)
+        return self._grids[name]
+
+    def frame(self, names: Iterable[str], first_row: int, stop_row: int) -> pl.DataFrame:
+        """These fields beside `date` and `symbol`, sorted by both: a date is `assets` rows of the frame."""
+        keys = self._keys.slice(first_row * self.assets, (stop_row - first_row) * self.assets)
+        return keys.hstack([pl.Series(name, self.grid(name)[first_row:stop_row].ravel()) for name in names])
+
+    @cached_property
+    def quoted(self) -> Flags:
+        quoted: Flags = ~np.isnan(self.market.close)
+        return quoted
+
+    @cached_property
+    def last_quoted_rows(self) -> Integers:
+        """By asset. An asset that is never quoted cannot be bought, so its value does not matter."""
+        rows: Integers = self.rows - 1 - self.quoted[::-1].argmax(axis=0)
+        return rows
+
+    @cached_property
+    def last_close(self) -> Floats:
+        """However old."""
+        return self.market.close if self._is_complete else _carried_forward(self.market.close, self.rows)
+
+    @cached_property
+    def spot(self) -> Floats:
+        """The price's return since its last close; 0 where there is none."""
+        if self._is_complete:
+            return self.market.spot
+        spot = np.zeros(self.market.close.shape)
+        spot[1:] = self.last_close[1:] / self.last_close[:-1] - 1
+        spot[np.isnan(spot)] = 0.0
+        return spot
+
+    @cached_property
+    def carry_return(self) -> Floats:
+        """Carry on the session's closing value, so that spot + carry is the total return."""
+        return self.market.carry if self.market.rates is None else (1 + self.spot) * self.market.carry
+
+    @cached_property
+    def _is_complete(self) -> bool:
+        return bool(self.quoted.all())
+
+    @cached_property
+    def _keys(self) -> pl.DataFrame:
+        symbols = pl.Series("symbol", self.market.symbols, pl.Enum(self.market.symbols))
+        dates = pl.Series("date", self.market.dates)
+        return dates.to_frame().join(symbols.to_frame(), how="cross", maintain_order="left_right").rechunk()
+
+    def _made(self, name: str) -> Floats:
+        market = self.market
+        if name == "close":
+            return market.close if self._is_complete else _carried_forward(market.close, STANDING_ROWS)
+        if name == "returns":
+            values = (1 + self.spot) * (1 + market.carry) - 1
+            values[0] = np.nan
+            values[1:][np.isnan(self.last_close[:-1])] = np.nan
+        elif name == "carry" and market.rates is not None:
+            values = market.rates.differential
+        elif name in market.features:
+            values = market.features[name]
+        elif name in (*_DAY_PRICES, "volume") and name not in market.groups:
+            values = np.where(self.quoted, market.columns[name], 0.0 if name == "volume" else self.grid("close"))
+        else:
+            values = _carried_forward(market.columns[name], STANDING_ROWS)
+        return (
+            np.ascontiguousarray(values)
+            if self._is_complete
+            else np.where(np.isnan(self.grid("close")), np.nan, values)
+        )
+
+
+@compiled
+def _carried_forward(values: Floats, most_rows: int) -> Floats:
+    filled = np.empty(values.shape)
+    latest = np.full(values.shape[1], np.nan)
+    ages = np.zeros(values.shape[1])
+    for row in range(len(values)):
+        for asset in range(values.shape[1]):
+            value = values[row, asset]
+            ages[asset] = ages[asset] + 1 if np.isnan(value) else 0.0
+            latest[asset] = latest[asset] if np.isnan(value) else value
+            filled[row, asset] = latest[asset] if ages[asset] <= most_rows else np.nan
+    return filled

@@ -1,0 +1,92 @@
+"""Factor strategies over a span of one market's sessions: signals, then targets, then the accounting."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+
+from gate_runner.arrays import Floats
+from gate_runner.grading.track import TrackRecord
+from gate_runner.markets.fields import Fields
+from gate_runner.plans import collect_as_written, frozen
+from gate_runner.strategies.factors.accounting import Holdings, Sessions, Totals, hold, totals_of
+from gate_runner.strategies.factors.parts import Part
+from gate_runner.strategies.factors.signals import signal_frame
+from gate_runner.strategies.factors.strategy import Strategy
+from gate_runner.workers import in_parallel
+
+# A session's decision sees the close this many rows before it, and fills at the next.
+DECISION_LAG = 2
+# A batch's strategies share parts. Even if all its parts were in memory at once, they would fit in this many cells.
+_CELLS_A_BATCH = 48_000_000
+_MOST_STRATEGIES_A_BATCH = 32
+
+# Further facts about one strategy's run, for its track record.
+Observer = Callable[[Holdings], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Backtest:
+    fields: Fields
+    start: int  # The first session's row: at least `DECISION_LAG`.
+    stop: int  # The row after the last session.
+    fee_bps: float
+
+    @cached_property
+    def sessions(self) -> Sessions:
+        return Sessions.of(self.fields, self.start, self.stop, self.fee_bps)
+
+    def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
+        """Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives."""
+        batches = in_parallel(partial(self._run, observe), [strategies[part] for part in self.batches(strategies)])
+        runs = [run for batch in batches for run in batch]
+        totals = Totals(*(np.array(values) for values in zip(*(totals for totals, _ in runs), strict=True)))
+        facts = {name: np.array([observed[name] for _, observed in runs]) for name in runs[0][1]}
+        facts["parameter_count"] = np.array([strategy.part_count for strategy in strategies], dtype=np.float64)
+        facts["gross_returns"] = totals.gross_returns
+        return TrackRecord(
+            totals.returns,
+            totals.exposure,
+            totals.concentration,
+            totals.largest_weight,
+            totals.turnover.sum(axis=1),
+            totals.carry.sum(axis=1),
+            facts,
+        )
+
+    def batches(self, strategies: Sequence[Strategy]) -> Iterator[slice]:
+        first = parts = lookback = 0
+        for position, strategy in enumerate(strategies):
+            parts += strategy.signal.size
+            lookback = max(lookback, strategy.signal.lookback)
+            cells = parts * (self.stop - max(0, self.start - lookback)) * self.fields.assets
+            if position > first and (cells > _CELLS_A_BATCH or position - first == _MOST_STRATEGIES_A_BATCH):
+                yield slice(first, position)
+                first = position
+                parts = strategy.signal.size
+                lookback = strategy.signal.lookback
+        yield slice(first, len(strategies))
+
+    def decisions(self, signals: Sequence[Part]) -> pl.LazyFrame:
+        """`date`, `symbol` and a column for each signal, on the rows from which the sessions are decided."""
+        named = {f"signal {number}": signal for number, signal in enumerate(signals)}
+        return signal_frame(self.fields, named, self.start - DECISION_LAG, self.stop - DECISION_LAG)
+
+    def grids(self, decisions: pl.DataFrame) -> list[Floats]:
+        """Each signal of a collected frame of decisions, by [session, asset]."""
+        columns = decisions.drop("date", "symbol").iter_columns()
+        return [frozen(column).reshape(-1, self.fields.assets) for column in columns]
+
+    def holdings(self, strategy: Strategy, signal: Floats) -> Holdings:
+        targets = strategy.portfolio.targets(signal[:: strategy.rebalance_days])
+        return hold(targets, strategy.rebalance_days, self.sessions)
+
+    def _run(self, observe: Observer | None, strategies: Sequence[Strategy]) -> list[tuple[Totals, dict[str, float]]]:
+        (decisions,) = collect_as_written([self.decisions([strategy.signal for strategy in strategies])])
+        runs = []
+        for strategy, signal in zip(strategies, self.grids(decisions), strict=True):
+            holdings = self.holdings(strategy, signal)
+            runs.append((totals_of(holdings, self.sessions), observe(holdings) if observe else {}))
+        return runs

@@ -1,0 +1,134 @@
+"""Ranks, over time and across assets. They run from 0 to 1, and ties share their mean rank."""
+
+import numpy as np
+
+from gate_runner.arrays import Floats, Integers, compiled
+
+# So many cells are compared with their past at a time: few enough to stay in the processor's nearest cache.
+_CELLS_A_TILE = 512
+_MAGNITUDE_BITS = np.iinfo(np.int64).max
+
+
+def ts_rank(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    _fill_time_ranks(x.ravel(), days, x.shape[1], out.ravel())
+    _null_broken_windows(x, days, out)
+
+
+def rank(x: Floats, out: Floats) -> None:
+    _fill_ranks(x, *_ascending(x), out)
+
+
+def group_rank(x: Floats, groups: Floats, out: Floats) -> None:
+    _fill_group_ranks(x, groups, group_count(groups), *_ascending(x), out)
+
+
+def group_count(groups: Floats) -> int:
+    return int(np.fmax.reduce(groups, axis=None, initial=0)) + 1
+
+
+@compiled
+def _fill_time_ranks(cells: Floats, days: int, assets: int, out: Floats) -> None:
+    balance = np.empty(_CELLS_A_TILE, np.int64)  # Lower values in the window, less higher ones.
+    for start in range((days - 1) * assets, len(cells), _CELLS_A_TILE):
+        now = cells[start : start + _CELLS_A_TILE]
+        balance[:] = 0
+        for back in range(1, days):
+            past = cells[start - back * assets :]
+            for cell in range(len(now)):
+                balance[cell] += np.int64(past[cell] < now[cell]) - np.int64(past[cell] > now[cell])
+        ranks = out[start:]
+        for cell in range(len(now)):
+            ranks[cell] = (days - 1 + balance[cell]) / (2 * (days - 1))
+
+
+@compiled
+def _null_broken_windows(x: Floats, days: int, out: Floats) -> None:
+    known_rows = np.zeros(x.shape[1])
+    for row in range(len(x)):
+        for asset in range(x.shape[1]):
+            known_rows[asset] = known_rows[asset] + 1 if abs(x[row, asset]) < np.inf else 0.0
+            out[row, asset] = out[row, asset] if known_rows[asset] >= days else np.nan
+
+
+def _ascending(x: Floats) -> tuple[Integers, Integers]:
+    """Each row's assets from the lowest value up, and how many of them are not null.
+
+    NumPy sorts integers several times faster than it can `argsort`. So each value becomes an integer key of the same
+    order, whose last bits are replaced by the asset's number; the rare values that differ only there are put right after.
+    """
+    asset_bits = (1 << (x.shape[1] - 1).bit_length()) - 1
+    keys = _sort_keys(x, x.view(np.int64), asset_bits)
+    keys.sort(axis=1)
+    return keys, _keys_to_assets(x, asset_bits, keys)
+
+
+@compiled
+def _sort_keys(x: Floats, bits: Integers, asset_bits: int) -> Integers:
+    keys = np.empty(x.shape, np.int64)
+    for row in range(len(x)):
+        for asset in range(x.shape[1]):
+            magnitude = bits[row, asset] & _MAGNITUDE_BITS
+            key = -magnitude if bits[row, asset] < 0 else magnitude
+            key = key if abs(x[row, asset]) < np.inf else _MAGNITUDE_BITS
+            keys[row, asset] = (key & ~asset_bits) | asset
+    return keys
+
+
+@compiled
+def _keys_to_assets(x: Floats, asset_bits: int, keys: Integers) -> Integers:
+    counts = np.zeros(len(x), np.int64)
+    null_key = _MAGNITUDE_BITS & ~asset_bits
+    for row in range(len(x)):
+        count = 0
+        previous = null_key
+        while count < x.shape[1] and keys[row, count] < null_key:
+            asset = keys[row, count] & asset_bits
+            key = keys[row, count] - asset
+            place = count
+            while key == previous and place > 0 and x[row, keys[row, place - 1]] > x[row, asset]:
+                keys[row, place] = keys[row, place - 1]
+                place -= 1
+            keys[row, place] = asset
+            previous = key
+            count += 1
+        counts[row] = count
+    return counts
+
+
+@compiled
+def _fill_ranks(x: Floats, order: Integers, counts: Integers, out: Floats) -> None:
+    for row in range(len(x)):
+        count = counts[row]
+        if count < x.shape[1]:
+            out[row] = np.nan
+        first = 0
+        for stop in range(1, count + 1):
+            if stop == count or x[row, order[row, stop]] != x[row, order[row, first]]:
+                shared_rank = (first + stop - 1) / (2 * (count - 1))
+                while first < stop:
+                    out[row, order[row, first]] = shared_rank
+                    first += 1
+
+
+@compiled
+def _fill_group_ranks(x: Floats, groups: Floats, kinds: int, order: Integers, counts: Integers, out: Floats) -> None:
+    """Walk up the whole row's order, a run of ties at a time, and count each group's members on the way."""
+    seen = np.zeros(kinds)
+    out[:] = np.nan
+    for row in range(len(x)):
+        members = np.array([asset for asset in order[row, : counts[row]] if not np.isnan(groups[row, asset])], np.int64)
+        first = 0
+        for stop in range(1, len(members) + 1):
+            if stop == len(members) or x[row, members[stop]] != x[row, members[first]]:
+                ties = members[first:stop]
+                for asset in ties:
+                    out[row, asset] = seen[int(groups[row, asset])]
+                for asset in ties:
+                    seen[int(groups[row, asset])] += 1
+                for asset in ties:
+                    out[row, asset] += seen[int(groups[row, asset])] - 1
+                first = stop
+        for asset in members:
+            out[row, asset] /= 2 * (seen[int(groups[row, asset])] - 1)
+        for asset in members:
+            seen[int(groups[row, asset])] = 0

@@ -1,0 +1,162 @@
+"""Sums, products and extremes over the last d rows, at a cost that does not grow with d.
+
+Every d-th row of the panel is an *anchor*, so each window holds exactly one. A window is then a *tail*, the rows before
+its anchor, and a *head*, the rest. Both accumulate outwards from the anchor, and nothing is ever subtracted. So no
+value outside a window can affect its result, even in the last bit, and neither can the row at which a grid starts.
+
+In each kernel `tails[n]` covers the n rows before the anchor, and `first_anchor` is the grid's first anchor.
+"""
+
+import numpy as np
+
+from gate_runner.arrays import Floats, compiled
+
+
+def ts_sum(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    _fill_decayed_sums(x, days, -first_row % days, 1.0, 1.0, out)
+
+
+def ts_mean(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    _fill_decayed_sums(x, days, -first_row % days, 1.0, float(days), out)
+    _settle_flat_means(x, days, out)
+
+
+def ts_ema(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    length = 3 * days
+    decay = 1 - 2 / (days + 1)
+    _fill_decayed_sums(x, length, -first_row % length, decay, (1 - decay**length) / (1 - decay), out)
+    _settle_flat_means(x, length, out)
+
+
+def ts_decay_linear(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    _fill_ramped_means(x, days, -first_row % days, out)
+    _settle_flat_means(x, days, out)
+
+
+def ts_product(x: Floats, days: int, first_row: int, out: Floats) -> None:
+    _fill_products(x, days, -first_row % days, out)
+
+
+def ts_extreme(x: Floats, days: int, first_row: int, out: Floats, *, sign: float, as_age: bool) -> None:
+    """The highest value where `sign` is 1, and the lowest where it is −1; or how many rows ago that was."""
+    _fill_extremes(x, days, -first_row % days, sign, as_age, out)
+
+
+@compiled
+def _fill_decayed_sums(x: Floats, days: int, first_anchor: int, decay: float, divisor: float, out: Floats) -> None:
+    """`Σ decay^age × x ÷ divisor`"""
+    rows, assets = x.shape
+    out[: days - 1] = np.nan
+    tails = np.zeros((min(days, rows), assets))
+    head = np.empty(assets)
+    for anchor in range(first_anchor, rows, days):
+        weight = 1.0
+        for back in range(1, min(days, anchor + 1)):
+            for asset in range(assets):
+                tails[back, asset] = tails[back - 1, asset] + weight * x[anchor - back, asset]
+            weight *= decay
+        head[:] = 0.0
+        weight = 1.0
+        for row in range(anchor, min(anchor + days, rows)):
+            weight *= decay
+            for asset in range(assets):
+                head[asset] = decay * head[asset] + x[row, asset]
+            if row >= days - 1:
+                back = days - 1 - (row - anchor)
+                for asset in range(assets):
+                    out[row, asset] = (weight * tails[back, asset] + head[asset]) / divisor
+
+
+@compiled
+def _fill_ramped_means(x: Floats, days: int, first_anchor: int, out: Floats) -> None:
+    """With weights 1..d. A tail's weights start at 1, which makes it a running sum of running sums."""
+    rows, assets = x.shape
+    out[: days - 1] = np.nan
+    tails = np.zeros((min(days, rows), assets))
+    plain = np.empty(assets)
+    head = np.empty(assets)
+    total_weight = days * (days + 1) / 2
+    for anchor in range(first_anchor, rows, days):
+        plain[:] = 0.0
+        for back in range(1, min(days, anchor + 1)):
+            for asset in range(assets):
+                plain[asset] += x[anchor - back, asset]
+                tails[back, asset] = tails[back - 1, asset] + plain[asset]
+        plain[:] = 0.0
+        head[:] = 0.0
+        for row in range(anchor, min(anchor + days, rows)):
+            for asset in range(assets):
+                plain[asset] += x[row, asset]
+                head[asset] += (row - anchor + 1) * x[row, asset]
+            if row >= days - 1:
+                back = days - 1 - (row - anchor)
+                for asset in range(assets):
+                    out[row, asset] = (tails[back, asset] + back * plain[asset] + head[asset]) / total_weight
+
+
+@compiled
+def _settle_flat_means(x: Floats, days: int, out: Floats) -> None:
+    """The mean of equal values is that value. Otherwise rounding would make a peg move, and `rank` would magnify it."""
+    rows, assets = x.shape
+    runs = np.ones(assets)
+    for row in range(1, rows):
+        for asset in range(assets):
+            runs[asset] = runs[asset] + 1 if x[row, asset] == x[row - 1, asset] else 1.0
+            out[row, asset] = x[row, asset] if runs[asset] >= days else out[row, asset]
+
+
+@compiled
+def _fill_products(x: Floats, days: int, first_anchor: int, out: Floats) -> None:
+    rows, assets = x.shape
+    out[: days - 1] = np.nan
+    tails = np.ones((min(days, rows), assets))
+    head = np.empty(assets)
+    for anchor in range(first_anchor, rows, days):
+        for back in range(1, min(days, anchor + 1)):
+            for asset in range(assets):
+                tails[back, asset] = tails[back - 1, asset] * x[anchor - back, asset]
+        head[:] = 1.0
+        for row in range(anchor, min(anchor + days, rows)):
+            for asset in range(assets):
+                head[asset] *= x[row, asset]
+            if row >= days - 1:
+                back = days - 1 - (row - anchor)
+                for asset in range(assets):
+                    out[row, asset] = tails[back, asset] * head[asset]
+
+
+@compiled
+def _fill_extremes(x: Floats, days: int, first_anchor: int, sign: float, as_age: bool, out: Floats) -> None:
+    """Of ties, the oldest wins. A null is taken as +infinity, so that it wins every window that holds it."""
+    rows, assets = x.shape
+    out[: days - 1] = np.nan
+    tails = np.full((min(days, rows), assets), -np.inf)
+    tail_rows = np.zeros(tails.shape)
+    head = np.empty(assets)
+    head_rows = np.zeros(assets)
+    for anchor in range(first_anchor, rows, days):
+        for back in range(1, min(days, anchor + 1)):
+            for asset in range(assets):
+                value = sign * x[anchor - back, asset]
+                value = value if abs(value) < np.inf else np.inf
+                best = tails[back - 1, asset]
+                best_row = tail_rows[back - 1, asset]
+                tails[back, asset] = value if value >= best else best
+                tail_rows[back, asset] = float(anchor - back) if value >= best else best_row
+        head[:] = -np.inf
+        for row in range(anchor, min(anchor + days, rows)):
+            for asset in range(assets):
+                value = sign * x[row, asset]
+                value = value if abs(value) < np.inf else np.inf
+                best = head[asset]
+                best_row = head_rows[asset]
+                head[asset] = value if value > best else best
+                head_rows[asset] = float(row) if value > best else best_row
+            if row >= days - 1:
+                back = days - 1 - (row - anchor)
+                for asset in range(assets):
+                    tail_row = tail_rows[back, asset]
+                    head_row = head_rows[asset]
+                    best = max(tails[back, asset], head[asset])
+                    age = row - (tail_row if tails[back, asset] >= head[asset] else head_row)
+                    out[row, asset] = (age if as_age else sign * best) if best < np.inf else np.nan
