@@ -39,6 +39,7 @@ needs_snapshots = pytest.mark.skipif(
     not (ECB_PRICES.supplied_path() and SHORT_RATES.supplied_path()),
     reason="GATE_RUNNER_DATA does not name a folder with the publishers' snapshots",
 )
+SLOT_RULES = [name for name, rules in RULE_SETS.items() if rules.language.name == "slots"]
 benchmark_for = cache(GateRunnerBenchmark)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from gate_runner.analysis.trades import assets_of, sessions_of, trades_of, windows_of
+from gate_runner.analysis.trades import assets_of, rebalances_of, sessions_of, trades_of, windows_of
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
 from gate_runner.grading.scheme import Scheme
@@ -37,6 +37,9 @@ class Explanation:
     assets: pa.Table
     sessions: pa.Table
     ledger: pa.Table
+    # Under the slot language, which has no schedule, these two have no rows.
+    rebalances: pa.Table
+    holdings: pa.Table
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
@@ -77,14 +80,15 @@ def explain(
         }
     )
     sessions = sessions_of(ledger, calendar)
-    trades = trades_of(ledger, calendar)
+    trades = trades_of(ledger, calendar, closes_each_window=arena.engine.closes_each_window)
     notes = [f"It never traded: {arena.engine.why_idle(parsed, ledger, as_of_index)}."] if trades.is_empty() else []
     if len(group) < 2 and arena.rules.grading.least_trials == 1:
         notes.append("Scored alone, as one trial, so its Sharpe is not deflated. In a group it may earn less.")
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
     notes += [f"Data: {note}." for note in notes_in(arena.identity)]
-    tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger)
+    scheduled = (pl.DataFrame(), pl.DataFrame()) if arena.engine.closes_each_window else rebalances_of(ledger, calendar)
+    tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger, *scheduled)
     return Explanation(
         result,
         as_of_index,

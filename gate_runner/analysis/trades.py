@@ -34,11 +34,32 @@ def assets_of(ledger: pl.DataFrame) -> pl.DataFrame:
     return totals.filter(pl.col("sessions") > 0).sort("net_return", "symbol", descending=[True, False])
 
 
-def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
-    """A trade is an unbroken holding. An exit that is entered again at once moves no money, and so breaks nothing."""
+def rebalances_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """For a run that rebalances on a schedule: each close at which it traded, and the weights that it then held."""
+    weight = pl.col("weight")
+    traded = pl.col("traded")
+    holdings = (
+        ledger.filter((traded != 0).any().over("date"))
+        .join(calendar.drop("window"), on="date", maintain_order="left")
+        .select("fill_date", "symbol", "weight", "traded", "fill_price")
+    )
+    rebalances = holdings.group_by("fill_date", maintain_order=True).agg(
+        longs=(weight > 0).sum(), shorts=(weight < 0).sum(), gross=weight.abs().sum(), turnover=traded.abs().sum()
+    )
+    return rebalances, holdings.filter(weight != 0)
+
+
+def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame, *, closes_each_window: bool) -> pl.DataFrame:
+    """A trade is an unbroken holding on one side. An exit that is entered again at once breaks nothing."""
     same = {name: pl.col(name) == pl.col(name).shift() for name in ("symbol", "window")}
-    continues = (same["symbol"] & same["window"] & (_POSITION.shift() != 0)).fill_null(False)
+    goes_on = (_POSITION.shift() != 0) & (_POSITION.shift() != -_POSITION)
+    continues = (same["symbol"] & goes_on & (same["window"] if closes_each_window else True)).fill_null(False)
     sold = _POSITION.last() == 0
+    if closes_each_window:
+        closed_by = pl.when(sold).then(pl.lit("exit rule")).otherwise(pl.lit("window end"))
+    else:
+        lasts = ~sold & (pl.col("date").last() == calendar["date"][-1])
+        closed_by = pl.when(lasts).then(pl.lit("end of run")).otherwise(pl.lit("rebalance or delisting"))
     return (
         ledger.join(calendar.drop("window"), on="date")
         .sort("symbol", "date")
@@ -50,7 +71,7 @@ def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
             pl.col("fill_price").first().alias("entry_price"),
             pl.when(sold).then(pl.col("fill_date").last()).otherwise(pl.col("date").last()).alias("exit_date"),
             pl.when(sold).then(pl.col("fill_price").last()).otherwise(pl.col("close").last()).alias("exit_price"),
-            pl.when(sold).then(pl.lit("exit rule")).otherwise(pl.lit("window end")).alias("closed_by"),
+            closed_by.alias("closed_by"),
             (pl.col("weight") != 0).sum().alias("sessions"),
             pl.col(RETURN_PARTS).sum(),
         )

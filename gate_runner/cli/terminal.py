@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _PIPED_WIDTH = 200
 _MOST_TRADES = 40
+_MOST_REBALANCES = 20
+_MOST_HOLDINGS = 6
 
 
 def show(line: object = "") -> None:
@@ -41,7 +43,7 @@ def show_table(title: str, rows: Iterable[Mapping[str, Any]]) -> None:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, value in listed[0].items():
-        is_figure = isinstance(value, int | float) or str(value).endswith("%")
+        is_figure = isinstance(value, int | float) or (str(value).endswith("%") and " " not in str(value))
         table.add_column(name.replace("_", " "), justify="right" if is_figure else "left", overflow="fold")
     for row in listed:
         table.add_row(*(Text(_cell(value)) for value in row.values()))
@@ -94,10 +96,26 @@ def show_explanation(explanation: "Explanation", *, all_trades: bool) -> None:
     total = span | {part: sum(window[part] for window in windows) for part in RETURN_PARTS}
     show_table("Returns by window (net = spot + carry - cost)", map(_in_percent, [*windows, total]))
     show_table("Returns by asset", map(_in_percent, explanation.assets.to_pylist()))
+    _show_rebalances(explanation, in_full=all_trades)
     shown = trades if all_trades else trades[:_MOST_TRADES]
     columns = ("symbol", "side", "entry_date", "entry_price", "exit_date", "exit_price", "closed_by", "net_return")
     title = "Trades" if shown == trades else f"Trades: the first {len(shown)} of {len(trades):,} (see --all-trades)"
     show_table(title, (_in_percent(_picked(trade, *columns)) for trade in shown))
+
+
+def _show_rebalances(explanation: "Explanation", *, in_full: bool) -> None:
+    rebalances = explanation.rebalances.to_pylist()
+    shown = rebalances if in_full else rebalances[:_MOST_REBALANCES]
+    holdings: dict[object, list[str]] = {rebalance["fill_date"]: [] for rebalance in shown}
+    for holding in sorted(explanation.holdings.to_pylist(), key=lambda holding: -abs(holding["weight"])):
+        holdings.get(holding["fill_date"], []).append(f"{holding['symbol']} {holding['weight']:+.0%}")
+    rows = []
+    for rebalance, held in zip(shown, holdings.values(), strict=True):
+        listed = held if in_full or len(held) <= _MOST_HOLDINGS else [*held[:_MOST_HOLDINGS], "..."]
+        shares = {name: f"{rebalance[name]:.0%}" for name in ("gross", "turnover")}
+        rows.append(rebalance | shares | {"holdings": ", ".join(listed)})
+    part = "" if shown == rebalances else f": the first {len(shown)} of {len(rebalances):,} (see --all-trades)"
+    show_table(f"Rebalances and holdings{part}", rows)
 
 
 def show_baselines(summary: "pa.Table") -> None:

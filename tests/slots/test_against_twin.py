@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import (
     ALWAYS,
     ROOT,
+    SLOT_RULES,
     benchmark_for,
     long_panel,
     on_panel,
@@ -40,7 +41,7 @@ def assert_matches_twin(benchmark, group, as_of_index):
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 10**6),
-    rules=st.sampled_from(list(RULE_SETS)),
+    rules=st.sampled_from(list(SLOT_RULES)),
     assets=st.integers(1, 13),
     cutoff=st.integers(260, 720),
     prices=st.sampled_from(["smooth", "pegged", "ticks", "crash"]),

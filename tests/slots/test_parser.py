@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, cli, random_group, strategy
+from support import DEMO_CUTOFF, MOMENTUM, SLOT_RULES, benchmark_for, cli, random_group, strategy
 
 from gate_runner.rules.sets import RULE_SETS
 from gate_runner.strategies.completion import completion_text
@@ -91,7 +91,7 @@ def test_every_bound_is_inclusive_and_is_in_the_schema(part, primitive):
                 assert isinstance(parse(text, STRICT), dict) == schema.is_valid(json.loads(text)) == inside
 
 
-@pytest.mark.parametrize("rules", RULE_SETS)
+@pytest.mark.parametrize("rules", SLOT_RULES)
 def test_sampled_strategies_fit_the_parser_and_the_printed_schema(rules):
     schema = json.loads(cli("schema", "--rules", rules).stdout)
     jsonschema.Draft202012Validator.check_schema(schema)

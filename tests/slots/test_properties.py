@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import (
     ALWAYS,
     NEVER,
+    SLOT_RULES,
     benchmark_for,
     long_panel,
     on_panel,
@@ -17,7 +18,6 @@ from support import (
 )
 
 from gate_runner.benchmark import arena_of
-from gate_runner.rules.sets import RULE_SETS
 
 SEEDS = st.integers(0, 10**6)
 
@@ -48,7 +48,7 @@ def test_no_brief_depends_on_its_cutoff_or_later(seed, cutoff, blind):
 
 
 @settings(max_examples=20)
-@given(SEEDS, st.sampled_from(list(RULE_SETS)), st.integers(300, 378))
+@given(SEEDS, st.sampled_from(list(SLOT_RULES)), st.integers(300, 378))
 def test_no_return_depends_on_a_later_row(seed, rules, row):
     group = [strategy(entry=ALWAYS), *random_group(seed, rules, with_carry=True)]
     same, changed = (ledger_until(world(seed, rules, start), group, row) for start in (999, row + 1))
@@ -82,7 +82,7 @@ def test_a_market_neutral_book_nets_to_zero(seed):
     assert sums["net"].abs().max() < 1e-15 and 0.99 < sums["gross"].max() < 1 + 1e-15
 
 
-@pytest.mark.parametrize("rules", RULE_SETS)
+@pytest.mark.parametrize("rules", SLOT_RULES)
 def test_an_idle_strategy_and_constant_returns_are_finite_and_fail(rules):
     steady = 100 * 1.001 ** np.arange(360.0)[:, None].repeat(2, axis=1)
     free = {"base": rules, "cost_bps": 0}

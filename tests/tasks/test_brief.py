@@ -3,6 +3,7 @@ import re
 import pytest
 from support import (
     MOMENTUM,
+    SLOT_RULES,
     benchmark_for,
     cli,
     group_record,
@@ -26,7 +27,7 @@ def asset_rows(question):
     return dict(line.split(",", 1) for line in question.split("\n\nsymbol,")[1].split("\n\n")[0].splitlines()[1:])
 
 
-@pytest.mark.parametrize("rules", RULE_SETS)
+@pytest.mark.parametrize("rules", SLOT_RULES)
 def test_a_brief_follows_its_rules_and_hides_the_seed_and_the_cutoff(rules):
     task = first_task(rules=rules, seed=987654321, windows=6, window_days=30)
     for fact in (

@@ -12,7 +12,7 @@ import numpy as np
 from gate_runner.arrays import Floats, compiled
 from gate_runner.markets.generated.family import Family, Recipe, nominal_dates
 from gate_runner.markets.generated.planted_evidence import evidence_lines
-from gate_runner.markets.generated.planted_policy import reference_policy
+from gate_runner.markets.generated.planted_policy import factor_policy, reference_policy
 from gate_runner.markets.panel import Market, ShortRates
 
 CUTOFF_ROW = 772
@@ -102,7 +102,7 @@ PLANTED = Family(
     market=planted_market,
     truth=_truth,
     evidence=evidence_lines,
-    policies={"slots": reference_policy},
+    policies={"slots": reference_policy, "factors": factor_policy},
 )
 
 

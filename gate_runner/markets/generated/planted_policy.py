@@ -1,4 +1,4 @@
-"""A small policy for `planted` that sees only the brief, as a model does."""
+"""Small policies for `planted` that see only the brief, as a model does."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import re
 
 def reference_policy(question: str) -> str:
     """Trade the signal with the strongest evidence, on the time scale that the evidence suggests."""
-    t_statistics = {name: float(t) for name, t in re.findall(r"^(momentum_\d+d|carry),\S+,(\S+)$", question, re.M)}
+    t_statistics = _t_statistics(question)
     numbers = {name: float(value) for name, value in re.findall(r"(\w+_\d+d) (-?[\d.]+)", question)}
     strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
     rank_by = "relative_strength_252d"
@@ -40,3 +40,21 @@ def reference_policy(question: str) -> str:
     if '"market_neutral"' in question:
         strategy["direction"] = "market_neutral"
     return json.dumps(strategy)
+
+
+def factor_policy(question: str) -> str:
+    """The same idea in the factor language."""
+    t_statistics = _t_statistics(question)
+    strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
+    days = 20 if strongest == "carry" else int(strongest.removeprefix("momentum_").removesuffix("d"))
+    signal = "carry" if strongest == "carry" else f"ts_return(close, {days})"
+    strategy = {
+        "signal": signal if t_statistics[strongest] > 0 else f"-{signal}",
+        "portfolio": {"method": "proportional", "direction": "market_neutral"},
+        "rebalance_days": min(10, max(3, days // 4)),
+    }
+    return json.dumps(strategy)
+
+
+def _t_statistics(question: str) -> dict[str, float]:
+    return {name: float(t) for name, t in re.findall(r"^(momentum_\d+d|carry),\S+,(\S+)$", question, re.M)}

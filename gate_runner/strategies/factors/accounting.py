@@ -1,4 +1,4 @@
-"""From target weights to what is held, traded and paid. Weights drift from one session to the next, so this is a scan."""
+"""From target weights to what is held, traded and paid. Weights drift between sessions, so this is a scan."""
 
 from typing import NamedTuple
 

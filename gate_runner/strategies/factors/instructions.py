@@ -18,11 +18,11 @@ _FIELD_MEANINGS = {"returns": "one session's total return", "carry": "what a lon
 def backtest_section(fee_bps: float, windows: int, window_days: int) -> str:
     lines = [
         "## Backtest",
-        f"- The strategy runs once over the next {windows * window_days} sessions, which are hidden. It starts flat, and "
-        f"pays to close at the end. For some metrics the run is divided into {windows} windows of {window_days}.",
+        f"- The strategy runs once over the next {windows * window_days} sessions, which are hidden. It starts "
+        f"flat, and pays to close at the end. Some metrics divide the run into {windows} windows of {window_days}.",
         "- It rebalances in the first session, and then every rebalance_days. In between, weights drift with prices.",
-        "- A decision uses one close, and its trades fill at the next. An asset with no close there cannot trade, and a "
-        "delisted one is sold at its last close.",
+        "- A decision uses one close, and its trades fill at the next. An asset with no close there cannot trade, "
+        "and a delisted one is sold at its last close.",
         f"- Every purchase and every sale costs {fee_bps:g} bp plus the asset's spread.",
     ]
     return "\n".join(lines)
@@ -40,13 +40,13 @@ def language_section(vocabulary: Vocabulary) -> str:
         f"Groups: {', '.join(vocabulary.groups)}." if vocabulary.groups else "This market has no groups.",
         "Signs: + - * / ** < <= > >= == != and or not, with brackets. Comparisons cannot be chained.",
         f"By cell: {_functions('cell')}.",
-        f"Over each asset's last d rows, where d is a literal integer up to {MOST_DAYS} (at least 2 for {at_least_two}), "
-        f"and null if the history is too short: {_functions('time')}.",
+        f"Over each asset's last d rows, where d is a literal integer up to {MOST_DAYS} (at least 2 for "
+        f"{at_least_two}), and null if the history is too short: {_functions('time')}.",
         f"Across assets, in each session: {_functions('assets')}.",
         "",
         "## Strategies",
-        'A strategy is a JSON object with "signal" (text), "portfolio" and, optionally, "rebalance_days" (an integer, 1 '
-        f'to {MOST_REBALANCE_DAYS}; by default 1). Assets whose signal is null get no weight. "portfolio" is one of:',
+        'A strategy is a JSON object with "signal" (text), "portfolio" and, optionally, "rebalance_days" (an integer, '
+        f'1 to {MOST_REBALANCE_DAYS}; by default 1). A null signal gets no weight. "portfolio" is one of:',
         *_portfolios(),
         "v is the signal's positive part (long), its negative part (short), the signal less its mean (market_neutral), "
         "or the signal itself (both).",

@@ -16,7 +16,7 @@ def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: i
     """A row for each asset that is held or sold, by strategy, date and symbol."""
     market = _market_frame(backtest, window_days)
     keys = market.select("date", "symbol")
-    schema = pl.Schema({"strategy": pl.Int32, **keys.schema, **dict.fromkeys(_SCANNED, pl.Float64)})
+    schema = pl.Schema({"strategy": pl.Int32(), **keys.schema, **dict.fromkeys(_SCANNED, pl.Float64())})
     holdings = pl.concat(
         backtest.decisions([strategy.signal for strategy in strategies[batch]]).map_batches(
             partial(_scan, backtest, keys, strategies[batch], batch.start),

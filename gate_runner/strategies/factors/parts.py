@@ -48,7 +48,7 @@ def applied(operator: Operator, *inputs: Part, days: int = 0) -> Part:
 
 
 def in_computing_order(signals: Iterable[Part]) -> list[Part]:
-    """Each distinct part but the numbers, after its inputs. The larger input comes first, so that few wait in memory."""
+    """Each distinct part but the numbers, after its inputs. The larger input comes first, so few wait in memory."""
     ordered: dict[str, Part] = {}
 
     def visit(part: Part) -> None:

@@ -51,14 +51,14 @@ def _top_weights(signal: Floats, ascending: Floats, k: int, long_share: float) -
     """Nulls are +infinity here. Assets tied at the edge share the places that are left."""
     weights = np.zeros(signal.shape)
     for row in range(len(signal)):
-        known = np.searchsorted(ascending[row], np.inf)
+        known = int(np.searchsorted(ascending[row], np.inf))
         places = min(k, known // 2 if long_share == 0.5 else known)
         for sign, share in ((1.0, long_share), (-1.0, 1 - long_share)):
             if places == 0 or share == 0:
                 continue
             edge = ascending[row, known - places if sign > 0 else places - 1]
-            below = np.searchsorted(ascending[row], edge)
-            tied = np.searchsorted(ascending[row], edge, side="right") - below
+            below = int(np.searchsorted(ascending[row], edge))
+            tied = int(np.searchsorted(ascending[row], edge, side="right")) - below
             inside = known - below - tied if sign > 0 else below
             full = sign * share / places
             partial = full * ((places - inside) / tied)

@@ -20,7 +20,8 @@ def sample_strategy(random: Random, vocabulary: Vocabulary, assets: int, history
         portfolio["k"] = random.randint(1, min(50, max(1, assets // 3)))
     portfolio["direction"] = random.choice(("long", "short", "market_neutral")[: 3 if assets > 1 else 2])
     periods = [days for days in _REBALANCE_DAYS if days <= history // 4]
-    signal = " ".join(f"{random.choice('+-')} {term}" for term in terms).removeprefix("+ ")
+    signal = " ".join(f"{random.choice('+-')} {term}" for term in terms)
+    signal = signal.replace(" ", "", 1).removeprefix("+")
     return {"signal": signal, "portfolio": portfolio, "rebalance_days": random.choice(periods)}
 
 

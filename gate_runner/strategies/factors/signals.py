@@ -23,7 +23,7 @@ _LISTED = pl.col("close") * 0
 
 
 def signal_frame(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
-    """`date`, `symbol` and each signal, for the rows from one up to the other. A null is any value that is not finite."""
+    """`date`, `symbol` and each signal, from one row up to the other. A null is any value that is not finite."""
     parts = in_computing_order(signals.values())
     needed_from = _first_rows_needed(parts, signals, first_row)
     start = min(needed_from.values(), default=first_row)

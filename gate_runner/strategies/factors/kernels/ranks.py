@@ -54,7 +54,7 @@ def _ascending(x: Floats) -> tuple[Integers, Integers]:
     """Each row's assets from the lowest value up, and how many of them are not null.
 
     NumPy sorts integers several times faster than it can `argsort`. So each value becomes an integer key of the same
-    order, whose last bits are replaced by the asset's number; the rare values that differ only there are put right after.
+    order, whose last bits are replaced by the asset's number; values that differ only there are put right later.
     """
     asset_bits = (1 << (x.shape[1] - 1).bit_length()) - 1
     keys = _sort_keys(x, x.view(np.int64), asset_bits)
