@@ -6,6 +6,11 @@ from typing import Any
 
 from gate_runner.settings import Settings
 
+# The files in the folder of a run.
+RUN_COMPLETIONS = "completions.jsonl"
+RUN_RESULTS = "results.jsonl"
+RUN_PAGE = "report.html"
+
 
 @dataclass(frozen=True)
 class Suite:

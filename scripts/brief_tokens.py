@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from gate_runner import GateRunnerBenchmark
 
-_TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct"]
+_TOKENIZERS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 _TASKS = 24
 
 

@@ -21,7 +21,7 @@ def model_warnings(models: pl.DataFrame) -> Iterator[str]:
     """What went wrong in the sampling of each model."""
     for row in models.to_dicts():
         if row["partial"]:
-            yield f"{row['model']}: This is a partial run of {row['suite']} ({row['departures']}), not its score."
+            yield f"{row['model']}: This is a partial run of {row['suite']} ({row['departures']})."
         counts = {name: row[name] or 0 for name in ("cut_off", "reasoning_only", "prompt_cut")}
         yield from (f"{row['model']}: {warning}" for warning in reply_warnings(row["completions"], **counts))
 

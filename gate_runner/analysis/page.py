@@ -8,7 +8,7 @@ import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate_runner.analysis.contents import ReportContents
-from gate_runner.analysis.wording import count, figure, interval, pairs_note, settings_line, suite_label
+from gate_runner.analysis.wording import count, figure, interval, pairs_note, settings_line
 from gate_runner.errors import printable
 from gate_runner.evaluator import INVALID_GATE
 from gate_runner.grading.gates import GATES
@@ -50,7 +50,6 @@ def render_page(report: ReportContents) -> str:
         figure=figure,
         interval=interval,
         count=count,
-        suite_label=suite_label,
     )
 
 

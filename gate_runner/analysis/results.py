@@ -27,6 +27,7 @@ from gate_runner.records.reading import Source, file_sources
 from gate_runner.records.results import METRIC_TYPES, text_column
 from gate_runner.rules.sets import RULE_SETS
 from gate_runner.strategies.completion import completion_text
+from gate_runner.suites import RUN_COMPLETIONS, RUN_RESULTS
 from gate_runner.tables import as_arrow
 
 _TEXT = ("model", "task_id", "response_format", "completion", "error", "binding_gate")
@@ -37,13 +38,13 @@ _NOT_RESULTS = "is not the output of gate-runner score in this format"
 
 
 def read_results(results: object) -> pa.Table:
-    """Result files, folders of parts or tables (one, or a list) as one table. `model` defaults to the file's name."""
+    """Result files, folders or tables (one, or a list) as one table. `model` defaults to the file's name."""
     inputs: list[tuple[str, str, pa.Table | Source]] = []  # A short name, a name that is unique, and the rows.
     for number, item in enumerate(results if isinstance(results, list | tuple) else [results], 1):
         if not isinstance(item, str | os.PathLike):
             inputs.append(("model", f"model {number}", as_arrow(item, "results")))
             continue
-        for source in file_sources(Path(item)):
+        for source in file_sources(_results_in(Path(item))):
             folder = source.path.parent
             is_part = source.path.name.startswith("part-")
             names = (
@@ -63,6 +64,12 @@ def read_results(results: object) -> pa.Table:
     if not sum(map(len, tables)):
         raise GateRunnerError("there are no results")
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _results_in(path: Path) -> Path:
+    """The folder of a run stands for its results."""
+    is_run = (path / RUN_COMPLETIONS).is_file() and (path / RUN_RESULTS).is_file()
+    return path / RUN_RESULTS if is_run else path
 
 
 def single_identity(results: pl.DataFrame) -> Identity:

@@ -132,7 +132,7 @@ def baselines(
 
 
 def report(
-    results: Annotated[list[Path], typer.Argument(help="Results files, or folders of parts.")],
+    results: Annotated[list[Path], typer.Argument(help="Results files, or folders from `run` or a cluster.")],
     output: Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")] = None,
     baselines: Annotated[Path | None, typer.Option(help="A sweep from `gate-runner baselines`.")] = None,
     compare: Annotated[

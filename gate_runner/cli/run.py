@@ -10,15 +10,12 @@ from gate_runner.cli import serving
 from gate_runner.cli.analysis import present_report
 from gate_runner.cli.support import open_arena, say
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
-from gate_runner.suites import SUITES
+from gate_runner.suites import RUN_COMPLETIONS, RUN_PAGE, RUN_RESULTS, SUITES
 
 if TYPE_CHECKING:
     from gate_runner.arena import Arena
     from gate_runner.records.groups import Record
 
-_COMPLETIONS = "completions.jsonl"
-_RESULTS = "results.jsonl"
-_PAGE = "report.html"
 _PARTIAL = "Any but the suite's own makes the run partial."
 
 
@@ -68,14 +65,14 @@ def run(
             tasks[task.task_id] = task.to_dict() | {"suite": suite}
             bar.update(1)
     sampled = sample_to_file(
-        client, sampling, tasks, output / _COMPLETIONS, concurrency=concurrency, keep_going=keep_going
+        client, sampling, tasks, output / RUN_COMPLETIONS, concurrency=concurrency, keep_going=keep_going
     )
     is_partial = any(frozen.departures(len(sampled.groups), [sampling.n], sampling.parameters))
-    _score(arena, [{**group, "partial": is_partial} for group in sampled.groups], output / _RESULTS)
-    present_report(analysis.report(output / _RESULTS, secret_var=secret_var), output / _PAGE)
+    _score(arena, [{**group, "partial": is_partial} for group in sampled.groups], output / RUN_RESULTS)
+    present_report(analysis.report(output / RUN_RESULTS, secret_var=secret_var), output / RUN_PAGE)
     for warning in sampled.schema_warnings() if json_schema else ():
         say(f"warning: {warning}")
-    say(f"wrote {output}: {_COMPLETIONS}, {_RESULTS} and {_PAGE}")
+    say(f"wrote {output}: {RUN_COMPLETIONS}, {RUN_RESULTS} and {RUN_PAGE}")
     serving.require_no_failure(sampled)
 
 
@@ -83,9 +80,9 @@ def _prepare_folder(folder: Path) -> None:
     """Results are made afresh from the completions, so those with no completions beside them would be lost."""
     if folder.is_file():
         raise GateRunnerError(f"{folder} is a file: --output takes a folder")
-    for name in (_RESULTS, _PAGE):
-        if (folder / name).exists() and not (folder / _COMPLETIONS).exists():
-            raise GateRunnerError(f"{folder} has a {name} with no {_COMPLETIONS} beside it: choose another output")
+    for name in (RUN_RESULTS, RUN_PAGE):
+        if (folder / name).exists() and not (folder / RUN_COMPLETIONS).exists():
+            raise GateRunnerError(f"{folder} has a {name} with no {RUN_COMPLETIONS} beside it: choose another output")
     folder.mkdir(parents=True, exist_ok=True)
 
 

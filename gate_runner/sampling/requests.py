@@ -1,19 +1,16 @@
 """How a model is sampled, and what that sends for each rollout of a task."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from gate_runner.adapters.seeds import with_own_seed
 from gate_runner.records.groups import Record, info_field
 from gate_runner.records.identity import rules_of
 from gate_runner.rules.loading import load_rules
 from gate_runner.sampling.strict_schema import strict_form
 from gate_runner.settings import Settings
-
-# Every server takes a seed below this.
-_SEEDS = 2**31
 
 
 @dataclass(frozen=True)
@@ -39,11 +36,7 @@ class Sampling:
 
     def request_fields(self, task: Record, rollout: int) -> dict[str, Any]:
         """All that is sent but the model and the messages. `rollout` counts from 0 within the task's group."""
-        fields = dict(self.parameters)
-        # To llama.cpp and vLLM, -1 means no seed.
-        if fields.get("seed") not in (None, -1):
-            digest = hashlib.sha256(json.dumps([fields["seed"], str(task["task_id"])]).encode()).digest()
-            fields["seed"] = (int.from_bytes(digest) + rollout) % _SEEDS
+        fields = with_own_seed(self.parameters, f"{task['task_id']}:{rollout}")
         if self.json_schema:
             fields["response_format"] = {"type": "json_schema", "json_schema": schema_for(task)}
         return fields

@@ -69,7 +69,7 @@ def test_a_cut_down_run_is_partial_until_it_is_finished(tmp_path, arguments, sma
     assert len(requests) == 8 and {request["max_tokens"] for request in requests} == {500}
     assert "warning" not in shown.stderr and "partial" not in shown.stdout and "answer format final" in shown.stdout
     assert [(group["suite"], group["partial"]) for group in read_jsonl(results)] == [("planted-v1", False)] * 4
-    (row,) = report(results).models.to_pylist()
+    (row,) = report(results.parent).models.to_pylist()
     assert (row["validity"], row["completion_tokens"], row["split"], row["partial"]) == (1, 90, "eval", False)
 
     cli(
