@@ -15,7 +15,7 @@ import openai
 import tenacity
 
 from gate_runner.sampling.failures import error_message, failure_in
-from gate_runner.sampling.remedies import remedy_for
+from gate_runner.sampling.remedies import remedy_for, remedy_in
 from gate_runner.strategies.completion import completion_text
 
 Message = Mapping[str, Any]
@@ -30,8 +30,12 @@ class RequestError(GateRunnerError):
 
     def __init__(self, cause: str, *, remedy: str | None = None, wait: float | None = None) -> None:
         super().__init__(cause)
-        self.remedy = remedy  # What must change, where the same request can never work.
+        self.remedy = remedy  # What to change, where asking again is unlikely to help.
         self.wait = wait  # The seconds after which the server wants to be asked again.
+
+
+class _RefusalError(RequestError):
+    """The same request can never work, so it is not retried."""
 
 
 class ChatModel:
@@ -49,7 +53,7 @@ class ChatModel:
     async def complete(self, model: str, messages: Sequence[Message], fields: Mapping[str, Any]) -> dict[str, Any]:
         """The body of a reply with one choice, as not every server honours `n`. An empty or cut-off one counts."""
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, RequestError) and not error.remedy),
+            retry=tenacity.retry_if_exception_type(RequestError) & tenacity.retry_if_not_exception_type(_RefusalError),
             stop=tenacity.stop_after_attempt(1 + self._retries),
             wait=_wait,
             reraise=True,
@@ -72,11 +76,10 @@ class ChatModel:
             if "max_tokens" in sent and "max_completion_tokens" in error.message and "support" in error.message:
                 self._refuses_max_tokens = True
                 return await self._attempt(model, messages, fields)
-            raise RequestError(
-                self._shown(f"status {error.status_code}: {error_message(error.body or 'no message')}"),
-                remedy=remedy_for(error.status_code, error.message),
-                wait=_requested_wait(error.response.headers),
-            ) from None
+            if remedy := remedy_for(error.status_code, error.message):
+                cause = f"status {error.status_code}: {error_message(error.body or 'no message')}"
+                raise _RefusalError(self._shown(cause), remedy=remedy) from None
+            raise RequestError(self._shown(error.message), wait=_requested_wait(error.response.headers)) from None
         except openai.APIError:
             raise RequestError("the connection failed: see that the server is up at --base-url") from None
         return self._checked(response.content, _requested_wait(response.headers))
@@ -87,7 +90,7 @@ class ChatModel:
         except (ValueError, RecursionError):
             raise RequestError("the server's reply is not JSON: check --base-url", wait=wait) from None
         if failure := failure_in(body):
-            raise RequestError(self._shown(failure), wait=wait)
+            raise RequestError(self._shown(failure), remedy=remedy_in(body), wait=wait)
         if not isinstance(text_of(body["choices"][0]["message"]), str):
             raise RequestError("the server's reply is not a chat completion", wait=wait)
         return body

@@ -31,3 +31,11 @@ def remedy_for(status: int, message: str) -> str | None:
         return _BY_WORDS["response_format", "schema"]
     matches = (remedy for signs, remedy in _BY_WORDS.items() if any(sign in words for sign in signs))
     return next(matches, "change what the server objects to, in --model, --base-url or --extra-body")
+
+
+def remedy_in(body: object) -> str | None:
+    """As `remedy_for`, where a gateway answers 200 and puts the true status in the body's `error`."""
+    match body:
+        case {"error": {"code": int(status)} as error} if status >= 400:
+            return remedy_for(status, str(error))
+    return None

@@ -137,6 +137,7 @@ def test_the_schema_follows_the_tasks_rules_and_an_endpoint_comes_from_the_file(
     [
         ((200, {"error": {"message": f"upstream is down for {KEY}", "code": 502}}), "upstream is down for [key]"),
         ((200, {"choices": [{"message": {"content": "{"}, "error": "provider left"}]}), "provider left"),
+        ((200, {"error": {"message": "Out of credits", "code": 402}}), "Out of credits): add credit"),
         ((200, b""), "empty"),
         ((200, b"\n \n"), "empty"),
         ((200, [1]), "not a chat completion"),
