@@ -19,7 +19,7 @@ def nodes(schema):
 
 
 def instance(schema, root, random):
-    """Something that a server bound by the schema could write. Free text is left to the caller."""
+    """Something that a server bound by the schema could write. Its only free text is a signal."""
     if "$ref" in schema:
         return instance(root["$defs"][schema["$ref"].split("/")[-1]], root, random)
     if "anyOf" in schema:
@@ -28,6 +28,8 @@ def instance(schema, root, random):
         return random.choice(schema["enum"])
     if schema["type"] == "object":
         return {name: instance(field, root, random) for name, field in schema["properties"].items()}
+    if schema["type"] == "string":
+        return "close"
     return random.choice([schema["minimum"], schema["maximum"]])
 
 
@@ -43,7 +45,7 @@ def test_a_strict_form_keeps_to_strict_mode(rules):
             assert node["required"] == list(node["properties"]) and node["additionalProperties"] is False
 
 
-@pytest.mark.parametrize("rules", ["legacy", "standard", "sized", "strict"])
+@pytest.mark.parametrize("rules", ["legacy", "standard", "sized", "strict", "factor"])
 def test_what_the_strict_form_allows_is_valid(rules):
     benchmark = benchmark_for(dataset="planted", rules=rules)
     strict = strict_form(benchmark.schema())
