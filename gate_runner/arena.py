@@ -5,6 +5,7 @@ The public benchmark is a thin face on one. Commands, adapters and analysis work
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
 from gate_runner.evaluator import Evaluator, Group
@@ -17,6 +18,10 @@ from gate_runner.records.groups import Record, read_group
 from gate_runner.records.identity import identity_of
 from gate_runner.records.results import ScoredBatch
 from gate_runner.records.tasks import Task
+from gate_runner.research.desk import Desk
+from gate_runner.research.episode import Episode
+from gate_runner.research.language import ResearchEngine
+from gate_runner.research.tools import TOOLS
 from gate_runner.rules.loading import load_rules
 from gate_runner.rules.sets import Rules
 from gate_runner.settings import Settings
@@ -35,13 +40,32 @@ class Arena:
             raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
         opener = Delegate(open_dataset) if is_forked() else open_dataset
         self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
+        self.dataset = replace(self.dataset, stated_periods_per_year=settings.periods_per_year)
         self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
         if self.rules.language.takes_any_panel:
-            settings = replace(settings, periods_per_year=settings.periods_per_year or self.dataset.calendar)
-        self.grader = Grader(self.rules.grading, settings.windows, settings.periods_per_year or YEAR)
+            settings = replace(settings, periods_per_year=self.dataset.periods_per_year)
+        metrics = [
+            metric for metric in self.rules.grading.metrics if self.dataset.knows_true_sharpe or not metric.is_of_truth
+        ]
+        self.grader = Grader(
+            replace(self.rules.grading, metrics=tuple(metrics)), settings.windows, settings.periods_per_year or YEAR
+        )
         self.evaluator = Evaluator(self.dataset, self.engine, self.grader, settings.answer_format)
-        self.brief = Brief(self.rules, self.engine, blind=settings.blind)
+        self.desk = None
+        if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
+            self.desk = Desk(self.engine, self.rules.budget)
+        self.brief = Brief(self.rules, self.engine, self.desk, blind=settings.blind)
         self.identity = identity_of(settings, self.dataset, self.rules)
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """In OpenAI's function form; none under rules where a task is one question and one answer."""
+        return [] if self.desk is None else [tool.schema() for tool in TOOLS.values()]
+
+    def episode(self, as_of_index: object) -> Episode:
+        if self.desk is None:
+            raise GateRunnerError(f"the rules {self.rules.name} have no tools: use the rule set research")
+        return Episode(self.desk, self.dataset.checked_cutoff(as_of_index), self.brief.text)
 
     def tasks(self, split: str, examples: int) -> Iterator[Task]:
         """The first tasks of a split. The arguments are checked at once, and the briefs made one by one."""

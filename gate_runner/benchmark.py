@@ -11,6 +11,7 @@ from gate_runner.arena import Arena
 from gate_runner.records.groups import make_group
 from gate_runner.records.results import Result, to_results
 from gate_runner.records.tasks import Task, task_table
+from gate_runner.research.episode import Episode
 from gate_runner.scoring_tables import score_table
 from gate_runner.settings import Settings
 
@@ -76,6 +77,10 @@ class GateRunnerBenchmark:
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
         return self._arena.engine.signals(signals, as_of_index)
+
+    def episode(self, as_of_index: int) -> Episode:
+        """Under `research`: a task's brief and its tools, with a fresh budget of trials."""
+        return self._arena.episode(as_of_index)
 
 
 def arena_of(benchmark: GateRunnerBenchmark) -> Arena:

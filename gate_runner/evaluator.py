@@ -91,12 +91,18 @@ class Evaluator:
         trials = np.array([len(group.completions) for group in groups], dtype=np.int64)
         values = np.zeros((len(names), len(parsed)))
         values[names.index("trial_count")] = trials.repeat(trials)
+        of_truth = [metric.name for metric in scheme.metrics if metric.is_of_truth]
+        truths = [self._engine.truth_metrics(group.as_of_index) for group in groups] if of_truth else []
+        known = {name: np.repeat([truth[name] for truth in truths], trials) for name in of_truth}
+        for name, column in known.items():
+            values[names.index(name)] = column
         binding_gates = [INVALID_GATE] * len(parsed)
         if len(valid):
             members = np.diff(valid.searchsorted(trials.cumsum()), prepend=0)
             strategies = self._engine.pack([outcome for outcome in parsed if not isinstance(outcome, str)])
             tracks = self._engine.track(strategies, [group.as_of_index for group in groups], members)
             graded, verdict = self._grader.grade(self._grader.measure(tracks), members, trials)
+            graded |= {name: column[valid] for name, column in known.items()}
             values[:, valid] = [graded[name] for name in names]
             for position, gate in zip(valid.tolist(), verdict.binding_gate.tolist(), strict=True):
                 binding_gates[position] = scheme.gate_names[gate]

@@ -43,4 +43,10 @@ SUITES = {
         group_size=8,
         max_tokens=16_384,
     ),
+    "lab-v1": Suite(
+        Settings(dataset="lab", rules="research", answer_format="final"),
+        tasks=400,
+        group_size=1,
+        max_tokens=16_384,
+    ),
 }

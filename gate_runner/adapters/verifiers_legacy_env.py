@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
 from gate_runner.adapters.seeds import with_own_seed
-from gate_runner.adapters.verifiers_legacy import State
 from gate_runner.errors import GateRunnerError, printable, quoted
 from gate_runner.sampling.failures import failure_in
 
 vf: Any = verifiers
+State = dict[str, Any]
 
 
 class AnsweredEnv(vf.SingleTurnEnv):

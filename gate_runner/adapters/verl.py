@@ -64,7 +64,7 @@ def dataset_rows(arena: Arena, split: str, examples: int, group_size: int) -> It
 
 def _require_exact(arena: Arena, group_size: int) -> None:
     require_integer("group_size", group_size, 1, MOST_COMPLETIONS)
-    if getattr(arena, "tools", None):
+    if arena.tools:
         raise GateRunnerError(f"the rules {arena.rules.name} give the model tools, which these rows cannot offer")
     scheme = arena.grader.scheme
     if shared := _metrics_behind_the_verdict(scheme) & _metrics_of_the_others(scheme, group_size):

@@ -10,7 +10,7 @@ from gate_runner.reference import reference_transcript
 
 def warm_start_rows(arena: Arena, examples: int) -> Iterator[dict[str, Any]]:
     """Rows in the conversational format of TRL's `SFTTrainer`. No eval task is ever among them."""
-    tools = getattr(arena, "tools", None)
+    tools = arena.tools
     for task in arena.tasks("train", examples):
         messages = reference_transcript(arena, task.as_of_index)
         if messages is None:

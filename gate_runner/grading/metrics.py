@@ -18,6 +18,8 @@ class Metric:
     kind: Literal["number", "count", "flag"] = "number"
     # From the track, the measures so far and the sessions a year. None where the grader or a fact supplies it.
     formula: Callable[[TrackRecord, Measures, int], Floats] | None = None
+    # It describes the task, whatever the answer, and is reported only where the dataset knows true Sharpe ratios.
+    is_of_truth: bool = False
 
 
 @dataclass(frozen=True)

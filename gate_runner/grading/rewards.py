@@ -23,6 +23,7 @@ class Standing(NamedTuple):
 class Reward:
     pay: Callable[[Mapping[str, Floats], Standing, int], Floats]  # From metrics, standing and the most parameters.
     meaning: str  # For the brief. {parameters} is what the language counts.
+    reads_gates: bool = True
 
 
 def _linear(metrics: Mapping[str, Floats], standing: Standing, most_parameters: int) -> Floats:

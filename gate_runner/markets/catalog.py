@@ -9,6 +9,7 @@ from gate_runner.errors import GateRunnerError, require_choice, require_number
 from gate_runner.markets.bundled import bundled_panel
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.generated.family import DEFAULT_DIFFICULTY, SPLIT_INDICES, Family, OwnMarkets, Recipe
+from gate_runner.markets.generated.lab import LAB
 from gate_runner.markets.generated.planted import PLANTED
 from gate_runner.markets.generated.secret import generator_key
 from gate_runner.markets.generated.synthetic import synthetic_market
@@ -41,6 +42,7 @@ def _ecb_with_carry() -> Market:
 CATALOG = {
     "synthetic": Listing("a generated equity-like market", "edd8d3e2cbb4d5aa", generate=synthetic_market),
     "planted": Listing("a generated market with short rates", "53005fe757017db6", family=PLANTED),
+    "lab": Listing("a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB),
     "ecb_fx": Listing(
         "ECB euro reference exchange rates, spot only",
         "d938496a0a4c5a57",
@@ -71,8 +73,8 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
     name = require_choice("dataset", settings.dataset, CATALOG)
     listing = CATALOG[name]
     if settings.difficulty is not None and listing.family is None:
-        names = " and ".join(name for name in CATALOG if family_of(name))
-        raise GateRunnerError(f"difficulty applies to the dataset {names} alone")
+        names = " and ".join(sorted(name for name in CATALOG if family_of(name)))
+        raise GateRunnerError(f"difficulty applies to the datasets {names} alone")
     if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
         raise GateRunnerError("secret_var applies to generated datasets alone")
     if settings.data_path is not None:
@@ -124,4 +126,5 @@ def _own_markets(name: str, source: str, family: Family, settings: Settings) -> 
         family,
         key,
         settings.spread_bps,
+        sample,
     )

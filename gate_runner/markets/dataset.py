@@ -4,7 +4,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,7 @@ class Dataset(ABC):
     data_hash: str
     has_rates: bool
     difficulty: float | None
+    stated_periods_per_year: int | None = field(default=None, kw_only=True)
 
     @property
     def has_independent_tasks(self) -> bool:
@@ -48,6 +49,23 @@ class Dataset(ABC):
     def calendar(self) -> int:
         """Sessions a year."""
         return YEAR
+
+    @property
+    def periods_per_year(self) -> int:
+        """For annual figures, in a language that takes any calendar."""
+        return self.stated_periods_per_year or self.calendar
+
+    @property
+    def knows_true_sharpe(self) -> bool:
+        return self.any_market().truth is not None
+
+    def base_rates(self) -> list[str]:
+        """Lines for a brief, on how often such markets have an edge. They say nothing of any one market."""
+        return []
+
+    def cutoff_row(self, as_of_index: int) -> int:
+        """A task's first hidden row, with no need to build its market."""
+        return as_of_index
 
     @property
     def notes(self) -> tuple[str, ...]:

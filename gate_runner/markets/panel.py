@@ -34,6 +34,17 @@ class ShortRates:
 
 
 @dataclass(frozen=True, eq=False)
+class TrueMoments:
+    """What a generator knows of each row's returns before it draws them. Risk is one factor's, and each asset's own."""
+
+    means: Floats  # By [row, asset].
+    own_volatility: Floats  # By [row, asset].
+    loadings: Floats  # By asset.
+    factor_volatility: Floats  # By row.
+    formula: str  # The signal behind the means in the hidden rows; empty where they are 0.
+
+
+@dataclass(frozen=True, eq=False)
 class Market:
     """Every array has a row for each date and a column for each symbol.
 
@@ -55,6 +66,7 @@ class Market:
     groups: frozenset[str] = frozenset()
     # Doubts about the data, as sentences for the user. They name no file.
     notes: tuple[str, ...] = ()
+    truth: TrueMoments | None = None
 
     @cached_property
     def spot(self) -> Floats:
@@ -78,6 +90,19 @@ class Market:
         deviations = np.zeros((count, len(self.symbols)))
         _fill_deviations(self.spot, length, first_end, deviations, np.zeros(len(self.symbols)))
         return deviations
+
+    def before(self, row: int) -> "Market":
+        """The market as it was known before a row: with nothing later, and no truth."""
+        return Market(
+            self.dates[:row],
+            self.symbols,
+            self.close[:row],
+            self.spread_bps[:row],
+            None if self.rates is None else ShortRates(self.rates.base[:row], self.rates.quote[:row]),
+            columns={name: values[:row] for name, values in self.columns.items()},
+            features={name: values[:row] for name, values in self.features.items()},
+            groups=self.groups,
+        )
 
     def with_flat_spread(self, spread_bps: float | None) -> "Market":
         return self if spread_bps is None else replace(self, spread_bps=np.full(self.close.shape, spread_bps))

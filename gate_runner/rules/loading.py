@@ -12,9 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from gate_runner.errors import GateRunnerError, printable, quoted, require_choice
 from gate_runner.grading.gates import GATES
+from gate_runner.research.tools import Budget
 from gate_runner.rules.sets import RULE_SETS, Rules
 from gate_runner.settings import RulesSource
 
+_MOST_BUDGET = 4_096
 _STRICTLY = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -49,6 +51,7 @@ def _overridden(settings: Mapping[str, Any]) -> Rules:
         base,
         execution=replace(base.execution, cost_bps=terms.cost_bps),
         grading=replace(base.grading, gates=gates),
+        budget=base.budget and Budget(terms.trials, terms.calls),
         overrides="" if terms.model_dump(exclude_defaults=True) == {} else terms.model_dump_json(exclude_defaults=True),
     )
 
@@ -61,9 +64,14 @@ def _terms_model(base: Rules) -> type[BaseModel]:
         for gate in (*GATES, *base.grading.gates)
     }
     gates = create_model("Thresholds", __config__=_STRICTLY, **thresholds)
+    budget: dict[str, Any] = {
+        name: (int, Field(default, ge=1, le=_MOST_BUDGET))
+        for name, default in (vars(base.budget) if base.budget else {}).items()
+    }
     return create_model(
         "Terms",
         __config__=_STRICTLY,
         cost_bps=(float, Field(base.execution.cost_bps, ge=0, le=1_000)),
         gates=(gates, gates()),
+        **budget,
     )

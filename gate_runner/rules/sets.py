@@ -6,10 +6,13 @@ Each lists its own primitives, gates and metrics, so that a newly declared one r
 from dataclasses import dataclass, replace
 
 from gate_runner.grading import gates
+from gate_runner.grading.claims import CLAIM_METRICS, GROWTH
 from gate_runner.grading.market_exposure import MARKET_METRICS
 from gate_runner.grading.metrics import CORE_METRICS
 from gate_runner.grading.rewards import LINEAR, TIERED
 from gate_runner.grading.scheme import Scheme
+from gate_runner.research.language import ResearchLanguage
+from gate_runner.research.tools import Budget
 from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.factors.language import FactorLanguage
 from gate_runner.strategies.factors.parser import MOST_PARTS
@@ -25,6 +28,7 @@ class Rules:
     language: Language
     execution: Execution
     grading: Scheme
+    budget: Budget | None = None  # For research with tools, before the answer.
     overrides: str = ""  # How it differs from the named set, as JSON.
 
 
@@ -92,5 +96,12 @@ _FACTOR = Rules(
         complexity_scale=MOST_PARTS,
     ),
 )
+_RESEARCH = Rules(
+    "research",
+    ResearchLanguage(),
+    replace(_FACTOR.execution, cost_bps=2.0),
+    replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *CLAIM_METRICS), reward=GROWTH),
+    Budget(trials=64, calls=12),
+)
 
-RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR)}
+RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR, _RESEARCH)}

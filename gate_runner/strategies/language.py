@@ -38,6 +38,9 @@ class Engine(Protocol):
     def track(self, strategies: Packed, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
         """Backtest the first `members[0]` strategies at `cutoffs[0]`, and so on, a few at a time and in order."""
 
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        """The value of each metric that is of a task's truth, if the language has any."""
+
     def ledger(self, strategies: Sequence[Parsed], as_of_index: int) -> pl.LazyFrame:
         """A row for each strategy, date and symbol that is held or sold."""
 

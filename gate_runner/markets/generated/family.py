@@ -38,6 +38,7 @@ class Family:
     market: Callable[[Recipe, int], Market]  # With this many hidden rows. More of them extend the same market.
     truth: Callable[[Recipe], dict[str, Any]]  # What the market hides. Its `edge` names the kind.
     evidence: Callable[[Market, int], list[str]] | None = None
+    base_rates: Callable[[float], str] | None = None  # At a difficulty.
     policies: Mapping[str, Policy] = field(default_factory=dict)
 
     def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
@@ -56,6 +57,7 @@ class OwnMarkets(Dataset):
     family: Family
     key: int = field(repr=False)
     spread_bps: float | None  # In place of the markets' own.
+    sample: Market = field(repr=False)
 
     @property
     def has_independent_tasks(self) -> bool:
@@ -72,7 +74,7 @@ class OwnMarkets(Dataset):
         return _recent_market(self.family.market, recipe, self.horizon, self.spread_bps), self.family.cutoff_row
 
     def any_market(self) -> Market:
-        return self.locate(SPLIT_INDICES["train"][0])[0]
+        return self.sample
 
     def history(self, as_of_index: int | None) -> tuple[Market, int]:
         if as_of_index is None:
@@ -81,6 +83,12 @@ class OwnMarkets(Dataset):
 
     def date_of(self, as_of_index: int) -> str:
         return str(nominal_dates(self.family.cutoff_row + 1)[-1])
+
+    def cutoff_row(self, as_of_index: int) -> int:
+        return self.family.cutoff_row
+
+    def base_rates(self) -> list[str]:
+        return [self.family.base_rates(self.difficulty)] if self.family.base_rates else []
 
     def evidence(self, as_of_index: int) -> list[str]:
         return self.family.evidence(*self.locate(as_of_index)) if self.family.evidence else []

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gate_runner.arrays import Floats, compiled
 from gate_runner.markets.generated.family import Family, Recipe, nominal_dates
+from gate_runner.markets.generated.noise import fat_tailed, smoothed
 from gate_runner.markets.generated.planted_evidence import evidence_lines
 from gate_runner.markets.generated.planted_policy import factor_policy, reference_policy
 from gate_runner.markets.panel import Market, ShortRates
@@ -19,7 +19,6 @@ CUTOFF_ROW = 772
 
 _SYMBOLS = tuple(f"SIM_{number:02d}" for number in range(1, 21))
 _EMPTY_SHARE = 0.25
-_TAIL_DEGREES = 5
 _VOLATILITY_HALF_LIFE = 30.0
 _VOLATILITY_OF_VOLATILITY = 0.25
 _RATE_HALF_LIVES = (10.0, 30.0)
@@ -69,16 +68,16 @@ def planted_market(recipe: Recipe, horizon: int) -> Market:
     base_rate = traits.uniform(1, 5)
     rate_half_life = edge.half_life if "carry" in edge.kind else _log_between(_RATE_HALF_LIVES, traits.random())
 
-    shocks = heavy.standard_t(_TAIL_DEGREES, (rows, assets + 1)) * math.sqrt(1 - 2 / _TAIL_DEGREES)
+    shocks = fat_tailed(heavy, (rows, assets + 1))
     drivers = light.standard_normal((rows, assets + 1))
-    log_volatility = _VOLATILITY_OF_VOLATILITY * _smoothed(drivers[:, assets:], _VOLATILITY_HALF_LIFE)
+    log_volatility = _VOLATILITY_OF_VOLATILITY * smoothed(drivers[:, assets:], _VOLATILITY_HALF_LIFE)
     shocks *= np.exp(log_volatility - _VOLATILITY_OF_VOLATILITY**2)
     own_shocks = shocks[:, :assets]
     factor = shocks[:, assets:]
-    carry_signal = _smoothed(drivers[:, :assets], rate_half_life)
+    carry_signal = smoothed(drivers[:, :assets], rate_half_life)
 
     # The expected total return of a row depends on earlier rows alone, and is 0 where there is no edge.
-    signal = _smoothed(own_shocks, edge.half_life) if edge.kind in ("trend", "reversal") else carry_signal
+    signal = smoothed(own_shocks, edge.half_life) if edge.kind in ("trend", "reversal") else carry_signal
     sign = -1 if edge.kind in ("reversal", "anti_carry") else 1
     total = volatility * (own_shocks[1:] + sign * edge.strength * signal[:-1]) + factor_loading * factor[1:]
 
@@ -108,18 +107,3 @@ PLANTED = Family(
 
 def _log_between(bounds: tuple[float, float], position: float) -> float:
     return float(bounds[0] * (bounds[1] / bounds[0]) ** position)
-
-
-def _smoothed(shocks: Floats, half_life: float) -> Floats:
-    """An AR(1) of each column that keeps its unit variance."""
-    smoothed = np.array(shocks, order="C")
-    _smooth_in_place(smoothed, 0.5 ** (1 / half_life))
-    return smoothed
-
-
-@compiled
-def _smooth_in_place(values: Floats, decay: float) -> None:
-    fresh = math.sqrt(1 - decay * decay)
-    for row in range(1, len(values)):
-        for column in range(values.shape[1]):
-            values[row, column] = decay * values[row - 1, column] + fresh * values[row, column]

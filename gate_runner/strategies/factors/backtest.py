@@ -40,7 +40,8 @@ class Backtest:
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
         """Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives."""
-        batches = in_parallel(partial(self._run, observe), [strategies[part] for part in self.batches(strategies)])
+        parts = self.batches([strategy.signal for strategy in strategies])
+        batches = in_parallel(partial(self._run, observe), [strategies[part] for part in parts])
         runs = [run for batch in batches for run in batch]
         totals = Totals(*(np.array(values) for values in zip(*(totals for totals, _ in runs), strict=True)))
         facts = {name: np.array([observed[name] for _, observed in runs]) for name in runs[0][1]}
@@ -56,18 +57,18 @@ class Backtest:
             facts,
         )
 
-    def batches(self, strategies: Sequence[Strategy]) -> Iterator[slice]:
+    def batches(self, signals: Sequence[Part]) -> Iterator[slice]:
         first = parts = lookback = 0
-        for position, strategy in enumerate(strategies):
-            parts += strategy.signal.size
-            lookback = max(lookback, strategy.signal.lookback)
+        for position, signal in enumerate(signals):
+            parts += signal.size
+            lookback = max(lookback, signal.lookback)
             cells = parts * (self.stop - max(0, self.start - lookback)) * self.fields.assets
             if position > first and (cells > _CELLS_A_BATCH or position - first == _MOST_STRATEGIES_A_BATCH):
                 yield slice(first, position)
                 first = position
-                parts = strategy.signal.size
-                lookback = strategy.signal.lookback
-        yield slice(first, len(strategies))
+                parts = signal.size
+                lookback = signal.lookback
+        yield slice(first, len(signals))
 
     def decisions(self, signals: Sequence[Part]) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each signal, on the rows from which the sessions are decided."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
@@ -18,7 +18,8 @@ from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import warm_up_rows
 from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.factors import instructions, market_brief
-from gate_runner.strategies.factors.backtest import Backtest, Observer
+from gate_runner.strategies.factors.accounting import Holdings
+from gate_runner.strategies.factors.backtest import Backtest
 from gate_runner.strategies.factors.idleness import why_idle
 from gate_runner.strategies.factors.ledger import ledger_of
 from gate_runner.strategies.factors.parser import Vocabulary, parse_signal
@@ -61,7 +62,7 @@ class FactorEngine:
 
     def __reduce__(self) -> tuple[type["FactorEngine"], tuple[Dataset, float, int]]:
         """Another process makes its own fields."""
-        return FactorEngine, (self.dataset, self.fee_bps, self.window_days)
+        return type(self), (self.dataset, self.fee_bps, self.window_days)
 
     def parse(self, answer: object) -> Strategy | str:
         written = read_object(answer)
@@ -80,11 +81,9 @@ class FactorEngine:
             if count:
                 yield self.track_task(strategies[stop - count : stop], as_of_index)
 
-    def track_task(
-        self, strategies: Sequence[Strategy], as_of_index: int, observe: Observer | None = None
-    ) -> TrackRecord:
+    def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
         backtest = self.hidden_backtest(as_of_index)
-        track = backtest.track(strategies, observe)
+        track = backtest.track(strategies, partial(self.observe, backtest))
         returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
         is_known = np.isfinite(returns)
         risk = reference_window_risk(_deviations(backtest.sessions.spot, is_known), self.window_days)
@@ -94,6 +93,13 @@ class FactorEngine:
             "market_returns": np.tile(market_returns, (len(strategies), 1)),
         }
         return replace(track, facts={**track.facts, **facts})
+
+    def observe(self, backtest: Backtest, holdings: Holdings) -> dict[str, float]:
+        """Further facts about one strategy's run over the hidden sessions."""
+        return {}
+
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        return {}
 
     def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
         return ledger_of(self.hidden_backtest(as_of_index), strategies, self.window_days)

@@ -25,7 +25,7 @@ def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: i
             projection_pushdown=False,
             slice_pushdown=False,
         )
-        for batch in backtest.batches(strategies)
+        for batch in backtest.batches([strategy.signal for strategy in strategies])
     )
     weight = pl.col("weight")
     return (

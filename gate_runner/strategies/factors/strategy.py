@@ -1,6 +1,7 @@
 """A factor strategy, and how it is read from JSON."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
@@ -19,7 +20,8 @@ class FactorStrategy(StrictModel):
     rebalance_days: int = Field(default=1, ge=1, le=MOST_REBALANCE_DAYS)
 
 
-class Strategy(NamedTuple):
+@dataclass(frozen=True)
+class Strategy:
     signal: Part
     part_count: int
     portfolio: Portfolio

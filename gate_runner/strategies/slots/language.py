@@ -76,6 +76,9 @@ class SlotEngine:
             facts = {"parameter_count": batch["parameter_count"], "reference_window_risk": risks[part]}
             yield sum_sessions(self.plan.ledger(tape, batch, first_rows[part]), len(batch), self.plan.horizon, facts)
 
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        return {}
+
     def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
         tape, first_rows = self.tape_for([as_of_index])
         market, cutoff = self.dataset.locate(as_of_index)

@@ -1,0 +1,127 @@
+"""The factor language with claims, as the rule set `research` sees it."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from random import Random
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gate_runner.grading.claims import LEAST_VOLATILITY, MOST_SHARPE
+from gate_runner.grading.sharpe import shape_of
+from gate_runner.grading.track import TrackRecord
+from gate_runner.markets.dataset import Dataset
+from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import warm_up_rows
+from gate_runner.research.answers import ABSTAIN, Answer, answer_schema, read_answer
+from gate_runner.research.truth import oracle_answer, true_sharpe
+from gate_runner.strategies.execution import Execution
+from gate_runner.strategies.factors import instructions, market_brief
+from gate_runner.strategies.factors.accounting import Holdings
+from gate_runner.strategies.factors.backtest import Backtest
+from gate_runner.strategies.factors.language import FactorEngine, FactorLanguage
+from gate_runner.strategies.factors.strategy import Strategy
+from gate_runner.strategies.language import Written
+from gate_runner.strategies.strict_json import read_object
+
+# The histories of the tasks that were studied last are kept, as far as they fit in this many prices. Any other is
+# rebuilt when it is needed, so an open episode costs no memory.
+_PRICES_KEPT = 2_000_000
+_MOST_HISTORIES_KEPT = 32
+
+
+@dataclass(frozen=True)
+class ResearchLanguage(FactorLanguage):
+    name: str = "research"
+
+    def json_schema(self) -> dict[str, Any]:
+        return answer_schema()
+
+    def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "ResearchEngine":
+        return ResearchEngine(dataset, execution.cost_bps, window_days)
+
+
+class ResearchEngine(FactorEngine):
+    def __init__(self, dataset: Dataset, fee_bps: float, window_days: int) -> None:
+        super().__init__(dataset, fee_bps, window_days)
+        self.first_studied_row = warm_up_rows(dataset.calendar)
+        kept = min(_MOST_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
+        self.history = lru_cache(kept)(partial(_history, dataset))
+
+    def parse(self, answer: object) -> Answer | str:
+        written = read_object(answer)
+        return written if isinstance(written, str) else read_answer(written, self.vocabulary)
+
+    def oracle(self, as_of_index: int) -> Written:
+        """The answer of one who is told the market's formula."""
+        return oracle_answer(self.hidden_backtest(as_of_index), self.vocabulary) or dict(ABSTAIN)
+
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        return {"oracle_growth": self.oracle(as_of_index).get("expected_sharpe", 0.0) ** 2 / 2}
+
+    def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
+        track = super().track_task(strategies, as_of_index)
+        answers = [answer for answer in strategies if isinstance(answer, Answer)]
+        history = self.history(as_of_index)
+        in_sample = np.zeros(len(answers))
+        if history.rows - self.first_studied_row > 1:
+            returns = Backtest(history, self.first_studied_row, history.rows, self.fee_bps).track(answers).returns
+            in_sample = shape_of(returns).sharpe * math.sqrt(self.dataset.periods_per_year)
+        facts = {
+            "expected_sharpe": np.array([answer.claim for answer in answers]),
+            "abstained": np.array([float(answer.abstains) for answer in answers]),
+            "in_sample_sharpe": in_sample,
+        }
+        return replace(track, facts={**track.facts, **facts})
+
+    def observe(self, backtest: Backtest, holdings: Holdings) -> dict[str, float]:
+        return {"true_sharpe": true_sharpe(backtest, holdings)} if self.dataset.knows_true_sharpe else {}
+
+    def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
+        if isinstance(strategy, Answer) and strategy.abstains:
+            return "the answer abstains"
+        return super().why_idle(strategy, ledger, as_of_index)
+
+    def sample(self, random: Random) -> Written:
+        return super().sample(random) | {"expected_sharpe": round(random.random(), 2)}
+
+    def examples(self) -> dict[str, Written]:
+        return {name: strategy | {"expected_sharpe": 0.5} for name, strategy in super().examples().items()}
+
+    def describe_market(self, as_of_index: int, *, blind: bool) -> str:
+        backtest = self.hidden_backtest(as_of_index)
+        lines = [
+            "Study this market with the tools. Then propose one trading strategy and say how good it will be on later "
+            "data that you cannot see, or abstain.",
+            "",
+            *market_brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
+            *self.dataset.base_rates(),
+            "",
+        ]
+        return "\n".join(lines)
+
+    def describe_backtest(self) -> str:
+        if self.dataset.knows_true_sharpe:
+            graded = "is the true one: what your positions are expected to earn after costs, over their true risk"
+        else:
+            graded = f"takes the volatility as at least {LEAST_VOLATILITY:.0%} a year times your mean gross weight"
+        return f"{super().describe_backtest()}\n- The Sharpe ratio that is graded {graded}."
+
+    def describe_answer(self) -> str:
+        example = json.dumps(next(iter(self.examples().values())))
+        return (
+            f"{instructions.language_section(self.vocabulary)}\n\n## Answer\nYour last message is your answer: one "
+            "JSON object and nothing else, with no prose and no code fence. It is either a strategy with one more key, "
+            f'"expected_sharpe" (your claim, 0 to {MOST_SHARPE:g}), or exactly {json.dumps(ABSTAIN)}. Any other or '
+            f"repeated key is invalid. This shows the form, and is no advice:\n{example}"
+        )
+
+
+def _history(dataset: Dataset, as_of_index: int) -> Fields:
+    """All that can be studied for a task: the rows before its cutoff."""
+    market, cutoff = dataset.locate(as_of_index)
+    return Fields(market.before(cutoff))
