@@ -56,6 +56,12 @@ class Settings:
         "raw: the whole reply is the answer. final: what follows the last </think>, or its last fenced block.",
         is_recorded=True,
     )
+    encoding: str | None = _setting(None, "Your text files' encoding, such as cp1252 or utf-16; by default UTF-8.")
+    columns: str | Mapping[str, Any] | None = _setting(
+        None,
+        "Which of your panel's columns is which, by header or position from 1, as in date=Data,close=5.",
+        written_as=str | None,
+    )
     features_path: object = _table("For --rules factor: fundamentals or other data, by symbol and available_date.")
     periods_per_year: int | None = _setting(
         None,

@@ -19,7 +19,7 @@ from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES, Snapshot
 from gate_runner.settings import Settings
 
 USER_DATASET = "custom"
-_FOR_OWN_PANELS = ("rates_path", "features_path", "date_order", "decimal")
+_FOR_OWN_PANELS = ("rates_path", "features_path", "date_order", "decimal", "encoding", "columns")
 
 
 @dataclass(frozen=True)
