@@ -1,9 +1,18 @@
-"""Taking a table in whichever library the caller keeps it."""
+"""Taking a table in whichever library the caller keeps it, and writing one."""
+
+from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError
+
+
+def write_parquet(table: pa.Table, path: Path) -> None:
+    """With a checksum for each page, so that damage is found when the file is read."""
+    import pyarrow.parquet as pq
+
+    pq.write_table(table, path, compression="zstd", write_page_checksum=True)
 
 
 def as_arrow(table: object, name: str) -> pa.Table:

@@ -1,13 +1,17 @@
 """`data list`, `fetch`, `verify` and `import`."""
 
+from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gate_runner.cli.support import Command, open_arena, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.settings import Settings
+
+if TYPE_CHECKING:
+    from gate_runner.markets.panel import Market
 
 Names = Annotated[list[str] | None, typer.Argument(help="Datasets; by default, all.", show_default=False)]
 
@@ -64,13 +68,28 @@ def verify(names: Names = None) -> None:
         raise GateRunnerError(f"not verified: {', '.join(failed)}")
 
 
+def _day(meaning: str) -> Any:
+    return typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=meaning)
+
+
 def import_panel(
-    source: Annotated[Path, typer.Argument(help="A long or wide panel: CSV or Parquet.")],
+    source: Annotated[Path, typer.Argument(help="A file, an archive or a folder of prices.")],
     output: Annotated[Path, typer.Option(help="The .parquet file to write.")],
     trim: Annotated[bool, typer.Option("--trim", help="Keep only the dates that all symbols share.")] = False,
     drop_incomplete: Annotated[bool, typer.Option("--drop-incomplete", help="Drop symbols that lack a date.")] = False,
+    start: Annotated[datetime | None, _day("The first date to keep.")] = None,
+    end: Annotated[datetime | None, _day("The last date to keep.")] = None,
+    symbols: Annotated[str | None, typer.Option(help="The symbols to keep, with commas between them.")] = None,
+    last_bar: Annotated[
+        bool, typer.Option("--last-bar", help="Of hourly or finer bars, keep each day's last.")
+    ] = False,
+    utc_midnights: Annotated[
+        bool, typer.Option("--utc-midnights", help="The timestamps are local midnights that were stored in UTC.")
+    ] = False,
     date_order: str | None = Settings.date_order,
     decimal: str | None = Settings.decimal,
+    encoding: str | None = Settings.encoding,
+    columns: str | None = None,
     windows: int = Settings.windows,
     window_days: int = Settings.window_days,
 ) -> None:
@@ -81,25 +100,52 @@ def import_panel(
 
     from gate_runner.files import replacing
     from gate_runner.markets.dataset import checked_windows
-    from gate_runner.markets.user.layout import DATE_NAMES
-    from gate_runner.markets.user.prices import Remedy, read_panel
-    from gate_runner.markets.user.source import read_sheet
+    from gate_runner.markets.user import selection
+    from gate_runner.markets.user.bars import Bars
+    from gate_runner.markets.user.prices import Remedy, checked_market, usable_rows
+    from gate_runner.markets.user.reading import Reading
+    from gate_runner.markets.user.sheet import ROW
+    from gate_runner.markets.user.table import read_long
+    from gate_runner.tables import write_parquet
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
     if output.suffix.lower() != ".parquet":
         raise GateRunnerError(f"{output}: the name must end in .parquet")
     refuse_overwriting(output, source)
+    if output.resolve().parent == source.resolve():
+        raise GateRunnerError(f"{output} would be read as part of {source}: write it outside that folder")
     remedy: Remedy | None = "trim" if trim else "drop_incomplete" if drop_incomplete else None
     horizon = math.prod(checked_windows(windows, window_days))
     with replacing(output) as draft:
-        sheet = read_sheet(source, "source", DATE_NAMES, [])
-        panel = read_panel(
-            sheet, horizon=horizon, any_panel=True, date_order=date_order, decimal=decimal, remedy=remedy
-        )
-        panel.with_columns(pl.selectors.enum().cast(pl.String)).write_parquet(draft)
-    dates = panel["date"].unique().sort()
-    say(f"wrote {output}: {panel['symbol'].n_unique():,} symbols, {len(dates):,} dates, {dates[0]} to {dates[-1]}")
+        reading = Reading(date_order, decimal, encoding, columns)
+        panel, origin = read_long(source, "source", Bars(all_columns=True), reading)
+        if symbols is not None:
+            panel = selection.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
+        if utc_midnights:
+            panel = selection.on_local_dates(panel, origin)
+        if start or end:
+            panel = selection.between(
+                panel, origin, start.date() if start else date.min, end.date() if end else date.max
+            )
+        if last_bar:
+            panel = selection.by_day(panel, origin)
+        panel = usable_rows(panel, origin, any_panel=True, remedy=remedy)
+        summary = _summary(checked_market(panel, origin, horizon=horizon, any_panel=True))
+        clean = panel.drop(ROW).sort("symbol", "date").with_columns(pl.selectors.enum().cast(pl.String))
+        write_parquet(clean.to_arrow(), draft)
+    say(f"wrote {output}: {summary}")
+
+
+def _summary(market: "Market") -> str:
+    import numpy as np
+
+    parts = [f"{len(market.symbols):,} symbols, {len(market.dates):,} dates, {market.dates[0]} to {market.dates[-1]}"]
+    if market.columns:
+        parts.append(f"further fields: {', '.join(market.columns)}")
+    if incomplete := np.isnan(market.close).any(axis=0).sum():
+        parts.append(f"symbols that lack some dates: {incomplete:,}, so use --rules factor, or import with --trim")
+    return "; ".join(parts)
 
 
 COMMANDS: dict[str, Command] = {"list": list_datasets, "fetch": fetch, "verify": verify, "import": import_panel}

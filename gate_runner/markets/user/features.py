@@ -20,17 +20,17 @@ _ASSET = "asset number"
 _AVAILABLE = "available date"
 
 
-def with_features(market: Market, sheet: Sheet, *, date_order: str | None, decimal: str | None) -> Market:
+def with_features(market: Market, sheet: Sheet) -> Market:
     """Add a table of `symbol`, `available_date` and any other columns, in any order."""
-    symbol = sheet.find(*SYMBOL_NAMES)
-    available = sheet.find("availabledate")
+    symbol = sheet.find("symbol", *SYMBOL_NAMES)
+    available = sheet.find("available_date")
     if symbol is None or available is None:
         raise sheet.error("features need a symbol column, and an available_date column that says when each was public")
     others = [position for position in range(len(sheet.headers)) if position not in (symbol, available)]
-    fields = read_fields(sheet, others, decimal, taken=market.columns)
+    fields = read_fields(sheet, others, taken=market.columns)
     if not fields:
         raise sheet.error("there is no column of features beside symbol and available_date")
-    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: read_dates(sheet, available, date_order)}
+    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: read_dates(sheet, available)}
     # join_asof is silently wrong on unsorted rows.
     table = pl.DataFrame(keys | fields).with_row_index(ROW).drop_nulls(_ASSET).sort(_ASSET, _AVAILABLE, ROW)
     features = {}

@@ -8,28 +8,33 @@ import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.markets.user.numbers import is_missing, is_number, read_numbers
-from gate_runner.markets.user.sheet import Sheet
+from gate_runner.markets.user.sheet import Sheet, header_key
 
 # These mean the same on every panel, so no further column may take their names.
-RESERVED = ("date", "symbol", "close", "open", "high", "low", "volume", "returns", "carry")
+_RESERVED = ("date", "symbol", "close", "open", "high", "low", "volume", "returns", "carry")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def read_fields(
-    sheet: Sheet, positions: Sequence[int], decimal: str | None, taken: Collection[str]
+    sheet: Sheet,
+    positions: Sequence[int],
+    decimal: str | None = None,
+    *,
+    taken: Collection[str] = (),
+    reserved: Collection[str] = (),
 ) -> dict[str, pl.Series]:
-    """These columns by field name: floats, or an enum for text. No name is one of those `taken`."""
+    """These columns by field name: floats, or an enum for text. No name is `taken`, or has a `reserved` key."""
     headed = [position for position in positions if sheet.headers[position]]
     read = {position: read_field(sheet, position, decimal) for position in headed}
     columns = {position: values for position, values in read.items() if values is not None}
-    names = _field_names(sheet, list(columns), {*RESERVED, *taken})
+    names = _field_names(sheet, list(columns), set(taken), {*_RESERVED, *reserved})
     return {names[position]: values for position, values in columns.items()}
 
 
-def read_field(sheet: Sheet, position: int, decimal: str | None) -> pl.Series | None:
+def read_field(sheet: Sheet, position: int, decimal: str | None, *, may_be_text: bool = True) -> pl.Series | None:
     """A column that is empty or cannot be read is left out, since a strategy may well not need it."""
     try:
-        values = _values(sheet, position, decimal)
+        values = _values(sheet, position, decimal) if may_be_text else read_numbers(sheet, [position], decimal)[0]
     except GateRunnerError as error:
         fault = str(error).removeprefix(sheet.name).lstrip(",: ")
         sheet.note(f"the column {quoted(sheet.headers[position])} is left out until this is corrected: {fault}")
@@ -53,7 +58,7 @@ def _values(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
     return read_numbers(sheet, [position], decimal)[0]
 
 
-def _field_names(sheet: Sheet, positions: list[int], taken: set[str]) -> dict[int, str]:
+def _field_names(sheet: Sheet, positions: list[int], taken: set[str], reserved: set[str]) -> dict[int, str]:
     names = {}
     # A header that is a field's name already keeps it, wherever it stands.
     for position in sorted(positions, key=lambda position: _plain(sheet.headers[position]) != sheet.headers[position]):
@@ -61,7 +66,7 @@ def _field_names(sheet: Sheet, positions: list[int], taken: set[str]) -> dict[in
         name = f"_{plain}" if plain[0].isdigit() else f"{plain}_" if keyword.iskeyword(plain) else plain
         stem = name.rstrip("_")
         count = 1
-        while name in taken or name.strip("_") in RESERVED:
+        while name in taken or header_key(name) in reserved:
             count += 1
             name = f"{stem}_{count}"
         if name != plain:

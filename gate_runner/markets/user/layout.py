@@ -1,138 +1,157 @@
-"""Recognising a long or a wide panel, and bringing it to one long form."""
+"""Recognising a sheet's layout, and bringing it to one long form. Nothing here assumes that the numbers are prices."""
 
-import re
 from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from gate_runner.errors import quoted
-from gate_runner.markets.user.dates import looks_like_date, read_dates
-from gate_runner.markets.user.fields import read_field, read_fields
-from gate_runner.markets.user.numbers import decimal_shown, read_numbers
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.markets.user.dates import holds_dates, holds_times, read_dates, read_times
+from gate_runner.markets.user.numbers import read_numbers
 from gate_runner.markets.user.sheet import MOST_CELLS, ROW, Sheet, header_key
 
 DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
 SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
-_CLOSE_NAMES = ("close", "closeprice", "closingprice", "closelast", "price")
-_ADJUSTED_NAMES = (
-    *(f"{mark}{name}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
-    *(f"{name}{mark}" for name in _CLOSE_NAMES for mark in ("adj", "adjusted")),
-    "adjusted",
-)
-_BAR_NAMES = {name: (name, f"{name}price") for name in ("open", "high", "low")} | {"volume": ("volume", "vol")}
-_FIELD_WORDS = r"open|high|low|close|last|volume|eröffnung|hoch|tief|schluss|schlusskurs|volumen"
-_ONE_COLUMN_EACH = (
-    'use one header row, and either one column of closes for each symbol (in pandas, frame["Close"]) '
-    "or date, symbol and close columns (frame.stack())"
-)
+# The column of times of day, where a sheet has more than one.
+TIME = "time of day"
 _LONGEST_SYMBOL = 64
-_ADJUSTED = "adjusted close"
+
+Layout = Literal["long", "wide", "one symbol"]
 
 
-def long_form(sheet: Sheet, date_order: str | None, decimal: str | None, *, all_columns: bool) -> pl.DataFrame:
-    """`ROW, date, symbol, close`, and `high, low` or `volume` where they serve. `symbol` is an enum of all, sorted.
+@dataclass(frozen=True)
+class Quantity:
+    """What a table's numbers are, such as closes or returns."""
 
-    With `all_columns`, a long panel's other columns follow, as fields.
-    """
-    date = sheet.find(*DATE_NAMES)
+    name: str  # Their column in the long form, and their role in `columns`.
+    headers: tuple[str, ...]  # The `header_key`s that mark them in a long table.
+    symbol_headers: tuple[str, ...] = SYMBOL_NAMES
+    further_roles: tuple[str, ...] = ()
+
+    def find(self, sheet: Sheet) -> int | None:
+        return sheet.find(self.name, *self.headers)
+
+    def read(self, sheet: Sheet, position: int, keys: set[int]) -> dict[str, pl.Series]:
+        """A long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
+        return {self.name: read_numbers(sheet, [position])[0]}
+
+
+def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
+    """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns. `symbol` is an enum of all, sorted."""
+    date = sheet.find("date", *DATE_NAMES)
     if date is None:
-        date = next((position for position, column in enumerate(sheet.columns) if _holds_dates(column)), 0)
-    symbol, close, adjusted = (sheet.find(*names) for names in (SYMBOL_NAMES, _CLOSE_NAMES, _ADJUSTED_NAMES))
-    has_close = close is not None or adjusted is not None
-    if symbol is None and has_close:
-        raise sheet.error("there is a close column but no symbol column: add one, or head each column with its symbol")
-    if symbol is not None and not has_close:
-        raise sheet.error(f"there is a symbol column but no close column, among {quoted(sheet.headers, 120)}")
-    dates = read_dates(sheet, date, date_order)
+        date = _first_of_dates(sheet)
+    symbol = sheet.find("symbol", *quantity.symbol_headers)
+    value = quantity.find(sheet)
+    if symbol is not None and value is None:
+        raise sheet.error(
+            f"there is a symbol column but no {quantity.name} column, among {quoted(sheet.headers, 120)}: "
+            f"name it, as in --columns {quantity.name}={len(sheet.headers)}"
+        )
+    time = next((position for position, column in enumerate(sheet.columns) if holds_times(column)), date)
+    frame = pl.DataFrame({"date": read_dates(sheet, date)}).with_row_index(ROW)
+    if (times := read_times(sheet.columns[time])) is not None:
+        frame = frame.with_columns(times.alias(TIME))
+    keys = {date, time}
+    if value is None:
+        return _from_wide(sheet, frame, keys, quantity.name), "wide"
     if symbol is None:
-        return _from_wide(sheet, date, dates, decimal)
-
+        _require_one_symbol(sheet, frame, keys | {value})
+        frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
+        return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol"
     symbols = sheet.symbols(symbol)
-    positions = {"close": close, _ADJUSTED: adjusted} | _spread_columns(sheet)
-    present = {name: position for name, position in positions.items() if position is not None}
-    numbers = dict(zip(present, read_numbers(sheet, list(present.values()), decimal), strict=True))
-    names = _symbol_enum(sheet, symbols.unique().to_list())
-    panel = pl.DataFrame({"date": dates, "symbol": symbols.cast(names), **numbers}).with_row_index(ROW)
-    if "volume" in numbers and not (numbers["volume"] != 0).any():
-        sheet.tell("every volume is 0, so the column is ignored")
-        panel = panel.drop("volume")
-    if all_columns:
-        mark = decimal_shown(sheet, next(iter(present.values()))) or decimal
-        panel = panel.with_columns(**_other_columns(sheet, {date, symbol, *present.values()}, mark))
-    if adjusted is None:
-        return panel
-    if close is not None:
-        sheet.tell(f"{quoted(sheet.headers[adjusted])} is used in place of {quoted(sheet.headers[close])}")
-        # The day's range keeps its size relative to the close.
-        panel = panel.with_columns(pl.col("^(open|high|low)$") * (pl.col(_ADJUSTED) / pl.col("close"))).drop("close")
-    return panel.rename({_ADJUSTED: "close"})
+    frame = frame.with_columns(symbol=symbols.cast(_symbol_enum(sheet, symbols.unique().to_list())))
+    return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long"
 
 
-def _other_columns(sheet: Sheet, used: set[int], decimal: str | None) -> dict[str, pl.Series]:
-    keys = [header_key(header) for header in sheet.headers]
-    columns: dict[str, pl.Series] = {}
-    for name, spellings in _BAR_NAMES.items():
-        position = next((keys.index(spelling) for spelling in spellings if spelling in keys), None)
-        if position is not None and position not in used:
-            values = read_field(sheet, position, decimal)
-            if values is None or values.dtype == pl.Float64:
-                used = used | {position}
-                columns |= {} if values is None else {name: values}
-    others = [position for position in range(len(keys)) if position not in used]
-    return columns | read_fields(sheet, others, decimal, taken=())
+def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
+    """A sheet with a row of symbols and a row of fields above its columns, in either order, as a long sheet."""
+    if sheet.upper_headers is None or set(map(header_key, sheet.headers[1:])) & set(quantity.symbol_headers):
+        return sheet
+    date = _first_of_dates(sheet)
+    positions = [at for at, column in enumerate(sheet.columns) if at != date and (sheet.headers[at] or column.count())]
+    chosen = [header_key(str(column)) for role, column in sheet.reading.chosen_columns() if role == quantity.name]
+    levels = [[level[position] for position in positions] for level in (sheet.upper_headers, sheet.headers)]
+    marked = [sum(header_key(label) in (chosen or quantity.headers) for label in level) for level in levels]
+    if marked[0] == marked[1]:
+        raise sheet.error(
+            f"there are two rows of headers, and it is unclear which marks the {quantity.name}: "
+            f"keep one row, of symbols, or pass --columns {quantity.name}=HEADER"
+        )
+    fields, symbols = levels if marked[0] > marked[1] else reversed(levels)
+    _require_distinct(sheet, [f"{field} {symbol}" for field, symbol in zip(fields, symbols, strict=True)])
+    places = {field: str(place) for place, field in enumerate(dict.fromkeys(fields))}
+    by_symbol: dict[str, dict[str, pl.Series]] = {symbol: {} for symbol in symbols}
+    for position, field, symbol in zip(positions, fields, symbols, strict=True):
+        by_symbol[symbol][places[field]] = sheet.columns[position]
+    keys = {ROW: sheet.numbering, "date": sheet.columns[date]}
+    parts = [pl.DataFrame(keys | own).with_columns(symbol=pl.lit(name or None)) for name, own in by_symbol.items()]
+    long = pl.concat(parts, how="diagonal_relaxed", rechunk=True)
+    sheet.forget_cells()
+    columns = long.select("date", "symbol", *places.values()).get_columns()
+    return replace(sheet, headers=["date", "symbol", *places], upper_headers=None, columns=columns, numbering=long[ROW])
 
 
-def _holds_dates(column: pl.Series) -> bool:
-    return column.dtype.is_temporal() or (column.dtype == pl.String and looks_like_date(column[0] or ""))
+def _first_of_dates(sheet: Sheet) -> int:
+    return next((position for position, column in enumerate(sheet.columns) if holds_dates(column)), 0)
 
 
-def _spread_columns(sheet: Sheet) -> dict[str, int]:
-    found = {name: sheet.find(*_BAR_NAMES[name]) for name in ("high", "low", "volume")}
-    filled = {name: at for name, at in found.items() if at is not None and sheet.columns[at].count()}
-    if "high" in filled and "low" in filled:
-        return {"high": filled["high"], "low": filled["low"]}
-    for name in {"high", "low"} & set(filled):
-        sheet.tell(f"a spread needs both high and low, so {name} alone gives none")
-        del filled[name]
-    return filled
+def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> None:
+    """Dates repeat where a symbol column went unrecognised. It is the first column that tells the rows apart."""
+    moments = frame.drop(ROW)
+    distinct = moments.n_unique()
+    if distinct == frame.height:
+        return
+    for position, column in enumerate(sheet.columns):
+        could_name = position not in used and not column.dtype.is_nested() and column.n_unique() < frame.height / 10
+        if could_name and moments.with_columns(symbol=column).n_unique() > (distinct + frame.height) / 2:
+            raise sheet.error(
+                f"dates repeat, and there is no symbol column: if it is {quoted(sheet.headers[position])}, "
+                f"pass --columns symbol={position + 1}"
+            )
 
 
-def _from_wide(sheet: Sheet, date: int, dates: pl.Series, decimal: str | None) -> pl.DataFrame:
-    positions = [position for position, header in enumerate(sheet.headers) if header and position != date]
+def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> pl.DataFrame:
+    if unused := set(sheet.roles) - {"date"}:
+        raise sheet.error(f"columns gives {min(unused)} but no {name}: add it, as in {name}={len(sheet.headers)}")
+    positions = [position for position, header in enumerate(sheet.headers) if header and position not in keys]
     for position, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
         # An unnamed column before the dates is a frame's row labels.
-        if not header and position > date and column.count() and (sheet.delimiter or not column.dtype.is_integer()):
-            raise sheet.error(f"column {position + 1} has no header: {_ONE_COLUMN_EACH}")
+        if (
+            not header
+            and position > max(keys)
+            and column.count()
+            and (sheet.delimiter or not column.dtype.is_integer())
+        ):
+            raise sheet.error(
+                f"column {position + 1} has no header: head it with its symbol, or pass --columns ignore={position + 1}"
+            )
     symbols = [sheet.headers[position] for position in positions]
-    rows = len(dates)
+    rows = frame.height
     if not symbols:
-        raise sheet.error("there are no prices: give date, symbol and close columns, or a column for each symbol")
-    if rows * len(symbols) > MOST_CELLS:
-        raise sheet.error(f"{rows:,} dates × {len(symbols):,} symbols are past the limit of {MOST_CELLS:,} prices")
-    # LOW and OPEN are tickers too, so it takes many such headers to show that the columns are not all closes.
-    fields = [set(re.findall(rf"(?<![^\W_])(?:{_FIELD_WORDS})(?![^\W_])", symbol.casefold())) for symbol in symbols]
-    if 2 * sum(map(bool, fields)) >= len(symbols) and set().union(*fields) not in (
-        {"close"},
-        {"last"},
-        {"low"},
-        {"open"},
-    ):
-        raise sheet.error(f"the columns {quoted(symbols, 80)} are price fields, not symbols: {_ONE_COLUMN_EACH}")
-    repeated, count = Counter(symbols).most_common(1)[0]
-    if count > 1:
-        raise sheet.error(f"{count} columns are named {quoted(repeated)}: keep one")
-    source_rows = np.tile(np.arange(rows, dtype=np.uint32), len(symbols))
-    return pl.DataFrame(
-        {
-            ROW: source_rows,
-            "date": dates.gather(source_rows),
-            "symbol": pl.Series(symbols, dtype=_symbol_enum(sheet, symbols)).gather(
-                np.arange(len(symbols)).repeat(rows)
-            ),
-            "close": pl.concat(read_numbers(sheet, positions, decimal), rechunk=True),
-        }
+        raise sheet.error(f"there are no numbers: give date, symbol and {name} columns, or a column for each symbol")
+    require_cells(sheet.name, rows, len(symbols))
+    _require_distinct(sheet, symbols)
+    names = pl.Series(symbols, dtype=_symbol_enum(sheet, symbols))
+    return frame[np.tile(np.arange(rows, dtype=np.uint32), len(symbols))].with_columns(
+        names.gather(np.arange(len(symbols), dtype=np.uint32).repeat(rows)).alias("symbol"),
+        pl.concat(read_numbers(sheet, positions), rechunk=True).alias(name),
     )
+
+
+def require_cells(name: str, dates: int, symbols: int) -> None:
+    if dates * symbols > MOST_CELLS:
+        raise GateRunnerError(
+            f"{name}: {dates:,} dates × {symbols:,} symbols are past the limit of {MOST_CELLS:,} values"
+        )
+
+
+def _require_distinct(sheet: Sheet, headers: list[str]) -> None:
+    for repeated, count in Counter(headers).most_common(1):
+        if count > 1:
+            raise sheet.error(f"{count} columns are named {quoted(repeated)}: keep one")
 
 
 def _symbol_enum(sheet: Sheet, symbols: list[str]) -> pl.Enum:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from gate_runner.errors import quoted, require_choice
+from gate_runner.errors import quoted
+from gate_runner.markets.user.reading import DECIMALS
 from gate_runner.markets.user.sheet import Sheet
 
-DECIMALS = ("point", "comma")
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _SPACING = "'’ \u00a0\u202f\u2009"
 # With any other delimiter, 1.234 may well be a thousand and more.
@@ -15,10 +15,9 @@ _POINT_DELIMITERS = (None, ",")
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 
 
-def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) -> list[pl.Series]:
-    """These columns as floats, with null for what is missing."""
-    if decimal is not None:
-        require_choice("decimal", decimal, DECIMALS)
+def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = None) -> list[pl.Series]:
+    """These columns as floats, with null for what is missing. `shown` is the decimal mark that others have shown."""
+    decimal = shown or sheet.reading.decimal
     for position in positions:
         kind = sheet.columns[position].dtype
         if not (kind.is_numeric() or kind in (pl.String, pl.Null)):
@@ -30,7 +29,11 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], decimal: str | None) ->
         values = _parse(sheet, written, decimal)
         rows = len(sheet.numbering)
         numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
-    return [numbers[position].fill_nan(None) for position in positions]
+    return [_without_nan(numbers[position]) for position in positions]
+
+
+def _without_nan(values: pl.Series) -> pl.Series:
+    return values.fill_nan(None) if values.is_nan().any() else values
 
 
 def is_missing(texts: pl.Series) -> pl.Series:
@@ -47,7 +50,7 @@ def decimal_shown(sheet: Sheet, position: int) -> str | None:
     """The decimal mark of a column of text, if only one fits it."""
     if sheet.columns[position].dtype != pl.String:
         return None
-    texts = _bare(sheet.columns[position])
+    texts = _bare(sheet.columns[position].unique())
     possible = [name for name in DECIMALS if texts.str.contains(_pattern(*_MARKS[name])).all()]
     return possible[0] if len(possible) == 1 else None
 
@@ -79,8 +82,16 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series
                 "settles it: pass --decimal point or --decimal comma (decimal in Python)",
                 doubtful[0] % rows,
             )
+    elif decimal is not None and decimal == sheet.reading.decimal:
+        sheet.note(
+            f"the numbers are read with a decimal {possible[0]}, since some cannot have a {decimal}: "
+            "correct those, or leave out --decimal"
+        )
     mark, grouping = _MARKS[possible[0]]
-    return texts.str.replace_all(f"[{grouping}{_SPACING}]", "").str.replace(mark, ".", literal=True).cast(pl.Float64)
+    values = texts.str.replace_all(f"[{grouping}{_SPACING}]", "").str.replace(mark, ".", literal=True).cast(pl.Float64)
+    if sheet.reading.percents_as_fractions:
+        return (values / 100).zip_with(cells.str.ends_with("%"), values)
+    return values
 
 
 def _pattern(mark: str, grouping: str) -> str:

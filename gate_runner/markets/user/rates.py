@@ -5,21 +5,21 @@ import polars as pl
 from gate_runner.errors import quoted
 from gate_runner.markets.user.dates import read_dates
 from gate_runner.markets.user.numbers import read_numbers
-from gate_runner.markets.user.sheet import Sheet, header_key
+from gate_runner.markets.user.sheet import Sheet
 
 _RATE_BOUNDS = (-100, 10_000)
 
 
-def read_rates(sheet: Sheet, *, date_order: str | None, decimal: str | None) -> pl.DataFrame:
+def read_rates(sheet: Sheet) -> pl.DataFrame:
     """`currency, available_date, rate_percent`, and an `observation_date` that settles ties."""
     currency, available, rate = (_column(sheet, name) for name in ("currency", "available_date", "rate_percent"))
-    observed = sheet.find("observationdate")
+    observed = sheet.find("observation_date")
     rates = pl.DataFrame(
         {
             "currency": sheet.text(currency).str.to_uppercase(),
-            "available_date": read_dates(sheet, available, date_order),
-            "observation_date": read_dates(sheet, available if observed is None else observed, date_order),
-            "rate_percent": read_numbers(sheet, [rate], decimal)[0],
+            "available_date": read_dates(sheet, available),
+            "observation_date": read_dates(sheet, available if observed is None else observed),
+            "rate_percent": read_numbers(sheet, [rate])[0],
         }
     ).with_row_index("row")
     if missing := rates["rate_percent"].null_count():
@@ -43,7 +43,7 @@ def read_rates(sheet: Sheet, *, date_order: str | None, decimal: str | None) -> 
 
 
 def _column(sheet: Sheet, name: str) -> int:
-    position = sheet.find(header_key(name))
+    position = sheet.find(name)
     if position is None:
         raise sheet.error(f"there is no {name} column: rates need currency, available_date and rate_percent")
     return position

@@ -1,0 +1,96 @@
+"""Finding where the data starts in a text file, and what heads its columns."""
+
+import csv
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from gate_runner.errors import GateRunnerError
+from gate_runner.markets.user.dates import looks_like_date
+from gate_runner.markets.user.reading import Reading
+from gate_runner.markets.user.sheet import header_key
+
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Header:
+    last_line: int  # The data follows it.
+    delimiter: str
+    names: list[str]
+    width: int  # Of the rows below.
+    upper_names: list[str] | None = None
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    has_date: bool
+
+
+def find_header(name: str, lines: list[str], reading: Reading, date_names: tuple[str, ...]) -> Header:
+    """A header holds no date.
+
+    One that names a date column comes first, then one just above a date, then the widest.
+    """
+    chosen = [str(column) for _, column in reading.chosen_columns()]
+    keys = {header_key(text) for text in (*date_names, *chosen) if not text.isdigit()} - {""}
+    splits = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    candidates = []
+    for delimiter, rows in splits.items():
+        for index, (row, below) in enumerate(pairwise(rows)):
+            named = any(header_key(cell) in keys for cell in row.cells)
+            could_head = len(row.cells) > 1 and len(below.cells) > 1 and not row.has_date
+            if could_head and (named or (_is_data_under(row, below) and not _follows_data(rows, index))):
+                candidates.append(((not named, not below.has_date, -len(row.cells), row.line), delimiter, index))
+    if candidates:
+        _, delimiter, index = min(candidates)
+        return _header_at(splits[delimiter], index, delimiter)
+    if chosen and all(map(str.isdigit, chosen)) and (numbered := _numbered_columns(splits)):
+        return numbered
+    raise GateRunnerError(
+        f"{name}: no header line was found that names {date_names[0]} and has rows of data below it"
+        + (": if there is none, give positions, as in --columns date=1,close=5" if date_names[0] == "date" else "")
+    )
+
+
+def _rows(lines: list[str], delimiter: str) -> list[_Row]:
+    split = enumerate((next(csv.reader([line], delimiter=delimiter), []) for line in lines), 1)
+    filled = ((line, cells) for line, cells in split if any(cell.strip() for cell in cells))
+    return [_Row(line, cells, any(map(looks_like_date, cells))) for line, cells in filled]
+
+
+def _is_data_under(row: _Row, below: _Row) -> bool:
+    return below.has_date and len(below.cells) == len(row.cells)
+
+
+def _follows_data(rows: list[_Row], index: int) -> bool:
+    """Then the row is a faulty one in a file with no header."""
+    return index > 0 and _is_data_under(rows[index], rows[index - 1]) and all(rows[index - 1].cells)
+
+
+def _header_at(rows: list[_Row], index: int, delimiter: str) -> Header:
+    """pandas writes two rows of headers, and under them maybe a row with nothing but the date column's name."""
+    row = rows[index]
+    header = Header(row.line, delimiter, row.cells, max(len(row.cells), len(rows[index + 1].cells)))
+    labels = [cell for cell in row.cells if cell.strip()]
+    names_only_dates = labels == row.cells[:1]
+    if not names_only_dates and len(set(labels)) == len(labels):
+        return header
+    levels = [above.cells for above in rows[: index if names_only_dates else index + 1][-2:]]
+    if len(levels) < 2 or any(len(cells) != len(row.cells) or not cells[1].strip() for cells in levels):
+        return header
+    # A workbook merges equal neighbours, and leaves the later ones empty.
+    upper = list(accumulate((cell.strip() for cell in levels[0]), lambda left, cell: cell or left))
+    return replace(header, names=levels[1], upper_names=upper + [""] * (header.width - len(upper)))
+
+
+def _numbered_columns(splits: dict[str, list[_Row]]) -> Header | None:
+    """For a file with no header. Its delimiter is the one that sets a date apart in the most rows."""
+    dated = {mark: [row for row in rows if row.has_date and len(row.cells) > 1] for mark, rows in splits.items()}
+    delimiter = max(dated, key=lambda mark: len(dated[mark]))
+    if not dated[delimiter]:
+        return None
+    width = len(dated[delimiter][-1].cells)
+    first = next(row for row in dated[delimiter] if len(row.cells) == width)
+    return Header(first.line - 1, delimiter, [f"column {number + 1}" for number in range(width)], width)
