@@ -140,7 +140,8 @@ def import_panel(
 def _summary(market: "Market") -> str:
     import numpy as np
 
-    parts = [f"{len(market.symbols):,} symbols, {len(market.dates):,} dates, {market.dates[0]} to {market.dates[-1]}"]
+    symbols = f"{len(market.symbols):,} symbols" if len(market.symbols) > 1 else f"the symbol {market.symbols[0]}"
+    parts = [f"{symbols}, {len(market.dates):,} dates, {market.dates[0]} to {market.dates[-1]}"]
     if market.columns:
         parts.append(f"further fields: {', '.join(market.columns)}")
     if incomplete := np.isnan(market.close).any(axis=0).sum():

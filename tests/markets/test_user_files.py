@@ -91,7 +91,6 @@ def test_a_file_as_users_save_it_equals_the_clean_one(tmp_path, name, frame):
 def test_other_headers_and_containers(tmp_path):
     assert_clean(saved(tmp_path, header=[" DATE ", "Ticker", "Close (USD)"]))
     assert_clean(saved(tmp_path, header=["Datum", "symbol", "Close [USD]"], above="Prices,by,Day\n"))
-    assert_clean(saved(tmp_path, day="%m/%d/%Y"), date_order="dmy", decimal="comma")
     for adjusted in ("Adjusted", "adj_price", "Close (adjusted)", "Adj Close [USD]"):
         assert_clean(CLEAN.with_columns(pl.col("close").alias(adjusted), close=1.0))
     WIDE.write_parquet(tmp_path / "wide.PARQUET")
@@ -139,6 +138,13 @@ def test_what_is_truly_ambiguous_needs_an_option(tmp_path):
     assert on_panel(path, decimal="comma").identity == on_panel(thousands).identity
 
 
+def test_an_option_that_the_file_contradicts_is_noted(tmp_path):
+    identity = on_panel(saved(tmp_path, day="%m/%d/%Y"), date_order="dmy", decimal="comma").identity
+    order, mark = identity.pop("notes").splitlines()
+    assert "order mdy" in order and "--date-order" in order and "decimal point" in mark
+    assert identity == on_panel(CLEAN).identity == on_panel(saved(tmp_path), date_order="dmy").identity
+
+
 def with_line(number, text):
     return lambda content: "\n".join([*(lines := content.split("\n"))[: number - 1], text, *lines[number:]])
 
@@ -170,10 +176,10 @@ def with_line(number, text):
         ({"frame": WIDE, "number": lambda value: f"{value / 1000 + 1:.3f}", "delimiter": "\t"}, ["--decimal"]),
         ({"edit": lambda text: ""}, ["no header"]),
         ({"day": lambda day: day.toordinal() - 693_594}, ["serial number"]),
-        ({"encoding": "cp1252"}, ["CSV UTF-8"]),
-        ({"encoding": "utf-16"}, ["CSV UTF-8"]),
+        ({"encoding": "cp1252"}, ["CSV UTF-8", "--encoding"]),
+        ({"encoding": "utf-16"}, ["CSV UTF-8", "--encoding"]),
         ({"frame": CLEAN.head(4 * 339)}, ["339 dates", "340 are needed", "--windows"]),
-        ({"frame": CLEAN.filter(symbol="NA").select("date", "close", open="close")}, ["no symbol column"]),
+        ({"header": ["date", "Name", "close"]}, ["no symbol column", "'Name'", "--columns symbol=2"]),
         ({"frame": CLEAN.with_columns(high=1.0, low=2.0)}, ["the high of '007'"]),
         ({"frame": WIDE, "header": ["date", "A", "A", "B", "C"]}, ["2 columns are named 'A'"]),
     ],
@@ -197,7 +203,7 @@ def test_a_panel_past_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeyp
     ("flag", "said", "kept"),
     [
         ("--trim", "2012-01-03, 2012-01-04 (2 in all)", CLEAN.slice(8)),
-        ("--drop-incomplete", "symbols: NA (1 in all)", CLEAN.filter(pl.col("symbol") != "NA")),
+        ("--drop-incomplete", "incomplete symbols: NA", CLEAN.filter(pl.col("symbol") != "NA")),
     ],
 )
 def test_import_says_what_it_drops_and_invents_nothing(tmp_path, flag, said, kept):
@@ -213,7 +219,7 @@ def test_import_warns_of_a_split(tmp_path):
     closes[10:, 1] /= 2
     source = saved(tmp_path, long_panel(closes, SYMBOLS))
     said = cli("data", "import", source, "--output", tmp_path / "clean.parquet", *SMALL_OPTIONS).stderr
-    assert "looks like a split" in said and "'LOW' on 2012-01-17" in said
+    assert "looks like a split" in said and "LOW on 2012-01-17" in said
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,16 @@ class Inspection:
                 "pass --rules factor, which follows the panel's calendar"
             )
 
+    def calendar_misfit(self) -> Iterator[str]:
+        """For rules that take the nearest usual calendar, where the panel keeps none of them."""
+        dates = self.market.dates
+        rows_a_year = 365.25 / np.diff(dates).astype(np.int64).mean()
+        if not 0.75 < rows_a_year / sessions_a_year(dates) < 1.33:
+            yield (
+                f"there are about {rows_a_year:.0f} dates a year, but annual figures count {sessions_a_year(dates)}: "
+                f"pass --periods-per-year {rows_a_year:.0f}"
+            )
+
     @cached_property
     def _sample(self) -> tuple[Floats, Floats]:
         """Log closes on some rows, and their changes since the rows before."""
@@ -171,7 +181,7 @@ class Inspection:
             if name - {word} in by_words
         }
         by_last_closes = defaultdict(list)
-        for asset in np.flatnonzero(~np.isnan(self.market.close[-2:]).any(axis=0)):
+        for asset in np.flatnonzero(~np.isnan(self.market.close[-2:]).any(axis=0)).tolist():
             by_last_closes[tuple(self.market.close[-2:, asset])].append(asset)
         pairs |= {pair for assets in by_last_closes.values() for pair in combinations(assets[:_NAMED], 2)}
         _, changes = self._sample
@@ -238,7 +248,7 @@ def _is_erratic(history: _History) -> str | None:
 def _split(history: _History) -> str | None:
     """Two for one or more, or three for two. A price that was halted or stood still may catch up by as much."""
     moves = history.moves
-    for step in np.flatnonzero(moves > np.log(1.45)):
+    for step in np.flatnonzero(moves > np.log(1.45)).tolist():
         is_three_for_two = history.calendar.is_daily and moves[step] < np.log(1.55) and moves[step - 1] != 0
         is_halt = history.rows[step + 1] - history.rows[step] > _STALE_ROWS
         if (moves[step] > np.log(1.85) or is_three_for_two) and not is_halt:
@@ -250,7 +260,8 @@ _ASSET_DOUBTS: tuple[tuple[Callable[[_History], str | None], str], ...] = (
     (
         _is_a_day_early,
         "there are Sundays but no Saturdays, or few Fridays, for {}, as when local midnights are stored in UTC and "
-        "closes are dated a day early: if so, run gate-runner data import on the timestamps with --utc-midnights",
+        "closes are dated a day early: unless that is the exchange's own week, "
+        "run gate-runner data import on the timestamps with --utc-midnights",
     ),
     (
         _stale_stretch,

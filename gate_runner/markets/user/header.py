@@ -2,11 +2,14 @@
 
 import csv
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
+
+import polars as pl
 
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.user.dates import looks_like_date
+from gate_runner.markets.user.numbers import is_number
 from gate_runner.markets.user.reading import Reading
 from gate_runner.markets.user.sheet import header_key
 
@@ -36,17 +39,19 @@ def find_header(name: str, lines: list[str], reading: Reading, date_names: tuple
     chosen = [str(column) for _, column in reading.chosen_columns()]
     keys = {header_key(text) for text in (*date_names, *chosen) if not text.isdigit()} - {""}
     splits = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    by_position = bool(chosen) and all(map(str.isdigit, chosen))
     candidates = []
     for delimiter, rows in splits.items():
         for index, (row, below) in enumerate(pairwise(rows)):
             named = any(header_key(cell) in keys for cell in row.cells)
             could_head = len(row.cells) > 1 and len(below.cells) > 1 and not row.has_date
-            if could_head and (named or (_is_data_under(row, below) and not _follows_data(rows, index))):
+            is_faulty_data = by_position and _follows_data(rows, index)
+            if could_head and (named or (_is_data_under(row, below) and not is_faulty_data)):
                 candidates.append(((not named, not below.has_date, -len(row.cells), row.line), delimiter, index))
     if candidates:
         _, delimiter, index = min(candidates)
         return _header_at(splits[delimiter], index, delimiter)
-    if chosen and all(map(str.isdigit, chosen)) and (numbered := _numbered_columns(splits)):
+    if by_position and (numbered := _numbered_columns(splits)):
         return numbered
     raise GateRunnerError(
         f"{name}: no header line was found that names {date_names[0]} and has rows of data below it"
@@ -70,19 +75,34 @@ def _follows_data(rows: list[_Row], index: int) -> bool:
 
 
 def _header_at(rows: list[_Row], index: int, delimiter: str) -> Header:
-    """pandas writes two rows of headers, and under them maybe a row with nothing but the date column's name."""
     row = rows[index]
     header = Header(row.line, delimiter, row.cells, max(len(row.cells), len(rows[index + 1].cells)))
-    labels = [cell for cell in row.cells if cell.strip()]
-    names_only_dates = labels == row.cells[:1]
-    if not names_only_dates and len(set(labels)) == len(labels):
-        return header
-    levels = [above.cells for above in rows[: index if names_only_dates else index + 1][-2:]]
-    if len(levels) < 2 or any(len(cells) != len(row.cells) or not cells[1].strip() for cells in levels):
+    levels = _two_levels(rows, index)
+    if len(levels) < 2 or any(len(level.cells) != len(row.cells) or not level.cells[1].strip() for level in levels):
         return header
     # A workbook merges equal neighbours, and leaves the later ones empty.
-    upper = list(accumulate((cell.strip() for cell in levels[0]), lambda left, cell: cell or left))
-    return replace(header, names=levels[1], upper_names=upper + [""] * (header.width - len(upper)))
+    upper = [levels[0].cells[0].strip()]
+    for cell in levels[0].cells[1:]:
+        upper.append(cell.strip() or upper[-1])
+    upper += [""] * (header.width - len(upper))
+    return replace(header, last_line=max(row.line, levels[1].line), names=levels[1].cells, upper_names=upper)
+
+
+def _two_levels(rows: list[_Row], index: int) -> list[_Row]:
+    """pandas writes two rows of headers, and names the dates on the first, on the second or on a row of their own."""
+    row = rows[index]
+    below = rows[index + 1]
+    labels = [cell for cell in row.cells if cell.strip()]
+    if labels == row.cells[:1]:
+        return rows[:index][-2:]
+    if not below.cells[0] and all(below.cells[1:]) and not below.has_date and not _has_numbers(below):
+        return [row, below]
+    return rows[: index + 1][-2:] if len(set(labels)) < len(labels) else []
+
+
+def _has_numbers(row: _Row) -> bool:
+    """Then the row is data that lacks its date."""
+    return bool(is_number(pl.Series(row.cells)).any())
 
 
 def _numbered_columns(splits: dict[str, list[_Row]]) -> Header | None:

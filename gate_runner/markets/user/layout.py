@@ -59,6 +59,7 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
         return _from_wide(sheet, frame, keys, quantity.name), "wide"
     if symbol is None:
         _require_one_symbol(sheet, frame, keys | {value})
+        _note_unexplained_columns(sheet, quantity, value, keys)
         frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
         return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol"
     symbols = sheet.symbols(symbol)
@@ -68,13 +69,19 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
 
 def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
     """A sheet with a row of symbols and a row of fields above its columns, in either order, as a long sheet."""
-    if sheet.upper_headers is None or set(map(header_key, sheet.headers[1:])) & set(quantity.symbol_headers):
-        return sheet
     date = _first_of_dates(sheet)
+    has_symbol_column = any(key in quantity.symbol_headers for at, key in enumerate(sheet.free_keys()) if at != date)
+    if sheet.upper_headers is None or has_symbol_column:
+        return sheet
     positions = [at for at, column in enumerate(sheet.columns) if at != date and (sheet.headers[at] or column.count())]
     chosen = [header_key(str(column)) for role, column in sheet.reading.chosen_columns() if role == quantity.name]
     levels = [[level[position] for position in positions] for level in (sheet.upper_headers, sheet.headers)]
     marked = [sum(header_key(label) in (chosen or quantity.headers) for label in level) for level in levels]
+    if not any(marked) and not chosen and any(len(set(level)) == len(level) for level in levels):
+        # Neither row holds fields, as with sectors above tickers, so each pair is one symbol.
+        pairs = zip(sheet.upper_headers, sheet.headers, strict=True)
+        headers = [str(pair) if at in positions else "" for at, pair in enumerate(pairs)]
+        return replace(sheet, headers=headers, upper_headers=None)
     if marked[0] == marked[1]:
         raise sheet.error(
             f"there are two rows of headers, and it is unclear which marks the {quantity.name}: "
@@ -111,6 +118,16 @@ def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> No
                 f"dates repeat, and there is no symbol column: if it is {quoted(sheet.headers[position])}, "
                 f"pass --columns symbol={position + 1}"
             )
+
+
+def _note_unexplained_columns(sheet: Sheet, quantity: Quantity, value: int, keys: set[int]) -> None:
+    """A symbol may be spelled as a field is, and would make a wide table pass for one symbol's."""
+    others = [key for at, key in enumerate(sheet.free_keys()) if key and at not in keys and key not in quantity.headers]
+    if others and quantity.name not in sheet.roles and set(others).isdisjoint(quantity.further_roles):
+        sheet.note(
+            f"the table is read as one symbol's, since {quoted(sheet.headers[value])} heads a column: if each column "
+            f"is a symbol, rename that one, and if not, pass --columns {quantity.name}={value + 1}"
+        )
 
 
 def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.markets.panel import Market
 from gate_runner.markets.rates import with_rates
 from gate_runner.markets.user.bars import Bars
+from gate_runner.markets.user.doubts import Inspection
 from gate_runner.markets.user.features import with_features
 from gate_runner.markets.user.prices import checked_market, usable_rows
 from gate_runner.markets.user.rates import read_rates
@@ -23,6 +24,9 @@ def user_market(settings: Settings, *, any_panel: bool) -> Market:
     panel = usable_rows(panel, origin, any_panel=any_panel)
     market = checked_market(panel, origin, horizon=settings.horizon, any_panel=any_panel)
     del panel
+    if any_panel and settings.periods_per_year is None:
+        for doubt in Inspection(market).calendar_misfit():
+            origin.note(doubt)
     # `columns` describes the panel alone. The notes are shared.
     reading = replace(reading, columns=None)
     if settings.rates_path is not None:

@@ -109,7 +109,11 @@ def _as_frame(source: Any, name: str) -> object:
     """A pandas Series is named for its symbol, unless it has no name or its index holds the symbols."""
     if not (hasattr(source, "to_frame") and hasattr(source, "index")):
         return source
-    return source.to_frame(name) if source.name is None or source.index.nlevels > 1 else source.to_frame()
+    if source.index.nlevels == 1:
+        return source.to_frame(name if source.name is None else source.name)
+    *outer, inner = source.index.names
+    # `stack` leaves the symbols' level unnamed.
+    return source.rename_axis([*outer, inner or "symbol"]).to_frame(name)
 
 
 def _joined(frames: list[pl.DataFrame], origin: Origin) -> pl.DataFrame:
