@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 
 import typer
 
@@ -53,4 +55,7 @@ def main() -> None:
     # while they are imported, and again at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error, a character that the encoding lacks is written as its escape.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="gate-runner")

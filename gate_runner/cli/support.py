@@ -45,6 +45,11 @@ def say(message: object) -> None:
     typer.echo(printable(str(message)), err=True)
 
 
+def _abandon_output() -> None:
+    """Python flushes standard output once more as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def plainly(command: Command) -> Command:
     """Make a command's settings options, and turn a user's mistake into one sentence and exit status 2.
 
@@ -68,8 +73,7 @@ def plainly(command: Command) -> Command:
                 command(**options)
             sys.stdout.flush()
         except BrokenPipeError:
-            # Python flushes standard output once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _abandon_output()
             raise typer.Exit(PIPE_CLOSED) from None
         except KeyboardInterrupt:
             say("interrupted")
@@ -78,7 +82,11 @@ def plainly(command: Command) -> Command:
             say(f"error: {error}")
             raise typer.Exit(USER_ERROR) from None
         except OSError as error:
-            say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+            say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")
+            try:
+                sys.stdout.flush()
+            except OSError:
+                _abandon_output()
             raise typer.Exit(USER_ERROR) from None
 
     options = [option.replace(kind=option.KEYWORD_ONLY) for option in parameters.values()]
