@@ -54,7 +54,15 @@ class Standings:
         sources = file_sources(Path(path))
         if not all(source.parquet and set(source.schema().names) >= _SWEEP_COLUMNS for source in sources):
             raise GateRunnerError(f"{path} is not the output of gate-runner baselines")
-        rows = pl.scan_parquet([source.path for source in sources], glob=False)
+        for source in sources:
+            source.check_pages()
+        try:
+            self._read(pl.scan_parquet([source.path for source in sources], glob=False), path)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise GateRunnerError(f"{path} is not a whole sweep ({cause}): run gate-runner baselines again") from None
+
+    def _read(self, rows: pl.LazyFrame, path: str | os.PathLike[str]) -> None:
         tasks = (
             rows.filter(_STRATEGY == 0).select("split", _TASK, "benchmark", "group_size").collect(engine="streaming")
         )

@@ -15,7 +15,7 @@ from gate_runner.arena import Arena
 from gate_runner.cluster.parts import Part
 from gate_runner.errors import GateRunnerError, quoted, require_extra
 from gate_runner.records.identity import SETTINGS, Identity, first_difference, rules_of
-from gate_runner.records.reading import EXTENSIONS, UNFINISHED
+from gate_runner.records.reading import EXTENSIONS, UNFINISHED, file_sources
 from gate_runner.settings import Settings
 
 _CONNECT_SECONDS = 10
@@ -44,7 +44,7 @@ class Cluster:
         for path in sorted(self._folder.iterdir()):
             if path.suffix.lower() in EXTENSIONS and path not in named:
                 raise GateRunnerError(f"{path} is from other input, settings or version: choose another output folder")
-        missing = {path: part for path, part in named.items() if not path.exists()}
+        missing = {path: part for path, part in named.items() if not _is_whole(path)}
         advance(sum(part.size for path, part in named.items() if path not in missing))
         if missing:
             (self._folder / UNFINISHED).touch()
@@ -109,6 +109,16 @@ class Cluster:
             except TimeoutError:
                 raise GateRunnerError(f"no worker joined the cluster in {_WORKER_SECONDS} seconds") from None
             yield client
+
+
+def _is_whole(part: Path) -> bool:
+    """A part that is missing or damaged is written again."""
+    try:
+        (source,) = file_sources(part)
+        source.check_pages()
+    except GateRunnerError:
+        return False
+    return True
 
 
 def write_part(arguments: str, identity: Identity, part: Part, path: Path) -> str | None:

@@ -13,14 +13,17 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import consume
 
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.records.seals import check_seal
 
 STANDARD_STREAM = "-"
 EXTENSIONS = (".jsonl", ".parquet")
 UNFINISHED = "_UNFINISHED"  # Marks a folder of parts while some are missing.
 MOST_LINE_BYTES = 512 * 1024**2
 _ROWS_A_READ = 64
+_ROWS_A_CHECK = 8_192
 
 
 def is_parquet(name: str | Path) -> bool:
@@ -36,6 +39,7 @@ class Source:
     path: Path
     name: str
     parquet: bool
+    is_sealed: bool = False
 
     def place(self, number: int) -> str:
         return f"{self.name}, {'row' if self.parquet else 'line'} {number}"
@@ -51,7 +55,7 @@ class Source:
         if self.parquet:
             with self._parquet_file() as parquet:
                 read = 0
-                for batch in parquet.iter_batches(_ROWS_A_READ, use_threads=False):
+                for batch in self._batches(parquet, _ROWS_A_READ):
                     if read + len(batch) >= first:
                         yield from (row for row in enumerate(batch.to_pylist(), read + 1) if row[0] in wanted)
                     if (read := read + len(batch)) >= last:
@@ -75,15 +79,41 @@ class Source:
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Those of these columns that a Parquet file has."""
         with self._parquet_file() as file:
-            return file.read([name for name in names if name in file.schema_arrow.names])
+            table = file.read([name for name in names if name in file.schema_arrow.names])
+            table.validate(full=True)
+            self._require_all_rows(file, len(table))
+            return table
+
+    def check_pages(self) -> None:
+        """Refuse a damaged Parquet file, ahead of a reader that verifies no checksums. A seal has vouched for all."""
+        if not self.is_sealed:
+            with self._parquet_file() as file:
+                consume(self._batches(file, _ROWS_A_CHECK))
+
+    def _batches(self, file: pq.ParquetFile, rows: int) -> Iterator[pa.RecordBatch]:
+        read = 0
+        for batch in file.iter_batches(rows, use_threads=False):
+            batch.validate(full=True)
+            read += len(batch)
+            yield batch
+        self._require_all_rows(file, read)
+
+    def _require_all_rows(self, file: pq.ParquetFile, read: int) -> None:
+        if read != file.metadata.num_rows:
+            raise self._not_whole(f"it has {read:,} of its {file.metadata.num_rows:,} rows")
+
+    def _not_whole(self, cause: object) -> GateRunnerError:
+        return GateRunnerError(
+            f"{self.name} is not a whole Parquet file ({str(cause).strip()[:200]}): copy it or write it again"
+        )
 
     @contextmanager
     def _parquet_file(self) -> Iterator[pq.ParquetFile]:
         with self.path.open("rb") as file:
             try:
-                yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            except (pa.ArrowException, OSError) as error:
-                raise GateRunnerError(f"{self.name} is not a whole Parquet file: {error}") from None
+                yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+                raise self._not_whole(error) from None
             except OverflowError as error:
                 raise GateRunnerError(f"{self.name} has a value that cannot be read: {error}") from None
 
@@ -94,13 +124,18 @@ def file_sources(name: str | Path) -> list[Source]:
     if not path.exists():
         raise GateRunnerError(f"{name}: no such file")
     if not path.is_dir():
-        return [Source(path.absolute(), str(name), is_parquet(path))]
+        return [_checked_source(path, str(name))]
     if (path / UNFINISHED).exists():
         raise GateRunnerError(f"{name} is from a cluster run that has not finished: run its command again")
     files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in EXTENSIONS and file.name[0] not in "._"]
     if not files:
         raise GateRunnerError(f"{name}: the folder has no .jsonl or .parquet file")
-    return [Source(file.absolute(), str(file), is_parquet(file)) for file in files]
+    return [_checked_source(file, str(file)) for file in files]
+
+
+def _checked_source(path: Path, name: str) -> Source:
+    parquet = is_parquet(path)
+    return Source(path.absolute(), name, parquet, is_sealed=parquet and check_seal(path, name))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from gate_runner.files import replacing
 from gate_runner.records.reading import STANDARD_STREAM
+from gate_runner.records.seals import seal
 
 # ASCII output survives any reader: it has no raw U+2028, no lone surrogate and nothing that a terminal obeys.
 to_json = json.JSONEncoder(default=str, check_circular=False).encode
@@ -33,6 +34,7 @@ def write_parquet(name: str | Path, tables: Iterable[pa.Table]) -> None:
     with replacing(name) as draft:
         remaining = iter(tables)
         first = next(remaining)
-        with pq.ParquetWriter(draft, first.schema, compression="zstd") as writer:
+        with pq.ParquetWriter(draft, first.schema, compression="zstd", write_page_checksum=True) as writer:
             for table in chain([first], remaining):
                 writer.write_table(table)
+        seal(draft)

@@ -47,8 +47,9 @@ def test_killing_a_worker_loses_and_doubles_nothing(cluster, inputs, tmp_path):
     assert pq.read_table(files).equals(pq.read_table(tmp_path / "local.parquet"))
 
     files[5].unlink()
+    files[4].write_bytes(files[4].read_bytes().replace(b"reward", b"rewarb"))
     written = files[6].stat().st_mtime_ns
-    assert "1 written, 41 already" in cli(*arguments).stderr
+    assert "2 written, 40 already" in cli(*arguments).stderr
     assert (
         pq.read_table(output).equals(pq.read_table(tmp_path / "local.parquet"))
         and files[6].stat().st_mtime_ns == written
