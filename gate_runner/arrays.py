@@ -1,12 +1,13 @@
 """Array types, and the one way in which this package compiles a loop."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from gate_runner.kernel_cache import enable_caching
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -30,7 +31,5 @@ def median(values: Floats) -> Floats:
 def compiled(function: Function) -> Function:
     """Compile without fast-math, so that every sum keeps the order in which it is written."""
     kernel = numba.njit(nogil=True, error_model="numpy")(function)
-    # Where neither the package nor the user's cache folder is writable, each process compiles for itself.
-    with suppress(RuntimeError):
-        kernel.enable_caching()
+    enable_caching(kernel, function)
     return cast(Function, kernel)
