@@ -4,6 +4,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gate_runner import lineage as lineage
+
 if TYPE_CHECKING:
     from gate_runner.adapters.verifiers_legacy import load_environment as load_environment
     from gate_runner.benchmark import GateRunnerBenchmark as GateRunnerBenchmark

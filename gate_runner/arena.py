@@ -9,11 +9,13 @@ from typing import Any
 
 from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
 from gate_runner.evaluator import Evaluator, Group
-from gate_runner.forks import Delegate, is_forked
+from gate_runner.forks import Delegate
 from gate_runner.grading.grader import Grader
+from gate_runner.lineage import is_forked
 from gate_runner.markets.catalog import open_dataset
 from gate_runner.markets.dataset import SPLITS, Dataset, checked_windows
 from gate_runner.markets.panel import YEAR
+from gate_runner.markets.streams import require_known_streams
 from gate_runner.records.groups import Record, read_group
 from gate_runner.records.identity import identity_of
 from gate_runner.records.results import ScoredBatch
@@ -34,6 +36,7 @@ from gate_runner.tasks.brief import Brief
 class Arena:
     def __init__(self, settings: Settings) -> None:
         settings = _checked(settings)
+        require_known_streams()
         self.rules = load_rules(settings.rules)
         _require_passable(self.rules, settings.windows)
         if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:

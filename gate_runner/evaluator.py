@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner.arrays import Floats
-from gate_runner.forks import Delegate, is_forked
+from gate_runner.forks import Delegate
 from gate_runner.grading.grader import Grader
 from gate_runner.grading.metrics import Metric
+from gate_runner.lineage import is_forked
 from gate_runner.markets.dataset import Dataset
 from gate_runner.strategies.answers import ANSWER_FORMATS, NoAnswer
 from gate_runner.strategies.language import Engine, Parsed

@@ -15,12 +15,6 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any
 
-_IMPORTING_PROCESS = os.getpid()
-
-
-def is_forked() -> bool:
-    return os.getpid() != _IMPORTING_PROCESS
-
 
 class Delegate:
     """Calls `function` in a fresh interpreter. The function is sent once, so what it caches is kept."""
@@ -48,7 +42,11 @@ class Delegate:
             for message in messages:
                 pickle.dump(message, process.stdin)
             process.stdin.flush()
-            result, error = pickle.load(process.stdout)
+            try:
+                result, error = pickle.load(process.stdout)
+            except EOFError:
+                # Left as it is, the command line would take it for the end of a user's typing.
+                raise ChildProcessError(f"the helper interpreter ended with status {process.wait()}") from None
             self._process = process
         if error is not None:
             raise error
