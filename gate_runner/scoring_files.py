@@ -13,6 +13,7 @@ from gate_runner.records.extras import Extras
 from gate_runner.records.groups import Record, group_key, split_group_message
 from gate_runner.records.reading import Source, is_parquet
 from gate_runner.records.results import ScoredBatch
+from gate_runner.records.spreading import Spreading
 from gate_runner.records.writing import write_jsonl, write_parquet
 
 _COMPLETIONS_A_BATCH = 8_192
@@ -81,6 +82,7 @@ def survey(arena: Arena, sources: Sequence[Source], *, keep_going: bool, advance
                     found.refused[first_source].setdefault(first, split_group_message(key, source.place(number)))
                     raise GateRunnerError(split_group_message(key, first_source.place(first)))
                 found.sizes[source][number] = len(arena.read_group(record).completions)
+                found.extras.spreading.see(record, found.sizes[source][number])
                 if not source.parquet:
                     found.extras.see_record(record)
             except GateRunnerError as error:
@@ -94,23 +96,27 @@ def survey(arena: Arena, sources: Sequence[Source], *, keep_going: bool, advance
 
 def score_to_file(arena: Arena, output: str | Path, spans: Sequence[Span], extras: Extras, advance: Advance) -> None:
     records = (record for span in spans for record in span.records())
-    batches = scored_batches(arena, records, advance)
+    batches = scored_batches(arena, records, extras.spreading, advance)
     if is_parquet(output):
-        write_parquet(output, (batch.to_table(extras.table(batch.records)) for batch in batches))
+        write_parquet(output, (batch.to_table(extras.table(batch.records), extras.spreading) for batch in batches))
     else:
         write_jsonl(output, (record for batch in batches for record in batch.to_records()))
 
 
-def scored_batches(arena: Arena, records: Iterator[Record], advance: Advance) -> Iterator[ScoredBatch]:
+def scored_batches(
+    arena: Arena, records: Iterator[Record], spreading: Spreading, advance: Advance
+) -> Iterator[ScoredBatch]:
     while True:
         batch: list[Record] = []
         groups: list[Group] = []
-        completions = characters = 0
+        completions = 0
+        characters = 0
         for record in records:
             batch.append(record)
             groups.append(group := arena.read_group(record))
             completions += len(group.completions)
-            characters += sum(len(text) for text in (*group.completions, *record.values()) if isinstance(text, str))
+            characters += sum(len(text) for text in group.completions if isinstance(text, str))
+            characters += spreading.weight(record, len(group.completions))
             if completions >= _COMPLETIONS_A_BATCH or characters >= _CHARACTERS_A_BATCH:
                 break
         if not batch:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from gate_runner.records.replies import REPLY_FIELDS, by_rollout
-from gate_runner.records.results import text_column
+from gate_runner.records.text import text_column
 from gate_runner.records.writing import to_json
 
 _OF_GROUP = ("sampling", "suite")

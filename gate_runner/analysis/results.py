@@ -24,7 +24,8 @@ from gate_runner.records.identity import (
     setting_in,
 )
 from gate_runner.records.reading import Source, file_sources
-from gate_runner.records.results import METRIC_TYPES, text_column
+from gate_runner.records.results import METRIC_TYPES
+from gate_runner.records.text import text_column
 from gate_runner.rules.sets import RULE_SETS
 from gate_runner.strategies.completion import completion_text
 from gate_runner.suites import RUN_COMPLETIONS, RUN_RESULTS

@@ -30,6 +30,7 @@ def scoring_parts(found: Survey) -> list[Part]:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     columns = [(field.name, str(field.type)) for field in found.extras.table([]).schema]
+    columns += [(name, f"by rollout: {flag}") for name, flag in found.extras.spreading.departures()]
     return [
         Part(
             f"{digest(span.source.path)} {span.numbers} {columns}",

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError
 from gate_runner.records.groups import Record
-from gate_runner.records.results import text_column
+from gate_runner.records.spreading import Spreading
 from gate_runner.records.tasks import INFO_FIELDS
-from gate_runner.records.writing import to_json
+from gate_runner.records.text import as_text
 
 _OURS = (*INFO_FIELDS, "completions", "results")
 _TEXT = pa.large_string()
@@ -22,6 +22,7 @@ class Extras:
 
     def __init__(self) -> None:
         self._types: defaultdict[str, set[pa.DataType]] = defaultdict(set)
+        self.spreading = Spreading()
 
     def see_schema(self, schema: pa.Schema) -> None:
         for field in schema:
@@ -39,8 +40,7 @@ class Extras:
         for name, types in self._types.items():
             kind = _common_type(types, is_label=name in ("model", "task_id"))
             if kind == _TEXT:
-                values = (_extra(record, name) for record in records)
-                columns[name] = text_column([v if v is None or isinstance(v, str) else to_json(v) for v in values])
+                columns[name] = as_text(_extra(record, name) for record in records)
             else:
                 columns[name] = pa.array([record.get(name) for record in records], kind)
         try:

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from more_itertools import consume
 
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.records.replies import REPLY_FIELDS
 from gate_runner.records.seals import check_seal
 
 STANDARD_STREAM = "-"
@@ -24,6 +25,8 @@ UNFINISHED = "_UNFINISHED"  # Marks a folder of parts while some are missing.
 MOST_LINE_BYTES = 512 * 1024**2
 _ROWS_A_READ = 64
 _ROWS_A_CHECK = 8_192
+# Lists as JSON text, the same on each of a group's results. Read as dictionaries, they are held once.
+_SHARED_TEXT = tuple(field for name, field in REPLY_FIELDS.items() if name != "completion")
 
 
 def is_parquet(name: str | Path) -> bool:
@@ -78,7 +81,7 @@ class Source:
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Those of these columns that a Parquet file has."""
-        with self._parquet_file() as file:
+        with self._parquet_file(shared=_SHARED_TEXT) as file:
             table = file.read([name for name in names if name in file.schema_arrow.names])
             table.validate(full=True)
             self._require_all_rows(file, len(table))
@@ -108,10 +111,12 @@ class Source:
         )
 
     @contextmanager
-    def _parquet_file(self) -> Iterator[pq.ParquetFile]:
+    def _parquet_file(self, shared: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
         with self.path.open("rb") as file:
             try:
-                yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+                yield pq.ParquetFile(
+                    file, read_dictionary=shared, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                )
             except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
                 raise self._not_whole(error) from None
             except OverflowError as error:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from gate_runner.evaluator import Group, Scores
@@ -13,8 +12,9 @@ from gate_runner.grading.metrics import Score, score_type
 from gate_runner.markets.dataset import Dataset
 from gate_runner.records.groups import Record, was_blind
 from gate_runner.records.identity import Identity, identity_type
-from gate_runner.records.replies import REPLY_FIELDS, by_rollout
+from gate_runner.records.spreading import Spreading
 from gate_runner.records.tasks import INFO_FIELDS
+from gate_runner.records.text import text_column
 
 # The column's type, for each kind of metric.
 METRIC_TYPES = {"number": np.float64, "count": np.int32, "flag": np.bool_}
@@ -79,7 +79,7 @@ class ScoredBatch:
             ]
             yield {"task_id": None, "info": info, **kept, "results": results}
 
-    def to_table(self, passed_through: pa.Table) -> pa.Table:
+    def to_table(self, passed_through: pa.Table, spreading: Spreading) -> pa.Table:
         """One row for each completion. `passed_through` has the input's other columns, with a row for each group."""
         sizes = np.array([len(group.completions) for group in self.groups], dtype=np.int64)
         owners = np.arange(len(sizes)).repeat(sizes)
@@ -104,37 +104,5 @@ class ScoredBatch:
             "data_source": pa.repeat(self.dataset.source, len(owners)),
             "benchmark": identities.take(blind[owners]),
         }
-        columns = {"task_id": pa.nulls(len(owners), pa.string())}
-        for name, column in zip(passed_through.column_names, passed_through.columns, strict=True):
-            if name == REPLY_FIELDS["reasoning"] and (own := _own_items(column, sizes.tolist())) is not None:
-                columns[name] = own
-            elif name not in (*INFO_FIELDS, "completions"):
-                columns[f"input_{name}" if name in ours else name] = _repeatable(name, column).take(owners)
-        return pa.table(columns | ours)
-
-
-def _own_items(lists: pa.ChunkedArray, sizes: list[int]) -> pa.Array | None:
-    """Each rollout's own text, where a list of long texts is too large to repeat. None if they are not such lists."""
-    items: list[str | None] = []
-    for value, size in zip(lists.to_pylist(), sizes, strict=True):
-        own = [None] * size if value is None else by_rollout(value)
-        if len(own) != size or not all(isinstance(item, str | None) for item in own):
-            return None
-        items += own
-    return text_column(items)
-
-
-def _repeatable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    # Arrow cannot take rows from string views, which is how Polars exports text through the C interface.
-    if "_view" in str(column.type):
-        column = pl.Series(column).to_arrow()
-    # A brief is many times the size of a result, so a group's rows share one copy.
-    return (
-        column.dictionary_encode() if name == "question" and column.type in (pa.string(), pa.large_string()) else column
-    )
-
-
-def text_column(values: Sequence[object]) -> pa.Array:
-    """Text as Arrow can hold it: a lone surrogate is written as its escape, and what is not text is null."""
-    encoded = [value.encode(errors="backslashreplace") if isinstance(value, str) else None for value in values]
-    return pa.array(encoded, pa.large_string())
+        theirs = spreading.columns(passed_through, sizes, ours)
+        return pa.table({"task_id": pa.nulls(len(owners), pa.string())} | theirs | ours)

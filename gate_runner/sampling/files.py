@@ -12,8 +12,8 @@ from gate_runner.records.groups import Record, info_field
 from gate_runner.records.identity import readable_identity
 from gate_runner.records.reading import Source, is_parquet
 from gate_runner.records.replies import REPLY_FIELDS
-from gate_runner.records.results import text_column
 from gate_runner.records.tasks import INFO_FIELDS, task_schema
+from gate_runner.records.text import text_column
 from gate_runner.records.writing import write_jsonl, write_parquet
 from gate_runner.sampling.requests import Sampling
 
