@@ -22,8 +22,9 @@ def model_warnings(models: pl.DataFrame) -> Iterator[str]:
     for row in models.to_dicts():
         if row["partial"]:
             yield f"{row['model']}: This is a partial run of {row['suite']} ({row['departures']})."
-        counts = {name: row[name] or 0 for name in ("cut_off", "reasoning_only", "prompt_cut")}
-        yield from (f"{row['model']}: {warning}" for warning in reply_warnings(row["completions"], **counts))
+        counts = {name: row[name] or 0 for name in ("cut_off", "reasoning_only", "prompt_cut", "unanswered")}
+        warnings = reply_warnings(row["completions"], **counts, calls_used=row["calls_used"])
+        yield from (f"{row['model']}: {warning}" for warning in warnings)
 
 
 def sampling_warnings(rows: pl.DataFrame, ways: Mapping[str, Way], identity: Identity) -> Iterator[str]:

@@ -17,10 +17,11 @@ SPLIT = pl.col("task_id").str.extract(r"^(train|eval)-")
 
 def condition_table(rows: pl.DataFrame, ways: Mapping[str, Way], identity: Identity) -> pl.DataFrame:
     table = rows.group_by(MODEL).agg(
-        pl.col("prompt_tokens", "completion_tokens", "reasoning_tokens").mean(),
+        pl.col("prompt_tokens", "completion_tokens", "reasoning_tokens", "trials_used", "calls_used").mean(),
         cut_off=_count(pl.col("finish_reason").is_in(CUT_OFF_FINISH_REASONS)),
         reasoning_only=_count(pl.col("reasoning_only")),
         prompt_cut=_count(pl.col("prompt_cut")),
+        unanswered=_count(pl.col("unanswered")),
         split=_listed(SPLIT),
         served_model=_listed(pl.col("served_model")),
         suite=pl.col("suite").first(),

@@ -21,6 +21,9 @@ _OF_REPLY = {
     "reasoning_tokens": int,
     "reasoning_only": bool,
     "prompt_cut": bool,
+    "trials_used": int,
+    "calls_used": int,
+    "unanswered": bool,
 }
 _ARROW_TYPES = {int: pa.int64(), bool: pa.bool_()}
 PROVENANCE_COLUMNS = ("prompt_hash", *_OF_GROUP, *_OF_REPLY)

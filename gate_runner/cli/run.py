@@ -64,8 +64,9 @@ def run(
         for task in arena.tasks("eval", count):
             tasks[task.task_id] = task.to_dict() | {"suite": suite}
             bar.update(1)
+    arenas = dict.fromkeys(tasks, arena) if arena.tools else {}
     sampled = sample_to_file(
-        client, sampling, tasks, output / RUN_COMPLETIONS, concurrency=concurrency, keep_going=keep_going
+        client, sampling, tasks, output / RUN_COMPLETIONS, arenas=arenas, concurrency=concurrency, keep_going=keep_going
     )
     is_partial = any(frozen.departures(len(sampled.groups), [sampling.n], sampling.parameters))
     _score(arena, [{**group, "partial": is_partial} for group in sampled.groups], output / RUN_RESULTS)

@@ -7,9 +7,11 @@ import typer
 
 from gate_runner.cli import serving
 from gate_runner.cli.support import refuse_overwriting, say
+from gate_runner.settings import Settings
 
 
 def sample(
+    unrecorded: Settings,
     tasks: Annotated[str, typer.Option("--input", help="Tasks: a .jsonl or .parquet file, or -.")],
     output: Annotated[Path, typer.Option(help="A .jsonl or .parquet file. Run again with the same one to resume.")],
     model: serving.Model,
@@ -29,8 +31,12 @@ def sample(
     timeout: serving.Timeout = 600,
     keep_going: serving.KeepGoing = False,
 ) -> None:
-    """Add a model's completions to each task, from any OpenAI-compatible endpoint."""
+    """Add a model's completions to each task, from any OpenAI-compatible endpoint.
+
+    Under rules with tools, each is a whole episode. Give again any panel or secret that made the tasks.
+    """
     from gate_runner.records.reading import is_parquet, open_sources
+    from gate_runner.sampling.arenas import arenas_with_tools
     from gate_runner.sampling.files import read_tasks
     from gate_runner.sampling.run import sample_to_file
 
@@ -46,9 +52,12 @@ def sample(
     )
     client = serving.connect(endpoint, base_url, api_key_var, retries=retries, timeout=timeout)
     with open_sources([tasks]) as sources:
-        refuse_overwriting(output, *(source.path for source in sources))
+        refuse_overwriting(output, *unrecorded.input_paths, *(source.path for source in sources))
         wanted = read_tasks(sources)
-    sampled = sample_to_file(client, sampling, wanted, output, concurrency=concurrency, keep_going=keep_going)
+    arenas = arenas_with_tools(wanted, unrecorded)
+    sampled = sample_to_file(
+        client, sampling, wanted, output, arenas=arenas, concurrency=concurrency, keep_going=keep_going
+    )
     for warning in (*sampled.reply_warnings(), *(sampled.schema_warnings() if json_schema else ())):
         say(f"warning: {warning}")
     serving.require_no_failure(sampled)

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 USER_ERROR = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_BUNDLES = {
+    "settings": list(DECLARATIONS),
+    "unrecorded": [name for name, setting in DECLARATIONS.items() if not setting.is_recorded],
+}
 
 Command = Callable[..., None]
 Output = Annotated[str, typer.Option(help="A .jsonl or .parquet file, or - for standard output.")]
@@ -53,20 +57,21 @@ def _abandon_output() -> None:
 def plainly(command: Command) -> Command:
     """Make a command's settings options, and turn a user's mistake into one sentence and exit status 2.
 
-    A parameter `settings` stands for all of them. A parameter that has the name of one is that one alone.
+    A parameter `settings` stands for all of them, and `unrecorded` for those that a task does not carry. A parameter
+    that has the name of one is that one alone.
     """
     parameters = dict(inspect.signature(command).parameters)
-    takes_all = parameters.pop("settings", None) is not None
+    bundles = {name: members for name, members in _BUNDLES.items() if parameters.pop(name, None) is not None}
     for name, setting in DECLARATIONS.items():
-        if takes_all or name in parameters:
+        if name in parameters or any(name in members for members in bundles.values()):
             parameters[name] = inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=setting.default, annotation=_option_for(name)
             )
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        if takes_all:
-            options["settings"] = Settings(**{name: options.pop(name) for name in DECLARATIONS})
+        for bundle, members in bundles.items():
+            options[bundle] = Settings(**{name: options.pop(name) for name in members})
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"note: {message}")

@@ -20,15 +20,21 @@ class Reply(NamedTuple):
     reasoning_tokens: int | None
     reasoning_only: bool  # The model finished, but all that it wrote is in the reasoning field.
     prompt_cut: bool  # The server counted too few tokens to have read the whole prompt.
+    # Only an episode has the rest. Its counts of tokens are sums over its turns.
+    transcript: list[dict[str, Any]] | None = None  # The messages after the brief.
+    trials_used: int | None = None
+    calls_used: int | None = None
+    unanswered: bool | None = None  # The model was still calling tools when its turns ran out.
 
 
-_PLURALS = {name: f"{name}s" for name in ("completion", "finish_reason", "reasoning", "served_model")}
+_PLURALS = {name: f"{name}s" for name in ("completion", "finish_reason", "reasoning", "served_model", "transcript")}
 # A group's field, for each member of a reply.
 REPLY_FIELDS = {name: _PLURALS.get(name, name) for name in Reply._fields}
 
 
 def reply_lists(replies: Sequence[Reply]) -> dict[str, list[Any]]:
-    return {field: [getattr(reply, name) for reply in replies] for name, field in REPLY_FIELDS.items()}
+    names = [name for name in Reply._fields if name not in Reply._field_defaults or replies[0].transcript is not None]
+    return {REPLY_FIELDS[name]: [getattr(reply, name) for reply in replies] for name in names}
 
 
 def by_rollout(value: object) -> list[Any]:
@@ -43,7 +49,9 @@ def count_cut_off(finish_reasons: Iterable[object]) -> int:
     return sum(reason in CUT_OFF_FINISH_REASONS for reason in finish_reasons)
 
 
-def reply_warnings(replies: int, *, cut_off: int, reasoning_only: int, prompt_cut: int) -> Iterator[str]:
+def reply_warnings(
+    replies: int, *, cut_off: int, reasoning_only: int, prompt_cut: int, unanswered: int, calls_used: float | None
+) -> Iterator[str]:
     """Why a score may say more about the way a model was served than about the model."""
     if cut_off:
         yield (
@@ -60,3 +68,10 @@ def reply_warnings(replies: int, *, cut_off: int, reasoning_only: int, prompt_cu
             f"For {prompt_cut:,} of {replies:,} replies, the token count shows that the server cut the prompt. "
             "Raise its context size (Ollama's num_ctx) to hold the brief and --max-tokens."
         )
+    if unanswered:
+        yield (
+            f"In {unanswered:,} of {replies:,} episodes the model was still calling tools when its turns ran out. "
+            "Each counts as an invalid answer, and earns 0."
+        )
+    if calls_used == 0:
+        yield "No episode called a tool. If the calls came as plain text, turn on the server's tool-call parser."

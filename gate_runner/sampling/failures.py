@@ -22,11 +22,20 @@ def failure_in(body: object) -> str | None:
     message = choice.get("message")
     if not isinstance(message, Mapping):
         return "the server's reply is not a chat completion"
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list) or not all(map(_is_tool_call, calls)):
+        return "the server's reply has tool calls that are not in OpenAI's form"
+    if choice.get("finish_reason") == "tool_calls" and not calls and not message.get("content"):
+        return "the server announced tool calls, and sent none"
     said = (message.get(name) for name in ("content", *REASONING_FIELDS, "tool_calls", "refusal"))
     content = next(filter(None, said), message.get("content"))
     usage: Any = body.get("usage")
     tokens = usage.get("completion_tokens") if isinstance(usage, Mapping) else None
     return failure_of(content, choice.get("finish_reason"), tokens)
+
+
+def _is_tool_call(call: object) -> bool:
+    return isinstance(call, Mapping) and isinstance(call.get("function"), Mapping)
 
 
 def failure_of(content: object, finish_reason: object, completion_tokens: object) -> str | None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gate_runner.errors import GateRunnerError, quoted, require_integer
 from gate_runner.records.extras import Extras
 from gate_runner.records.groups import Record, info_field
-from gate_runner.records.identity import readable_identity
+from gate_runner.records.identity import SETTINGS, first_difference, readable_identity
 from gate_runner.records.reading import Source, is_parquet
 from gate_runner.records.replies import REPLY_FIELDS
 from gate_runner.records.tasks import INFO_FIELDS, task_schema
@@ -59,8 +59,19 @@ def finished_groups(source: Source, tasks: dict[str, Record], sampling: Sampling
                 raise GateRunnerError(
                     f"{source.place(number)} is from a run with another {name}{shown}: choose another output"
                 )
+        if setting := _other_setting(group, tasks[key]):
+            raise GateRunnerError(f"{source.place(number)} is from a run with another {setting}: choose another output")
         replies = {name: group[name] for name in REPLY_FIELDS.values() if group.get(name) is not None}
         yield key, {**tasks[key], **sampling.stamp(), **replies}
+
+
+def _other_setting(group: Record, task: Record) -> str | None:
+    """An episode's brief can be the same on every market, so the same question does not show the same task."""
+    identities = [record["info"].get("benchmark") for record in (group, task)]
+    if group.get(REPLY_FIELDS["transcript"]) is None or not all(identities):
+        return None
+    names = tuple(name for name in SETTINGS if name != "answer_format")
+    return first_difference(readable_identity(identities[0]), identities[1], names)
 
 
 def _essence(value: object) -> object:

@@ -1,4 +1,4 @@
-"""Finished groups, kept on disk beside the output until the output is whole."""
+"""Finished work, kept on disk beside the output until the output is whole."""
 
 import os
 from collections.abc import Iterator
@@ -30,8 +30,8 @@ class Journal:
 
 
 @contextmanager
-def open_journal(output: Path) -> Iterator[Journal]:
-    path = output.with_name(f"{output.name}.journal")
+def open_journals(output: Path) -> Iterator[tuple[Journal, Journal]]:
+    """One for finished groups, and one for the steps of episodes."""
     lock = FileLock(output.with_name(f".{output.name}.lock"))
     if not output.parent.is_dir() or output.is_dir():
         raise GateRunnerError(f"cannot write {output}: give a file in a folder that exists")
@@ -39,6 +39,16 @@ def open_journal(output: Path) -> Iterator[Journal]:
         lock.acquire(timeout=0)
     except Timeout:
         raise GateRunnerError(f"another run is sampling into {output}") from None
+    try:
+        with _opened(output, "journal") as groups, _opened(output, "steps") as steps:
+            yield groups, steps
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _opened(output: Path, extension: str) -> Iterator[Journal]:
+    path = output.with_name(f"{output.name}.{extension}")
     try:
         with path.open("a+b") as file:
             journal = Journal(path, file)
@@ -48,4 +58,3 @@ def open_journal(output: Path) -> Iterator[Journal]:
     finally:
         if path.exists() and not path.stat().st_size:
             path.unlink()
-        lock.release()

@@ -13,6 +13,9 @@ _BY_WORDS = {
     ("max_tokens", "max_completion_tokens"): "change --max-tokens to a limit that the model takes",
     ("temperature",): "leave out --temperature, or change it",
     ("response_format", "schema"): "leave out --json-schema",
+    ("tool choice", "tool_choice", "support tool", "tools param"): (
+        "serve a model that can call tools, with the server's tool-call parser turned on"
+    ),
     ("system",): "leave out --system-prompt",
 }
 

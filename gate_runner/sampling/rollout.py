@@ -24,6 +24,8 @@ def read_reply(body: Mapping[str, Any], sent: Sequence[Message]) -> Reply:
     finish_reason = _member(choice, str, "finish_reason")
     reasoning = next(filter(None, (_member(choice, str, "message", name) for name in REASONING_FIELDS)), None)
     prompt_tokens = _member(body, int, "usage", "prompt_tokens")
+    # A chat template may leave out the model's earlier thoughts, so only the others' words must have been counted.
+    prompt = "\n".join(text_of(message) for message in sent if message["role"] != "assistant")
     return Reply(
         completion=completion,
         finish_reason=finish_reason,
@@ -33,7 +35,7 @@ def read_reply(body: Mapping[str, Any], sent: Sequence[Message]) -> Reply:
         completion_tokens=_member(body, int, "usage", "completion_tokens"),
         reasoning_tokens=_member(body, int, "usage", "completion_tokens_details", "reasoning_tokens"),
         reasoning_only=bool(reasoning) and not completion.strip() and finish_reason not in CUT_OFF_FINISH_REASONS,
-        prompt_cut=is_prompt_cut("\n".join(map(text_of, sent)), prompt_tokens),
+        prompt_cut=is_prompt_cut(prompt, prompt_tokens),
     )
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gate_runner.adapters.openai import ChatModel, RequestError
 from gate_runner.errors import GateRunnerError, quoted
@@ -13,10 +13,15 @@ from gate_runner.progress import progress
 from gate_runner.records.groups import Record
 from gate_runner.records.reading import file_sources
 from gate_runner.records.replies import Reply, by_rollout, count_cut_off, reply_lists, reply_warnings
+from gate_runner.sampling.episodes import play_episode
 from gate_runner.sampling.files import finished_groups, write_groups
-from gate_runner.sampling.journal import open_journal
+from gate_runner.sampling.journal import open_journals
 from gate_runner.sampling.requests import Sampling, schema_for
 from gate_runner.sampling.rollout import play_rollout
+from gate_runner.sampling.steps import StepLog
+
+if TYPE_CHECKING:
+    from gate_runner.arena import Arena
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,14 @@ class Sampled:
     failures: dict[str, RequestError]  # For each task that `keep_going` left out.
 
     def reply_warnings(self) -> Iterator[str]:
+        calls = self._all("calls_used")
         return reply_warnings(
             len(self._all("completions")),
             cut_off=count_cut_off(self._all("finish_reasons")),
             reasoning_only=self._all("reasoning_only").count(True),
             prompt_cut=self._all("prompt_cut").count(True),
+            unanswered=self._all("unanswered").count(True),
+            calls_used=sum(calls) if calls else None,
         )
 
     def schema_warnings(self) -> Iterator[str]:
@@ -46,10 +54,23 @@ class Sampled:
 
 
 def sample_to_file(
-    model: ChatModel, sampling: Sampling, tasks: dict[str, Record], output: Path, *, concurrency: int, keep_going: bool
+    model: ChatModel,
+    sampling: Sampling,
+    tasks: dict[str, Record],
+    output: Path,
+    *,
+    arenas: Mapping[str, "Arena"],
+    concurrency: int,
+    keep_going: bool,
 ) -> Sampled:
-    """Write every task with its completions."""
-    with open_journal(output) as journal:
+    """Write every task with its completions. The tasks that are in `arenas` are played as episodes."""
+    if arenas and sampling.json_schema:
+        raise GateRunnerError(
+            "leave out --json-schema: these tasks have tools, which a schema can stop a model calling"
+        )
+    if arenas and "tools" in sampling.parameters:
+        raise GateRunnerError("leave tools out of --extra-body: these tasks have their own")
+    with open_journals(output) as (journal, step_journal):
         earlier = [*(file_sources(output) if output.exists() else []), journal.source]
         finished = {key: record for source in earlier for key, record in finished_groups(source, tasks, sampling)}
         with progress("sampling", "groups", len(tasks)) as bar:
@@ -61,7 +82,16 @@ def sample_to_file(
                 bar.update(1)
 
             needed = {key: task for key, task in tasks.items() if key not in finished}
-            failures = asyncio.run(_collect(model, sampling, needed, finish, concurrency, keep_going))
+            steps = StepLog(step_journal, sampling.stamp(), needed)
+
+            def play(key: str, rollout: int) -> Awaitable[Reply]:
+                task = tasks[key]
+                if key not in arenas:
+                    return play_rollout(model, sampling, task, rollout)
+                episode = arenas[key].episode(task["info"]["as_of_index"])
+                return play_episode(model, sampling, task, rollout, episode, steps.of(task, rollout))
+
+            failures = asyncio.run(_collect(model, sampling, needed, play, finish, concurrency, keep_going))
         if failures and not (keep_going and finished):
             key, error = max(failures.items(), key=lambda failure: bool(failure[1].remedy))
             again = f"run the same command again to go on from the {len(finished):,} finished groups"
@@ -69,6 +99,7 @@ def sample_to_file(
         groups = [finished[key] for key in tasks if key in finished]
         write_groups(output, groups)
         journal.is_needed = False
+        step_journal.is_needed = bool(failures)
     return Sampled(groups, failures)
 
 
@@ -76,6 +107,7 @@ async def _collect(
     model: ChatModel,
     sampling: Sampling,
     tasks: dict[str, Record],
+    play: Callable[[str, int], Awaitable[Reply]],
     finish: Callable[[str, list[Reply]], None],
     concurrency: int,
     keep_going: bool,
@@ -90,7 +122,7 @@ async def _collect(
             if key in failures or (failures and not keep_going):
                 continue
             try:
-                replies[key][rollout] = await play_rollout(model, sampling, tasks[key], rollout)
+                replies[key][rollout] = await play(key, rollout)
             except RequestError as error:
                 failures[key] = error
                 continue
