@@ -89,9 +89,10 @@ def _prepare_folder(folder: Path) -> None:
 
 def _score(arena: "Arena", groups: list["Record"], output: Path) -> None:
     from gate_runner.progress import progress
+    from gate_runner.records.spreading import Spreading
     from gate_runner.records.writing import write_jsonl
     from gate_runner.scoring_files import scored_batches
 
     with progress("scoring", "groups", len(groups)) as bar:
-        batches = scored_batches(arena, iter(groups), bar.update)
+        batches = scored_batches(arena, iter(groups), Spreading(), bar.update)
         write_jsonl(output, (record for batch in batches for record in batch.to_records()))

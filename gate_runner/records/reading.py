@@ -81,8 +81,10 @@ class Source:
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         """Those of these columns that a Parquet file has."""
-        with self._parquet_file(shared=_SHARED_TEXT) as file:
-            table = file.read([name for name in names if name in file.schema_arrow.names])
+        types = {field.name: field.type for field in self.schema()}
+        shared = [name for name in _SHARED_TEXT if types.get(name) in (pa.string(), pa.large_string())]
+        with self._parquet_file(shared) as file:
+            table = file.read([name for name in names if name in types])
             table.validate(full=True)
             self._require_all_rows(file, len(table))
             return table

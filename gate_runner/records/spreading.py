@@ -33,7 +33,7 @@ _ALWAYS_SHARED = "question"
 # Programs were told to read this one, so not even its type changes.
 _ALWAYS_REPEATED = REPLY_FIELDS["finish_reason"]
 # In what `sample` wrote, which the mark tells from users' fields of the same names, each row has its own item of these.
-_SAMPLED_TEXTS = (REPLY_FIELDS["reasoning"], "transcripts")
+_SAMPLED_TEXTS = (REPLY_FIELDS["reasoning"], REPLY_FIELDS["transcript"])
 _MARK_OF_SAMPLING = REPLY_FIELDS["served_model"]
 _READ_BY_REPORTS = {*REPLY_FIELDS.values()} - {*_SAMPLED_TEXTS}
 _TEXT_TYPES = (pa.string(), pa.large_string())
