@@ -23,6 +23,7 @@ from gate_runner.strategies.factors.backtest import Backtest
 from gate_runner.strategies.factors.idleness import why_idle
 from gate_runner.strategies.factors.ledger import ledger_of
 from gate_runner.strategies.factors.parser import Vocabulary, parse_signal
+from gate_runner.strategies.factors.parts import field
 from gate_runner.strategies.factors.sampler import sample_strategy
 from gate_runner.strategies.factors.signals import KEYS, signal_frame
 from gate_runner.strategies.factors.strategy import FactorStrategy, Strategy, read_strategy
@@ -121,11 +122,13 @@ class FactorEngine:
                 raise GateRunnerError(f"signal {quoted(name)}, {signal}")
             parts[name] = signal.root
         market, stop = self.dataset.history(as_of_index)
-        frame = signal_frame(self._fields_of(market), {str(n): part for n, part in enumerate(parts.values())}, 0, stop)
+        numbered = {str(n): part for n, part in enumerate(parts.values())}
+        frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop)
         values = (
             pl.when((value := pl.col(str(n))).is_finite()).then(value).alias(name) for n, name in enumerate(parts)
         )
-        return frame.select("date", pl.col("symbol").cast(pl.String), *values)
+        # A row of nulls would give away an asset that lists later.
+        return frame.filter(pl.col("close").is_finite()).select("date", pl.col("symbol").cast(pl.String), *values)
 
     def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         return why_idle(self.hidden_backtest(as_of_index), strategy)

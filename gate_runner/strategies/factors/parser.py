@@ -10,7 +10,6 @@ from gate_runner.strategies.factors.parts import Part, applied, field, number
 from gate_runner.strategies.factors.tokens import SignalError, Token, tokens_of
 
 MOST_PARTS = 128
-_MOST_DEPTH = 200
 
 # Python's precedence: a sign with a higher number binds more tightly.
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _MINUS, _POWER = range(1, 9)
@@ -45,7 +44,6 @@ class _Parser:
         self._tokens = list(tokens_of(text))[::-1]
         self._vocabulary = vocabulary
         self._parts = 0
-        self._depth = 0
 
     def whole(self) -> Signal:
         root = self._expression(_OR)
@@ -58,9 +56,6 @@ class _Parser:
         return self._tokens[-1]
 
     def _expression(self, least_binding: int) -> Part:
-        self._depth += 1
-        if self._depth > _MOST_DEPTH:
-            raise SignalError(self._next.position, "brackets are nested too deeply")
         left = self._operand(least_binding)
         previous = ""
         while (binding := _BINDING.get(self._next.text, 0)) >= least_binding:
@@ -73,7 +68,6 @@ class _Parser:
             right = self._expression(_MINUS if binding == _POWER else binding + 1)
             left = applied(SIGNS[sign.text], left, right)
             previous = sign.text
-        self._depth -= 1
         return left
 
     def _operand(self, least_binding: int) -> Part:

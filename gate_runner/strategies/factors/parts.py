@@ -25,7 +25,8 @@ def field(name: str) -> Part:
 
 
 def number(value: float) -> Part:
-    return Part(repr(value).removesuffix(".0"), number=value, follows_close=False)
+    # Python spells an overflow `inf`, which may be a field's name.
+    return Part(repr(value).removesuffix(".0").replace("inf", "1e999"), number=value, follows_close=False)
 
 
 def applied(operator: Operator, *inputs: Part, days: int = 0) -> Part:

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from gate_runner.errors import quoted
 
 MOST_CHARACTERS = 2_000
+# Python's own limit. With the limit on parts, it bounds the parser's recursion.
+_MOST_OPEN_BRACKETS = 200
 
 _DIGITS = r"[0-9](?:_?[0-9])*"
 _TOKEN = re.compile(
@@ -52,10 +54,14 @@ def tokens_of(text: str) -> Iterator[Token]:
     """The last is always the end."""
     if len(text) > MOST_CHARACTERS:
         raise SignalError(MOST_CHARACTERS, f"a signal has at most {MOST_CHARACTERS:,} characters, not {len(text):,}")
+    open_brackets = 0
     for match in _TOKEN.finditer(text):
         kind = match.lastgroup or ""
         found = match[kind]
         position = match.start(kind)
+        open_brackets += (found == "(") - (found == ")")
+        if open_brackets > _MOST_OPEN_BRACKETS:
+            raise SignalError(position, f"brackets are nested more than {_MOST_OPEN_BRACKETS} deep")
         if found in _INSTEAD:
             raise SignalError(position, f"{quoted(found)} is not allowed: {_INSTEAD[found]}")
         if kind == "other":

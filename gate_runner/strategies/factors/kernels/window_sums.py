@@ -13,19 +13,17 @@ from gate_runner.arrays import Floats, compiled
 
 
 def ts_sum(x: Floats, days: int, first_row: int, out: Floats) -> None:
-    _fill_decayed_sums(x, days, -first_row % days, 1.0, 1.0, out)
+    _fill_decayed_sums(x, days, -first_row % days, 1.0, 1.0, float(days), out)
 
 
 def ts_mean(x: Floats, days: int, first_row: int, out: Floats) -> None:
-    _fill_decayed_sums(x, days, -first_row % days, 1.0, float(days), out)
-    _settle_flat_means(x, days, out)
+    _fill_decayed_sums(x, days, -first_row % days, 1.0, float(days), 1.0, out)
 
 
 def ts_ema(x: Floats, days: int, first_row: int, out: Floats) -> None:
     length = 3 * days
     decay = 1 - 2 / (days + 1)
-    _fill_decayed_sums(x, length, -first_row % length, decay, (1 - decay**length) / (1 - decay), out)
-    _settle_flat_means(x, length, out)
+    _fill_decayed_sums(x, length, -first_row % length, decay, (1 - decay**length) / (1 - decay), 1.0, out)
 
 
 def ts_decay_linear(x: Floats, days: int, first_row: int, out: Floats) -> None:
@@ -43,12 +41,18 @@ def ts_extreme(x: Floats, days: int, first_row: int, out: Floats, *, sign: float
 
 
 @compiled
-def _fill_decayed_sums(x: Floats, days: int, first_anchor: int, decay: float, divisor: float, out: Floats) -> None:
-    """`Σ decay^age × x ÷ divisor`"""
+def _fill_decayed_sums(
+    x: Floats, days: int, first_anchor: int, decay: float, divisor: float, of_ones: float, out: Floats
+) -> None:
+    """`Σ decay^age × x ÷ divisor`. Equal values give x × `of_ones`, the result for ones: see `_settle_flat_means`."""
     rows, assets = x.shape
     out[: days - 1] = np.nan
     tails = np.zeros((min(days, rows), assets))
     head = np.empty(assets)
+    runs = np.zeros(assets)  # How many rows in a row have had the latest value.
+    for row in range(min(first_anchor, rows)):
+        for asset in range(assets):
+            runs[asset] = runs[asset] + 1 if x[row, asset] == x[max(0, row - 1), asset] else 1.0
     for anchor in range(first_anchor, rows, days):
         weight = 1.0
         for back in range(1, min(days, anchor + 1)):
@@ -59,12 +63,16 @@ def _fill_decayed_sums(x: Floats, days: int, first_anchor: int, decay: float, di
         weight = 1.0
         for row in range(anchor, min(anchor + days, rows)):
             weight *= decay
+            previous = max(0, row - 1)
             for asset in range(assets):
                 head[asset] = decay * head[asset] + x[row, asset]
+                runs[asset] = runs[asset] + 1 if x[row, asset] == x[previous, asset] else 1.0
             if row >= days - 1:
                 back = days - 1 - (row - anchor)
                 for asset in range(assets):
-                    out[row, asset] = (weight * tails[back, asset] + head[asset]) / divisor
+                    summed = (weight * tails[back, asset] + head[asset]) / divisor
+                    settled = x[row, asset] * of_ones
+                    out[row, asset] = settled if runs[asset] >= days else summed
 
 
 @compiled
