@@ -17,6 +17,7 @@ LEAST_CUTOFF = 260
 _CALENDARS = (12, 52, YEAR, 365)
 DEFAULT_SPREAD_BPS = 5.0
 SPREAD_BOUNDS_BPS = (1.0, 25.0)
+_CELLS_A_BATCH = 200_000
 
 Dates = NDArray[np.datetime64]
 
@@ -189,13 +190,17 @@ def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market
 def _spreads(close: Floats, columns: Mapping[str, Floats]) -> Floats:
     """Each asset's spread over its own rows. The last one stands, and it is 0 until the asset lists."""
     inputs = {"close": close} | {name: columns[name] for name in ("high", "low", "volume") if name in columns}
-    spread = _spread_bps(list(inputs)).forward_fill().fill_null(DEFAULT_SPREAD_BPS)
-    spreads = np.zeros(close.shape)
-    for asset in range(close.shape[1]):
-        quoted = ~np.isnan(close[:, asset])
-        own = pl.DataFrame({name: values[quoted, asset] for name, values in inputs.items()}, nan_to_null=True)
-        known = own.with_columns(spread=spread)["spread"].to_numpy()
-        spreads[:, asset] = np.append(0.0, known)[quoted.cumsum()]
+    spread = _spread_bps(list(inputs)).forward_fill().over("asset").fill_null(DEFAULT_SPREAD_BPS)
+    spreads = np.empty(close.shape)
+    step = max(1, _CELLS_A_BATCH // len(close))
+    for first in range(0, close.shape[1], step):
+        assets = slice(first, first + step)
+        quoted = ~np.isnan(close[:, assets].T)
+        own_rows = {name: values[:, assets].T[quoted] for name, values in inputs.items()}
+        own = pl.DataFrame({"asset": np.nonzero(quoted)[0], **own_rows}, nan_to_null=True)
+        known = own.select(spread).to_series().to_numpy()
+        latest = quoted.cumsum().reshape(quoted.shape) - 1
+        spreads[:, assets] = np.where(np.logical_or.accumulate(quoted, axis=1), known[latest], 0.0).T
     return spreads
 
 

@@ -58,6 +58,10 @@ class _History:
         return str(self.calendar.dates[self.rows[index]])
 
 
+# A check of one asset gives None where it does not hold, and otherwise any detail to put after the symbol.
+_Check = Callable[[_History], str | None]
+
+
 def _moves(closes: Floats) -> Floats:
     return np.abs(np.diff(np.log(closes), axis=0))
 
@@ -69,7 +73,7 @@ class Inspection:
 
     def misread_columns(self) -> Iterator[str]:
         """Assets that are no assets. Their values need not be positive."""
-        if (counters := self._find(_counts_rows)) and len(counters) < len(self.market.symbols):
+        if (counters := self._found[_counts_rows]) and len(counters) < len(self.market.symbols):
             yield (
                 f"{listing(counters, _NAMED)} counts up or down like a row number, an id or a year, and is no price: "
                 f"remove it, or pass --columns ignore={counters[0]}"
@@ -77,7 +81,7 @@ class Inspection:
         yield from self._bars(prices_between=2)
 
     def misread_dates(self) -> Iterator[str]:
-        if swapped := self._find(_is_smoother_swapped):
+        if swapped := self._found[_is_smoother_swapped]:
             yield (
                 f"day and month are swapped wherever the day is 12 or less, so {listing(swapped, _NAMED)} "
                 "have prices in a false order: export the dates again from their source, written as 2012-01-31"
@@ -93,18 +97,24 @@ class Inspection:
                 f"some symbols move as one, as a ticker's close and adjusted close do, so it counts twice: "
                 f"{listing(twins, _NAMED)}: keep one of each"
             )
-        for check, doubt in _ASSET_DOUBTS:
-            if found := self._find(check):
+        for check, doubt in _ASSET_DOUBTS.items():
+            if found := self._found[check]:
                 yield doubt.format(listing(found, _NAMED))
 
-    def _find(self, check: Callable[[_History], str | None]) -> list[str]:
-        """The symbols of which a check holds, each with the detail that it gives."""
-        found = []
-        for symbol, closes in zip(self.market.symbols, self.market.close.T, strict=True):
-            closes = np.ascontiguousarray(closes)
+    @cached_property
+    def _found(self) -> dict[_Check, list[str]]:
+        """For each check of one asset, the symbols of which it holds, with the details that it gives."""
+        checks = (_counts_rows, _is_smoother_swapped, *_ASSET_DOUBTS)
+        found: dict[_Check, list[str]] = {check: [] for check in checks}
+        for symbol, column in zip(self.market.symbols, self.market.close.T, strict=True):
+            closes = np.ascontiguousarray(column)
             rows = np.flatnonzero(~np.isnan(closes))
-            if (detail := check(_History(self.calendar, rows, closes[rows]))) is not None:
-                found.append(symbol + detail)
+            history = _History(self.calendar, rows, closes[rows])
+            for check in checks:
+                # A close that is not positive is refused later.
+                with np.errstate(all="ignore"):
+                    if (detail := check(history)) is not None:
+                        found[check].append(symbol + detail)
         return found
 
     def _calendar_doubts(self, any_panel: bool) -> Iterator[str]:
@@ -256,22 +266,19 @@ def _split(history: _History) -> str | None:
     return None
 
 
-_ASSET_DOUBTS: tuple[tuple[Callable[[_History], str | None], str], ...] = (
-    (
-        _is_a_day_early,
+_ASSET_DOUBTS: dict[_Check, str] = {
+    _is_a_day_early: (
         "there are Sundays but no Saturdays, or few Fridays, for {}, as when local midnights are stored in UTC and "
         "closes are dated a day early: unless that is the exchange's own week, "
-        "run gate-runner data import on the timestamps with --utc-midnights",
+        "run gate-runner data import on the timestamps with --utc-midnights"
     ),
-    (
-        _stale_stretch,
+    _stale_stretch: (
         "a price that otherwise moves stands still, as when gaps are filled, and is scored as free of risk: {}: "
-        "delete the filled prices, and pass --rules factor",
+        "delete the filled prices, and pass --rules factor"
     ),
-    (
-        _is_erratic,
+    _is_erratic: (
         "{} moves by over 15% on many days, more like a volume or an id than a price: "
-        "if it is none, say which column is which with --columns",
+        "if it is none, say which column is which with --columns"
     ),
-    (_split, "a jump looks like a split, and is scored as a return unless you adjust it: {}"),
-)
+    _split: "a jump looks like a split, and is scored as a return unless you adjust it: {}",
+}

@@ -117,9 +117,9 @@ def _read_file(
 
 
 def _read_parquet(name: str, file: IO[bytes]) -> pa.Table:
-    parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
     require_size(name, parquet.metadata.num_rows, parquet.metadata.num_columns)
-    table = parquet.read()
+    table = parquet.read(use_threads=False)
     table.validate(full=True)
     if len(table) != parquet.metadata.num_rows:
         raise OSError(f"it has {len(table):,} of its {parquet.metadata.num_rows:,} rows")

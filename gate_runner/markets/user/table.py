@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.markets.user.layout import DATE_NAMES, TIME, Layout, Quantity, long_form, stacked
@@ -70,6 +71,8 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: Readin
         cells += frame.height
         if cells > MOST_CELLS:
             raise GateRunnerError(f"{name}: the tables are past the limit of {MOST_CELLS:,} values")
+    # Arrow would keep the memory that it read into, which Polars and NumPy cannot use.
+    pa.default_memory_pool().release_unused()
     origin = Origin(name, reading, sheets, "wide" in layouts)
     return frames[0] if len(frames) == 1 else _joined(frames, origin), origin
 
