@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.arena import Arena
+from gate_runner.forks import require_polars
 from gate_runner.records.groups import make_group
 from gate_runner.records.results import Result, to_results
 from gate_runner.records.tasks import Task, task_table
@@ -71,11 +72,13 @@ class GateRunnerBenchmark:
 
     def backtest(self, strategies: Sequence[str | Mapping[str, Any]], as_of_index: int) -> pl.LazyFrame:
         """The ledger: a row for each strategy, date and symbol that is held or sold. Strategies are text or dicts."""
+        require_polars("backtest")
         group = make_group(self._arena.dataset, strategies, as_of_index)
         return self._arena.engine.ledger(self._arena.valid_strategies(strategies), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
+        require_polars("signals")
         return self._arena.engine.signals(signals, as_of_index)
 
     def episode(self, as_of_index: int) -> Episode:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner.arrays import Floats
-from gate_runner.forks import Delegate
+from gate_runner.forks import fork_safe
 from gate_runner.grading.grader import Grader
 from gate_runner.grading.metrics import Metric
-from gate_runner.lineage import is_forked
 from gate_runner.markets.dataset import Dataset
 from gate_runner.strategies.answers import ANSWER_FORMATS, NoAnswer
 from gate_runner.strategies.language import Engine, Parsed
@@ -46,23 +45,15 @@ class Evaluator:
         self._engine = engine
         self._grader = grader
         self._answer_format = answer_format
-        self._delegate: Delegate | None = None
-
-    def __reduce__(self) -> tuple[type["Evaluator"], tuple[Dataset, Engine, Grader, str]]:
-        return Evaluator, (self._dataset, self._engine, self._grader, self._answer_format)
 
     def parse(self, completion: object) -> Parsed | str:
         """The strategy in a completion's text, or why there is none."""
         answer = ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
         return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer)
 
+    @fork_safe
     def score(self, groups: Sequence[Group]) -> Scores:
         """Score checked groups. A group's scores do not depend on the others."""
-        if is_forked():
-            if self._delegate is None or self._delegate.is_inherited:
-                self._delegate = Delegate(self.score)
-            scores: Scores = self._delegate(groups)
-            return scores
         parts = in_parallel(self._score_together, list(self._batches(groups)))
         return Scores(
             self._grader.scheme.metrics,

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError
+from gate_runner.forks import require_polars
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
@@ -17,6 +18,7 @@ def write_parquet(table: pa.Table, path: Path) -> None:
 
 def as_arrow(table: object, name: str) -> pa.Table:
     if isinstance(table, pl.LazyFrame):
+        require_polars(f"a lazy frame of {name}")
         table = table.collect()
     if isinstance(table, pl.DataFrame):
         return table.to_arrow()

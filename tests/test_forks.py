@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import pytest
 from support import DEMO_CUTOFF, MOMENTUM, benchmark_for, long_panel, on_panel, random_closes, run_python
@@ -44,3 +45,62 @@ in_a_child(on_a_frame)
 def test_a_helper_interpreter_that_dies_is_named():
     with pytest.raises(ChildProcessError, match="ended with status 3"):
         Delegate(os._exit)(3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_gives_its_parents_briefs_replies_and_scores_or_a_clear_error():
+    code = """
+import json, os, signal, sys
+from gate_runner import GateRunnerBenchmark, GateRunnerError, analysis, forks
+strategy = json.loads(sys.argv[1])
+answer = json.dumps(strategy | {"expected_sharpe": 0.5})
+
+def build():
+    return GateRunnerBenchmark(dataset="lab", rules="research"), GateRunnerBenchmark(rules="factor")
+
+def play(research, factor):
+    cutoff = research.build_tasks(0, 1)[1][0].as_of_index
+    episode = research.episode(cutoff)
+    replies = [episode.call("study", {"signals": ["x1"]}), episode.call("backtest", {"strategies": [strategy]})]
+    assert all("results" in json.loads(reply) for reply in replies) and episode.trials_used == 2
+    return episode.question, replies, research.evaluate_group([answer], cutoff), factor.build_tasks(1, 1)
+
+research, factor = build()
+expected = play(research, factor)
+if os.fork() == 0:
+    signal.alarm(200)
+    print(play(*build()) == play(research, factor) == expected)
+    forks._TRIAL_SECONDS = 0.2
+    for lazy in (
+        lambda: factor.signals({"a": "close"}),
+        lambda: factor.backtest([strategy], 2305),
+        lambda: analysis.explain(factor, strategy, 2305),
+    ):
+        try:
+            lazy()
+        except GateRunnerError as error:
+            print("spawn" in str(error))
+    sys.exit()
+assert os.wait()[1] == 0
+"""
+    assert run_python(code, FACTOR).split() == ["True"] * 4
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_has_lazy_frames_if_its_parent_never_started_polars():
+    code = """
+import os, signal
+import polars
+if os.fork() == 0:
+    signal.alarm(200)
+    from gate_runner import GateRunnerBenchmark
+    print(GateRunnerBenchmark(rules="factor").signals({"a": "close"}, 300).collect()["date"].n_unique())
+else:
+    assert os.wait()[1] == 0
+"""
+    assert run_python(code).split() == ["300"]
+
+
+def test_a_helpers_warnings_are_raised_in_its_caller():
+    with pytest.warns(UserWarning, match="a note"):
+        Delegate(warnings.warn)("a note")

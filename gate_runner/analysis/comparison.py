@@ -17,6 +17,7 @@ from gate_runner.analysis.rebuilding import hidden_truth, mark_edited_prompts, r
 from gate_runner.analysis.results import read_results, single_identity
 from gate_runner.analysis.standings import Standings
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.forks import require_polars
 from gate_runner.markets.catalog import family_of
 from gate_runner.records.identity import SETTINGS, Identity, first_difference, notes_in, setting_in
 
@@ -45,6 +46,7 @@ def report(
     Of many models, neighbours in rank are compared. `compare` adds the pairs among the models that it names or, given
     one, that model against every other. `secret_var` names the variable that holds the secret of private markets.
     """
+    require_polars("report")
     rows = pl.DataFrame(read_results(results))
     identity = single_identity(rows)
     family = family_of(identity["dataset"])

@@ -13,6 +13,7 @@ import pyarrow as pa
 from gate_runner.analysis.trades import assets_of, rebalances_of, sessions_of, trades_of, windows_of
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
+from gate_runner.forks import require_polars
 from gate_runner.grading.scheme import Scheme
 from gate_runner.markets.dataset import Dataset
 from gate_runner.records.identity import Identity, notes_in
@@ -60,6 +61,7 @@ def explain(
 
     `cutoff` is an `as_of_index`, or a date: the first session on or after it is the first hidden one.
     """
+    require_polars("explain")
     arena = arena_of(benchmark)
     as_of_index = _resolved(arena.dataset, cutoff)
     group = [strategy_text(item) for item in (strategy if isinstance(strategy, list | tuple) else [strategy])]

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gate_runner.analysis.sweep import DEFAULT_GROUP_SIZE, DEFAULT_STRATEGIES, REFERENCE, plan_sweep
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError
+from gate_runner.forks import require_polars
 from gate_runner.progress import progress
 from gate_runner.records.identity import Identity, readable_identity
 from gate_runner.records.reading import file_sources
@@ -37,6 +38,7 @@ def baselines(
 
     `output` keeps the whole sweep as Parquet, for `report`.
     """
+    require_polars("baselines")
     arena = arena_of(benchmark)
     sweep = plan_sweep(arena, strategies, train_examples, eval_examples, group_size)
     if output is not None and Path(output).suffix.lower() != ".parquet":

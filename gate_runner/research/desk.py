@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jiter
 
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
+from gate_runner.forks import fork_safe
 from gate_runner.research.language import ResearchEngine
 from gate_runner.research.tools import TOOLS, Budget
 from gate_runner.research.trials import Period
@@ -51,6 +52,7 @@ class Desk:
             raise GateRunnerError(f"end ({end}) must be at least {LEAST_ROWS} rows after start ({start})")
         return Request(tool.name, list(trials), start, end)
 
+    @fork_safe
     def run(self, as_of_index: int, request: Request) -> dict[str, Any]:
         """Only the rows before the cutoff are in reach here, so no reply can leak."""
         engine = self.engine

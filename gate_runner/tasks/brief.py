@@ -1,5 +1,6 @@
 """A task's brief: the market as it stood before the cutoff, then what is the same for every task."""
 
+from gate_runner.forks import fork_safe
 from gate_runner.grading.scheme import Scheme
 from gate_runner.research.desk import Desk
 from gate_runner.research.tools import tools_section
@@ -15,6 +16,7 @@ class Brief:
         grading = _grading_section(rules.grading, rules.language.parameters)
         self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading, engine.describe_answer()))
 
+    @fork_safe
     def text(self, as_of_index: int) -> str:
         return f"{self._engine.describe_market(as_of_index, blind=self._blind)}\n{self._instructions}"
 
