@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any
 
 import pyarrow as pa
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from gate_runner.analysis.contents import ReportContents
 from gate_runner.analysis.wording import count, figure, interval, pairs_note, settings_line
@@ -21,7 +21,7 @@ _OUTCOME_COLOURS = {
 }
 
 
-def render_page(report: ReportContents) -> str:
+def page_template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("gate_runner.analysis", "."),
         autoescape=True,
@@ -30,12 +30,16 @@ def render_page(report: ReportContents) -> str:
         lstrip_blocks=True,
     )
     environment.filters["printable"] = lambda text: "\n".join(map(printable, text.split("\n")))
+    return environment.get_template(name)
+
+
+def render_page(report: ReportContents) -> str:
     models = report.models.to_pylist()
     pairs = report.pairs.to_pylist()
     names = [row["model"] for row in models]
     outcomes = set(report.gates["outcome"].to_pylist())
     gaps = [abs(pair[f"pass_rate_gap{end}"] or 0) for pair in pairs for end in ("", "_low", "_high")]
-    return environment.get_template("page.html").render(
+    return page_template("page.html").render(
         settings=settings_line(report.identity),
         warnings=report.warnings,
         models=models,

@@ -25,7 +25,7 @@ def diversity(returns: Floats) -> tuple[Floats, Floats]:
     unit = np.zeros(returns.shape)
     movers = np.zeros(groups, np.int64)
     _fill_unit_series(returns, unit, movers)
-    with _one_blas_thread():
+    with one_blas_thread():
         correlations = unit @ unit.mT
         # Both products have the same non-zero eigenvalues, so the smaller serves.
         eigenvalues = cast(Floats, np.linalg.eigvalsh(correlations if members <= sessions else unit.mT @ unit))
@@ -75,7 +75,7 @@ def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers,
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """Threaded BLAS sums in an order that depends on the thread count. The limit is process-wide, hence the lock."""
     # The controller's own `limit` describes every library first, which takes longer than a group's diversity.
     with _blas_lock:

@@ -57,16 +57,29 @@ def expected_maximum_sharpe(dispersion: ArrayLike, trials: ArrayLike) -> Floats:
     return np.where(np.greater(trials, 1), np.multiply(dispersion, quantile), 0.0)
 
 
+def sharpe_variance(shape: Shape) -> Floats:
+    """n − 1 times the variance of a Sharpe that is measured over n independent periods."""
+    variance = 1 - shape.skew * shape.sharpe + (shape.kurtosis - 1) / 4 * shape.sharpe * shape.sharpe
+    return np.maximum(variance, 1e-12)
+
+
 def probabilistic_sharpe_ratio(shape: Shape, benchmark: Floats, periods: int) -> Floats:
     """The probability that the true Sharpe exceeds `benchmark`; 0 where nothing moves.
 
     `Φ((SR − SR0) √(n − 1) / √(1 − skew SR + (kurtosis − 1)/4 SR²))`
     """
-    variance = 1 - shape.skew * shape.sharpe + (shape.kurtosis - 1) / 4 * shape.sharpe * shape.sharpe
-    score = (shape.sharpe - benchmark) * np.sqrt(periods - 1) / np.sqrt(np.maximum(variance, 1e-12))
+    score = (shape.sharpe - benchmark) * np.sqrt(periods - 1) / np.sqrt(sharpe_variance(shape))
     return np.where(shape.deviation > NO_MOVEMENT, ndtr(score), 0.0)
 
 
 def deflated_sharpe_ratio(shape: Shape, dispersion: ArrayLike, trials: ArrayLike, periods: int) -> Floats:
     """The probability that the true Sharpe exceeds the best that luck would give so many trials."""
     return probabilistic_sharpe_ratio(shape, expected_maximum_sharpe(dispersion, trials), periods)
+
+
+def least_track_record(shape: Shape, benchmark: ArrayLike, confidence: float) -> Floats:
+    """The periods after which the probabilistic Sharpe ratio reaches `confidence`; infinite if it never does."""
+    margin = np.maximum(shape.sharpe - np.asarray(benchmark), 0.0)
+    with np.errstate(divide="ignore"):
+        periods: Floats = 1 + sharpe_variance(shape) * (ndtri(confidence) / margin) ** 2
+    return periods

@@ -99,7 +99,7 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
 
 
 def _shared(name: str, source: str, settings: Settings, data_hash: str, market: Market) -> Dataset:
-    if len(market.dates) < (needed := market.first_cutoff + settings.horizon):
+    if settings.horizon and len(market.dates) < (needed := market.first_cutoff + settings.horizon):
         raise GateRunnerError(
             f"{name} has {len(market.dates):,} dates, but these windows need {needed:,}: lower windows or window_days"
         )

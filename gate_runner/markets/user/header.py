@@ -1,8 +1,9 @@
 """Finding where the data starts in a text file, and what heads its columns."""
 
 import csv
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -50,7 +51,8 @@ def find_header(name: str, lines: list[str], reading: Reading, date_names: tuple
                 candidates.append(((not named, not below.has_date, -len(row.cells), row.line), delimiter, index))
     if candidates:
         _, delimiter, index = min(candidates)
-        return _header_at(splits[delimiter], index, delimiter)
+        header = _header_at(splits[delimiter], index, delimiter)
+        return _with_levels_joined(header, splits[delimiter]) if reading.joins_headers else header
     if by_position and (numbered := _numbered_columns(splits)):
         return numbered
     raise GateRunnerError(
@@ -98,6 +100,24 @@ def _two_levels(rows: list[_Row], index: int) -> list[_Row]:
     if not below.cells[0] and all(below.cells[1:]) and not below.has_date and not _has_numbers(below):
         return [row, below]
     return rows[: index + 1][-2:] if len(set(labels)) < len(labels) else []
+
+
+def _with_levels_joined(header: Header, rows: list[_Row]) -> Header:
+    """pandas writes a row for each level of its columns, with the level's name first."""
+    above = [row.cells for row in rows if row.line <= header.last_line]
+    if not any(above[-1][1:]):
+        above.pop()  # It names the dates alone.
+    levels = list(takewhile(lambda cells: len(cells) == header.width and all(cells[1:]), reversed(above)))[::-1]
+    if len(levels) < 2:
+        return header
+    level_names, *columns = zip(*levels, strict=True)
+    names = [joined_name(level_names, labels) for labels in columns]
+    return replace(header, names=["", *names], upper_names=None)
+
+
+def joined_name(levels: Iterable[object], labels: Iterable[object]) -> str:
+    """Such as `fast=10, slow=50`. A level may have no name."""
+    return ", ".join(f"{level}={label}" if level else str(label) for level, label in zip(levels, labels, strict=True))
 
 
 def _has_numbers(row: _Row) -> bool:

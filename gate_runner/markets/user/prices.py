@@ -146,7 +146,7 @@ def _refuse_bad_values(origin: Origin, panel: pl.DataFrame, any_panel: bool) -> 
 
 def _require_history(origin: Origin, market: Market, horizon: int) -> None:
     dates = market.dates
-    if len(dates) < (needed := market.first_cutoff + horizon):
+    if horizon and len(dates) < (needed := market.first_cutoff + horizon):
         raise origin.error(
             f"there are {len(dates):,} dates, {dates[0]} to {dates[-1]}, but {needed:,} are needed "
             f"({market.first_cutoff} of history and {horizon:,} hidden): "

@@ -23,6 +23,8 @@ class Reading:
     columns: str | Mapping[str, Any] | None = None
     # For returns and weights, 1.5% is 0.015. For rates, which are in percent, it is 1.5.
     percents_as_fractions: bool = False
+    # Each column is one series, so several rows of headers make one name, as for the parameters of a sweep.
+    joins_headers: bool = False
     notes: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
 

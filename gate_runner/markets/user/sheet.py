@@ -167,7 +167,7 @@ def _plain(column: pa.ChunkedArray) -> pl.Series:
 def _with_pairs_split(sheet: Sheet) -> Sheet:
     """Only an index, such as the dates, may have a single header among pairs."""
     is_pair = [bool(_PAIR.fullmatch(header)) and header.isprintable() for header in sheet.headers]
-    if not any(is_pair) or is_pair.count(False) > 1:
+    if sheet.reading.joins_headers or not any(is_pair) or is_pair.count(False) > 1:
         return sheet
     pairs = [
         ast.literal_eval(text) if split else (text, "") for text, split in zip(sheet.headers, is_pair, strict=True)
