@@ -6,6 +6,9 @@ import polars as pl
 from gate_runner.arrays import Floats, Integers, compiled
 from gate_runner.strategies.slots.engine.expressions import Columns, Stages, at_least, lookup
 
+# How many floats can lie between a rounded quotient and the largest factor whose rounded product stays within bounds.
+_MOST_ERROR = 2
+
 
 class Moments:
     """Of the values that end at `cell`: their deviation, and how far the last is above their mean.
@@ -65,11 +68,13 @@ def _fill_outward_sums(
     for anchor in range(first_anchor, len(values), 2 * reach):
         forwards = (anchor, min(anchor + reach, len(values)), 1)
         backwards = (anchor - 1, max(anchor - 1 - reach, -1), -1)
+        origin = values[anchor]
         for start, stop, stride in (forwards, backwards):
             total = 0.0
             square = 0.0
-            for cell in range(start, stop, stride):
-                offset = values[cell] - values[anchor]
+            for position in range(start, stop, stride):
+                cell = np.uint64(position)  # Unsigned, which spares Numba's test for a negative index.
+                offset = values[cell] - origin
                 total += offset
                 square += offset * offset
                 offsets[cell] = offset
@@ -83,14 +88,15 @@ class Highs:
     def __init__(self, values: Floats, shortest: int, longest: int) -> None:
         lowest = shortest.bit_length() - 1
         highest = longest.bit_length() - 1
-        tables = []
+        tables = np.empty((highest - lowest + 1, len(values)))
         highs = values
-        for level in range(highest):
-            span = 1 << level
-            highs = np.concatenate([highs[:span], np.maximum(highs[span:], highs[:-span])])
-            if level + 1 >= lowest:
-                tables.append(highs)
-        self._highs = lookup(np.concatenate(tables))
+        for level in range(1, highest + 1):
+            half = 1 << (level - 1)
+            doubled = tables[level - lowest] if level >= lowest else np.empty(len(values))
+            doubled[:half] = highs[:half]
+            np.maximum(highs[half:], highs[:-half], out=doubled[half:])
+            highs = doubled
+        self._highs = lookup(tables.ravel())
         self._lowest = lowest
         self._size = len(values)
 
@@ -106,22 +112,24 @@ class Highs:
 
 def steady_rises(values: Floats, longest: int) -> Floats:
     """By [n − 1, cell]: the largest g for which `value ≥ |the value before| × g` on each of the last n rows."""
-    limits = np.full((longest, len(values)), -np.inf)
-    _fill_rise_limits(values, limits[0])
+    limits = np.empty((longest, len(values)))
+    limits[:, 0] = -np.inf
+    _fill_rise_limits(values[:-1], values[1:], limits[0, 1:])
     for earlier in range(1, longest):
         np.minimum(limits[0, 1:], limits[earlier - 1, :-1], out=limits[earlier, 1:])
     return limits
 
 
 @compiled
-def _fill_rise_limits(values: Floats, limits: Floats) -> None:
-    for cell in range(1, len(values)):
-        value = values[cell]
-        before = abs(values[cell - 1])
-        # The quotient may be a bit or two off. Round prices meet round buffers exactly, so those bits matter.
-        limit = value / before
-        while before * limit > value:
-            limit = np.nextafter(limit, -np.inf)
-        while before * np.nextafter(limit, np.inf) <= value:
-            limit = np.nextafter(limit, np.inf)
-        limits[cell] = limit
+def _fill_rise_limits(befores: Floats, values: Floats, limits: Floats) -> None:
+    """The quotient may be a bit or two off. Round prices meet round buffers exactly, so those bits matter."""
+    for cell in range(len(values)):
+        limits[cell] = values[cell] / abs(befores[cell])
+    # Floats of one sign are ordered as their bits are, so adding 1 to the bits gives a neighbour.
+    bits = limits.view(np.int64)
+    for cell in range(len(values)):
+        up = 1 if bits[cell] >= 0 else -1
+        limit = bits[cell] - _MOST_ERROR * up
+        for _ in range(2 * _MOST_ERROR):
+            limit += up * (abs(befores[cell]) * np.int64(limit + up).view(np.float64) <= values[cell])
+        bits[cell] = limit

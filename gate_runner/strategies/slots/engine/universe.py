@@ -1,9 +1,8 @@
 """Who can be entered on each row: the assets at both ends of each ranking, as deep as the largest `k`."""
 
 import numpy as np
-import polars as pl
 
-from gate_runner.arrays import Floats, Integers
+from gate_runner.arrays import Integers
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.panel import Market
 from gate_runner.strategies.slots.engine.limits import MOST_RANKS
@@ -33,12 +32,5 @@ def ranked_assets(market: Market, first_row: int) -> Integers:
         keys = [market.close[start:stop] / market.close[start - _STRENGTH_DAYS : stop - _STRENGTH_DAYS] - 1]
         if market.rates is not None:
             keys.append(market.rates.differential[start:stop])
-        pieces.append(np.stack([_ascending(key).T[ends] for key in keys]))
+        pieces.append(np.stack([key.argsort(kind="stable").T[ends] for key in keys]))
     return np.concatenate(pieces, axis=-1)
-
-
-def _ascending(keys: Floats) -> Integers:
-    rows, assets = keys.shape
-    frame = pl.LazyFrame({"row": np.repeat(np.arange(rows, dtype=np.uint32), assets), "key": keys.ravel()})
-    order = frame.select(pl.arg_sort_by("row", "key", maintain_order=True) % assets)
-    return order.collect(engine="in-memory").to_series().to_numpy().reshape(rows, assets)
