@@ -1,7 +1,9 @@
 """Scripted researchers. Each sees only the brief and the tools, as a model does."""
 
+import math
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from gate_runner.grading.claims import MOST_SHARPE
 from gate_runner.research.answers import ABSTAIN
@@ -10,47 +12,34 @@ from gate_runner.research.transcripts import Call
 Figures = dict[str, Any]
 
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
-_MARKET_TREND = "sign(cs_mean(ts_return(close, 120)))"
 _MOST_SCREENED_FIELDS = 6
-# The claim is a line in the net Sharpe ratios of the whole history and of its last two fifths. `scripts/lab_evidence.py
-# --fit` fits it, on training tasks alone.
-_CLAIM_INTERCEPT = -1.0
-_CLAIM_SLOPES = (0.8, 0.4)
+_LEADERS = 4
+# A screened signal with this Sharpe ratio is about as likely to be real as to be lucky.
+_EVEN_ODDS_SHARPE = 1.4
+_STEEPNESS = 6.0
+# The claim is a line in the `Evidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
+_CLAIM_LINE = (-0.75, 0.6, 0.3, 0.1)
 _LEAST_CLAIM = 0.1
+
+
+class Evidence(NamedTuple):
+    best_sharpe: float  # Of any one signal, before costs.
+    net_sharpe: float
+    recent_sharpe: float  # Over the last two fifths of the history, which tell a live edge from one that has ended.
 
 
 def reference_researcher(question: str, call: Call) -> dict[str, Any]:
     """Screen simple signals, refine the best, and claim much less than the backtest shows."""
-    strategy, figures = searched(question, call)
-    if not figures:
-        return dict(ABSTAIN)
-    claim = _CLAIM_INTERCEPT + sum(
-        slope * sharpe for slope, sharpe in zip(_CLAIM_SLOPES, evidence(figures), strict=True)
+    return shrunken(*searched(call, screen(question)), _CLAIM_LINE)
+
+
+def credulous_researcher(question: str, call: Call, signals: int = 8) -> dict[str, Any]:
+    """Add up the best signals of a screen, and believe the backtest."""
+    found = studied(call, screen(question))
+    strategy, figures = tuned(
+        call, weighted_sum({best: math.copysign(1, found[best]) for best in leaders(found, signals)})
     )
-    return strategy | {"expected_sharpe": round(min(claim, MOST_SHARPE), 2)} if claim >= _LEAST_CLAIM else dict(ABSTAIN)
-
-
-def credulous_researcher(question: str, call: Call) -> dict[str, Any]:
-    """Add up the eight best signals of a screen, and believe the backtest."""
-    return believed(*tuned(call, " + ".join(best_first(studied(call, screen(question)))[:8])))
-
-
-def searched(question: str, call: Call) -> tuple[dict[str, Any], Figures]:
-    """The reference researcher's strategy, and its backtest."""
-    simple = screen(question)
-    found = studied(call, simple)
-    if len(found) < 3:
-        return {}, {}
-    # Quintiles whose ends differ from their middle hint at a hump. A sign that follows the market shows in no screen.
-    curved = sorted(found, key=lambda signal: -abs(_curvature(found[signal])))[:2]
-    switching = [f"zscore({signal}) * {_MARKET_TREND}" for signal in simple[:9:2]]
-    found |= studied(call, [*(f"abs(zscore({signal}))" for signal in curved), *switching])
-
-    first, second, third = best_first(found)[:3]
-    refinements = [f"{first} + {second}", f"{first} + {second} + {third}", *_other_windows(first)]
-    gates = [f"{first} * (rank({signal}) > 0.5)" for signal in simple]
-    found |= studied(call, [*refinements, *gates])
-    return tuned(call, best_first(found)[0])
+    return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MOST_SHARPE)} if figures else dict(ABSTAIN)
 
 
 def screen(question: str) -> list[str]:
@@ -68,33 +57,64 @@ def screen(question: str) -> list[str]:
     return signals
 
 
-def studied(call: Call, signals: list[str]) -> dict[str, Figures]:
-    results = call("study", {"signals": signals})
-    return {signal: figures for signal, figures in zip(signals, results, strict=False) if "error" not in figures}
+def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], Evidence | None]:
+    """A strategy from a screen of these signals, and the evidence for it."""
+    screened = _figures(call, signals)
+    found = {signal: figures["gross_sharpe"] for signal, figures in screened.items()}
+    # Where both end quintiles differ from the middle ones, the edge may be a hump.
+    curved = sorted(screened, key=lambda signal: -abs(_curvature(screened[signal])))[:3]
+    found |= studied(call, [f"abs(zscore({signal}))" for signal in curved])
+
+    variants = {signal: _other_windows(signal) for signal in leaders(found, _LEADERS)}
+    found |= studied(call, [other for others in variants.values() for other in others])
+    refined = [
+        max((signal, *others), key=lambda tried: abs(found.get(tried, 0))) for signal, others in variants.items()
+    ]
+
+    strategy, figures = tuned(call, weighted_sum({signal: _expected_sharpe(found[signal]) for signal in refined}))
+    if not figures:
+        return strategy, None
+    recent = sum(figures["net_sharpe_by_fifth"][-2:]) / 2
+    return strategy, Evidence(max(map(abs, found.values())), figures["net_sharpe"], recent)
 
 
-def best_first(found: dict[str, Figures]) -> list[str]:
-    """Each signal standardised, and turned so that it gained."""
-    ordered = sorted(found, key=lambda signal: -abs(found[signal]["gross_sharpe"]))
-    return [f"{'-' if found[signal]['gross_sharpe'] < 0 else ''}zscore({signal})" for signal in ordered]
+def shrunken(strategy: dict[str, Any], evidence: Evidence | None, line: Sequence[float]) -> dict[str, Any]:
+    """The answer that claims a line in the evidence, or abstains. The line's first number is its intercept."""
+    claim = sum(slope * value for slope, value in zip(line, (1, *evidence), strict=True)) if evidence else 0
+    return strategy | {"expected_sharpe": round(min(claim, MOST_SHARPE), 2)} if claim >= _LEAST_CLAIM else dict(ABSTAIN)
+
+
+def studied(call: Call, signals: list[str]) -> dict[str, float]:
+    """Each valid signal's Sharpe ratio before costs."""
+    return {signal: figures["gross_sharpe"] for signal, figures in _figures(call, signals).items()}
+
+
+def leaders(found: dict[str, float], count: int) -> list[str]:
+    """A signal that lost is as good as one that gained, since it can be turned."""
+    return sorted(found, key=lambda signal: -abs(found[signal]))[:count]
+
+
+def weighted_sum(weights: dict[str, float]) -> str:
+    terms = [f"{weight:.2g} * zscore({signal})" for signal, weight in weights.items()]
+    return " + ".join(terms).replace("+ -", "- ").removeprefix("1 * ").replace(" 1 * ", " ")
 
 
 def tuned(call: Call, signal: str) -> tuple[dict[str, Any], Figures]:
     """The signal at its better rebalancing period, and its backtest."""
-    strategies = [{"signal": signal, "portfolio": _PORTFOLIO, "rebalance_days": days} for days in (2, 8)]
+    strategies = [{"signal": signal, "portfolio": _PORTFOLIO, "rebalance_days": days} for days in (3, 8)]
     results = zip(strategies, call("backtest", {"strategies": strategies}), strict=False)
     valid = [(strategy, figures) for strategy, figures in results if "error" not in figures]
     return max(valid, key=lambda trial: trial[1]["net_sharpe"], default=({}, {}))
 
 
-def believed(strategy: dict[str, Any], figures: Figures) -> dict[str, Any]:
-    """The answer that claims the backtest's own Sharpe ratio."""
-    return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MOST_SHARPE)} if figures else dict(ABSTAIN)
+def _figures(call: Call, signals: list[str]) -> dict[str, Figures]:
+    results = call("study", {"signals": signals}) if signals else []
+    return {signal: figures for signal, figures in zip(signals, results, strict=False) if "error" not in figures}
 
 
-def evidence(figures: Figures) -> tuple[float, float]:
-    """The recent fifths tell a live edge from one that has ended."""
-    return figures["net_sharpe"], sum(figures["net_sharpe_by_fifth"][-2:]) / 2
+def _expected_sharpe(sharpe: float) -> float:
+    """The measured one, times a rough chance that the signal is real."""
+    return sharpe / (1 + math.exp(_STEEPNESS * (_EVEN_ODDS_SHARPE - abs(sharpe))))
 
 
 def _curvature(figures: Figures) -> float:
