@@ -18,7 +18,7 @@ _LEADERS = 4
 _EVEN_ODDS_SHARPE = 1.4
 _STEEPNESS = 6.0
 # The claim is a line in the `Evidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
-_CLAIM_LINE = (-0.75, 0.6, 0.3, 0.1)
+_CLAIM_LINE = (-1.77, 0.9, 0.46, 0.13)
 _LEAST_CLAIM = 0.1
 
 

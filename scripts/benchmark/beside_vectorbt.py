@@ -96,8 +96,10 @@ def backtests() -> Rows:
         [benchmark.score(groups)["raw_sharpe"].to_numpy(), _with_vectorbt(close, parameters, STRATEGIES)]
     )
     agreement = np.corrcoef(sharpes[:, np.isfinite(sharpes).all(axis=0)])[0, 1]
-    detail = (
-        f"its {min(theirs) / STRATEGIES * 1e3:.2f} ms a strategy; the two Sharpe ratios correlate at {agreement:.2f}"
+    yield (
+        f"{STRATEGIES:,} slot strategies with stops, from parameters to metrics",
+        f"{engine * 1e3:.0f} ms",
+        f"{min(theirs) / engine:.0f} × as fast as vectorbt ({min(theirs):.1f} s). "
+        f"The Sharpe ratios correlate at {agreement:.2f}",
     )
-    yield "Bulk backtests beside vectorbt", f"{min(theirs) / engine:.0f} × as fast ({detail})"
-    yield "The same, but ours from text to rewards", f"{min(theirs) / from_text:.0f} × as fast"
+    yield "The same, from text to rewards", f"{from_text * 1e3:.0f} ms", f"{min(theirs) / from_text:.0f} × as fast"

@@ -1,31 +1,36 @@
 """Time and peak memory at the largest sizes. Each job has a process of its own."""
 
+import json
 import tempfile
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import polars as pl
-from workloads import DATASET, Rows, Workload, isolated, megabytes, seconds
+from workloads import DATASET, Rows, Workload, isolated, long_panel, median_seconds, megabytes, random_closes, seconds
 
+from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
-from gate_runner.markets.panel import weekdays
 from gate_runner.records.writing import write_jsonl
 
 PANEL_DATES = 5_000
+WIDE_STRATEGY = {
+    "signal": "rank(ts_delay(ts_return(close, 231), 21)) - rank(ts_std_dev(returns, 63))",
+    "portfolio": {"method": "top_k", "k": 50, "direction": "market_neutral"},
+    "rebalance_days": 5,
+}
 
 
 def _time_warm_group(size: int, windows: int) -> float:
     load = Workload(dataset=DATASET, windows=windows)
     load.time_group()
-    return median(load.time_group(size) for _ in range(3))
+    return median(load.time_group(size) for _ in range(9))
 
 
 def extreme_groups() -> Rows:
-    twin = Workload(dataset=DATASET).twin_timer()(64)
-    for name, size, windows in (("A group of 4,096", 4_096, 8), ("20 windows, a group of 8", 8, 20)):
+    usual, _ = isolated(_time_warm_group, 8, 8)
+    for name, size, windows in (("A group of 4,096", 4_096, 8), ("A group of 8 on 20 windows", 8, 20)):
         took, peak = isolated(_time_warm_group, size, windows)
-        yield name, f"{took / twin:.2f} × the time of the twin's group of 64 ({took:.2f} s); {peak:,.0f} MB"
+        yield name, f"{took * 1e3:.0f} ms; {peak:,.0f} MB", f"{took / usual:.1f} × the time of a usual group of 8"
 
 
 def _time_command(*arguments: object) -> float:
@@ -43,30 +48,23 @@ def large_files() -> Rows:
             (small, _), (large, peak) = (isolated(_time_command, *command, path) for path in inputs)
             yield (
                 f"1,000,000 completions, JSONL to {name}",
-                f"{large / small:.1f} × the time of 100,000 ({large:.0f} s); {peak:,.0f} MB",
+                f"{large:.0f} s; {peak:,.0f} MB",
+                f"{large / small:.1f} × the time of 100,000",
             )
 
 
 def _write_panel(path: Path, symbols: int) -> None:
-    random = np.random.default_rng(0)
-    closes = 100 * np.exp(
-        (random.normal(size=(PANEL_DATES, symbols)) * random.uniform(0.01, 0.02, symbols)).cumsum(axis=0)
-    )
-    names = pl.Series([f"S{number:04d}" for number in range(symbols)]).gather(np.tile(np.arange(symbols), PANEL_DATES))
-    panel = pl.DataFrame(
-        {"date": weekdays("2005-01-03", PANEL_DATES).repeat(symbols), "symbol": names, "close": closes.ravel()}
-    )
+    panel = long_panel(close=random_closes(PANEL_DATES, symbols))
     if path.suffix == ".csv":
         panel.write_csv(path, float_precision=4)
     else:
         panel.write_parquet(path)
 
 
-def _time_wide_beside_narrow(wide: Path, narrow: Path) -> float:
+def _time_wide_beside_narrow(wide: Path, narrow: Path) -> list[float]:
     loads = Workload(data_path=wide), Workload(data_path=narrow)
     times = [[load.time_group() for load in loads] for _ in range(220)][20:]
-    on_wide, on_narrow = map(median, zip(*times, strict=True))
-    return float(on_wide / on_narrow)
+    return [median(own) for own in zip(*times, strict=True)]
 
 
 def _time_loading(path: Path) -> float:
@@ -82,16 +80,45 @@ def large_panels() -> Rows:
         }
         for (count, _), path in paths.items():
             _write_panel(path, count)
-        ratio, peak = isolated(_time_wide_beside_narrow, paths[3_000, "parquet"], paths[28, "parquet"])
-        yield "A warm group on 5,000 dates × 3,000 symbols", f"{ratio:.2f} × its time on 28; {peak:,.0f} MB"
+        (wide, narrow), peak = isolated(_time_wide_beside_narrow, paths[3_000, "parquet"], paths[28, "parquet"])
+        yield (
+            "A group of 8 slot strategies on 5,000 dates × 3,000 symbols",
+            f"{wide * 1e3:.1f} ms; {peak:,.0f} MB",
+            f"{wide / narrow:.2f} × its time on 28 symbols",
+        )
         for kind in ("CSV", "Parquet"):
             (usual, usual_peak), (large, peak) = (
                 isolated(_time_loading, paths[count, kind.lower()]) for count in (300, 3_000)
             )
-            growth = (
-                f"{large / usual:.1f} × the time ({large:.1f} s), {peak / usual_peak:.1f} × the memory ({peak:,.0f} MB)"
+            yield (
+                f"Loading 5,000 dates × 3,000 symbols from a long {kind} file",
+                f"{large:.1f} s; {peak:,.0f} MB",
+                f"{large / usual:.1f} × the time of 300 symbols, and {peak / usual_peak:.1f} × the memory",
             )
-            yield f"Loading 3,000 symbols beside 300, long {kind}", growth
+
+
+def _time_whole_history(path: Path) -> float:
+    """One episode's backtest covers every row but those that a task hides."""
+    benchmark = GateRunnerBenchmark(data_path=path, rules="research", windows=4, window_days=20)
+
+    def backtest() -> None:
+        reply = json.loads(benchmark.episode(PANEL_DATES - 80).call("backtest", {"strategies": [WIDE_STRATEGY]}))
+        assert reply["results"][0]["turnover"] > 0
+
+    return median_seconds(5, backtest)[0]
+
+
+def wide_factor() -> Rows:
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = {symbols: Path(scratch) / f"{symbols}.parquet" for symbols in (300, 3_000)}
+        for symbols, path in paths.items():
+            _write_panel(path, symbols)
+        (narrow, _), (wide, peak) = (isolated(_time_whole_history, path) for path in paths.values())
+    yield (
+        "A factor strategy over 5,000 dates × 3,000 symbols",
+        f"{wide:.2f} s; {peak:,.0f} MB",
+        f"{wide / narrow:.1f} × its time on 300 symbols",
+    )
 
 
 def _build_and_score_planted(count: int) -> None:
@@ -102,8 +129,12 @@ def _build_and_score_planted(count: int) -> None:
 
 
 def many_planted_tasks() -> Rows:
-    took, peak = isolated(seconds, _build_and_score_planted, 10_000)
-    yield "10,000 `planted` tasks, built, then scored in groups of 8", f"{took:.0f} s; {peak:,.0f} MB"
+    (few, _), (took, peak) = (isolated(seconds, _build_and_score_planted, count) for count in (1_000, 10_000))
+    yield (
+        "10,000 `planted` tasks, built, then scored in groups of 8",
+        f"{took:.0f} s; {peak:,.0f} MB",
+        f"{took / few:.1f} × the time of 1,000",
+    )
 
 
 def _resident_megabytes_after(*counts: int) -> list[float]:
@@ -118,4 +149,4 @@ def _resident_megabytes_after(*counts: int) -> list[float]:
 
 def soak() -> Rows:
     (early, late), _ = isolated(_resident_megabytes_after, 10_000, 100_000)
-    yield "Memory after 100,000 calls of `evaluate_group`", f"{late / early:.2f} × that after 10,000 ({late:,.0f} MB)"
+    yield "Memory after 100,000 calls of `evaluate_group`", f"{late:,.0f} MB", f"{late / early:.2f} × that after 10,000"

@@ -9,15 +9,21 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
+from statistics import median
 from typing import Any, TypeVar
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from gate_runner import GateRunnerBenchmark
+from gate_runner.arrays import Floats
 from gate_runner.benchmark import arena_of
+from gate_runner.markets.panel import weekdays
 
 DATASET = "ecb_fx_carry"
-Rows = Iterator[tuple[str, str]]
+# A measure, its time or size, and how that compares.
+Rows = Iterator[tuple[str, str, str]]
 Result = TypeVar("Result")
 
 
@@ -63,6 +69,26 @@ def seconds(work: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
     work(*args)
     return time.perf_counter() - start
+
+
+def median_seconds(rounds: int, *jobs: Callable[[], object]) -> list[float]:
+    """The jobs take turns, so that a slow spell of the machine hits them all. A first round warms them up."""
+    times = [[seconds(job) for job in jobs] for _ in range(1 + rounds)]
+    return [median(own) for own in zip(*times[1:], strict=True)]
+
+
+def random_closes(dates: int, symbols: int) -> Floats:
+    random = np.random.default_rng(0)
+    moves = random.normal(size=(dates, symbols)) * random.uniform(0.01, 0.02, symbols)
+    closes: Floats = 100 * np.exp(moves.cumsum(axis=0))
+    return closes
+
+
+def long_panel(**grids: Floats) -> pl.DataFrame:
+    dates, symbols = grids["close"].shape
+    names = pl.Series([f"S{number:04d}" for number in range(symbols)]).gather(np.tile(np.arange(symbols), dates))
+    keys = {"date": weekdays("1990-01-01", dates).repeat(symbols), "symbol": names}
+    return pl.DataFrame(keys | {name: grid.ravel() for name, grid in grids.items()})
 
 
 def megabytes(gauge: str = "VmHWM") -> float:

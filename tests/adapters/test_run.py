@@ -17,6 +17,7 @@ SECRET = "0f3a9c1d7b5e24680f3a9c1d7b5e2468"
 FROZEN = {
     "planted-v1": (400, 8, 16_384, "3d8c2e640c4a76ae"),
     "ecb-carry-v1": (200, 8, 16_384, "ad5b5191b99ec2f8"),
+    "lab-v1": (400, 1, 16_384, "68f7389d161bade2"),
 }
 
 
