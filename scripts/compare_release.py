@@ -1,7 +1,8 @@
 """Compare the working tree with a released commit, on this machine: python scripts/compare_release.py bf8b89e
 
-Whatever was changed or lost is a difference, and exits with 1. Additions are listed, and exit with 0. The commit is
-installed once, in the user's cache folder. Both sides use this environment's libraries, so only the project differs.
+Whatever was changed or lost is a difference, and exits with 1. Additions, and the corrections that
+`release/corrections.py` accepts, are listed, and exit with 0. The commit is installed once, in the user's cache folder.
+Both sides use this environment's libraries, so only the project differs.
 """
 
 import json
@@ -18,6 +19,7 @@ from typing import Annotated, Any
 import platformdirs
 import typer
 from filelock import FileLock
+from release.corrections import accept
 from release.findings import compare, summary
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -82,13 +84,14 @@ def main(
 
     # Records and headings name the version, which is meant to change.
     renumbered = json.loads(json.dumps(new["seen"]).replace(new["version"], old["version"]))
+    accepted = accept(old["seen"], renumbered)
     findings = list(compare(old["seen"], renumbered))
-    for line in summary(findings):
+    for line in (*summary(findings), *accepted):
         typer.echo(line)
     for name in old["skipped"]:
         typer.echo(f"Not compared, as this machine lacks it: {name}")
     differs = any(not finding.is_addition for finding in findings)
-    verdict = "The working tree DIFFERS from" if differs else "No difference from"
+    verdict = "The working tree DIFFERS from" if differs else f"No {'other ' if accepted else ''}difference from"
     typer.echo(f"{verdict} {commit}, in {len(old['seen'])} observations.")
     raise typer.Exit(int(differs))
 

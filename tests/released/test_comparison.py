@@ -5,8 +5,12 @@ import math
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from release import contents, surface
+from release import RULE_SETS, contents, surface
+from release.corrections import CORRECTIONS, accept, digest
 from release.findings import compare, grouped_sums, prose, summary
+from support import benchmark_for
+
+from gate_runner.sampling.requests import schema_for
 
 
 def verdict(old, new):
@@ -80,3 +84,45 @@ def test_the_summary_lists_additions_apart_and_once():
         "  file",
         "    file > 1 > a: was 1, is 2",
     ]
+
+
+def requests_with(json_schema, flag="--json-schema", **fields):
+    return {f"requests of sample -n 3 {flag}": [{"response_format": {"json_schema": json_schema}, **fields}]}
+
+
+def schemas(rules):
+    """The response format's schema as the release sent it, and as it is sent now."""
+    benchmark = benchmark_for(rules=rules)
+    return {"name": "strategy", "schema": benchmark.schema()}, schema_for({"info": {"benchmark": benchmark.identity}})
+
+
+@pytest.mark.parametrize("rules", RULE_SETS)
+def test_a_correction_is_accepted_and_printed_with_its_reason(rules):
+    old, new = map(requests_with, schemas(rules))
+    assert verdict(old, new) == "differs"
+    assert accept(old, new) == [
+        "Accepted corrections (1):",
+        f"  {CORRECTIONS[-1].change}",
+        f"    {CORRECTIONS[-1].reason}",
+    ]
+    assert verdict(old, new) == "same"
+
+
+def test_a_correction_excuses_nothing_else():
+    was, now = schemas("strict")
+    for old, new in [
+        (requests_with(was), requests_with(now | {"strict": False})),
+        (requests_with(was), requests_with(schemas("sized")[1])),
+        (requests_with(now), requests_with(was)),
+        (requests_with(was, "--text"), requests_with(now, "--text")),
+        (requests_with(was, temperature=1), requests_with(now, temperature=0)),
+        (requests_with(was), {}),
+    ]:
+        accept(old, new)
+        assert verdict(old, new) == "differs"
+
+
+def test_the_accepted_retries_are_the_agents_defaults():
+    platform = pytest.importorskip("verifiers.v1", reason="the verifiers extra is not installed")
+    now = surface.definitions("gate_runner.adapters.verifiers")["GateRunnerAgentConfig"]["retries"]
+    assert CORRECTIONS[0].digests == ((digest(platform.AgentConfig().retries.model_dump(mode="json")), digest(now)),)
