@@ -155,7 +155,7 @@ def _serve() -> None:
     requests = sys.stdin.buffer
     answers = sys.stdout.buffer
     sys.stdout = sys.stderr
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):  # The caller has gone.
         function = pickle.load(requests)
         while True:
             args, kwargs = pickle.load(requests)

@@ -7,13 +7,15 @@ import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError
 from gate_runner.forks import require_polars
+from gate_runner.records.seals import seal
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
-    """With a checksum for each page, so that damage is found when the file is read."""
+    """With a checksum for each page and a seal, so that damage is found when the file is read."""
     import pyarrow.parquet as pq
 
     pq.write_table(table, path, compression="zstd", write_page_checksum=True)
+    seal(path)
 
 
 def as_arrow(table: object, name: str) -> pa.Table:

@@ -1,5 +1,6 @@
 """The checks of a panel's loaded numbers: each fault is named, and clean data is left alone."""
 
+import json
 from datetime import date, timedelta
 from importlib.resources import files
 
@@ -88,7 +89,7 @@ def test_a_doubt_is_noted(panel, rules, note):
     assert note in notes_on(panel, rules=rules)
 
 
-def test_a_note_shows_in_explain(tmp_path):
+def test_a_note_shows_in_explain_and_report(tmp_path):
     every((1, "d")).write_csv(tmp_path / "crypto.csv")
     (tmp_path / "strategy.json").write_text(MOMENTUM)
     shown = cli(
@@ -102,6 +103,11 @@ def test_a_note_shows_in_explain(tmp_path):
         *SMALL_OPTIONS,
     )
     assert "run through weekends" in " ".join(shown.stdout.split())
+    groups = json.dumps({"as_of_index": 300, "completions": [MOMENTUM]})
+    options = ("--data-path", tmp_path / "crypto.csv", *SMALL_OPTIONS)
+    cli("score", "--input", "-", "--output", tmp_path / "results.parquet", *options, stdin=groups)
+    assert "run through weekends" in cli("report", tmp_path / "results.parquet", "--output", tmp_path / "r.html").stderr
+    assert "run through weekends" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.filterwarnings("error")
@@ -135,3 +141,12 @@ def test_the_ecb_history_imports_whole_and_without_a_note(tmp_path):
     panel = pl.read_parquet(tmp_path / "ecb.parquet")
     assert "note" not in said and panel["symbol"].n_unique() == 41
     assert panel.filter(symbol="USD", date=date(1999, 1, 4))["close"].item() == 1.1789
+
+
+@pytest.mark.parametrize("spelling", ["brk.b", "BRK-B", "\uff22RK.B"])
+def test_a_symbol_with_two_spellings_is_noted(spelling):
+    panel = CLEAN.rename({"A": "BRK.B"})
+    later = (pl.col("symbol") == "BRK.B") & (DAY.year() > panel["date"][0].year)
+    split = long(panel).with_columns(symbol=pl.when(later).then(pl.lit(spelling)).otherwise("symbol"))
+    assert "may be split in two: BRK" in notes_on(split, rules="factor")
+    assert not notes_on(panel.rename({"B": spelling}), rules="factor")

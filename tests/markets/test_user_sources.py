@@ -217,3 +217,23 @@ def test_numbers_that_are_no_prices_are_read_as_they_are(tmp_path):
     refuse_repeats(frame, origin)
     np.testing.assert_array_equal(frame.sort("symbol", "date")["value"], [np.nan, 0.25, -0.015, 0])
     assert reading.notes == []
+
+
+def test_an_archive_as_pandas_writes_it(tmp_path):
+    ONE.drop("symbol").to_pandas().to_csv(tmp_path / "BRK.B.zip", index=False)
+    assert_reads_as(ONE, tmp_path / "BRK.B.zip")
+
+
+def test_a_column_of_remarks_is_named_with_the_way_out():
+    wide = BARS.pivot("symbol", index="date", values="close").with_columns(Remarks=pl.lit("checked"))
+    with pytest.raises(GateRunnerError, match=r"under 'Remarks' .* remove that column"):
+        on_panel(wide)
+    assert_reads_as(BARS.select("date", "symbol", "close"), wide, columns="ignore=4")
+
+
+def test_a_renamed_column_in_an_imported_panel_is_found(tmp_path):
+    imported(tmp_path, BARS)
+    path = tmp_path / "out.parquet"
+    path.write_bytes(path.read_bytes().replace(b"high", b"hhgh"))
+    assert "checksum does not match" in refusal("demo", "--data-path", path)
+    assert "checksum does not match" in refusal("demo", "--data-path", tmp_path)

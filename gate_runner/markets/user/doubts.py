@@ -4,6 +4,7 @@ A *misreading* makes every score nonsense. A *doubt* may have an innocent cause,
 """
 
 import re
+import unicodedata
 from calendar import FRIDAY, MONDAY, SATURDAY, SUNDAY
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -97,6 +98,11 @@ class Inspection:
                 f"some symbols move as one, as a ticker's close and adjusted close do, so it counts twice: "
                 f"{listing(twins, _NAMED)}: keep one of each"
             )
+        if respelled := self._respelled():
+            yield (
+                f"some symbols are spelled almost alike and never share a date, so one asset may be split in two: "
+                f"{listing(respelled, _NAMED)}: spell each asset one way"
+            )
         for check, doubt in _ASSET_DOUBTS.items():
             if found := self._found[check]:
                 yield doubt.format(listing(found, _NAMED))
@@ -178,6 +184,18 @@ class Inspection:
                         "say which column is which, as in --columns date=1,high=3,low=4,close=5"
                     )
                     return
+
+    def _respelled(self) -> list[str]:
+        """Symbols that differ only in case, punctuation or the encoding of a letter."""
+        symbols = self.market.symbols
+        alike = defaultdict(list)
+        for asset, symbol in enumerate(symbols):
+            alike[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", symbol).casefold())].append(asset)
+        return [
+            " and ".join(symbols[asset] for asset in assets)
+            for assets in alike.values()
+            if len(assets) > 1 and np.isfinite(self.market.close[:, assets]).sum(axis=1).max() == 1
+        ]
 
     def _twins(self) -> list[str]:
         """Pegged currencies move as one too. Twins also end at one price, or differ by one word of their names."""

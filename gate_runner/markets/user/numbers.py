@@ -70,8 +70,11 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series
     if not possible:
         name = max(fits, key=lambda name: fits[name].sum())
         cell = (~fits[name]).arg_true()[0]
-        header = quoted(sheet.headers[positions[cell // rows]])
-        raise sheet.error(f"{quoted(cells[cell])} under {header} is not a number with a decimal {name}", cell % rows)
+        position = positions[cell // rows]
+        cause = f"{quoted(cells[cell])} under {quoted(sheet.headers[position])} is not a number with a decimal {name}"
+        if not is_number(sheet.columns[position]).any():
+            cause += ", and nor is any other value there: remove that column if it is not data"
+        raise sheet.error(cause, cell % rows)
     if decimal in possible:
         possible = [decimal]
     elif len(possible) > 1:

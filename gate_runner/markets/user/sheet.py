@@ -72,7 +72,10 @@ class Sheet:
         keys = self.free_keys()
         for name in names or [header_key(role)]:
             if keys.count(name) > 1:
-                raise self.error(f"more than one column is named {quoted(self.headers[keys.index(name)])}: keep one")
+                raise self.error(
+                    f"more than one column is named {quoted(self.headers[keys.index(name)])}: keep one or, if a second "
+                    "row of headers tells them apart, put the dates in the first column"
+                )
             if name in keys:
                 return keys.index(name)
         return None

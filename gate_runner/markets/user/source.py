@@ -22,6 +22,7 @@ from gate_runner.markets.user.reading import Reading
 from gate_runner.markets.user.sheet import Sheet, listing, require_size, sheet_from
 from gate_runner.markets.user.text import read_text
 from gate_runner.markets.user.workbook import worksheets_as_csv
+from gate_runner.records.seals import check_seal
 from gate_runner.tables import as_arrow
 
 MOST_BYTES = 4 * 1024**3
@@ -71,21 +72,29 @@ def _files(path: Path, reading: Reading) -> Iterator[tuple[str, str, Callable[[]
     if path.is_dir():
         entries = sorted(entry.name for entry in path.iterdir())
         for entry in _tables_among(path, entries, reading):
-            _require_bytes(path / entry, (path / entry).stat().st_size)
+            _check_file(path / entry)
             yield str(path / entry), entry, partial(pa.OSFile, str(path / entry))
     elif path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
             members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
             _require_bytes(path, sum(member.file_size for member in members.values()))
+            if list(members) == [path.stem] and not path.stem.lower().endswith(_EXTENSIONS):
+                members = {f"{path.stem}.csv": members[path.stem]}  # As pandas writes `to_csv("prices.zip")`.
             for entry in _tables_among(path, sorted(members), reading):
                 if members[entry].flag_bits & 1:
                     raise GateRunnerError(f"{path} has a password: unpack it first")
-                yield f"{path}/{printable(entry)}", PurePath(entry).name, partial(archive.open, entry)
+                yield f"{path}/{printable(entry)}", PurePath(entry).name, partial(archive.open, members[entry])
     else:
-        _require_bytes(path, path.stat().st_size)
+        _check_file(path)
         if not path.name.lower().endswith(_EXTENSIONS):
             raise GateRunnerError(f"{path}: save it with a name that ends in .csv, .csv.gz, .xlsx, .parquet or .zip")
         yield str(path), path.name, partial(pa.OSFile, str(path))
+
+
+def _check_file(path: Path) -> None:
+    _require_bytes(path, path.stat().st_size)
+    if path.suffix.lower() in _PARQUET:
+        check_seal(path, str(path))
 
 
 def _tables_among(path: Path, entries: list[str], reading: Reading) -> list[str]:
