@@ -73,17 +73,17 @@ class Arena:
     def tasks(self, split: str, examples: int) -> Iterator[Task]:
         """The first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
         cutoffs = self.dataset.first_cutoffs(require_choice("split", split, SPLITS), examples)
-        return (
-            Task(
-                task_id=f"{split}-{number:06d}",
-                question=self.brief.text(cutoff),
-                answer="",
-                as_of_index=cutoff,
-                as_of_date=self.dataset.date_of(cutoff),
-                data_source=self.dataset.source,
-                benchmark=dict(self.identity),
-            )
-            for number, cutoff in enumerate(cutoffs)
+        return (self.task(split, number, cutoff) for number, cutoff in enumerate(cutoffs))
+
+    def task(self, split: str, number: int, cutoff: int) -> Task:
+        return Task(
+            task_id=f"{split}-{number:06d}",
+            question=self.brief.text(cutoff),
+            answer="",
+            as_of_index=cutoff,
+            as_of_date=self.dataset.date_of(cutoff),
+            data_source=self.dataset.source,
+            benchmark=dict(self.identity),
         )
 
     def read_group(self, record: Record) -> Group:

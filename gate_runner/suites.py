@@ -10,6 +10,8 @@ from gate_runner.settings import Settings
 RUN_COMPLETIONS = "completions.jsonl"
 RUN_RESULTS = "results.jsonl"
 RUN_PAGE = "report.html"
+# In place of a request's fields, where an agent plays. Its replies are out of sight, so no limit on tokens applies.
+AGENT_FIELDS = {"interface": "mcp"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Suite:
         if other_sizes := sorted(set(group_sizes) - {self.group_size}):
             yield f"groups of {other_sizes[0]:,}, not {self.group_size:,}"
         limit = fields.get("max_completion_tokens", fields.get("max_tokens"))
-        if limit != self.max_tokens:
+        if limit != self.max_tokens and not AGENT_FIELDS.items() <= fields.items():
             yield f"--max-tokens {limit or 0}, not {self.max_tokens}"
 
 

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, core, data, export, run, sample
+from gate_runner.cli import analysis, core, data, export, mcp, run, sample
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ for command in (
     run.run,
     core.tasks,
     sample.sample,
+    mcp.mcp,
     core.score,
     core.schema,
     analysis.explain,

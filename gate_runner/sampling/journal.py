@@ -28,10 +28,12 @@ class Journal:
         self._file.flush()
         os.fsync(self._file.fileno())
 
+    def clear(self) -> None:
+        self._file.truncate(0)
+
 
 @contextmanager
-def open_journals(output: Path) -> Iterator[tuple[Journal, Journal]]:
-    """One for finished groups, and one for the steps of episodes."""
+def sole_writer(output: Path) -> Iterator[None]:
     lock = FileLock(output.with_name(f".{output.name}.lock"))
     if not output.parent.is_dir() or output.is_dir():
         raise GateRunnerError(f"cannot write {output}: give a file in a folder that exists")
@@ -40,14 +42,14 @@ def open_journals(output: Path) -> Iterator[tuple[Journal, Journal]]:
     except Timeout:
         raise GateRunnerError(f"another run is sampling into {output}") from None
     try:
-        with _opened(output, "journal") as groups, _opened(output, "steps") as steps:
-            yield groups, steps
+        yield
     finally:
         lock.release()
 
 
 @contextmanager
-def _opened(output: Path, extension: str) -> Iterator[Journal]:
+def open_journal(output: Path, extension: str) -> Iterator[Journal]:
+    """For the output's `sole_writer`."""
     path = output.with_name(f"{output.name}.{extension}")
     try:
         with path.open("a+b") as file:

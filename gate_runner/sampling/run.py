@@ -15,7 +15,7 @@ from gate_runner.records.reading import file_sources
 from gate_runner.records.replies import Reply, by_rollout, count_cut_off, reply_lists, reply_warnings
 from gate_runner.sampling.episodes import play_episode
 from gate_runner.sampling.files import finished_groups, write_groups
-from gate_runner.sampling.journal import open_journals
+from gate_runner.sampling.journal import open_journal, sole_writer
 from gate_runner.sampling.requests import Sampling, schema_for
 from gate_runner.sampling.rollout import play_rollout
 from gate_runner.sampling.steps import StepLog
@@ -70,7 +70,7 @@ def sample_to_file(
         )
     if arenas and "tools" in sampling.parameters:
         raise GateRunnerError("leave tools out of --extra-body: these tasks have their own")
-    with open_journals(output) as (journal, step_journal):
+    with sole_writer(output), open_journal(output, "journal") as journal, open_journal(output, "steps") as step_journal:
         earlier = [*(file_sources(output) if output.exists() else []), journal.source]
         finished = {key: record for source in earlier for key, record in finished_groups(source, tasks, sampling)}
         with progress("sampling", "groups", len(tasks)) as bar:

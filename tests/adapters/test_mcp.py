@@ -1,0 +1,137 @@
+import asyncio
+import json
+import os
+import re
+import signal
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from research_script import ANSWER, GOOD, MALFORMED, SETTINGS, TURNS, call, expected, tool_replies
+from support import COMMAND, benchmark_for, cli, read_jsonl, refusal
+
+from gate_runner.analysis import report
+from gate_runner.arena import Arena
+from gate_runner.errors import GateRunnerError
+from gate_runner.sampling.sitting import open_sitting
+from gate_runner.suites import SUITES, Suite
+
+mcp = pytest.importorskip("mcp", reason="the mcp extra is not installed")
+
+FIRST_TASK = 2_000_000
+SCORE = ("score", "--dataset", "lab", "--rules", "research", "--answer-format", "final")
+# The protocol cannot carry arguments that are not JSON.
+SENDABLE_TURNS = [[call("study", signal="x3")] if turn is MALFORMED else turn for turn in TURNS]
+RECORDING_ITS_ID = "import os, sys; open(sys.argv[1], 'w').write(str(os.getpid())); os.execv(sys.argv[2], sys.argv[2:])"
+
+
+def options(output, model="agent", examples=1):
+    return ["mcp", "--suite", "lab-v1", "--model", model, "--output", str(output), "--examples", str(examples)]
+
+
+@asynccontextmanager
+async def connected(folder, mode):
+    arguments = ["-c", RECORDING_ITS_ID, str(folder / "pid"), *COMMAND, *options(folder / "out.jsonl")]
+    server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+    with (folder / "stderr").open("a") as errors:
+        async with mcp.Client(mcp.stdio_client(server, errors), mode=mode) as client:
+            yield client
+
+
+@pytest.fixture(scope="module")
+def arena():
+    return Arena(SUITES["lab-v1"].settings)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it kills the server with a signal")
+def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_killed(tmp_path):
+    benchmark = benchmark_for(**SETTINGS)
+    script = expected(benchmark, FIRST_TASK, SENDABLE_TURNS)
+    seen = []
+    replies = []
+
+    async def ask(client, name, arguments=None):
+        result = await client.call_tool(name, arguments)
+        seen.append(result.model_dump_json())
+        return result
+
+    async def play(client, turns):
+        for turn in turns:
+            results = await asyncio.gather(*(ask(client, name, json.loads(arguments)) for name, arguments in turn))
+            replies.extend(result.content[0].text for result in results)
+
+    def kill():
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+    async def sit():
+        async with connected(tmp_path, "legacy") as client:
+            tools = (await client.list_tools()).tools
+            assert [tool.name for tool in tools] == ["next_task", "study", "backtest", "submit"]
+            assert tools[1].input_schema == benchmark.episode(FIRST_TASK).tools[0]["function"]["parameters"]
+            assert (await ask(client, "study", {"signals": ["x1"]})).is_error
+            assert (await ask(client, "next_task")).content[0].text == benchmark.episode(FIRST_TASK).question
+            await play(client, SENDABLE_TURNS[:3])
+            assert "another run" in refusal(*options(tmp_path / "out.jsonl"))
+            kill()
+        async with connected(tmp_path, "auto") as client:
+            standing = json.loads((await ask(client, "next_task")).content[1].text)
+            assert [earlier["reply"] for earlier in standing["earlier_calls"]] == replies
+            await play(client, SENDABLE_TURNS[3:])
+            assert (await ask(client, "submit", json.loads(ANSWER))).is_error
+            receipt = await ask(client, "submit", {"answer": json.loads(ANSWER)})
+            assert json.loads(receipt.content[0].text) == {"recorded": True, "tasks_left": 0}
+            assert (await ask(client, "submit", {"answer": "{}"})).is_error
+            assert json.loads((await ask(client, "next_task")).content[0].text) == {"tasks_left": 0}
+            kill()
+
+    asyncio.run(sit())
+    assert replies == script.replies
+    shown = "".join(seen) + (tmp_path / "stderr").read_text()
+    assert not re.search(f"seed|as_of|eval-0|{FIRST_TASK}|{benchmark.identity['data_hash']}|graded_sharpe", shown)
+    cli(*SCORE, "--input", tmp_path / "out.jsonl", "--output", tmp_path / "results.jsonl")
+    (group,) = read_jsonl(tmp_path / "results.jsonl")
+    assert (group["results"][0]["reward"], *group["trials_used"], *group["calls_used"]) == (script.reward, *script[1:3])
+    assert tool_replies(group["transcripts"][0]) == script.replies[: script.calls_used]
+
+
+def test_a_restart_gives_no_other_task_and_no_new_budget(tmp_path, arena):
+    replies = []
+    for _ in range(4):
+        with open_sitting(arena, "lab-v1", 400, "agent", tmp_path / "out.jsonl") as sitting:
+            sitting.next_task()
+            replies.append(json.loads(sitting.call(*GOOD[0])))
+    assert [reply["trials_left"] for reply in replies] == [61, 58, 55, 52]
+    assert all(reply["results"] == replies[0]["results"] for reply in replies)
+
+
+def test_the_order_of_tasks_does_not_tell_which_market_is_open(tmp_path, arena):
+    for number in range(6):
+        with open_sitting(arena, "lab-v1", 400, "agent", tmp_path / f"{number}.jsonl") as sitting:
+            sitting.next_task()
+    assert len({read_jsonl(path)[0]["info"]["as_of_index"] for path in tmp_path.glob("*.steps")}) > 1
+
+
+def test_a_whole_sitting_is_a_whole_run_and_an_invalid_answer_is_final(tmp_path, arena, monkeypatch):
+    monkeypatch.setitem(SUITES, "lab-v1", Suite(SUITES["lab-v1"].settings, 3, 1, 16_384))
+    output = tmp_path / "out.jsonl"
+    for examples, answer in ((1, "no JSON"), (3, '{"abstain": true}'), (3, '{"abstain": true}')):
+        with open_sitting(arena, "lab-v1", examples, "agent", output) as sitting:
+            sitting.next_task()
+            with pytest.raises(GateRunnerError, match="longer than"):
+                sitting.submit(" " * 1_000_001)
+            assert json.loads(sitting.submit(answer))["recorded"]
+    assert [group["task_id"] for group in read_jsonl(output)] == [f"eval-00000{number}" for number in range(3)]
+    assert not list(tmp_path.glob("*.steps"))
+    cli(*SCORE, "--input", output, "--output", tmp_path / "results.jsonl")
+    (row,) = report(tmp_path / "results.jsonl").models.to_pylist()
+    assert (row["partial"], row["reward"]) == (False, pytest.approx(0.2 / 3)) and "interface mcp" in row["sampling"]
+
+    before = output.read_bytes()
+    monkeypatch.setenv("SECRET", "a secret of enough length")
+    assert "another model" in refusal(*options(output, "other", 3))
+    assert "another has_secret" in refusal(*options(output, examples=3), "--secret-var", "SECRET")
+    assert "raise --examples" in refusal(*options(output))
+    assert "holds scores" in refusal(*options(tmp_path / "results.jsonl", examples=3))
+    assert ".jsonl" in refusal(*options(tmp_path / "out.parquet"))
+    assert "no tools" in refusal(*options(output), "--suite", "planted-v1")
+    assert output.read_bytes() == before
