@@ -56,6 +56,8 @@ def _models_of(rows: pl.DataFrame) -> str:
 def design_warnings(rows: pl.DataFrame, by_model: TasksByModel, standings: Standings | None) -> list[str]:
     """Where the models' tasks and groups are not like for like."""
     sizes = rows["trial_count"].unique().sort().to_list()
+    # What a claim earns does not depend on its group.
+    groups_matter = "growth" not in rows.columns
     task_sets = {frozenset(tasks["as_of_index"]) for tasks in by_model.values()}
     # In whole groups, each place from 0 to trial_count − 1 is taken equally often, whatever the order of the rows.
     places = rows.group_by(MODEL, TASK, "trial_count", "completion_index").len()
@@ -63,14 +65,14 @@ def design_warnings(rows: pl.DataFrame, by_model: TasksByModel, standings: Stand
     whole = places.group_by(MODEL, TASK, "trial_count").agg(taken=pl.len(), is_even=counts.min() == counts.max())
     checks = {
         f"Group sizes are unequal ({sizes[0]} to {sizes[-1]}). A larger group is deflated more, so scores are not "
-        "like for like.": len(sizes) > 1,
+        "like for like.": groups_matter and len(sizes) > 1,
         "The models were not all given the same tasks, so only pairs on shared tasks are like for like.": (
             len(task_sets) > 1
         ),
         "Some models share no task, and are not compared.": any(a.isdisjoint(b) for a, b in combinations(task_sets, 2)),
         "Training and eval tasks are pooled.": {"train", "eval"} <= set(rows.select(SPLIT.unique()).to_series()),
         "A model has several groups for one task. They are averaged, and each was deflated only for its own size.": (
-            rows.select(MODEL, TASK, "completion_index").is_duplicated().any()
+            groups_matter and rows.select(MODEL, TASK, "completion_index").is_duplicated().any()
         ),
         "Some completions were sampled with a JSON Schema and some without, which changes validity.": (
             rows["response_format"].drop_nulls().n_unique() > 1
@@ -83,7 +85,7 @@ def design_warnings(rows: pl.DataFrame, by_model: TasksByModel, standings: Stand
         swept = set(standings.by_task["as_of_index"])
         checks |= {
             f"The baselines assume groups of {standings.group_size}, which is not the size of all the results' "
-            "groups.": sizes != [standings.group_size],
+            "groups.": groups_matter and sizes != [standings.group_size],
             "Some tasks are not among the baselines' eval tasks, and are left out of that comparison.": any(
                 tasks - swept for tasks in task_sets
             ),

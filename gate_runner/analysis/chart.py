@@ -33,6 +33,8 @@ def equity_chart(
             axes.axvspan(first, last, color="#000", alpha=0.05, linewidth=0)
 
     verdict = "passes" if result.score.passed else f"fails on {result.binding_gate}"
+    if (claim := result.score.metrics().get("expected_sharpe")) is not None:
+        verdict = f"it claimed {claim:.2f}"
     equity.set_title(f"Reward {result.reward:.3f}, Sharpe {result.score.raw_sharpe:.2f}: {verdict}", loc="left", pad=20)
     equity.set_ylabel("Equity, net of costs")
     drawdown.set_ylabel("Drawdown")

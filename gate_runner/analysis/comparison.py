@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from gate_runner.analysis import cautions, summaries
+from gate_runner.analysis.claims import calibration_table, claim_figures, claim_table
 from gate_runner.analysis.conditions import condition_table
 from gate_runner.analysis.contents import ReportContents
 from gate_runner.analysis.entrants import name_entrants
-from gate_runner.analysis.figures import MODEL, TASK
+from gate_runner.analysis.figures import MODEL, TASK, task_means
 from gate_runner.analysis.page import render_page
 from gate_runner.analysis.pairs import chosen_pairs, pair_table
 from gate_runner.analysis.rebuilding import hidden_truth, mark_edited_prompts, rebuilt_arena
@@ -56,8 +57,7 @@ def report(
     arena = rebuilt_arena(identity, secret_var) if has_prompts or secret_var is not None else None
     rows, ways = name_entrants(mark_edited_prompts(rows.drop("benchmark"), arena))
 
-    # A task is the unit of evidence: its rollouts share one hidden future.
-    tasks = rows.group_by(MODEL, TASK).agg(pl.col("passed", "reward").mean()).sort(MODEL, TASK)
+    tasks = task_means(rows)
     by_model = {model: frame for (model,), frame in tasks.group_by(MODEL, maintain_order=True)}
     models = summaries.model_table(rows, by_model, horizon).join(
         condition_table(rows, ways, identity), on="model", maintain_order="left"
@@ -65,12 +65,22 @@ def report(
     by_model = {model: by_model[model] for model in models["model"]}
     pairs = chosen_pairs(list(by_model), [compare] if isinstance(compare, str) else compare)
     truth = hidden_truth(identity, arena, tasks["as_of_index"].unique())
+    edges = pl.DataFrame() if truth is None else summaries.edge_table(tasks, truth)
+    claims = pl.DataFrame()
+    calibration = pl.DataFrame()
+    if "growth" in rows.columns:
+        claims = claim_table(rows)
+        calibration = calibration_table(claims)
+        models = _with_claim_figures(models, rows, ["model"])
+        if truth is not None:
+            by_edge = rows.join(truth.select(TASK, "edge"), on="as_of_index")
+            edges = _with_claim_figures(edges, by_edge, ["model", "edge"])
     return Report(
         models=models.to_arrow(),
         pairs=pair_table(by_model, pairs, horizon).to_arrow(),
         gates=summaries.gate_table(rows).to_arrow(),
         errors=summaries.error_table(rows).to_arrow(),
-        edges=(pl.DataFrame() if truth is None else summaries.edge_table(tasks, truth)).to_arrow(),
+        edges=edges.to_arrow(),
         baselines=(summaries.place_table(by_model, standings) if standings else pl.DataFrame()).to_arrow(),
         warnings=[
             *(f"Data: {note}." for note in notes_in(identity)),
@@ -80,7 +90,13 @@ def report(
             *cautions.design_warnings(rows, by_model, standings),
         ],
         identity=identity,
+        claims=claims.to_arrow(),
+        calibration=calibration.to_arrow(),
     )
+
+
+def _with_claim_figures(table: pl.DataFrame, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    return table.join(claim_figures(rows, keys), on=keys, maintain_order="left")
 
 
 def _standings(baselines: str | os.PathLike[str], identity: Identity) -> Standings:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from gate_runner.analysis.figures import headline_in
 from gate_runner.records.identity import Identity
 
 # Pairs grow with the square of the models, so beyond this many only neighbours in rank are compared unasked.
@@ -22,3 +23,15 @@ class ReportContents:
     baselines: pa.Table
     warnings: list[str]
     identity: Identity
+    claims: pa.Table
+    calibration: pa.Table
+
+    @property
+    def headline(self) -> str:
+        """The column of `models` that ranks them."""
+        return headline_in(self.models.column_names)
+
+    @property
+    def has_claims(self) -> bool:
+        """Whether answers are paid for what they claim, and not by the gates."""
+        return "growth" in self.models.column_names

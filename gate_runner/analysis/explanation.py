@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from gate_runner.analysis.replay import Replay, replay
 from gate_runner.analysis.trades import assets_of, rebalances_of, sessions_of, trades_of, windows_of
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
@@ -41,6 +42,8 @@ class Explanation:
     # Under the slot language, which has no schedule, these two have no rows.
     rebalances: pa.Table
     holdings: pa.Table
+    _: KW_ONLY
+    episode: Replay | None = None  # Under rules with tools.
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
@@ -56,10 +59,12 @@ def explain(
     cutoff: int | str | date,
     *,
     completion_index: int = 0,
+    transcript: Sequence[Mapping[str, Any]] | None = None,
 ) -> Explanation:
     """Explain a strategy, as text or a dict, scored alone; or, given a whole group, the one at `completion_index`.
 
-    `cutoff` is an `as_of_index`, or a date: the first session on or after it is the first hidden one.
+    `cutoff` is an `as_of_index`, or a date: the first session on or after it is the first hidden one. Under rules
+    with tools, the calls in `transcript` are replayed.
     """
     require_polars("explain")
     arena = arena_of(benchmark)
@@ -98,6 +103,7 @@ def explain(
         notes,
         _gates(arena.rules.grading, result),
         *(table.to_arrow() for table in tables),
+        episode=replay(arena, as_of_index, transcript, {"answer": group[completion_index]}) if arena.tools else None,
     )
 
 

@@ -63,6 +63,13 @@ def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: 
     return Estimate(mean, mean - quantile * math.sqrt(variance), mean + quantile * math.sqrt(variance), effective)
 
 
+def estimate_ratio(values: Floats, bases: Floats, cutoffs: Integers, horizon: int) -> Estimate:
+    """The ratio of two means over the same tasks, by the delta method. The mean of `bases` must be above 0."""
+    ratio = values.mean() / bases.mean()
+    linearised = ratio + (values - ratio * bases) / bases.mean()
+    return estimate_mean(linearised, cutoffs, horizon)._replace(mean=float(ratio))
+
+
 def _share_bounds(share: float, effective: float, variance: float, quantile: float) -> tuple[float, float]:
     """Clopper-Pearson bounds at an effective size (the Korn-Graubard interval), so that 0% has a width too."""
     size = share * (1 - share) / variance * (float(ndtri(_UPPER)) / quantile) ** 2 if variance else effective

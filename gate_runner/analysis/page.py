@@ -8,7 +8,16 @@ import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from gate_runner.analysis.contents import ReportContents
-from gate_runner.analysis.wording import count, figure, interval, pairs_note, settings_line
+from gate_runner.analysis.scatter import MOST_DOTS, scatter_for
+from gate_runner.analysis.wording import (
+    FALSE_DISCOVERY,
+    count,
+    figure,
+    interval,
+    pairs_note,
+    settings_line,
+    sharpe_names,
+)
 from gate_runner.errors import printable
 from gate_runner.evaluator import INVALID_GATE
 from gate_runner.grading.gates import GATES
@@ -38,14 +47,27 @@ def render_page(report: ReportContents) -> str:
     pairs = report.pairs.to_pylist()
     names = [row["model"] for row in models]
     outcomes = set(report.gates["outcome"].to_pylist())
-    gaps = [abs(pair[f"pass_rate_gap{end}"] or 0) for pair in pairs for end in ("", "_low", "_high")]
+    headline = report.headline
+    gap = max([0.05, *map(abs, _ends(pairs, f"{headline}_gap"))])
+    gap_limit = gap if report.has_claims else min(1.0, gap)
     return page_template("page.html").render(
         settings=settings_line(report.identity),
         warnings=report.warnings,
         models=models,
         pairs=pairs,
         pairs_note=pairs_note(len(models), len(pairs)),
-        gap_limit=min(1.0, max([0.05, *gaps])),
+        headline=headline,
+        has_claims=report.has_claims,
+        knows_truth=headline == "oracle_share",
+        span=_span(models, headline),
+        baseline_span=_span(report.baselines.to_pylist(), headline),
+        gap_limit=gap_limit,
+        sharpe_names=sharpe_names(knows_truth=headline == "oracle_share"),
+        false_discovery=FALSE_DISCOVERY,
+        scatter=scatter_for(report.claims.to_pylist()),
+        most_dots=MOST_DOTS,
+        claims=_by_model(report.claims, names),
+        calibration=_by_model(report.calibration, names),
         colours={outcome: colour for outcome, colour in _OUTCOME_COLOURS.items() if outcome in outcomes},
         gates=_by_model(report.gates, names),
         errors=_by_model(report.errors, names),
@@ -55,6 +77,18 @@ def render_page(report: ReportContents) -> str:
         interval=interval,
         count=count,
     )
+
+
+def _ends(rows: list[dict[str, Any]], name: str) -> list[float]:
+    return [row.get(name + end) or 0 for row in rows for end in ("", "_low", "_high")]
+
+
+def _span(rows: list[dict[str, Any]], name: str) -> tuple[float, float]:
+    """The ends of a chart's axis. A share may be far below 0, where its bar stops and its figure speaks."""
+    values = _ends(rows, name)
+    if name == "growth":
+        return min([-0.05, *values]), max([0.05, *values])
+    return max(-1.0, min([0.0, *values])), 1.0
 
 
 def _by_model(table: pa.Table, names: list[str]) -> dict[str, list[dict[str, Any]]]:

@@ -1,13 +1,13 @@
 """Comparing models in pairs, on the tasks that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
+from typing import Any
 
 import polars as pl
 
 from gate_runner.analysis.contents import MOST_MODELS_ALL_PAIRED
-from gate_runner.analysis.figures import TASK, TasksByModel, estimate, frame_of, with_bounds
-from gate_runner.analysis.intervals import Estimate
+from gate_runner.analysis.figures import TasksByModel, estimate, frame_of, growth_figures, with_bounds
 from gate_runner.analysis.wording import TOO_LITTLE_DATA
 from gate_runner.errors import GateRunnerError, quoted
 
@@ -33,28 +33,32 @@ def chosen_pairs(ranking: Sequence[str], compare: Sequence[str]) -> list[tuple[s
 def pair_table(by_model: TasksByModel, chosen: Sequence[tuple[str, str]], horizon: int) -> pl.DataFrame:
     pairs = []
     for model, other in chosen:
+        scores = [name for name in ("passed", "reward", "growth") if name in by_model[model].columns]
         shared = (
             by_model[model]
             .join(by_model[other], on="as_of_index", maintain_order="left")
-            .select(TASK, *(pl.col(name) - pl.col(f"{name}_right") for name in ("passed", "reward")))
+            .with_columns(pl.col(name) - pl.col(f"{name}_right") for name in scores)
         )
         if shared.is_empty():
             continue
-        passed = estimate(shared, "passed", horizon)
         reward = estimate(shared, "reward", horizon)
-        pairs.append(
+        pair = (
             {"model": model, "other": other, "shared_tasks": shared.height, "effective_tasks": reward.effective_tasks}
-            | with_bounds("pass_rate_gap", passed)
+            | growth_figures(shared, horizon, "_gap")
+            | with_bounds("pass_rate_gap", estimate(shared, "passed", horizon))
             | with_bounds("reward_gap", reward)
-            | {"verdict": _verdict(shared, passed, reward)}
         )
+        pairs.append(pair | {"verdict": _verdict(shared, pair)})
     return frame_of(pairs)
 
 
-def _verdict(gaps: pl.DataFrame, passed: Estimate, reward: Estimate) -> str:
+def _verdict(gaps: pl.DataFrame, pair: Mapping[str, Any]) -> str:
     if (gaps["reward"].abs() < 1e-12).all():
         return "the same rewards on every shared task"
-    for gap, more, less in ((passed, "passes more", "passes less"), (reward, "earns more", "earns less")):
-        if gap.low is not None and gap.high is not None and (gap.low > 0 or gap.high < 0):
-            return more if gap.low > 0 else less
-    return TOO_LITTLE_DATA if reward.low is None else "no clear difference"
+    # Where claims are paid, the gates decide nothing.
+    deciding = {"reward_gap": "earns"} if "growth_gap" in pair else {"pass_rate_gap": "passes", "reward_gap": "earns"}
+    for name, verb in deciding.items():
+        low = pair[f"{name}_low"]
+        if low is not None and (low > 0 or pair[f"{name}_high"] < 0):
+            return f"{verb} more" if low > 0 else f"{verb} less"
+    return TOO_LITTLE_DATA if pair["reward_gap_low"] is None else "no clear difference"

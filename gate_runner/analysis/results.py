@@ -24,6 +24,7 @@ from gate_runner.records.identity import (
     setting_in,
 )
 from gate_runner.records.reading import Source, file_sources
+from gate_runner.records.replies import REPLY_FIELDS, by_rollout
 from gate_runner.records.results import METRIC_TYPES
 from gate_runner.records.text import text_column
 from gate_runner.rules.sets import RULE_SETS
@@ -71,6 +72,23 @@ def _results_in(path: Path) -> Path:
     """The folder of a run stands for its results."""
     is_run = (path / RUN_COMPLETIONS).is_file() and (path / RUN_RESULTS).is_file()
     return path / RUN_RESULTS if is_run else path
+
+
+def transcript_at(path: Path, position: int) -> list[Any] | None:
+    """The messages of the episode on one row of `read_results(path)`, if they were kept."""
+    field = REPLY_FIELDS["transcript"]
+    for source in file_sources(_results_in(path)):
+        for _, record in source.whole_records():
+            size = 1 if source.parquet else len(record["results"])
+            if position < size:
+                kept = by_rollout(record.get(field))
+                place = record["completion_index"] if source.parquet else position
+                # A row of Parquet may hold its own transcript, or its whole group's.
+                if kept and isinstance(kept[0], dict):
+                    return kept
+                return by_rollout(kept[place]) if place < len(kept) else None
+            position -= size
+    return None
 
 
 def single_identity(results: pl.DataFrame) -> Identity:

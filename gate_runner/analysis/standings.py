@@ -8,7 +8,9 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from gate_runner.analysis.sweep import DEFAULT_GROUP_SIZE, DEFAULT_STRATEGIES, REFERENCE, plan_sweep
+from gate_runner.analysis.figures import GROWTH
+from gate_runner.analysis.policies import POLICY_NUMBERS
+from gate_runner.analysis.sweep import DEFAULT_GROUP_SIZE, DEFAULT_STRATEGIES, plan_sweep
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError
 from gate_runner.forks import require_polars
@@ -36,7 +38,8 @@ def baselines(
 ) -> pa.Table:
     """Sweep sampled strategies over both splits, and return each baseline's eval `pass_rate` and `reward`.
 
-    `output` keeps the whole sweep as Parquet, for `report`.
+    Under `research` there is also `growth` and, where the truth is known, `oracle_share`. `output` keeps the whole
+    sweep as Parquet, for `report`.
     """
     require_polars("baselines")
     arena = arena_of(benchmark)
@@ -84,40 +87,75 @@ class Standings:
             .collect(engine="streaming")
         )
         held_out = rows.filter(pl.col("split") == "eval")
-        sampled = held_out.filter(_STRATEGY != REFERENCE)
+        sampled = held_out.filter(_STRATEGY >= 0)
         best = held_out.filter(ranking["strategy"].first() == _STRATEGY)
         best_text = best.select("completion").head(1).collect(engine="streaming")
         if best_text.is_empty():
             raise GateRunnerError(f"{path} is only a part of a sweep: some strategies have no eval rows")
         self._best: str = best_text.item()
+        named = held_out.filter(_STRATEGY < 0).select(_STRATEGY, _TASK, *_REPEATED).collect(engine="streaming")
         policies = {
             "random": sampled.group_by(_TASK).agg(pl.col("reward", "passed").mean()),
             "best fixed": best.select(_TASK, *_REPEATED),
-            "reference": held_out.filter(_STRATEGY == REFERENCE).select(_TASK, *_REPEATED),
             "hindsight ceiling": sampled.select(_TASK, *_REPEATED).group_by(_TASK).max(),
-        }
-        self.by_task = pl.concat(
-            frame.with_columns(policy=pl.lit(name)).sort(_TASK).collect(engine="streaming")
-            for name, frame in policies.items()
-        )
-        copies = f"{self.group_size} copies"
+        } | {name: named.lazy().filter(strategy=number).drop("strategy") for name, number in POLICY_NUMBERS.items()}
+        has_claims = POLICY_NUMBERS["abstain"] in named["strategy"]
         count = f"{ranking.height:,}"
-        self._make_up = {
-            "random": f"groups of {self.group_size} valid strategies, from {count} sampled",
-            "best fixed": f"{copies} of the best of {count} on {ranking['tasks'][0]:,} training tasks",
-            "reference": f"{copies} of the answer of a policy that reads the brief",
-            "hindsight ceiling": f"{copies} of each task's own best; it passes where anything sampled does",
-        }
+        chosen = f"the best of {count} on {ranking['tasks'][0]:,} training tasks"
+        self._make_up = _research_make_up(count, chosen) if has_claims else _make_up(count, chosen, self.group_size)
+        self.by_task = pl.concat(
+            policies[name].with_columns(policy=pl.lit(name)).sort(_TASK).collect(engine="streaming")
+            for name in self._make_up
+        )
+        if has_claims:
+            self.by_task = self.by_task.with_columns(GROWTH)
+        if POLICY_NUMBERS["oracle"] in named["strategy"]:
+            oracle = self.by_task.filter(policy="oracle").select(_TASK, oracle_growth="growth")
+            self.by_task = self.by_task.join(oracle, on="as_of_index", maintain_order="left")
 
     def summary(self, as_of_indices: Sequence[int] | None = None) -> pl.DataFrame:
         """One row for each baseline, over all the eval tasks or over these."""
         tasks = self.by_task if as_of_indices is None else self.by_task.filter(_TASK.is_in(as_of_indices))
         return (
             tasks.group_by("policy", maintain_order=True)
-            .agg(pass_rate=pl.col("passed").mean(), reward=pl.col("reward").mean(), tasks=pl.len())
+            .agg(mean_figures(tasks))
             .with_columns(
                 group_size=self.group_size,
                 make_up=pl.col("policy").replace(self._make_up),
                 strategy=pl.when(pl.col("policy") == "best fixed").then(pl.lit(self._best)),
             )
         )
+
+
+def mean_figures(tasks: pl.DataFrame) -> list[pl.Expr]:
+    """A policy's figures, from a row for each of its tasks."""
+    figures = [pl.col("passed").mean().alias("pass_rate"), pl.col("reward").mean(), pl.len().alias("tasks")]
+    growth = pl.col("growth").mean()
+    if "growth" in tasks.columns:
+        figures.append(growth)
+    if "oracle_growth" in tasks.columns:
+        oracle = pl.col("oracle_growth").mean()
+        figures.append(pl.when(oracle > 0).then(growth / oracle).alias("oracle_share"))
+    return figures
+
+
+def _make_up(count: str, chosen: str, group_size: int) -> dict[str, str]:
+    copies = f"{group_size} copies"
+    return {
+        "random": f"groups of {group_size} valid strategies, from {count} sampled",
+        "best fixed": f"{copies} of {chosen}",
+        "reference": f"{copies} of the answer of a policy that reads the brief",
+        "hindsight ceiling": f"{copies} of each task's own best; it passes where anything sampled does",
+    }
+
+
+def _research_make_up(count: str, chosen: str) -> dict[str, str]:
+    """The best sampled answer is no ceiling here, as its claim is random."""
+    return {
+        "abstain": "always abstains",
+        "random": f"{count} sampled strategies, each with a random claim",
+        "best fixed": chosen,
+        "credulous": "a scripted researcher who believes its backtest",
+        "reference": "a scripted researcher who claims much less than its backtest shows",
+        "oracle": "is told each market's formula, and claims its true Sharpe ratio",
+    }

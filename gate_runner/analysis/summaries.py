@@ -2,8 +2,17 @@
 
 import polars as pl
 
-from gate_runner.analysis.figures import MODEL, TASK, TasksByModel, estimate, frame_of, with_bounds
-from gate_runner.analysis.standings import Standings
+from gate_runner.analysis.figures import (
+    MODEL,
+    TASK,
+    TasksByModel,
+    estimate,
+    frame_of,
+    growth_figures,
+    rank_key,
+    with_bounds,
+)
+from gate_runner.analysis.standings import Standings, mean_figures
 
 _ERRORS_SHOWN = 5
 _EXAMPLE_LENGTH = 400
@@ -17,7 +26,8 @@ def model_table(rows: pl.DataFrame, by_model: TasksByModel, horizon: int) -> pl.
         reward = estimate(tasks, "reward", horizon)
         counts = {"tasks": tasks.height, "effective_tasks": reward.effective_tasks}
         estimates.append(
-            {"model": model, **with_bounds("pass_rate", pass_rate), **with_bounds("reward", reward), **counts}
+            {"model": model, **growth_figures(tasks, horizon)}
+            | {**with_bounds("pass_rate", pass_rate), **with_bounds("reward", reward), **counts}
         )
     groups = (
         rows.group_by(MODEL, TASK)
@@ -37,11 +47,8 @@ def model_table(rows: pl.DataFrame, by_model: TasksByModel, horizon: int) -> pl.
             effective_rank=pl.col("rank").mean(),
         )
     )
-    return (
-        frame_of(estimates)
-        .join(groups, on="model")
-        .sort("pass_rate", "reward", "model", descending=[True, True, False])
-    )
+    ranked = sorted(estimates, key=lambda row: (rank_key(row), row["model"]))
+    return frame_of(ranked).join(groups, on="model", maintain_order="left")
 
 
 def gate_table(rows: pl.DataFrame) -> pl.DataFrame:
@@ -70,6 +77,7 @@ def edge_table(tasks: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
     return frame_of(
         [
             {"model": model, "edge": edge, "tasks": own.height}
+            | growth_figures(own, 1)
             | with_bounds("pass_rate", estimate(own, "passed", 1, is_share=True))
             | {"reward": own["reward"].mean()}
             for (model, edge), own in by_edge
@@ -83,11 +91,9 @@ def place_table(by_model: TasksByModel, standings: Standings) -> pl.DataFrame:
     for model, tasks in by_model.items():
         shared = tasks.filter(TASK.is_in(standings.by_task["as_of_index"].implode()))
         if shared.height:
-            own = {"pass_rate": shared["passed"].mean(), "reward": shared["reward"].mean(), "tasks": shared.height}
             entries = standings.summary(shared["as_of_index"].to_list()).drop("strategy", "group_size").to_dicts()
-            entries.append({"policy": model, **own, "make_up": None})
-            # Rounded, so that equals share a place whatever the order of their sums.
-            ranks = [(-round(entry["pass_rate"], 12), -round(entry["reward"], 12)) for entry in entries]
+            entries.append({"policy": model, **shared.select(mean_figures(shared)).row(0, named=True), "make_up": None})
+            ranks = [rank_key(entry) for entry in entries]
             places += [
                 {"model": model, "place": 1 + sorted(ranks).index(rank), "is_baseline": bool(entry["make_up"]), **entry}
                 for rank, entry in sorted(zip(ranks, entries, strict=True), key=lambda ranked: ranked[0])

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gate_runner.analysis.policies import POLICY_NUMBERS, policy_answers
 from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.records.groups import MOST_COMPLETIONS
 from gate_runner.records.identity import identity_type
 from gate_runner.records.writing import write_parquet
-from gate_runner.reference import reference_transcript
 from gate_runner.strategies.language import Packed
 from gate_runner.workers import in_parallel
 
@@ -24,7 +24,6 @@ DEFAULT_STRATEGIES = 2_000
 DEFAULT_TASKS = 200
 DEFAULT_GROUP_SIZE = 8
 MOST_STRATEGIES = 100_000
-REFERENCE = -1  # The reference policy's number in the `strategy` column.
 _ROWS_A_WRITE = 32_768
 
 
@@ -57,11 +56,11 @@ class Sweep:
         step = max(1, arena.engine.batch_size // self.group_size) * self.group_size
         parts = [self._score(arena, strategies[start : start + step], cutoff) for start in range(0, len(texts), step)]
         numbers = np.arange(len(texts), dtype=np.int32)
-        if split == "eval" and (transcript := reference_transcript(arena, cutoff)):
-            answer = transcript[-1]["content"]
+        answers = policy_answers(arena, cutoff) if split == "eval" else {}
+        for policy, answer in answers.items():
             copies = self._score(arena, arena.engine.pack(arena.valid_strategies([answer]) * self.group_size), cutoff)
             parts.append({name: values[:1] for name, values in copies.items()})
-            numbers = np.append(numbers, np.int32(REFERENCE))
+            numbers = np.append(numbers, np.int32(POLICY_NUMBERS[policy]))
             texts = pa.concat_arrays([texts, pa.array([answer])])
         constants = {
             "split": pa.scalar(split),

@@ -4,18 +4,35 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from gate_runner.analysis.claims import BOLD_CLAIM
 from gate_runner.analysis.contents import MOST_MODELS_ALL_PAIRED
 from gate_runner.records.identity import Identity, later_settings
 
 TOO_LITTLE_DATA = "too little independent data for an interval"
-_FORMATS = {"pass_rate": "{:.1%}", "pass_rate_gap": "{:+.1%}", "reward": "{:.3f}", "reward_gap": "{:+.3f}"}
+_FORMATS = {
+    **dict.fromkeys(("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate"), "{:z.1%}"),
+    **dict.fromkeys(("pass_rate_gap", "oracle_share_gap"), "{:+.1%}"),
+    **dict.fromkeys(("reward", "growth"), "{:z.3f}"),
+    **dict.fromkeys(("reward_gap", "growth_gap"), "{:+.3f}"),
+    **dict.fromkeys(("expected_sharpe", "graded_sharpe", "in_sample_sharpe"), "{:z.2f}"),
+    **dict.fromkeys(("trials_used", "calls_used"), "{:.1f}"),
+}
+FALSE_DISCOVERY = f"a claim of {BOLD_CLAIM:g} or more on a market with no live edge"
 
 
 def figure(row: Mapping[str, Any], name: str) -> str:
-    return _FORMATS[name].format(row[name])
+    return "-" if row[name] is None else _FORMATS[name].format(row[name])
+
+
+def sharpe_names(*, knows_truth: bool) -> dict[str, str]:
+    """What to call each of an answer's three Sharpe ratios."""
+    graded = "true" if knows_truth else "realised"
+    return {"in_sample_sharpe": "backtest", "expected_sharpe": "claimed", "graded_sharpe": graded}
 
 
 def interval(row: Mapping[str, Any], name: str) -> str:
+    if row[name] is None:
+        return "no live edge"
     if row[f"{name}_low"] is None:
         # Where another figure of the row has an interval, there is enough data, and this one is simply constant.
         has_another = any(key.endswith("_low") and value is not None for key, value in row.items())

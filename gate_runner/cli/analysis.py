@@ -27,9 +27,9 @@ def explain(
     chart: Annotated[Path | None, typer.Option(help="Draw equity and drawdown to a .png, .svg or .pdf file.")] = None,
     all_trades: Annotated[bool, typer.Option("--all-trades", help="List every trade.")] = False,
 ) -> None:
-    """Show why a strategy scored what it did: gates, returns and trades."""
+    """Show why a strategy scored what it did: gates, returns and trades, and the replay of an episode."""
     from gate_runner import GateRunnerBenchmark, analysis
-    from gate_runner.cli.terminal import show_explanation
+    from gate_runner.cli.terminal_explanations import show_explanation
 
     if strategy and cutoff and not (results or task_id or model):
         explanation = analysis.explain(GateRunnerBenchmark(**vars(settings)), _strategy_text(strategy), cutoff)
@@ -56,7 +56,10 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     import polars as pl
 
     from gate_runner import GateRunnerBenchmark, analysis
-    from gate_runner.analysis.results import single_identity
+    from gate_runner.analysis.replay import replay
+    from gate_runner.analysis.results import single_identity, transcript_at
+    from gate_runner.benchmark import arena_of
+    from gate_runner.cli.terminal_episodes import show_replay
     from gate_runner.markets.catalog import USER_DATASET
     from gate_runner.records.identity import require_same_settings, settings_of
 
@@ -68,8 +71,10 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     group = rows.slice(chosen["position"] - chosen["completion_index"], chosen["trial_count"])
     if group["completion_index"].to_list() != list(range(chosen["trial_count"])):
         raise GateRunnerError(f"{path}: the rest of that completion's group was removed or reordered")
-    if chosen["error"]:
-        raise GateRunnerError(f"the completion is invalid, so it earned 0 and has no backtest: {chosen['error']}")
+    invalid = GateRunnerError(f"the completion is invalid, so it earned 0 and has no backtest: {chosen['error']}")
+    transcript = transcript_at(path, chosen["position"]) if "growth" in chosen else None
+    if chosen["error"] and transcript is None:
+        raise invalid
 
     identity = single_identity(group)
     if identity["dataset"] == USER_DATASET and settings.data_path is None:
@@ -78,9 +83,17 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
         )
     benchmark = GateRunnerBenchmark(**vars(settings_of(identity, settings)))
     require_same_settings(identity, benchmark.identity)
+    if chosen["error"]:
+        # How an episode came to an invalid answer is worth seeing.
+        show_replay(replay(arena_of(benchmark), chosen["as_of_index"], transcript, {"answer": chosen["completion"]}))
+        raise invalid
     completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
     explanation = analysis.explain(
-        benchmark, completions, chosen["as_of_index"], completion_index=chosen["completion_index"]
+        benchmark,
+        completions,
+        chosen["as_of_index"],
+        completion_index=chosen["completion_index"],
+        transcript=transcript,
     )
     if abs(explanation.result.reward - chosen["reward"]) > 1e-9:
         say(f"warning: the file records a reward of {quoted(chosen['reward'])}, which is not what it scores now")
@@ -105,7 +118,8 @@ def baselines(
     from gate_runner.analysis.sweep import plan_sweep
     from gate_runner.analysis.wording import settings_line
     from gate_runner.benchmark import arena_of
-    from gate_runner.cli.terminal import show, show_baselines
+    from gate_runner.cli.terminal import show
+    from gate_runner.cli.terminal_reports import show_baselines
     from gate_runner.cluster.parts import sweep_parts
     from gate_runner.progress import progress
 
@@ -150,7 +164,7 @@ def report(
 
 
 def present_report(summary: "Report", page: Path | None) -> None:
-    from gate_runner.cli.terminal import show_report
+    from gate_runner.cli.terminal_reports import show_report
     from gate_runner.files import replacing
 
     if page:

@@ -20,30 +20,49 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
+    from gate_runner.arena import Arena
     from gate_runner.records.tasks import Task
 
 _TASKS_A_WRITE = 1_000
 
 
 def demo(settings: Settings) -> None:
-    """Score two example strategies together on the first eval task."""
+    """Score two example strategies on the first eval task or, under rules with tools, show an episode."""
     from gate_runner.evaluator import Group
     from gate_runner.records.results import to_results
 
     arena = open_arena(settings)
     (cutoff,) = arena.dataset.first_cutoffs("eval", 1)
-    examples = arena.engine.examples()
-    results = to_results(arena.evaluator.score([Group(cutoff, list(map(json.dumps, examples.values())))]))
     typer.echo(
         "Gate Runner {version}: dataset={dataset} rules={rules} seed={seed}".format(**arena.identity)
         + f" cutoff={arena.dataset.date_of(cutoff)}"
     )
+    if arena.tools:
+        _show_episode(arena, cutoff)
+        return
+    examples = arena.engine.examples()
+    results = to_results(arena.evaluator.score([Group(cutoff, list(map(json.dumps, examples.values())))]))
     for name, result in zip(examples, results, strict=True):
         score = result.score
         typer.echo(
             f"{name + ':':<30}reward={score.reward:.4f} passed={score.passed:.0f} dsr={score.dsr:.4f} "
             f"sharpe={score.raw_sharpe:.2f} binding_gate={result.binding_gate}"
         )
+
+
+def _show_episode(arena: "Arena", cutoff: int) -> None:
+    from gate_runner.analysis.replay import replay
+    from gate_runner.cli.terminal_episodes import show_replay
+    from gate_runner.research.researchers import credulous_researcher, reference_researcher
+    from gate_runner.research.transcripts import play
+
+    typer.echo(
+        "These are the calls of the reference researcher, a script that claims much less than its backtest shows.\n"
+        "At the end it stands beside a credulous one, which adds up its best signals and believes the result."
+    )
+    reference = play(arena.episode(cutoff), reference_researcher)
+    credulous = play(arena.episode(cutoff), credulous_researcher)
+    show_replay(replay(arena, cutoff, reference, {"reference": reference, "credulous": credulous}))
 
 
 def tasks(

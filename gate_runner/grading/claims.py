@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
+import polars as pl
 
 from gate_runner.arrays import Floats
 from gate_runner.grading.metrics import Measures, Metric
@@ -14,6 +16,10 @@ from gate_runner.grading.track import TrackRecord
 MOST_SHARPE = 4.0
 # A year, for each unit of gross weight. Without it, a peg's carry would be riskless.
 LEAST_VOLATILITY = 0.02
+_ABSTENTION_REWARD = 0.1
+_REWARD_FOR_GROWTH = 0.1
+
+Rewards = TypeVar("Rewards", float, pl.Expr)
 
 
 def growth(claim: Floats, sharpe: Floats) -> Floats:
@@ -36,7 +42,12 @@ def _growth(track: TrackRecord, measures: Measures, periods_per_year: int) -> Fl
 
 def _pay(metrics: Mapping[str, Floats], standing: Standing, most_parameters: int) -> Floats:
     """Never clipped, which would make gambling pay."""
-    return 0.1 + 0.1 * metrics["growth"]
+    return _ABSTENTION_REWARD + _REWARD_FOR_GROWTH * metrics["growth"]
+
+
+def growth_paid(reward: Rewards) -> Rewards:
+    """The growth that earns a reward. An invalid answer's is −1, which keeps it below an abstention's."""
+    return (reward - _ABSTENTION_REWARD) / _REWARD_FOR_GROWTH
 
 
 CLAIM_METRICS = (

@@ -1,0 +1,106 @@
+"""Replaying a research episode: each trial, then the answer beside the truth."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from gate_runner.arena import Arena
+from gate_runner.errors import GateRunnerError
+from gate_runner.evaluator import Group
+from gate_runner.grading.claims import growth_paid
+from gate_runner.records.identity import setting_in
+from gate_runner.records.results import to_results
+from gate_runner.records.text import text_column
+from gate_runner.research.tools import TOOLS
+from gate_runner.strategies.answers import ANSWER_FORMATS
+from gate_runner.strategies.completion import completion_text
+
+_TRIAL_SCHEMA = pa.schema(
+    {"call": pa.int32(), "tool": pa.string(), "start": pa.int64(), "end": pa.int64(), "trial": pa.string()}
+    | {"sharpe": pa.float64(), "sharpe_by_fifth": pa.list_(pa.float64()), "error": pa.string()}
+)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`docs/analysis.md` describes the tables."""
+
+    trials: pa.Table
+    answers: pa.Table
+    truth: dict[str, Any] | None
+    notes: list[str]
+
+
+def replay(arena: Arena, as_of_index: int, transcript: object, answers: Mapping[str, object]) -> Replay:
+    """`transcript` is a chat in OpenAI's form, or None. `answers` has each researcher's completion, by name."""
+    episode = arena.episode(as_of_index)
+    trials: list[dict[str, Any]] = []
+    changed = 0
+    for number, (name, arguments, recorded) in enumerate(_answered_calls(transcript or []), 1):
+        reply = episode.call(name, arguments)
+        changed += reply != recorded
+        trials += _trial_rows(arena, as_of_index, number, name, arguments, json.loads(reply))
+    notes = [f"{changed} of the recorded replies are not what the tools say now."] if changed else []
+    if transcript is None:
+        notes.append("There is no transcript, so no trials are shown.")
+    if arena.desk and arena.dataset.knows_true_sharpe:
+        answers = {**answers, "oracle": json.dumps(arena.desk.engine.oracle(as_of_index))}
+    truth = arena.dataset.truth([as_of_index])
+    return Replay(
+        pa.Table.from_pylist(trials, _TRIAL_SCHEMA),
+        _answer_table(arena, as_of_index, answers),
+        None if truth is None else truth.to_pylist()[0],
+        notes,
+    )
+
+
+def _answered_calls(transcript: Any) -> list[tuple[Any, Any, object]]:
+    """Each call's name, arguments and reply. The calls of a last turn that was cut off have none, and never ran."""
+    try:
+        calls = [call["function"] for message in transcript for call in message.get("tool_calls") or ()]
+        replies = [completion_text(message["content"]) for message in transcript if message["role"] == "tool"]
+        return [(call["name"], call["arguments"], reply) for call, reply in zip(calls, replies, strict=False)]
+    except (AttributeError, KeyError, TypeError):
+        raise GateRunnerError("the transcript is not a list of messages in OpenAI's form") from None
+
+
+def _trial_rows(
+    arena: Arena, as_of_index: int, number: int, name: object, arguments: object, reply: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    if "error" in reply:
+        yield {"call": number, "tool": next((known for known in TOOLS if known == name), None), "error": reply["error"]}
+        return
+    assert arena.desk is not None
+    request = arena.desk.checked(as_of_index, name, arguments)
+    for trial, figures in zip(request.trials, reply["results"], strict=True):
+        sharpe = "net_sharpe" if "net_sharpe" in figures else "gross_sharpe"
+        yield {
+            "call": number,
+            "tool": request.tool,
+            "start": request.start,
+            "end": request.end,
+            "trial": text_column([trial if isinstance(trial, str) else json.dumps(trial)])[0].as_py(),
+            "sharpe": figures.get(sharpe),
+            "sharpe_by_fifth": figures.get(f"{sharpe}_by_fifth"),
+            "error": figures.get("error"),
+        }
+
+
+def _answer_table(arena: Arena, as_of_index: int, answers: Mapping[str, object]) -> pa.Table:
+    completions: Sequence[object] = [completion_text(answer) for answer in answers.values()]
+    results = to_results(arena.evaluator.score([Group(as_of_index, [completion]) for completion in completions]))
+    answer_in = ANSWER_FORMATS[setting_in(arena.identity, "answer_format")]
+    rows = []
+    for name, completion, result in zip(answers, completions, results, strict=True):
+        metrics = result.score.metrics()
+        has_strategy = not result.error and not metrics["abstained"]
+        sharpes = ("in_sample_sharpe", "expected_sharpe", "graded_sharpe")
+        rows.append(
+            {"researcher": name, "answer": None if result.error else str(answer_in(str(completion))).strip()}
+            | {sharpe: metrics[sharpe] if has_strategy else None for sharpe in sharpes}
+            | {"growth": growth_paid(result.reward), "reward": result.reward, "error": result.error}
+        )
+    return pa.Table.from_pylist(rows)
