@@ -113,7 +113,7 @@ def test_no_module_reaches_into_anothers_private_members():
         if isinstance(node, ast.Attribute)
         and node.attr.startswith("_")
         and not node.attr.endswith("__")
-        and node.attr not in ("_asdict", "_fields", "_replace")  # A named tuple's public members.
+        and node.attr not in ("_asdict", "_fields", "_field_defaults", "_replace")  # A named tuple's public members.
         and ast.unparse(node.value) != "self"
     ]
     assert reached == ["benchmark.py: benchmark._arena"]

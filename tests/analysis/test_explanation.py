@@ -74,7 +74,8 @@ def test_trades_have_their_fills_and_causes():
 )
 def test_a_strategy_that_never_traded_is_told_why(parts, cause):
     rising = 100 * 1.001 ** np.arange(360.0)[:, None].repeat(2, axis=1)
-    (note,) = explain(on_panel(long_panel(rising), rules="strict"), strategy(**parts), 270).notes
+    notes = explain(on_panel(long_panel(rising), rules="strict"), strategy(**parts), 270).notes
+    (note,) = (note for note in notes if not note.startswith("Data: "))
     assert note.startswith("It never traded") and cause in note
 
 
