@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from stub_server import detailed_reply
+from stub_server import chat_reply, detailed_reply
 
 SETTINGS = {"dataset": "lab", "rules": "research"}
 STRATEGY = {
@@ -73,3 +73,25 @@ def playing(turns=TURNS, answer=ANSWER, **message):
 
 def tool_replies(messages):
     return [message["content"] for message in messages if message["role"] == "tool"]
+
+
+def failing_once_a_turn(failures, answer):
+    """`answer`, but the first request of each turn after the opening one gets the next of `failures`."""
+    pending = dict(enumerate(failures, 1))
+
+    def reply(number, request):
+        played = sum(sent["role"] == "assistant" for sent in request["messages"])
+        return pending.pop(played, None) or answer(number, request)
+
+    return reply
+
+
+def never_answering(finish_reason="tool_calls"):
+    """Each message holds a valid answer, but a call too."""
+
+    def reply(number, request):
+        status, body = chat_reply(ANSWER, finish_reason)
+        body["choices"][0]["message"]["tool_calls"] = tool_calls([call("study", signals=["x1"])], number)
+        return status, body
+
+    return reply

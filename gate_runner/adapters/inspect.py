@@ -4,6 +4,7 @@ from gate_runner.errors import require_extra, require_integer
 
 require_extra("inspect_ai", "inspect")
 
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
@@ -14,6 +15,7 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import collect
 
+from gate_runner.adapters.seeds import rollout_name
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
 from gate_runner.settings import Settings
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["gate_runner"]
 _COMPLETIONS = "gate_runner_completions"
 _COUNTS = "gate_runner_counts"
+_EPISODES = "gate_runner_episodes"
 
 
 @task
@@ -36,29 +39,40 @@ def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **
     samples = [Sample(item.question, id=item.task_id, metadata=item.info) for item in arena.tasks(split, examples)]
     # Under `raw`, an answer is the text that Inspect's provider leaves. Any other format finds the answer itself.
     as_sent = settings.get("answer_format", Settings.answer_format) != "raw"
-    rollouts = _rollouts(require_integer("group_size", group_size, 1, MOST_COMPLETIONS), as_sent)
+    rollouts = _rollouts(arena, require_integer("group_size", group_size, 1, MOST_COMPLETIONS), as_sent)
     return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(arena), metadata=arena.identity)
 
 
-@solver(name="gate_runner_rollouts")
-def _rollouts(group_size: int, as_sent: bool = False) -> Solver:
+def _rollouts(arena: "Arena", group_size: int, as_sent: bool) -> Solver:
     """Separate calls, as some providers ignore `num_choices`. One that fails for good makes the sample an error."""
+    from gate_runner.adapters.episodes import budget_used
+    from gate_runner.adapters.inspect_calls import roll_out
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        from gate_runner.adapters.inspect_calls import roll_out
-
-        names = [f"{state.sample_id}/{state.epoch}/{number}" for number in range(group_size)]
-        rollouts = await collect(*(roll_out(get_model(), state.messages, name) for name in names))
-        counts = {
+        first = (state.epoch - 1) * group_size
+        names = [rollout_name(state.sample_id, number) for number in range(first, first + group_size)]
+        episodes = {name: arena.episode(state.metadata["as_of_index"]) for name in names if arena.tools}
+        rollouts = await collect(*(roll_out(get_model(), state.messages, name, episodes.get(name)) for name in names))
+        counts: dict[str, float] = {
             "failed_calls": sum(rollout.failed_calls for rollout in rollouts),
             "cut_off": sum(rollout.output.stop_reason in CUT_OFF_FINISH_REASONS for rollout in rollouts),
         }
+        if used := list(map(budget_used, episodes.values())):
+            counts |= {name: fmean(own[name] for own in used) for name in used[0]}
+            chats = [[message.model_dump(exclude_none=True) for message in own.messages] for own in rollouts]
+            state.store.set(_EPISODES, [own | {"messages": chat} for own, chat in zip(used, chats, strict=True)])
+            state.messages = rollouts[0].messages
         state.store.set(_COMPLETIONS, [rollout.text(as_sent=as_sent) for rollout in rollouts])
         state.store.set(_COUNTS, counts)
         state.output = rollouts[0].output
         return state
 
-    return solve
+    # The arena is no argument of the solver, as Inspect writes those to its log.
+    @solver(name="gate_runner_rollouts")
+    def group_solver() -> Solver:
+        return solve
+
+    return group_solver()
 
 
 def _group_scorer(arena: "Arena") -> Scorer:
@@ -73,7 +87,10 @@ def _group_scorer(arena: "Arena") -> Scorer:
             results = await anyio.to_thread.run_sync(score_groups, arena, [(state.metadata, completions)])
             records = [result.to_dict() | {"binding_gate": result.binding_gate} for result in results]
             value = mean_metrics(results) | state.store.get(_COUNTS, {})
-            return Score(value=value, metadata={"completions": completions, "results": records})
+            metadata = {"completions": completions, "results": records}
+            if episodes := state.store.get(_EPISODES):
+                metadata["episodes"] = episodes
+            return Score(value=value, metadata=metadata)
 
         return score
 

@@ -1,25 +1,30 @@
 """One rollout through an Inspect model, with a seed and a cache entry of its own, and never a failure for an answer.
 
-Inspect's providers cut the first think block out of a reply, wherever it stands, and turn some failures into
-outputs. Only a provider's `generate` still has what the server sent, so it is wrapped. The wrapper acts on these
-rollouts alone, and below Inspect's cache, so that no failure is cached.
+Inspect's providers cut the first think block out of a reply, wherever it stands, repair a call's arguments, and turn
+some failures into outputs. Only a provider's `generate` still has what the server sent, so it is wrapped. The wrapper
+acts on these rollouts alone, and below Inspect's cache, so that no failure is cached.
 """
 
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import partial
 from json import JSONDecodeError
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput
+from inspect_ai.model import ChatMessage, ChatMessageTool, GenerateConfig, Model, ModelAPI, ModelOutput
+from inspect_ai.tool import ToolInfo
 
+from gate_runner.adapters.episodes import answer_in, most_turns, tool_replies
 from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
 from gate_runner.adapters.seeds import with_own_seed
 from gate_runner.errors import GateRunnerError, printable
-from gate_runner.sampling.failures import failure_in, failure_of
+from gate_runner.research.episode import Episode
+from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in, failure_of
 from gate_runner.strategies.completion import completion_text
 
 _SENT_TEXT = "gate_runner_sent_text"
+_SENT_ARGUMENTS = "gate_runner_sent_arguments"
 _current_rollout: ContextVar[str | None] = ContextVar("gate_runner_rollout", default=None)
 _wrapped: "WeakSet[ModelAPI]" = WeakSet()
 
@@ -29,22 +34,47 @@ class _PassingFailure(GateRunnerError):
 
 
 class Rollout(NamedTuple):
-    output: ModelOutput
+    output: ModelOutput  # Of the last turn.
     failed_calls: int
+    messages: list[ChatMessage]
+    has_answer: bool
 
     def text(self, *, as_sent: bool) -> object:
+        if not self.has_answer:
+            return ""
         sent = (self.output.metadata or {}).get(_SENT_TEXT) if as_sent else None
         return completion_text(self.output.message) if sent is None else sent
 
 
-async def roll_out(model: Model, messages: list[ChatMessage], name: str) -> Rollout:
+async def roll_out(model: Model, opening: list[ChatMessage], name: str, episode: Episode | None = None) -> Rollout:
     """`name` tells this rollout from every other of the run. Call it in a task of its own."""
     _wrap(model.api)
     _current_rollout.set(name)
     # A message's metadata is part of the cache's key, and is not sent.
-    last = messages[-1].model_copy(update={"metadata": {**(messages[-1].metadata or {}), "rollout": name}})
+    last = opening[-1].model_copy(update={"metadata": {**(opening[-1].metadata or {}), "rollout": name}})
+    messages = [*opening[:-1], last]
+    tools = [ToolInfo(**tool["function"]) for tool in episode.tools] if episode else []
     retries = DEFAULT_RETRIES if model.config.max_retries is None else model.config.max_retries
-    return Rollout(*await retried(lambda: model.generate([*messages[:-1], last]), _PassingFailure, retries))
+    failed_calls = 0
+    for _ in range(most_turns(episode) if episode else 1):
+        output, failures = await retried(partial(model.generate, list(messages), tools), _PassingFailure, retries)
+        failed_calls += failures
+        messages.append(output.message)
+        if episode is None or not output.message.tool_calls or output.stop_reason in CUT_OFF_FINISH_REASONS:
+            break
+        messages += await _tool_messages(episode, output)
+    return Rollout(output, failed_calls, messages, episode is None or answer_in(output.message) is not None)
+
+
+async def _tool_messages(episode: Episode, output: ModelOutput) -> list[ChatMessageTool]:
+    """Inspect's own executor would answer a malformed call itself, at no cost to the budget, and repair some."""
+    calls = output.message.tool_calls
+    arguments = (output.metadata or {}).get(_SENT_ARGUMENTS) or [call.arguments for call in calls]
+    replies = await tool_replies(episode, zip((call.function for call in calls), arguments, strict=True))
+    return [
+        ChatMessageTool(content=reply, tool_call_id=call.id, function=call.function)
+        for call, reply in zip(calls, replies, strict=True)
+    ]
 
 
 def _wrap(api: ModelAPI) -> None:
@@ -80,7 +110,7 @@ def _wrap(api: ModelAPI) -> None:
 
 
 def _check(output: ModelOutput, body: Any) -> None:
-    """Raise unless the output is the model's answer, and keep its text as the server sent it."""
+    """Raise unless the output is the model's answer, and keep its text and calls as the server sent them."""
     if output.error or not output.choices:
         raise _PassingFailure(f"the server sent no answer: {output.error or 'its reply has no choices'}")
     tokens = output.usage.output_tokens if output.usage else None
@@ -94,9 +124,18 @@ def _check(output: ModelOutput, body: Any) -> None:
         raise GateRunnerError(f"the server refused the request: {printable(output.completion)}")
     if not isinstance(body, Mapping) or "choices" not in body:
         finish_reason = None if output.stop_reason == "unknown" else output.stop_reason
-        if failure := failure_of(output.message.content or None, finish_reason, tokens):
+        if failure := failure_of(output.message.content or output.message.tool_calls or None, finish_reason, tokens):
             raise _PassingFailure(failure)
     elif failure := failure_in(body):
         raise _PassingFailure(failure)
-    elif isinstance(text := body["choices"][0]["message"].get("content"), str):
-        output.metadata = {**(output.metadata or {}), _SENT_TEXT: text}
+    else:
+        output.metadata = {**(output.metadata or {}), **_as_sent(body["choices"][0]["message"])}
+
+
+def _as_sent(message: Mapping[str, Any]) -> dict[str, Any]:
+    sent: dict[str, Any] = {}
+    if isinstance(message.get("content"), str):
+        sent[_SENT_TEXT] = message["content"]
+    if calls := message.get("tool_calls"):
+        sent[_SENT_ARGUMENTS] = [call["function"].get("arguments") for call in calls]
+    return sent

@@ -5,6 +5,11 @@ from typing import Any
 from zlib import crc32
 
 
+def rollout_name(task_id: str, number: int) -> str:
+    """So that one seed asks a server for the same group in `sample`, `vf-eval` and Inspect. `number` counts from 0."""
+    return f"{task_id}:{number}"
+
+
 def with_own_seed(sampling: Mapping[str, Any], rollout: str) -> dict[str, Any]:
     """A platform's sampling settings, in which a seed gives way to one derived from it and the rollout's name."""
     own = dict(sampling)

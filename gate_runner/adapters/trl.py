@@ -1,4 +1,4 @@
-"""A dataset and a reward function for TRL's `GRPOTrainer`."""
+"""A dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
 
 from gate_runner.errors import GateRunnerError, require_extra, require_integer
 
@@ -6,6 +6,7 @@ require_extra("trl", "trl")
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
+from statistics import fmean
 from typing import Any
 
 from accelerate import PartialState
@@ -14,6 +15,8 @@ from accelerate.utils import gather_object
 from datasets import Dataset
 from gate_runner.adapters.arenas import Mixture
 from gate_runner.adapters.contract import mean_metrics, score_groups
+from gate_runner.adapters.episodes import answer_in, budget_used
+from gate_runner.adapters.trl_tools import ResearchEnvironment
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
 from gate_runner.records.results import Result
@@ -45,6 +48,7 @@ class GateRunnerReward:
     Each row is scored in the market that its `info` describes, under the rules and answer format of `benchmark`.
     `other_benchmarks` are for rows whose market no `info` holds: a panel of your own, or one made with a secret.
     With `tokenizer`, replies are decoded from their tokens, where TRL's parser would have moved thoughts out of them.
+    Under rules with tools, give the trainer `environment_factory=reward.environment`.
     """
 
     def __init__(
@@ -58,11 +62,18 @@ class GateRunnerReward:
     ) -> None:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
         self._mixture = Mixture([arena_of(given) for given in (benchmark, *other_benchmarks)])
+        self._rules = arena_of(benchmark).rules
         self._tokenizer = tokenizer
         self._size = require_integer("num_generations", num_generations, 1, MOST_COMPLETIONS)
         self._eval_size = require_integer(
             "num_generations_eval", num_generations_eval or self._size, 1, MOST_COMPLETIONS
         )
+
+    def environment(self) -> ResearchEnvironment:
+        """The tools for one rollout at a time, in the market where this reward will score it."""
+        if self._rules.budget is None:
+            raise GateRunnerError(f"the rules {self._rules.name} have no tools: leave environment_factory out")
+        return ResearchEnvironment(self._mixture)
 
     def __call__(
         self,
@@ -71,11 +82,20 @@ class GateRunnerReward:
         task_id: Sequence[str] = (),
         info: Sequence[Mapping[str, Any]] = (),
         completion_ids: Sequence[Sequence[int]] = (),
+        environments: Sequence[object] = (),
         log_metric: Callable[[str, float], object] | None = None,
-        log_extra: Callable[[str, list[str]], object] | None = None,
+        log_extra: Callable[[str, list[Any]], object] | None = None,
         **other_columns: object,
     ) -> list[float]:
-        if self._tokenizer is not None:
+        used = [budget_used(own.episode) for own in environments if isinstance(own, ResearchEnvironment)]
+        if self._rules.budget is not None and len(used) != len(completions):
+            raise GateRunnerError(
+                f"the rules {self._rules.name} promise the model tools: "
+                "give the trainer environment_factory=reward.environment"
+            )
+        if used:
+            completions = [self._answer(*own) for own in zip(completions, completion_ids, strict=True)]
+        elif self._tokenizer is not None:
             completions = self._tokenizer.batch_decode(completion_ids, skip_special_tokens=True)
         if not len(completions) == len(task_id) == len(info):
             raise GateRunnerError("each completion needs its task_id and info: keep the columns of grpo_dataset")
@@ -101,7 +121,25 @@ class GateRunnerReward:
         if log_extra:
             log_extra("error", [result.error for result in results])
             log_extra("binding_gate", [result.binding_gate for result in results])
+        for name in used[0] if used else ():
+            if log_metric:
+                log_metric(f"gate_runner/{name}", fmean(own[name] for own in used))
+            if log_extra:
+                log_extra(name, [own[name] for own in used])
         return [result.reward for result in results]
+
+    def _answer(self, messages: Any, token_ids: Sequence[int]) -> object:
+        """An episode's last message, as written if there is a tokenizer. The tokens hold every turn and reply."""
+        from transformers.utils.chat_parsing.response_templates import load_response_template
+
+        answer = answer_in(messages[-1])
+        if answer is None or self._tokenizer is None:
+            return answer
+        if len(messages) > 1:
+            template = load_response_template(self._tokenizer.response_template)
+            last_turn = template.truncate_past_last_anchor(self._tokenizer.decode(token_ids))
+            token_ids = self._tokenizer.encode(last_turn, add_special_tokens=False)
+        return self._tokenizer.decode(token_ids, skip_special_tokens=True)
 
     def _score(self, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]) -> list[Result]:
         by_arena = groupby(groups, key=lambda group: self._mixture.arena_for(group[0]))

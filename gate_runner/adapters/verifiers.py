@@ -1,14 +1,14 @@
-"""Prime Verifiers, on its `verifiers.v1` interface. One episode is one group."""
+"""Prime Verifiers, on its `verifiers.v1` interface. What it calls an episode is one group of rollouts."""
 
 from gate_runner.errors import GateRunnerError, printable, require_extra
 
 require_extra("verifiers", "verifiers")
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,10 +20,14 @@ from verifiers.v1.configs.retries import RetryConfig, RetryRule
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
 from gate_runner.adapters.contract import headline_first, score_groups
-from gate_runner.adapters.seeds import with_own_seed
+from gate_runner.adapters.episodes import answer_in, budget_used, most_turns, tool_replies
+from gate_runner.adapters.seeds import rollout_name, with_own_seed
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
-from gate_runner.sampling.failures import failure_in
+from gate_runner.research.episode import Episode
+from gate_runner.rules.loading import load_rules
+from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in
+from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
 from gate_runner.settings import DECLARATIONS
 
 # The benchmark's settings, as a config writes them. There a path is text.
@@ -61,11 +65,13 @@ class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
 
 
 class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
-    """One chat call, made in this process: the model runs no code, so it needs no sandbox."""
+    """A chat, held in this process: the model runs no code, so it needs no sandbox."""
 
     APPENDS_SYSTEM_PROMPT = True
     EXECUTES_CODE = False
     NEEDS_CONTAINER = False
+    # Set for a task with tools. It is called at each launch, so a rollout that is run again has a whole budget.
+    open_episode: Callable[[], Episode] | None = None
 
     async def launch(
         self,
@@ -79,13 +85,37 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
     ) -> ProgramResult:
         system, prompt = self.resolve_text_prompt(data)
         messages: list[Any] = [{"role": "system", "content": system}] if system else []
+        messages.append({"role": "user", "content": prompt})
         async with AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None) as client:
-            reply = await client.chat.completions.create(
-                model=ctx.model, messages=[*messages, {"role": "user", "content": prompt}]
-            )
-        if failure := failure_in(reply.to_dict()):
-            raise GateRunnerError(printable(failure))
+            if self.open_episode is None:
+                await _next_choice(client, model=ctx.model, messages=messages)
+            else:
+                await _research(client, ctx.model, messages, self.open_episode(), trace)
         return ProgramResult(exit_code=0, stdout="", stderr="")
+
+
+async def _research(client: AsyncOpenAI, model: str, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
+    """Verifiers builds the trace from the requests, so the tools, the calls and the replies all reach it."""
+    trace.record_metrics(budget_used(episode))
+    for turn in range(most_turns(episode)):
+        choice = await _next_choice(client, model=model, messages=messages, tools=episode.tools)
+        message = kept_message(choice["message"], turn)
+        if "tool_calls" not in message or choice.get("finish_reason") in CUT_OFF_FINISH_REASONS:
+            return
+        calls = message["tool_calls"]
+        replies = await tool_replies(
+            episode, [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
+        )
+        trace.record_metrics(budget_used(episode))
+        # Only a malformed call is changed here. To Verifiers a changed message starts a new branch of the trace.
+        messages += [sendable(message), *map(tool_message, calls, replies)]
+
+
+async def _next_choice(client: AsyncOpenAI, **request: Any) -> dict[str, Any]:
+    body: Any = (await client.chat.completions.create(**request)).to_dict()
+    if failure := failure_in(body):
+        raise GateRunnerError(printable(failure))
+    return dict(body["choices"][0])
 
 
 class GateRunnerAgentConfig(vf.AgentConfig):
@@ -108,21 +138,43 @@ class GateRunnerEnvConfig(vf.EnvConfig):
 class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
     taskset: GateRunnerTaskset
 
+    def __init__(self, config: GateRunnerEnvConfig) -> None:
+        self._has_tools = load_rules(config.taskset.rules).budget is not None
+        if self._has_tools and config.agent.max_turns == 1:
+            # The default would end an episode at its first call. The budget bounds the turns instead.
+            config = config.model_copy(update={"agent": config.agent.model_copy(update={"max_turns": None})})
+        super().__init__(config)
+
     async def run(self, task: GateRunnerTask, agents: vf.Agents) -> None:
+        agent = agents.agent
+        if self._has_tools:
+            arena = arena_of(self.taskset.benchmark)
+            agent = _with_tools(agent, partial(arena.episode, task.data.info["as_of_index"]))
         async with asyncio.TaskGroup() as rollouts:
             for number in range(self.config.n):
-                rollouts.create_task(_seeded(agents.agent, f"{task.data.id}/{number}").run(task))
+                rollouts.create_task(_seeded(agent, rollout_name(task.data.id, number)).run(task))
 
     async def finalize(self, task: GateRunnerTask, episode: vf.Episode) -> None:
         _require_whole(episode)
         # Not `last_reply`, which strips the text.
-        completions = [trace.assistant_messages for trace in episode.traces]
+        completions = [trace.assistant_messages[-1] for trace in episode.traces]
+        if self._has_tools:
+            completions = list(map(answer_in, completions))
         group = (task.data.info, completions)
         results = await asyncio.to_thread(lambda: score_groups(arena_of(self.taskset.benchmark), [group]))
         for trace, result in zip(episode.traces, results, strict=True):
             trace.record_reward("gate_runner", result.reward)
             trace.record_metrics(headline_first(result))
             trace.info["gate_runner"] = {"error": result.error, "binding_gate": result.binding_gate}
+
+
+def _with_tools(agent: vf.Agent, open_episode: Callable[[], Episode]) -> vf.Agent:
+    if not isinstance(agent.harness, GateRunnerHarness):
+        raise GateRunnerError("only Gate Runner's own harness offers the tools: leave env.agent.harness unset")
+    equipped = copy(agent)
+    equipped.harness = copy(agent.harness)
+    equipped.harness.open_episode = open_episode
+    return equipped
 
 
 def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:

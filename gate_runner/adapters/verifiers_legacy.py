@@ -6,7 +6,7 @@ from typing import Any
 
 from gate_runner.adapters.contract import score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
-from gate_runner.errors import MissingExtraError, require_extra
+from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
 from gate_runner.settings import Settings
 
 State = dict[str, Any]
@@ -38,6 +38,11 @@ def load_environment(
 
     benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)
     arena = arena_of(benchmark)
+    if arena.tools:
+        raise GateRunnerError(
+            f"the rules {arena.rules.name} give the model tools, which load_environment cannot offer: "
+            "use Verifiers 0.4, and run vf-eval gate-runner"
+        )
 
     class GroupRubric(vf.Rubric):
         async def score_group(self, states: list[State]) -> None:

@@ -1,11 +1,13 @@
 """Chats in which a dataset's reference policy plays training tasks, for supervised training before RL."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
 from gate_runner.reference import reference_transcript
+from gate_runner.research.transcripts import Message
 
 
 def warm_start_rows(arena: Arena, examples: int) -> Iterator[dict[str, Any]]:
@@ -16,6 +18,18 @@ def warm_start_rows(arena: Arena, examples: int) -> Iterator[dict[str, Any]]:
         if messages is None:
             raise GateRunnerError(
                 f"{arena.dataset.name} has no reference policy under the rules {arena.rules.name}: "
-                "use a dataset that has one, such as planted under strict"
+                "use a dataset that has one, such as planted under strict, or lab under research"
             )
-        yield {"messages": messages, **({"tools": tools} if tools else {}), "task_id": task.task_id, "info": task.info}
+        chat = list(map(for_templates, messages))
+        yield {"messages": chat, **({"tools": tools} if tools else {}), "task_id": task.task_id, "info": task.info}
+
+
+def for_templates(message: Message) -> Message:
+    """Chat templates take a call's arguments as an object. Given OpenAI's text, some fail and others quote it."""
+    if "tool_calls" not in message:
+        return message
+    calls = [
+        call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
+        for call in message["tool_calls"]
+    ]
+    return message | {"tool_calls": calls}

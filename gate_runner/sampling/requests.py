@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from gate_runner.adapters.seeds import with_own_seed
+from gate_runner.adapters.seeds import rollout_name, with_own_seed
 from gate_runner.records.groups import Record, info_field
 from gate_runner.records.identity import rules_of
 from gate_runner.rules.loading import load_rules
@@ -36,7 +36,7 @@ class Sampling:
 
     def request_fields(self, task: Record, rollout: int) -> dict[str, Any]:
         """All that is sent but the model and the messages. `rollout` counts from 0 within the task's group."""
-        fields = with_own_seed(self.parameters, f"{task['task_id']}:{rollout}")
+        fields = with_own_seed(self.parameters, rollout_name(task["task_id"], rollout))
         if self.json_schema:
             fields["response_format"] = {"type": "json_schema", "json_schema": schema_for(task)}
         return fields

@@ -1,4 +1,5 @@
 import pytest
+import research_script as script
 from reasoning_group import FAILING_200S, FINAL, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
 from stub_server import GROUP, as_parts, chat_reply, chat_server
 from support import DEMO_CUTOFF, MOMENTUM, benchmark_for
@@ -109,3 +110,34 @@ def test_each_rollout_has_its_own_repeatable_seed(evaluate, options):
             score_in(evaluate(url, 3, epochs=2, **options))
     seeds = [request["seed"] for request in requests]
     assert len(set(seeds[:6])) == 6 and set(seeds[6:]) == set(seeds[:6])
+
+
+@pytest.mark.parametrize("answer_format", ["raw", "final"])
+def test_research_episodes_play_as_the_core_does_and_a_failure_on_any_turn_is_retried(evaluate, answer_format):
+    settings = script.SETTINGS | {"answer_format": answer_format}
+    with chat_server(script.failing_once_a_turn(FAILING_200S.values(), script.playing())) as (url, requests):
+        log = evaluate(url, 2, settings)
+    score = score_in(log)
+    benchmark = benchmark_for(**settings)
+    cutoff = log.samples[0].metadata["as_of_index"]
+    expected = script.expected(benchmark, cutoff)
+    assert [result["reward"] for result in score.metadata["results"]] == [expected.reward] * 2
+    assert (score.value["trials_used"], score.value["calls_used"]) == (expected.trials_used, expected.calls_used)
+    assert score.value["failed_calls"] == len(FAILING_200S)
+    for chat in (*score.metadata["episodes"], requests[-1]):
+        assert script.tool_replies(chat["messages"]) == expected.replies
+    for sent, tool in zip(requests[0]["tools"], benchmark.episode(cutoff).tools, strict=True):
+        assert {name: sent["function"][name] for name in tool["function"]} == tool["function"]
+
+
+@pytest.mark.parametrize(("finish_reason", "turns", "calls_used"), [("tool_calls", 14, 12), ("length", 1, 0)])
+def test_words_that_come_with_a_call_are_no_answer(evaluate, finish_reason, turns, calls_used):
+    with chat_server(script.never_answering(finish_reason)) as (url, requests):
+        score = score_in(evaluate(url, 1, script.SETTINGS))
+    assert (score.value["validity"], score.value["calls_used"], len(requests)) == (0, calls_used, turns)
+
+
+def test_a_refusal_in_mid_episode_makes_the_sample_an_error(evaluate):
+    with chat_server(script.failing_once_a_turn([None, TOO_LONG], script.playing())) as (url, _):
+        log = evaluate(url, 1, script.SETTINGS)
+    assert log.status == "error" and "lower --max-tokens" in log.error.message and not log.samples[0].scores

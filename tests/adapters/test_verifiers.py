@@ -6,9 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import research_script as script
 from reasoning_group import FAILING_200S, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
 from stub_server import GROUP, chat_reply, chat_server
 from support import ROOT, benchmark_for, read_jsonl
+
+from gate_runner.sampling.requests import Sampling
 
 pytestmark = pytest.mark.skipif(
     not find_spec("verifiers") or bool(find_spec("verifiers.legacy")), reason="the verifiers extra is not installed"
@@ -61,6 +64,61 @@ def test_final_scores_as_the_core_does_and_failures_are_retried(tmp_path):
     assert_scored(episode, expected_results())
     assert len(requests) == len(REASONING_GROUP) + len(FAILING_200S)
     assert len({request["seed"] for request in requests}) == len(REASONING_GROUP)
+
+
+RESEARCH = "--env.taskset.dataset lab --env.taskset.rules research"
+
+
+def test_research_episodes_play_as_the_core_does_whatever_fails_or_never_answers(tmp_path):
+    benchmark = benchmark_for(**script.SETTINGS)
+    tasks = benchmark.build_tasks(0, 5)[1]
+    failures = [FAILING_200S["an error body"], FAILING_200S["aborted"]]
+    well_formed = script.playing([script.GOOD, script.PARALLEL], reasoning_content="Let me see.")
+    servers = [
+        script.failing_once_a_turn(failures, script.playing()),
+        well_formed,
+        script.failing_once_a_turn([None, TOO_LONG], well_formed),
+        script.never_answering(),
+        script.never_answering("length"),
+    ]
+    # The seeds are those that `sample` would send, and tell the tasks apart where their briefs are the same.
+    sampling = Sampling("stub", 2, {"seed": 7}, json_schema=False)
+    by_seed = {
+        sampling.request_fields(task.to_dict(), number)["seed"]: server
+        for task, server in zip(tasks, servers, strict=True)
+        for number in range(sampling.n)
+    }
+    with chat_server(lambda number, request: by_seed[request["seed"]](number, request)) as (url, requests):
+        scripted, plain, refused, endless, cut_off = vf_eval(
+            tmp_path, url, f"-n 5 --env.n 2 --sampling.seed 7 {RESEARCH}"
+        )
+    episode = benchmark.episode(tasks[0].as_of_index)
+    assert all(request["tools"] == episode.tools for request in requests)
+
+    expected = script.expected(benchmark, tasks[0].as_of_index)
+    last_requests = {request["seed"]: request for request in requests if by_seed[request["seed"]] is servers[0]}
+    assert [script.tool_replies(request["messages"]) for request in last_requests.values()] == [expected.replies] * 2
+    assert outcomes(scripted) == [(expected.reward, expected.trials_used, expected.calls_used)] * 2
+
+    # A chat in one branch is one sample for a trainer.
+    assert [[node["parent"] for node in trace["nodes"][1:]] for trace in plain["traces"]] == [list(range(6))] * 2
+    assert not refused["ok"] and not any(trace["rewards"] for trace in refused["traces"])
+    assert outcomes(endless) == [(0, episode.calls_left, episode.calls_left)] * 2
+    assert outcomes(cut_off) == [(0, 0, 0)] * 2
+
+
+def outcomes(episode):
+    assert episode["ok"]
+    return [
+        (trace["rewards"]["gate_runner"]["score"], trace["metrics"]["trials_used"], trace["metrics"]["calls_used"])
+        for trace in episode["traces"]
+    ]
+
+
+def test_a_rollout_that_outgrows_its_limit_of_tokens_is_unanswered_and_no_failure(tmp_path):
+    with chat_server(script.playing()) as (url, requests):
+        (episode,) = vf_eval(tmp_path, url, f"-n 1 --env.n 1 --env.agent.max-total-tokens 100 {RESEARCH}")
+    assert (outcomes(episode), len(requests)) == ([(0, 3, 1)], 1)
 
 
 @pytest.mark.parametrize(

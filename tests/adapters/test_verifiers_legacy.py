@@ -77,3 +77,8 @@ def test_the_rubric_takes_every_shape(shape):
     states = [{**row, "completion": completion, "trajectory": [], "timing": {}} for completion in SHAPES[shape]]
     asyncio.run(environment.rubric.score_group(states))
     assert_parity(states, GROUP)
+
+
+def test_rules_with_tools_are_refused():
+    with pytest.raises(gate_runner.GateRunnerError, match="give the model tools"):
+        gate_runner.load_environment(dataset="lab", rules="research")

@@ -98,3 +98,9 @@ def test_exports_mix_and_a_panel_or_a_secret_comes_from_reward_kwargs(export, tm
     for row, name in zip(rows[1:], ("secret_var", "data_path"), strict=True):
         with pytest.raises(GateRunnerError, match=name):
             scored(row, MOMENTUM)
+
+
+def test_rules_with_tools_are_refused(tmp_path):
+    options = ("--dataset", "lab", "--rules", "research", "--group-size", 1)
+    assert "give the model tools" in refusal("export", "verl", "--output", tmp_path / "t.parquet", *options)
+    assert not list(tmp_path.iterdir())
