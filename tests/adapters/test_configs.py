@@ -1,5 +1,6 @@
 """What the platforms' own parsers do not check in `configs/`."""
 
+import json
 import re
 import tomllib
 from random import Random
@@ -8,11 +9,14 @@ import pytest
 from support import ROOT, benchmark_for
 
 from gate_runner.benchmark import arena_of
+from gate_runner.reference import reference_transcript
 from gate_runner.settings import DECLARATIONS
 
 CHAT_TEMPLATE_TOKENS = 64
 # The longest answer that a config must have room for is a strategy, after this many tokens of thought.
 THOUGHT_TOKENS = 1_024
+# All the replies of one episode. One turn may ask for them all.
+REPLY_TOKENS = 8_000
 
 
 def most_tokens(text):
@@ -25,18 +29,24 @@ def configs(folder):
     return [pytest.param(tomllib.loads(path.read_text()), id=path.name) for path in paths]
 
 
+def benchmark_of(taskset):
+    return benchmark_for(**{name: taskset[name] for name in taskset.keys() & DECLARATIONS})
+
+
 @pytest.mark.parametrize("config", configs("rl"))
 def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
     train = config["orchestrator"]["train"]
     answer_tokens = train["sampling"]["max_completion_tokens"]
     for source in train["source"]:
         taskset = source["env"]["taskset"]
-        benchmark = benchmark_for(**{name: taskset[name] for name in taskset.keys() & DECLARATIONS})
+        benchmark = benchmark_of(taskset)
         brief_tokens = max(most_tokens(task.question) for task in benchmark.build_tasks(8, 0)[0])
         assert CHAT_TEMPLATE_TOKENS + brief_tokens + answer_tokens <= config["seq_len"]
         strategies = [str(arena_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
         assert THOUGHT_TOKENS + max(map(most_tokens, strategies)) <= answer_tokens
         assert taskset["answer_format"] == "final"
+        if arena_of(benchmark).tools:
+            assert_room_for_an_episode(source["env"], answer_tokens, config["seq_len"])
     assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
     assert "ckpt" in config
 
@@ -44,3 +54,29 @@ def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
 @pytest.mark.parametrize("config", configs("eval"))
 def test_an_eval_config_takes_the_final_answer(config):
     assert config["env"]["taskset"]["answer_format"] == "final"
+
+
+def test_the_eval_config_for_research_fits_the_context_that_it_asks_for():
+    text = (ROOT / "configs/eval/lab.toml").read_text()
+    config = tomllib.loads(text)
+    (context,) = re.findall(r"a context of (\d+) tokens", text)
+    assert_room_for_an_episode(config["env"], config["sampling"]["max_tokens"], int(context))
+
+
+def assert_room_for_an_episode(env, turn_tokens, context):
+    """The limit lets the reference researcher think before each message, and no turn that it allows can overflow."""
+    limit = env["agent"]["max_total_tokens"]
+    assert limit + REPLY_TOKENS + CHAT_TEMPLATE_TOKENS + turn_tokens <= context
+    arena = arena_of(benchmark_of(env["taskset"]))
+    brief, *later = reference_transcript(arena, arena.dataset.cutoffs("train")[0])
+    written = [
+        most_tokens(
+            message["content"] + "".join(call["function"]["arguments"] for call in message.get("tool_calls", ()))
+        )
+        for message in later
+        if message["role"] == "assistant"
+    ]
+    assert max(written) <= turn_tokens
+    opening = most_tokens(brief["content"] + json.dumps(arena.tools))
+    framing = CHAT_TEMPLATE_TOKENS * (1 + len(written))
+    assert opening + framing + REPLY_TOKENS + sum(written) + THOUGHT_TOKENS * len(written) <= limit
