@@ -116,4 +116,5 @@ def test_no_module_reaches_into_anothers_private_members():
         and node.attr not in ("_asdict", "_fields", "_field_defaults", "_replace")  # A named tuple's public members.
         and ast.unparse(node.value) != "self"
     ]
-    assert reached == ["benchmark.py: benchmark._arena"]
+    # Numba has no public way to choose a cache's class. `test_kernel_cache.py` fails if this one stops working.
+    assert sorted(reached) == ["benchmark.py: benchmark._arena", "kernel_cache.py: kernel._cache"]
