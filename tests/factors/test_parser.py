@@ -162,6 +162,7 @@ def test_any_text_is_a_signal_or_a_printable_error_with_a_place(text):
         ("ts_mean(close, 5.0)", 16, "literal integer from 1 to 1260"),
         ("ts_std_dev(close, 1)", 19, "literal integer from 2 to 1260"),
         ("ts_delay(close, -1)", 17, "literal integer"),
+        ("ts_mean(close, _1)", 16, "literal integer"),
         ("ts_mean(close, d=5)", 17, "by position"),
         ("ts_mean(close)", 14, "too few arguments: write ts_mean(x, d)"),
         ("rank(close, 5)", 13, "too many arguments"),

@@ -121,7 +121,7 @@ class _Parser:
     def _window(self, function: Operator) -> int:
         position = self._next.position
         token = self._lone_token()
-        is_whole = token is not None and token.text.replace("_", "").isdigit()
+        is_whole = token is not None and token.kind == "number" and token.text.replace("_", "").isdigit()
         if token is None or not is_whole or not function.least_days <= float(token.text) <= MOST_DAYS:
             limits = f"from {function.least_days} to {MOST_DAYS}"
             raise SignalError(position, f"d in {function.usage} must be a literal integer {limits}")
