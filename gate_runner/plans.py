@@ -18,6 +18,15 @@ def collect_as_written(frames: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
     return collected
 
 
+def collect_deep_plan(frame: pl.LazyFrame) -> pl.DataFrame:
+    """As `collect_as_written`, for a plan that may have hundreds of stages: it runs on the caller's own stack.
+
+    Polars recurses once for each stage. A thread of its pool has a small stack, and starts other callers' plans on
+    top of the one that it is running, so deep plans there can crash the process.
+    """
+    return frame.collect(engine="in-memory", **_without_optimiser())
+
+
 def frozen(column: pl.Series) -> NDArray[Any]:
     """A column as a read-only array, so that a kernel has one signature whether or not Polars had to copy."""
     values = column.to_numpy()

@@ -9,7 +9,7 @@ import numpy as np
 
 from gate_runner.arrays import Floats, compiled
 from gate_runner.grading.sharpe import shape_of
-from gate_runner.plans import collect_as_written
+from gate_runner.plans import collect_deep_plan
 from gate_runner.strategies.factors.backtest import Backtest
 from gate_runner.strategies.factors.operators import FUNCTIONS
 from gate_runner.strategies.factors.parser import Vocabulary, parse_signal
@@ -60,7 +60,7 @@ class Period:
         backtest = self.backtest
 
         def study_batch(batch: slice) -> list[Figures]:
-            (decisions,) = collect_as_written([backtest.decisions(signals[batch])])
+            decisions = collect_deep_plan(backtest.decisions(signals[batch]))
             return [self._study_figures(ranks) for ranks in backtest.grids(decisions)]
 
         return [figures for batch in in_parallel(study_batch, list(backtest.batches(signals))) for figures in batch]

@@ -96,6 +96,25 @@ def test_results_are_the_same_on_any_number_of_threads(tmp_path, threads):
     assert apart == cli(*arguments, *SMALL_OPTIONS).stdout
 
 
+def test_many_deep_signals_do_not_overflow_a_stack():
+    """In another process, since the fault is a crash. Each part gets a stage of its own, as on a large panel."""
+    code = """
+import json
+from gate_runner import GateRunnerBenchmark
+from gate_runner.strategies.factors import signals
+signals._CELLS_UNDER_WAY = 1
+benchmark = GateRunnerBenchmark(rules="factor", windows=4, window_days=20)
+texts = {str(n): "-" * 124 + f"(close + {n})" for n in range(24)}
+portfolio = {"method": "direct", "direction": "both"}
+group = [json.dumps({"signal": text, "portfolio": portfolio}) for text in texts.values()]
+assert all(result.score.turnover for result in benchmark.evaluate_group(group, 300))
+assert benchmark.backtest(group, 300).collect(engine="in-memory")["strategy"].n_unique() == len(group)
+frame = benchmark.signals(texts | {"price": "close"}, 300).collect(engine="in-memory")
+assert all(frame[name].equals(frame["price"] + int(name)) for name in texts)
+"""
+    run_python(code)
+
+
 def test_signals_are_what_scoring_trades():
     arena = arena_of(ragged())
     frame = ragged().signals(SIGNALS).collect()
@@ -122,7 +141,8 @@ QUERIES = {
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 @pytest.mark.parametrize("kind", ["signals", "backtest"])
-def test_a_query_on_a_lazy_frame_equals_that_on_the_collected_one(kind, engine):
+def test_a_query_on_a_lazy_frame_equals_that_on_the_collected_one(kind, engine, monkeypatch):
+    monkeypatch.setattr(signals, "MOST_PARTS_A_PLAN", 300)
     lazy = ragged().signals(SIGNALS) if kind == "signals" else ragged().backtest(GROUP, CUTOFF)
     whole = lazy.collect(optimizations=pl.QueryOptFlags.none(), engine="in-memory")
     with pl.Config(streaming_chunk_size=100):

@@ -10,10 +10,10 @@ import polars as pl
 from gate_runner.arrays import Floats
 from gate_runner.grading.track import TrackRecord
 from gate_runner.markets.fields import Fields
-from gate_runner.plans import collect_as_written, frozen
+from gate_runner.plans import collect_deep_plan, frozen
 from gate_runner.strategies.factors.accounting import Holdings, Sessions, Totals, hold, totals_of
 from gate_runner.strategies.factors.parts import Part
-from gate_runner.strategies.factors.signals import signal_frame
+from gate_runner.strategies.factors.signals import MOST_PARTS_A_PLAN, signal_frame
 from gate_runner.strategies.factors.strategy import Strategy
 from gate_runner.workers import in_parallel
 
@@ -63,7 +63,8 @@ class Backtest:
             parts += signal.size
             lookback = max(lookback, signal.lookback)
             cells = parts * (self.stop - max(0, self.start - lookback)) * self.fields.assets
-            if position > first and (cells > _CELLS_A_BATCH or position - first == _MOST_STRATEGIES_A_BATCH):
+            is_too_large = cells > _CELLS_A_BATCH or parts > MOST_PARTS_A_PLAN
+            if position > first and (is_too_large or position - first == _MOST_STRATEGIES_A_BATCH):
                 yield slice(first, position)
                 first = position
                 parts = signal.size
@@ -85,7 +86,7 @@ class Backtest:
         return hold(targets, strategy.rebalance_days, self.sessions)
 
     def _run(self, observe: Observer | None, strategies: Sequence[Strategy]) -> list[tuple[Totals, dict[str, float]]]:
-        (decisions,) = collect_as_written([self.decisions([strategy.signal for strategy in strategies])])
+        decisions = collect_deep_plan(self.decisions([strategy.signal for strategy in strategies]))
         runs = []
         for strategy, signal in zip(strategies, self.grids(decisions), strict=True):
             holdings = self.holdings(strategy, signal)

@@ -17,7 +17,7 @@ def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: i
     market = _market_frame(backtest, window_days)
     keys = market.select("date", "symbol")
     schema = pl.Schema({"strategy": pl.Int32(), **keys.schema, **dict.fromkeys(_SCANNED, pl.Float64())})
-    holdings = pl.concat(
+    plans = (
         backtest.decisions([strategy.signal for strategy in strategies[batch]]).map_batches(
             partial(_scan, backtest, keys, strategies[batch], batch.start),
             schema=schema,
@@ -27,6 +27,8 @@ def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: i
         )
         for batch in backtest.batches([strategy.signal for strategy in strategies])
     )
+    # Side by side, several deep plans could end up on one thread's stack.
+    holdings = pl.concat(plans, parallel=False)
     weight = pl.col("weight")
     return (
         holdings.join(market.lazy(), on=["date", "symbol"], how="left", maintain_order="left")

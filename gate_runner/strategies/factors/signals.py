@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
-from more_itertools import chunked
+from more_itertools import chunked, constrained_batches
 
 from gate_runner.markets.fields import Fields
 from gate_runner.strategies.factors.calls import Call
@@ -18,12 +18,22 @@ KEYS = ("date", "symbol")
 # Bounds how many parts are under way at once, and so the memory that a plan takes.
 _CELLS_UNDER_WAY = 4_000_000
 _LEAST_PARTS_UNDER_WAY = 2
+# Bounds a plan's stages, since Polars recurses through them on a stack of 2 MB.
+MOST_PARTS_A_PLAN = 1_024
 # 0 where an asset has a close, and null elsewhere.
 _LISTED = pl.col("close") * 0
 
 
 def signal_frame(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
     """`date`, `symbol` and each signal, from one row up to the other. A null is any value that is not finite."""
+    batches = constrained_batches(signals.items(), MOST_PARTS_A_PLAN, get_len=lambda named: named[1].size)
+    first, *others = [_plan(fields, dict(batch), first_row, stop_row) for batch in list(batches) or [()]]
+    if not others:
+        return first
+    return pl.concat([first, *(plan.drop(KEYS) for plan in others)], how="horizontal", parallel=False)
+
+
+def _plan(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
     parts = in_computing_order(signals.values())
     needed_from = _first_rows_needed(parts, signals, first_row)
     start = min(needed_from.values(), default=first_row)
