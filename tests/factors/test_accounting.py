@@ -140,3 +140,18 @@ def test_a_halted_asset_cannot_trade_and_a_delisted_one_is_sold_at_its_last_clos
     sale = ledger.filter(symbol="E").row(-1, named=True)
     assert (sale["date"], sale["weight"], sale["fill_price"]) == (dates[310], 0, random_closes(0, 380, 7)[309, 4])
     assert sale["cost"] == pytest.approx(-sale["traded"] * 15e-4)
+
+
+def test_ruin_and_dust_earn_no_more_than_doing_nothing():
+    """The floor on a session's loss gives a ruined account a free bet, and a Sharpe ratio ignores size."""
+    closes = random_closes(0)
+    closes[CUTOFF + 5 :, 0] *= 50
+    closes[:, 1] = 1.001 ** np.arange(len(closes)) * (1 + closes[:, 1] / 1e7)
+    group = [
+        written("0"),
+        written("-(rank(close) > 0)", rebalance_days=10_000),
+        written("1e-6 * (rank(close) == 0)", "direct"),
+    ]
+    idle, ruined, dust = under_factor(long_panel(closes)).evaluate_group(group, CUTOFF)
+    assert ruined.score.raw_sharpe > 0 and ruined.score.max_weight > 100 and dust.score.dsr > 0.99
+    assert max(ruined.reward, dust.reward) <= idle.reward
