@@ -24,7 +24,8 @@ def collect_deep_plan(frame: pl.LazyFrame) -> pl.DataFrame:
     Polars recurses once for each stage. A thread of its pool has a small stack, and starts other callers' plans on
     top of the one that it is running, so deep plans there can crash the process.
     """
-    return frame.collect(engine="in-memory", **_without_optimiser())
+    collected: pl.DataFrame = frame.collect(engine="in-memory", **_without_optimiser())
+    return collected
 
 
 def frozen(column: pl.Series) -> NDArray[Any]:

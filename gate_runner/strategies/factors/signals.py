@@ -27,7 +27,8 @@ _LISTED = pl.col("close") * 0
 def signal_frame(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
     """`date`, `symbol` and each signal, from one row up to the other. A null is any value that is not finite."""
     batches = constrained_batches(signals.items(), MOST_PARTS_A_PLAN, get_len=lambda named: named[1].size)
-    first, *others = [_plan(fields, dict(batch), first_row, stop_row) for batch in list(batches) or [()]]
+    plans = [_plan(fields, dict(batch), first_row, stop_row) for batch in batches]
+    first, *others = plans or [_plan(fields, {}, first_row, stop_row)]
     if not others:
         return first
     return pl.concat([first, *(plan.drop(KEYS) for plan in others)], how="horizontal", parallel=False)
