@@ -1,12 +1,13 @@
 """A few real GRPO steps with TRL, small enough for a CPU. It shows the wiring; it does not train a good model.
 
 A model that never answers validly earns 0 on every rollout, and gets no gradient. So by default this makes a tiny
-model, and first teaches it the grammar on random strategies. Nothing is downloaded.
+model, and first teaches it the format on random strategies, or on random research. Nothing is downloaded.
 """
 
 import argparse
 import json
 import os
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,34 +17,72 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import MistralConfig, MistralForCausalLM, PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import render_jinja_template
 from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen2_5_chat_template
 
 from gate_runner import GateRunnerBenchmark
+from gate_runner.adapters.episodes import most_turns
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+from gate_runner.adapters.warm_start import for_templates
 from gate_runner.benchmark import arena_of
+from gate_runner.research.answers import ABSTAIN
+from gate_runner.research.transcripts import Call, play
 
-END = "<end>"
+START = "<|im_start|>"
+END = "<|im_end|>"
 WARM_UP_STEPS = 500
 WARM_UP_BATCH = 8
+WARM_UP_EPISODES = 64
 # With two layers of this window, only the end of a brief reaches an answer, so the warm-up needs no more of it.
 ATTENTION_WINDOW = 32
 
 
+def random_research(random: Random, question: str, call: Call) -> dict[str, Any]:
+    """Study one characteristic, and then abstain or claim anything."""
+    signal = f"x{random.randint(1, 6)}"
+    call("study", {"signals": [signal]})
+    portfolio = {"method": "proportional", "direction": "market_neutral"}
+    strategy = {"signal": signal, "portfolio": portfolio, "expected_sharpe": random.randrange(1, 20) / 10}
+    return random.choice([strategy, dict(ABSTAIN)])
+
+
+def lessons(benchmark: GateRunnerBenchmark, random: Random) -> tuple[str, list[str]]:
+    """One prompt as the trainer will write it, and well-formed continuations."""
+    arena = arena_of(benchmark)
+    task = benchmark.build_tasks(1, 0)[0][0]
+    if not arena.tools:
+        answers = (json.dumps(arena.engine.sample(random)) for _ in range(WARM_UP_STEPS * WARM_UP_BATCH))
+        return task.question, [answer + END for answer in answers]
+    chats = [
+        play(benchmark.episode(task.as_of_index), partial(random_research, random)) for _ in range(WARM_UP_EPISODES)
+    ]
+    texts, _ = render_jinja_template(
+        [list(map(for_templates, chat)) for chat in chats], arena.tools, chat_template=qwen2_5_chat_template
+    )
+    opening = f"{START}assistant\n"
+    prompt = texts[0].partition(opening)[0] + opening
+    return prompt, [text.removeprefix(prompt) for text in texts]
+
+
 def tiny_model(benchmark: GateRunnerBenchmark) -> tuple[Any, Any]:
     random = Random(0)
-    briefs = benchmark.tasks("train", 8)["question"].to_pylist()
-    answers = [json.dumps(arena_of(benchmark).engine.sample(random)) for _ in range(WARM_UP_STEPS * WARM_UP_BATCH)]
+    prompt, continuations = lessons(benchmark, random)
     pieces = ByteLevelBPETokenizer()
-    pieces.train_from_iterator(briefs + answers, vocab_size=1_500, special_tokens=[END], show_progress=False)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token=END, pad_token=END)
+    pieces.train_from_iterator(
+        [prompt] * 8 + continuations, vocab_size=1_500, special_tokens=[START, END], show_progress=False
+    )
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=pieces._tokenizer, eos_token=END, pad_token=END, chat_template=qwen2_5_chat_template
+    )
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2}
     config = MistralConfig(vocab_size=len(tokenizer), num_hidden_layers=2, sliding_window=ATTENTION_WINDOW, **sizes)
     model = MistralForCausalLM(config)
 
-    lead_in = tokenizer.encode(briefs[0])[-2 * ATTENTION_WINDOW :]
+    lead_in = tokenizer.encode(prompt)[-2 * ATTENTION_WINDOW :]
     optimiser = torch.optim.AdamW(model.parameters(), lr=5e-3)
-    for step in range(WARM_UP_STEPS):
-        rows = [lead_in + tokenizer.encode(answer + END) for answer in answers[step::WARM_UP_STEPS]]
+    for _ in range(WARM_UP_STEPS):
+        rows = [lead_in + tokenizer.encode(text) for text in random.sample(continuations, WARM_UP_BATCH)]
         tokens = tokenizer.pad({"input_ids": rows}, return_tensors="pt")["input_ids"]
         model(tokens, labels=tokens).loss.backward()
         optimiser.step()
@@ -54,20 +93,34 @@ def tiny_model(benchmark: GateRunnerBenchmark) -> tuple[Any, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a chat model's hub name or folder, in place of the tiny one")
+    parser.add_argument("--research", action="store_true", help="play research episodes on lab, in place of planted")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--group-size", type=int, default=8)
     parser.add_argument("--output", type=Path, default=Path("outputs/grpo"))
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    benchmark = GateRunnerBenchmark(dataset="planted", rules="strict", answer_format="final")
+    dataset, rules = ("lab", "research") if options.research else ("planted", "strict")
+    benchmark = GateRunnerBenchmark(dataset=dataset, rules=rules, answer_format="final")
+    rows = grpo_dataset(
+        benchmark, "train", max(64, options.steps), conversational=bool(options.model) or options.research
+    )
+    reward = GateRunnerReward(benchmark, num_generations=options.group_size)
+    # For research, the length holds every turn, and the tools' replies too.
+    if options.research:
+        length = 20_480 if options.model else 400
+        tool_turns = most_turns(benchmark.episode(rows[0]["info"]["as_of_index"])) - 1
+    else:
+        length = 2_048 if options.model else 200
+        tool_turns = None
     model, tokenizer = (options.model, None) if options.model else tiny_model(benchmark)
     config = GRPOConfig(
         output_dir=str(options.output),
         max_steps=options.steps,
         num_generations=options.group_size,
         per_device_train_batch_size=options.group_size,
-        max_completion_length=2_048 if options.model else 200,
+        max_completion_length=length,
+        max_tool_calling_iterations=tool_turns,
         temperature=0.7,
         use_cpu=not torch.cuda.is_available(),
         bf16=torch.cuda.is_available(),
@@ -79,8 +132,9 @@ def main() -> None:
         model=model,
         processing_class=tokenizer,
         args=config,
-        train_dataset=grpo_dataset(benchmark, "train", max(64, options.steps), conversational=bool(options.model)),
-        reward_funcs=GateRunnerReward(benchmark, num_generations=options.group_size),
+        train_dataset=rows,
+        reward_funcs=reward,
+        environment_factory=reward.environment if options.research else None,
     )
     trainer.train()
     trainer.save_model()
