@@ -1,5 +1,7 @@
 """Why a strategy failed, whether a score is good, and whether one model beats another. Results are Arrow tables."""
 
+from typing import TYPE_CHECKING, Any
+
 from gate_runner.analysis.comparison import report
 from gate_runner.analysis.explanation import explain
 from gate_runner.analysis.results import read_results
@@ -7,4 +9,16 @@ from gate_runner.analysis.standings import baselines
 from gate_runner.analysis.truth import planted_truth
 from gate_runner.markets.generated.planted_policy import reference_policy
 
-__all__ = ["baselines", "explain", "planted_truth", "read_results", "reference_policy", "report"]
+if TYPE_CHECKING:
+    from gate_runner.analysis.auditing.entry import audit
+
+__all__ = ["audit", "baselines", "explain", "planted_truth", "read_results", "reference_policy", "report"]
+
+
+def __getattr__(name: str) -> Any:
+    """`audit` is loaded on first use, so that the other analyses start no slower."""
+    if name != "audit":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gate_runner.analysis.auditing.entry import audit
+
+    return audit

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, core, data, export, mcp, run, sample
+from gate_runner.cli import analysis, audit, core, data, export, mcp, run, sample
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,6 +24,7 @@ for command in (
     analysis.explain,
     analysis.baselines,
     analysis.report,
+    audit.audit,
 ):
     app.command()(plainly(command))
 

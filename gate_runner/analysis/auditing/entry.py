@@ -1,0 +1,91 @@
+"""`audit`: from whatever the user has to a history, and from there to the findings."""
+
+from dataclasses import replace
+from typing import Any
+
+from gate_runner.analysis.auditing.findings import Audit, findings_of
+from gate_runner.analysis.auditing.from_returns import history_of_returns
+from gate_runner.analysis.auditing.from_strategies import history_of_strategies
+from gate_runner.analysis.auditing.from_weights import history_of_weights
+from gate_runner.analysis.auditing.judgement import MOST_TRIALS, judge
+from gate_runner.analysis.auditing.panel import Day, Panel
+from gate_runner.analysis.auditing.sweeps import DEFAULT_RULES, Grid, named_strategies, rules_for
+from gate_runner.analysis.auditing.units import MEANINGS
+from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
+from gate_runner.markets.user.reading import Reading
+from gate_runner.rules.loading import load_rules
+from gate_runner.settings import Settings
+
+_READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
+_PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "spread_bps")
+# What each kind of input takes, beside the options that all do.
+_OPTIONS = {
+    "returns": ("values",),
+    "weights": ("values", "delay", "start", "end", "cost_bps", *_PANEL_SETTINGS),
+    "strategies": ("grid", "rules", "start", "end", "cost_bps", *_PANEL_SETTINGS),
+}
+
+
+def audit(
+    returns: object = None,
+    trials: int | None = None,
+    against: object = None,
+    *,
+    values: str | None = None,
+    against_values: str | None = None,
+    hurdle: float = 0.0,
+    weights: object = None,
+    delay: int | None = None,
+    strategies: object = None,
+    grid: Grid | None = None,
+    start: Day = None,
+    end: Day = None,
+    cost_bps: float | None = None,
+    **settings: Any,
+) -> Audit:
+    """Whether the best of these backtests shows skill, once the search for it is allowed for.
+
+    `returns` is a path, a pandas or Polars frame or an Arrow table, of returns or of equity curves. `trials` is how
+    many were tried in all, and `against` is a benchmark: a column's name, a path or a frame. In place of `returns`,
+    give `weights` or `strategies`, with a panel as `data_path` or `dataset`. docs/audit.md explains the rest.
+    """
+    settings = {name: value for name, value in settings.items() if value is not None}
+    inputs = {"returns": returns, "weights": weights, "strategies": strategies}
+    options = {"values": values, "delay": delay, "grid": grid, "start": start, "end": end, "cost_bps": cost_bps}
+    _require_one_input(inputs, options | settings)
+    hurdle = require_number("hurdle", hurdle, -10, 10)
+    if trials is not None:
+        require_integer("trials", trials, 1, MOST_TRIALS)
+    if against_values is not None:
+        require_choice("against_values", against_values, MEANINGS)
+    chosen = Settings(**settings)
+    if chosen.periods_per_year is not None:
+        require_integer("periods_per_year", chosen.periods_per_year, 1, 366)
+
+    reading = Reading.of(chosen)
+    if returns is not None:
+        history = history_of_returns(returns, against, values, against_values, reading)
+    else:
+        if weights is not None:
+            panel = Panel.open(chosen, DEFAULT_RULES[0], start, end, cost_bps)
+            history = history_of_weights(weights, panel, delay or 0, values, reading)
+        else:
+            named = named_strategies(strategies, grid)
+            rules = load_rules(chosen.rules) if "rules" in settings else rules_for(next(iter(named.values())))
+            panel = Panel.open(chosen, rules, start, end, cost_bps)
+            history = history_of_strategies(named, panel)
+        reading.notes.extend(panel.dataset.notes)
+        history = panel.compared(history, against, against_values, reading)
+    history = replace(history, periods_per_year=chosen.periods_per_year or history.periods_per_year)
+    return findings_of(judge(history, trials), hurdle, reading.notes)
+
+
+def _require_one_input(inputs: dict[str, object], options: dict[str, object]) -> None:
+    given = [name for name, value in inputs.items() if value is not None]
+    if len(given) != 1:
+        raise GateRunnerError("give one of returns, weights and strategies")
+    for name, value in options.items():
+        if value is not None and name not in (*_OPTIONS[given[0]], *_READING_SETTINGS):
+            raise GateRunnerError(f"{name} does not apply to an audit of {given[0]}")
+    if given != ["returns"] and options.keys().isdisjoint(("data_path", "dataset")):
+        raise GateRunnerError(f"{given[0]} need prices: give --data-path or --dataset (data_path or dataset in Python)")

@@ -1,0 +1,158 @@
+"""How strongly each strategy's own returns speak against a true mean of zero, before any allowance for the search.
+
+The answer is a *score*: a t-statistic, turned into the standard normal value that has the same p-value.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import dct
+from scipy.special import ndtri, stdtr
+
+from gate_runner.analysis.auditing.history import LEAST_PERIODS, History
+from gate_runner.arrays import Flags, Floats, Integers
+from gate_runner.grading.market_exposure import beta
+from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, shape_of
+
+_CELLS_A_BATCH = 1_000_000
+# What is left of the benchmark itself, as a share of its deviation, is no more than this.
+_ROUNDING = 1e-6
+_MOST_PERSISTENCE = 0.97
+_MOST_LAGS = 10
+# Beyond this, a p-value underflows.
+_MOST_SCORE = 37.0
+
+
+class Evidence(NamedTuple):
+    """By strategy, and of the *tested* returns: a strategy's own, less its beta times any benchmark's."""
+
+    tested: Floats  # By [strategy, period]; 0 outside a strategy's life.
+    is_tested: Flags  # Where it is false, the figures below mean nothing.
+    starts: Integers
+    periods: Integers
+    shape: Shape
+    beta: Floats
+    stale_beta: Floats  # The sum of the betas on the benchmark's next, same and last few periods.
+    inflation: Floats  # How many times autocorrelation multiplies the variance of the mean; at least 1.
+    score: Floats
+
+
+def weigh(history: History) -> Evidence:
+    count = len(history.names)
+    lives = [history.life(strategy) for strategy in range(count)]
+    evidence = Evidence(
+        np.zeros(history.returns.shape),
+        np.zeros(count, np.bool_),
+        np.array([life.start for life in lives]),
+        np.array([life.stop - life.start for life in lives]),
+        Shape(*np.zeros((len(Shape._fields), count))),
+        *np.zeros((4, count)),
+    )
+    for strategies, life in _cohorts(lives):
+        market = None if history.benchmark is None else history.benchmark.returns[life]
+        _fill(evidence, strategies, life, history.returns[strategies, life], market)
+    return evidence
+
+
+def _cohorts(lives: list[slice]) -> Iterator[tuple[Integers, slice]]:
+    """Strategies that start and end together, a batch at a time."""
+    cohorts = defaultdict(list)
+    for strategy, life in enumerate(lives):
+        if life.stop - life.start >= LEAST_PERIODS:
+            cohorts[life.start, life.stop].append(strategy)
+    for (start, stop), members in cohorts.items():
+        size = max(1, _CELLS_A_BATCH // (stop - start))
+        for first in range(0, len(members), size):
+            yield np.array(members[first : first + size]), slice(start, stop)
+
+
+def _fill(evidence: Evidence, strategies: Integers, life: slice, returns: Floats, market: Floats | None) -> None:
+    betas = np.zeros(len(returns)) if market is None else beta(returns, market)
+    tested = returns if market is None else returns - betas[:, None] * market
+    shape = shape_of(tested)
+    moves = shape.deviation > np.maximum(NO_MOVEMENT, _ROUNDING * returns.std(axis=1))
+    kept = moves & (np.count_nonzero(returns, axis=1) >= LEAST_PERIODS)
+    strategies = strategies[kept]
+    returns = returns[kept]
+    evidence.is_tested[strategies] = True
+    evidence.tested[strategies, life] = tested[kept]
+    evidence.beta[strategies] = betas[kept]
+    for whole, part in zip(evidence.shape, shape, strict=True):
+        whole[strategies] = part[kept]
+    if not kept.any():
+        return
+
+    no_regressors = np.empty((0, returns.shape[1]))
+    fit = _fit(returns, no_regressors if market is None else market[None])
+    evidence.inflation[strategies] = fit.inflation
+    evidence.score[strategies] = fit.score
+    if market is not None:
+        # Stale prices, or dates that are one period out, hide exposure from a plain beta (Dimson, 1979).
+        stale = _fit(returns, _shifted(market))
+        evidence.stale_beta[strategies] = stale.total_beta
+        evidence.score[strategies] = np.minimum(fit.score, stale.score)
+
+
+def _shifted(market: Floats) -> Floats:
+    """The next period's returns, this one's, and those of a few before."""
+    lags = min(_MOST_LAGS, max(1, len(market) // 50))
+    padded = np.pad(market, (lags, 1), constant_values=market.mean())
+    return np.lib.stride_tricks.sliding_window_view(padded, len(market))
+
+
+class _Fit(NamedTuple):
+    score: Floats
+    inflation: Floats
+    total_beta: Floats
+
+
+def _fit(returns: Floats, regressors: Floats) -> _Fit:
+    """Test the intercept of a regression. Of the scores with and without autocorrelation, the lower stands."""
+    periods = returns.shape[1]
+    means = regressors.mean(axis=1)
+    centred = regressors - means[:, None]
+    solver = np.linalg.pinv(centred)
+    slopes = returns @ solver
+    intercepts = returns.mean(axis=1) - slopes @ means
+    residuals = returns - returns.mean(axis=1, keepdims=True) - slopes @ centred
+    # Each period's part in the intercept's error, which includes the error in the betas.
+    errors = residuals * (1 - periods * solver @ means)
+    freedom = periods - 1 - len(regressors)
+    shape = shape_of(errors)
+    deviation = np.maximum(shape.deviation, NO_MOVEMENT) * math.sqrt((periods - 1) / freedom)
+    plain = intercepts * math.sqrt(periods) / deviation
+    inflation, cosines = _inflation(errors)
+    skew_of_mean = shape.skew / math.sqrt(periods)
+    scores = _score(plain, skew_of_mean, freedom), _score(plain / np.sqrt(inflation), skew_of_mean, cosines)
+    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes.sum(axis=1))
+
+
+def _inflation(errors: Floats) -> tuple[Floats, int]:
+    """The long-run variance ÷ the plain one, and the degrees of freedom of that estimate.
+
+    It is the mean square of the slowest cosine waves in the series (Lazarus, Lewis, Stock and Watson, 2018). Where
+    returns persist, faster waves are weaker, so each is first scaled up as an AR(1) process would have it.
+    """
+    periods = errors.shape[1]
+    cosines = min(round(2 * math.sqrt(periods)), periods // 3)
+    squares = np.maximum((errors * errors).sum(axis=1), NO_MOVEMENT**2)
+    persistence = np.clip((errors[:, 1:] * errors[:, :-1]).sum(axis=1) / squares, 0, _MOST_PERSISTENCE)[:, None]
+    frequencies = np.pi * np.arange(1, cosines + 1) / periods
+    gains = 1 + 2 * persistence * (1 - np.cos(frequencies)) / (1 - persistence) ** 2
+    waves = dct(errors, norm="ortho")[:, 1 : cosines + 1]
+    long_run = (gains * waves * waves).mean(axis=1)
+    return np.maximum(long_run * (periods - 1) / squares, NO_MOVEMENT), cosines
+
+
+def _score(statistic: Floats, skew_of_mean: Floats, freedom: int) -> Floats:
+    """Rare large losses make a high t-statistic likelier, so it is shrunk. Rare large gains earn nothing.
+
+    `log(1 + ct)/c`, with `c = −⅔ skew/√n`, has the leading term of Johnson's (1978) correction, and always rises.
+    """
+    bend = np.maximum(-2 / 3 * skew_of_mean, NO_MOVEMENT)
+    shrunk = np.minimum(statistic, np.log1p(bend * np.maximum(statistic, 0)) / bend)
+    score: Floats = np.clip(-ndtri(stdtr(freedom, -shrunk)), -_MOST_SCORE, _MOST_SCORE)
+    return score
