@@ -43,15 +43,15 @@ def with_benchmark(history: History, series: Series, stated: str | None, reading
     periods = history.dates.searchsorted(dates)
     with np.errstate(divide="ignore"):
         growth = np.log1p(np.maximum(series.values[0, is_known], -1))
-    returns = np.expm1(np.bincount(periods, growth, len(history.dates) + 1)[:-1])
     start = int(periods[0])
-    # The first period's return is whole only if the benchmark's first return starts where that period does.
-    if start == 0:
-        is_whole = dates[0] == history.dates[0] and periods_a_year(dates) <= history.periods_per_year
-    else:
+    if periods_a_year(dates) > history.periods_per_year:
+        # A finer benchmark has a whole return only for a period whose start is known, and is within its own dates.
         opening = series.dates[first_value] if unit in CURVES else dates[0] - 1
-        is_whole = opening <= history.dates[start - 1] or periods_a_year(dates) <= history.periods_per_year
-    covered = slice(start + (not is_whole), int(history.dates.searchsorted(dates[-1], "right")))
+        start += bool(start == 0 or opening > history.dates[start - 1])
+    else:
+        growth[np.flatnonzero(periods == 0)[:-1]] = 0.0  # These are from before the first period.
+    returns = np.expm1(np.bincount(periods, growth, len(history.dates) + 1)[:-1])
+    covered = slice(start, int(history.dates.searchsorted(dates[-1], "right")))
     shared = history.dates[covered]
     if len(shared) < LEAST_PERIODS:
         raise series.error(

@@ -7,7 +7,6 @@ import numpy as np
 from gate_runner.analysis.auditing.figures import Row
 from gate_runner.analysis.auditing.history import LEAST_PERIODS
 from gate_runner.analysis.auditing.judgement import LEVEL, Judgement
-from gate_runner.analysis.auditing.luck import directions
 from gate_runner.errors import quoted
 from gate_runner.markets.user.sheet import listing
 
@@ -73,7 +72,7 @@ def _on_the_search(judgement: Judgement, summary: Row) -> Iterator[str]:
             f"these are not tested, since they never vary{' but with the benchmark' * bool(summary['against'])} or "
             f"have fewer than {LEAST_PERIODS} returns that are not 0: {listing(names[~is_tested].tolist())}"
         )
-    distinct = len({(direction.round(6) + 0.0).tobytes() for direction in directions(judgement.evidence)})
+    distinct = len({(direction.round(6) + 0.0).tobytes() for direction in judgement.evidence.directions[is_tested]})
     if copies := is_tested.sum() - distinct:
         yield (
             f"some strategies only repeat another, at the same or another leverage ({copies:,} of {len(names):,}): "

@@ -22,6 +22,7 @@ _CELLS_A_BATCH = 1_000_000
 _ROUNDING = 1e-6
 _MOST_PERSISTENCE = 0.97
 _MOST_LAGS = 10
+_LEAST_BLOCKS = 500
 # Beyond this, a p-value underflows.
 _MOST_SCORE = 37.0
 
@@ -38,6 +39,13 @@ class Evidence(NamedTuple):
     stale_beta: Floats  # The sum of the betas on the benchmark's next, same and last few periods.
     inflation: Floats  # How many times autocorrelation multiplies the variance of the mean; at least 1.
     score: Floats
+    # By [strategy, block]: what no benchmark explains, centred and of length 1. A dot product is a correlation.
+    directions: Floats
+
+
+def block_starts(periods: int) -> range:
+    """A long history is summed over *blocks* of a few periods. That saves time, and shows how trials drift together."""
+    return range(0, periods, max(1, periods // _LEAST_BLOCKS))
 
 
 def weigh(history: History) -> Evidence:
@@ -50,21 +58,21 @@ def weigh(history: History) -> Evidence:
         np.array([life.stop - life.start for life in lives]),
         Shape(*np.zeros((len(Shape._fields), count))),
         *np.zeros((4, count)),
+        np.zeros((count, len(block_starts(len(history.dates))))),
     )
-    for strategies, life in _cohorts(lives):
+    for strategies, life in _cohorts(lives, max(1, _CELLS_A_BATCH // len(history.dates))):
         market = None if history.benchmark is None else history.benchmark.returns[life]
         _fill(evidence, strategies, life, history.returns[strategies, life], market)
     return evidence
 
 
-def _cohorts(lives: list[slice]) -> Iterator[tuple[Integers, slice]]:
-    """Strategies that start and end together, a batch at a time."""
+def _cohorts(lives: list[slice], size: int) -> Iterator[tuple[Integers, slice]]:
+    """Strategies that start and end together, at most `size` at a time."""
     cohorts = defaultdict(list)
     for strategy, life in enumerate(lives):
         if life.stop - life.start >= LEAST_PERIODS:
             cohorts[life.start, life.stop].append(strategy)
     for (start, stop), members in cohorts.items():
-        size = max(1, _CELLS_A_BATCH // (stop - start))
         for first in range(0, len(members), size):
             yield np.array(members[first : first + size]), slice(start, stop)
 
@@ -91,9 +99,18 @@ def _fill(evidence: Evidence, strategies: Integers, life: slice, returns: Floats
     evidence.score[strategies] = fit.score
     if market is not None:
         # Stale prices, or dates that are one period out, hide exposure from a plain beta (Dimson, 1979).
-        stale = _fit(returns, _shifted(market))
-        evidence.stale_beta[strategies] = stale.total_beta
-        evidence.score[strategies] = np.minimum(fit.score, stale.score)
+        fit = _fit(returns, _shifted(market))
+        evidence.stale_beta[strategies] = fit.total_beta
+        evidence.score[strategies] = np.minimum(evidence.score[strategies], fit.score)
+    # Exposure that all share would make them look like fewer trials, so this comes from the fuller fit.
+    evidence.directions[strategies] = _directions(fit.residuals, life, evidence.tested.shape[1])
+
+
+def _directions(residuals: Floats, life: slice, periods: int) -> Floats:
+    padded = np.pad(residuals, ((0, 0), (life.start, periods - life.stop)))
+    sums = np.add.reduceat(padded, block_starts(periods), axis=1)
+    unit: Floats = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), NO_MOVEMENT)
+    return unit
 
 
 def _shifted(market: Floats) -> Floats:
@@ -107,6 +124,7 @@ class _Fit(NamedTuple):
     score: Floats
     inflation: Floats
     total_beta: Floats
+    residuals: Floats
 
 
 def _fit(returns: Floats, regressors: Floats) -> _Fit:
@@ -127,7 +145,7 @@ def _fit(returns: Floats, regressors: Floats) -> _Fit:
     inflation, cosines = _inflation(errors)
     skew_of_mean = shape.skew / math.sqrt(periods)
     scores = _score(plain, skew_of_mean, freedom), _score(plain / np.sqrt(inflation), skew_of_mean, cosines)
-    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes.sum(axis=1))
+    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes.sum(axis=1), residuals)
 
 
 def _inflation(errors: Floats) -> tuple[Floats, int]:

@@ -10,37 +10,13 @@ from scipy.special import log_ndtr
 
 from gate_runner.analysis.auditing.evidence import Evidence
 from gate_runner.arrays import Floats
-from gate_runner.grading.sharpe import NO_MOVEMENT
 
 # Every random draw of an audit starts from this, so that its results repeat.
 SEED = 17
 _DRAWS = 10_000
 _DRAWS_A_BATCH = 500
-_LEAST_BLOCKS = 500
 # Outside these quantiles, too few draws are left to count.
 _TRUSTED = (0.05, 0.995)
-
-
-def block_starts(periods: int) -> range:
-    """A long history is summed over *blocks* of a few periods. That saves time, and shows how trials drift together."""
-    return range(0, periods, max(1, periods // _LEAST_BLOCKS))
-
-
-def block_sums(evidence: Evidence) -> Floats:
-    """By [tested strategy, block]."""
-    return np.add.reduceat(evidence.tested, block_starts(evidence.tested.shape[1]), axis=1)[evidence.is_tested]
-
-
-def directions(evidence: Evidence) -> Floats:
-    """The block sums, centred and of length 1, so that the dot product of two strategies is their correlation."""
-    total = evidence.tested.shape[1]
-    starts = evidence.starts[evidence.is_tested, None]
-    periods = evidence.periods[evidence.is_tested, None]
-    periods_lived = np.diff(np.clip([*block_starts(total), total], starts, starts + periods))
-    sums = block_sums(evidence)
-    centred = sums - periods_lived * sums.sum(axis=1, keepdims=True) / periods
-    unit: Floats = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), NO_MOVEMENT)
-    return unit
 
 
 @lru_cache(1)
@@ -59,7 +35,7 @@ class Luck:
     @classmethod
     def among(cls, evidence: Evidence, unsupplied: int) -> "Luck":
         """Each draw gives every block a normal multiplier, which all strategies share."""
-        unit = directions(evidence).astype(np.float32)
+        unit = evidence.directions[evidence.is_tested].astype(np.float32)
         batches = [(multipliers @ unit.T).max(axis=1) for multipliers in _multipliers(unit.shape[1])]
         return cls(np.sort(np.concatenate(batches)).astype(np.float64), len(unit), unsupplied)
 

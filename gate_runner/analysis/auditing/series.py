@@ -85,7 +85,7 @@ def _from_sheet(sheet: Sheet) -> Series:
             row[days] = numbers.to_numpy()
     else:
         labels = sheet.symbols(strategy)
-        names = labels.unique(maintain_order=True).to_list()
+        names = sorted(labels.unique())
         require_room(len(names), len(dates))
         rows = labels.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
         _refuse_repeats(sheet, date, rows * len(dates) + days)

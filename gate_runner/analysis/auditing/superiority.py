@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gate_runner.analysis.auditing.evidence import block_starts
 from gate_runner.analysis.auditing.judgement import LEVEL, Judgement
-from gate_runner.analysis.auditing.luck import SEED, block_starts, block_sums
+from gate_runner.analysis.auditing.luck import SEED
 from gate_runner.arrays import Flags
 from gate_runner.grading.sharpe import NO_MOVEMENT
 
@@ -23,14 +24,15 @@ def superiority_of(judgement: Judgement) -> Superiority:
 
     evidence = judgement.evidence
     periods = evidence.tested.shape[1]
-    gains = block_sums(evidence)
+    blocks = block_starts(periods)
+    gains = np.add.reduceat(evidence.tested, blocks, axis=1)[evidence.is_tested]
     # Unscaled, the most volatile columns would decide the test. `arch` can studentise, but far more slowly.
     gains /= np.maximum(gains.std(axis=1, keepdims=True), NO_MOVEMENT)
     test = StepM(
         np.zeros(gains.shape[1]),
         np.ascontiguousarray(-gains.T),
         size=LEVEL,
-        block_size=max(1, round(math.sqrt(periods) / block_starts(periods).step)),
+        block_size=max(1, round(math.sqrt(periods) / blocks.step)),
         reps=_RESAMPLES,
         studentize=False,
         seed=SEED,
