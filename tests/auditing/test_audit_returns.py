@@ -91,6 +91,9 @@ def test_equity_curves_are_recognised(capital):
         ((NUMBERS + 1).cum_prod() * 100, "returns", "looks like prices", "equity"),
         ((NUMBERS + 1).cum_prod() * 100, "percent", "looks like prices", "equity"),
         ((pl.col("s0") + 1).cum_prod() * 100, None, "'s0' looks like prices", None),
+        (pl.col("s0").cum_sum(), None, "'s0' moves as a curve does", None),
+        ((NUMBERS + 1.01).cum_prod() - 1, None, "moves as a curve does", None),
+        ((NUMBERS + 1.02).cum_prod() / 10, "returns", "looks like prices", None),
         (NUMBERS, "equity", "cannot fall so low", "returns"),
         (NUMBERS.cum_sum() * 1e4, "cumulative", "add the starting capital", None),
         (pl.col("s0") / 0, None, "'s0' is infinite on 2012-01-03", None),
@@ -132,6 +135,15 @@ def test_a_hole_is_a_return_of_zero():
     holed.iloc[5, 0] = np.nan
     found = audited(holed[["s0"]])
     assert found.periods["return"][5].as_py() == 0 and "counts as a return of 0" in found.notes[0]
+
+
+def test_a_curve_that_loses_most_of_its_capital_is_still_one():
+    history = read(TABLE.with_columns((NUMBERS + 0.99).cum_prod()))
+    np.testing.assert_allclose(history.returns[0, 1:], RETURNS[0, 1:] - 0.01, atol=1e-14)
+
+
+def test_a_break_in_the_record_changes_no_calendar():
+    assert read(pl.concat([TABLE.head(50), TABLE.tail(50)])).periods_per_year == 252
 
 
 def test_a_ruined_curve_ends():

@@ -7,6 +7,7 @@ import numpy as np
 from gate_runner.analysis.auditing.figures import Row
 from gate_runner.analysis.auditing.history import LEAST_PERIODS
 from gate_runner.analysis.auditing.judgement import LEVEL, Judgement
+from gate_runner.analysis.auditing.units import MOST_VOLATILITY
 from gate_runner.errors import quoted
 from gate_runner.markets.user.sheet import listing
 
@@ -44,6 +45,8 @@ def _on_the_best(judgement: Judgement, summary: Row) -> Iterator[str]:
     returns = judgement.history.returns[best, judgement.history.life(best)]
     if summary["sharpe"] > _IMPLAUSIBLE_SHARPE:
         yield "so high a Sharpe is rarely real: look for look-ahead, missing costs, stale prices or interest on cash"
+    if summary["volatility"] > MOST_VOLATILITY:
+        yield f"the best's volatility is {summary['volatility']:.0%} a year: check that its column is not in percent"
     if evidence.inflation[best] > _SMOOTH_INFLATION:
         yield (
             "the best's returns are autocorrelated, as smoothed or stale prices are, so its Sharpe, PSR and DSR "

@@ -22,8 +22,8 @@ def history_of_returns(
     if len(series.dates) < LEAST_PERIODS:
         raise series.error(f"there are {len(series.dates)} dates, but an audit needs at least {LEAST_PERIODS}")
     benchmark = None
-    if isinstance(against, str) and against in series.names:
-        row = series.names.index(against)
+    if isinstance(against, str | int) and str(against) in series.names:
+        row = series.names.index(str(against))
         benchmark = series.only([row])
         series = series.only([other for other in range(len(series.names)) if other != row])
         against_values = against_values or values

@@ -12,6 +12,8 @@ from gate_runner.markets.user.sheet import MOST_CELLS
 # A strategy with fewer returns than this, zeros aside, is not tested.
 LEAST_PERIODS = 20
 _CALENDAR_TOLERANCE = 0.15
+# A step between dates that is this many times the usual one is a break in the record, and no part of its calendar.
+_LONGEST_STEP = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +56,10 @@ def known_span(values: Floats) -> slice:
 
 def periods_a_year(dates: Dates) -> int:
     """A usual calendar's, if the dates are near one; or else their own rate, as for quarters."""
-    usual = sessions_a_year(dates)
-    rate = (len(dates) - 1) * 365.25 / float((dates[-1] - dates[0]).astype(np.float64))
+    steps = np.diff(dates).astype(np.int64)
+    steps = steps[steps <= _LONGEST_STEP * np.median(steps)]
+    usual = sessions_a_year(dates[0] + np.append(0, steps.cumsum()))
+    rate = 365.25 / float(steps.mean())
     return usual if abs(rate / usual - 1) <= _CALENDAR_TOLERANCE else max(1, round(rate))
 
 

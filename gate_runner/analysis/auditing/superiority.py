@@ -45,4 +45,6 @@ def superiority_of(judgement: Judgement) -> Superiority:
         # StepM knows only of the columns that it is given.
         survives &= judgement.p_values <= LEVEL
     highest_score = float(evidence.score[evidence.is_tested].max())
-    return Superiority(judgement.luck.with_unsupplied(float(test.spa.pvalues["consistent"]), highest_score), survives)
+    # Hansen's statistic is never below 0, but that of `arch` can be.
+    p_value = float(test.spa.pvalues["consistent"]) if judgement.merit.max() > 0 else 1.0
+    return Superiority(judgement.luck.with_unsupplied(p_value, highest_score), survives)

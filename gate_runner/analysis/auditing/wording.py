@@ -46,6 +46,7 @@ def best_figures(summary: Row) -> list[Row]:
     hurdle = f"{summary['hurdle']:g}"
     interval = f"95% interval {summary['sharpe_low']:.2f} to {summary['sharpe_high']:.2f}, ignoring the search"
     years = summary["periods"] / summary["periods_per_year"]
+    record = f"in a record from {summary['first_date']} to {summary['last_date']}"
     least = "never" if summary["least_years"] is None else f"{summary['least_years']:,.2f} years"
     rows = [("Sharpe" + " after beta" * bool(summary["against"]), f"{summary['sharpe']:.2f}", interval)]
     if summary["delayed_sharpe"] is not None:
@@ -72,7 +73,7 @@ def best_figures(summary: Row) -> list[Row]:
     rows += [
         ("Growth a year", f"{summary['growth']:.1%}", beside),
         ("Volatility a year", f"{summary['volatility']:.1%}", f"at {summary['periods_per_year']} periods a year"),
-        ("Deepest drawdown", f"{summary['max_drawdown']:.1%}", f"{summary['first_date']} to {summary['last_date']}"),
+        ("Deepest drawdown", f"{summary['max_drawdown']:.1%}", record),
     ]
     return _rows(rows)
 
