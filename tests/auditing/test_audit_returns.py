@@ -206,6 +206,8 @@ def test_vectorbts_other_tables(tmp_path):
     expected = read(BACKTESTERS / "vectorbt_returns.csv")
     frame = pd.read_csv(BACKTESTERS / "vectorbt_value.csv", header=[0, 1], index_col=0, parse_dates=True)
     dates_named = saved(tmp_path / "value.csv", frame.rename_axis("Date").to_csv())
+    text = (BACKTESTERS / "vectorbt_value.csv").read_text()
+    assert read(saved(tmp_path / "spaced.csv", text.replace(",", ", ").replace("\n", ",\n"))).names == expected.names
     cumulative = read(BACKTESTERS / "vectorbt_cumulative.csv", values="cumulative")
     for history in (read(BACKTESTERS / "vectorbt_value.csv"), read(frame), read(dates_named), cumulative):
         assert history.names == expected.names

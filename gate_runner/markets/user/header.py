@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
@@ -104,15 +105,20 @@ def _two_levels(rows: list[_Row], index: int) -> list[_Row]:
 
 def _with_levels_joined(header: Header, rows: list[_Row]) -> Header:
     """pandas writes a row for each level of its columns, with the level's name first."""
-    above = [row.cells for row in rows if row.line <= header.last_line]
+    above = [[cell.strip() for cell in row.cells] for row in rows if row.line <= header.last_line]
     if not any(above[-1][1:]):
         above.pop()  # It names the dates alone.
-    levels = list(takewhile(lambda cells: len(cells) == header.width and all(cells[1:]), reversed(above)))[::-1]
+    levels = list(takewhile(partial(_could_be_level, header.width), reversed(above)))[::-1]
     if len(levels) < 2:
         return header
     level_names, *columns = zip(*levels, strict=True)
-    names = [joined_name(level_names, labels) for labels in columns]
+    names = [joined_name(level_names, labels) if any(labels) else "" for labels in columns]
     return replace(header, names=["", *names], upper_names=None)
+
+
+def _could_be_level(width: int, cells: list[str]) -> bool:
+    """A label may be blank, but a title leaves most of its row so."""
+    return len(cells) == width and 2 * sum(map(bool, cells[1:])) > width - 1
 
 
 def joined_name(levels: Iterable[object], labels: Iterable[object]) -> str:
