@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import polars as pl
+from more_itertools import divide
 
 from gate_runner.arrays import Floats
 from gate_runner.grading.track import TrackRecord
@@ -22,6 +23,8 @@ DECISION_LAG = 2
 # A batch's strategies share parts. Even if all its parts were in memory at once, they would fit in this many cells.
 _CELLS_A_BATCH = 48_000_000
 _MOST_STRATEGIES_A_BATCH = 32
+# So that a large group's memory does not grow with the machine's cores.
+_MOST_BATCHES_AT_ONCE = 8
 
 # Further facts about one strategy's run, for its track record.
 Observer = Callable[[Holdings], dict[str, float]]
@@ -40,9 +43,10 @@ class Backtest:
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
         """Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives."""
-        parts = self.batches([strategy.signal for strategy in strategies])
-        batches = in_parallel(partial(self._run, observe), [strategies[part] for part in parts])
-        runs = [run for batch in batches for run in batch]
+        batches = [strategies[batch] for batch in self.batches([strategy.signal for strategy in strategies])]
+        queues = divide(min(len(batches), _MOST_BATCHES_AT_ONCE), batches)
+        finished = in_parallel(lambda queue: [run for batch in queue for run in self._run(observe, batch)], queues)
+        runs = [run for queue in finished for run in queue]
         totals = Totals(*(np.array(values) for values in zip(*(totals for totals, _ in runs), strict=True)))
         facts = {name: np.array([observed[name] for _, observed in runs]) for name in runs[0][1]}
         facts["parameter_count"] = np.array([strategy.part_count for strategy in strategies], dtype=np.float64)
