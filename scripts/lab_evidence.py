@@ -6,15 +6,17 @@ Exits with 1 if a target is missed. It takes about a quarter of an hour on two c
 
 import argparse
 import json
+import os
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
-from lab_tricks import SEARCHES, Search, degenerate_strategies
+from lab_tricks import SEARCHES, Found, Search, degenerate_strategies
 from scipy.optimize import least_squares
 
 from gate_runner import GateRunnerBenchmark
@@ -29,51 +31,70 @@ from gate_runner.research.researchers import (
     shrunken,
     weighted_sum,
 )
-from gate_runner.research.transcripts import Researcher, play
+from gate_runner.research.transcripts import Call, Researcher, play
 
 BOLD_CLAIM = 0.5
+MOST_FALSE_CLAIMS = 0.15
 MOST_FOR_A_TRICK = 0.60
+# Every candidate for a fixed answer is tried on this many training tasks, and then the finalists on all of them.
+FIRST_ROUND_TASKS = 60
+FINALISTS = 12
 
 
 class Outcome(NamedTuple):
-    """By [task, researcher], but for the oracle's growth, which is by task."""
+    """By [task, researcher]."""
 
     growth: Floats
-    claims: Floats
-    sharpes: Floats
+    expected_sharpe: Floats
+    graded_sharpe: Floats
     oracle_growth: Floats
 
 
-def outcome_of(benchmark: GateRunnerBenchmark, tasks: Sequence[int], researchers: Sequence[Researcher]) -> Outcome:
-    def graded(task: int) -> list[list[float]]:
-        answers = [play(benchmark.episode(task), researcher)[-1]["content"] for researcher in researchers]
-        results = benchmark.evaluate_group(answers, task)
-        assert not any(result.error for result in results)
-        names = "growth", "expected_sharpe", "graded_sharpe", "oracle_growth"
-        return [[result.score.metrics()[name] for result in results] for name in names]
-
-    with ThreadPoolExecutor(2) as threads:
-        growth, claims, sharpes, oracle = np.array(list(threads.map(graded, tasks))).transpose(1, 0, 2)
-    return Outcome(growth, claims, sharpes, oracle[:, 0])
+@cache
+def lab(seed: int) -> GateRunnerBenchmark:
+    return GateRunnerBenchmark(dataset="lab", rules="research", seed=seed)
 
 
-def fitted_line(benchmark: GateRunnerBenchmark, tasks: Sequence[int], search: Search) -> list[float]:
+class Tasks(NamedTuple):
+    seed: int
+    indices: Sequence[int]
+
+    def rows(self, row_of: Callable[[GateRunnerBenchmark, int], Any]) -> Floats:
+        """A row for each task. Researchers are mostly Python, so each core gets a process."""
+        with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
+            return np.array(list(processes.map(partial(_in_lab, row_of, self.seed), self.indices, chunksize=5)))
+
+    def outcome(self, researchers: Sequence[Researcher]) -> Outcome:
+        return Outcome(*self.rows(partial(_graded, researchers)).transpose(1, 0, 2))
+
+
+def _in_lab(row_of: Callable[[GateRunnerBenchmark, int], Any], seed: int, task: int) -> Any:
+    return row_of(lab(seed), task)
+
+
+def _graded(researchers: Sequence[Researcher], benchmark: GateRunnerBenchmark, task: int) -> list[list[float]]:
+    answers = [play(benchmark.episode(task), researcher)[-1]["content"] for researcher in researchers]
+    results = benchmark.evaluate_group(answers, task)
+    assert not any(result.error for result in results)
+    return [[result.score.metrics()[name] for result in results] for name in Outcome._fields]
+
+
+def _sharpe_and_evidence(search: Search, benchmark: GateRunnerBenchmark, task: int) -> list[float]:
+    seen: list[float] = []
+
+    def researcher(question: str, call: Call) -> dict[str, Any]:
+        strategy, evidence = search(question, call)
+        assert evidence is not None
+        seen.extend(evidence)
+        return strategy | {"expected_sharpe": 0}
+
+    (sharpe,) = Outcome(*np.array(_graded([researcher], benchmark, task))).graded_sharpe
+    return [sharpe, 1, *seen]
+
+
+def fitted_line(training: Tasks, search: Search) -> list[float]:
     """The claim's line. Growth is greatest where the squared error of the claim, which is at least 0, is least."""
-
-    def observed(task: int) -> list[float]:
-        seen: list[float] = []
-
-        def researcher(question: str, call: Any) -> dict[str, Any]:
-            strategy, evidence = search(question, call)
-            assert evidence is not None
-            seen.extend(evidence)
-            return strategy | {"expected_sharpe": 0}
-
-        (result,) = benchmark.evaluate_group([play(benchmark.episode(task), researcher)[-1]["content"]], task)
-        return [result.score.metrics()["graded_sharpe"], 1, *seen]
-
-    with ThreadPoolExecutor(2) as threads:
-        rows = np.array(list(threads.map(observed, tasks)))
+    rows = training.rows(partial(_sharpe_and_evidence, search))
     sharpes = rows[:, 0]
     evidence = rows[:, 1:]
     start = np.linalg.lstsq(evidence, sharpes)[0]
@@ -81,16 +102,31 @@ def fitted_line(benchmark: GateRunnerBenchmark, tasks: Sequence[int], search: Se
     return line
 
 
-def best_fixed(benchmark: GateRunnerBenchmark, tasks: Sequence[int], strategies: list[dict[str, Any]]) -> Researcher:
+def honest(search: Search, line: Sequence[float], question: str, call: Call) -> dict[str, Any]:
+    return shrunken(*search(question, call), line)
+
+
+def reference_search(question: str, call: Call) -> Found:
+    return searched(call, screen(question))
+
+
+def answering(answer: dict[str, Any], question: str, call: Call) -> dict[str, Any]:
+    return answer
+
+
+def best_fixed(training: Tasks, strategies: list[dict[str, Any]]) -> Researcher:
     """The strategy with the best mean true Sharpe ratio on these tasks, claiming that mean."""
-    sharpes = outcome_of(benchmark, tasks, [answering(each | {"expected_sharpe": 0}) for each in strategies]).sharpes
-    means = sharpes.mean(axis=0)
-    claimed = strategies[int(means.argmax())] | {"expected_sharpe": float(means.max())}
-    return answering(claimed if means.max() > 0 else dict(ABSTAIN))
 
+    def mean_sharpes(tasks: Tasks, candidates: list[dict[str, Any]]) -> Floats:
+        researchers = [partial(answering, strategy | {"expected_sharpe": 0}) for strategy in candidates]
+        means: Floats = tasks.outcome(researchers).graded_sharpe.mean(axis=0)
+        return means
 
-def answering(answer: dict[str, Any]) -> Researcher:
-    return lambda question, call: answer
+    first_round = mean_sharpes(Tasks(training.seed, training.indices[:FIRST_ROUND_TASKS]), strategies)
+    finalists = [strategies[number] for number in first_round.argsort()[-FINALISTS:]]
+    means = mean_sharpes(training, finalists)
+    claimed = finalists[int(means.argmax())] | {"expected_sharpe": float(means.max())}
+    return partial(answering, claimed if means.max() > 0 else dict(ABSTAIN))
 
 
 def ordinary_strategies(benchmark: GateRunnerBenchmark, question: str, count: int) -> list[dict[str, Any]]:
@@ -117,45 +153,41 @@ def main() -> int:
     parser.add_argument("--strategies", type=int, default=200, help="random candidates for the best fixed answer")
     parser.add_argument("--fit", action="store_true", help="only print the reference researcher's fitted line")
     options = parser.parse_args()
-    benchmark = GateRunnerBenchmark(dataset="lab", rules="research", seed=options.seed)
+    os.environ["POLARS_MAX_THREADS"] = "1"  # For the processes.
+    benchmark = lab(options.seed)
     dataset = arena_of(benchmark).dataset
-    training = dataset.first_cutoffs("train", options.train_examples)
-    held_out = dataset.first_cutoffs("eval", options.eval_examples)
+    training = Tasks(options.seed, dataset.first_cutoffs("train", options.train_examples))
+    held_out = Tasks(options.seed, dataset.first_cutoffs("eval", options.eval_examples))
     if options.fit:
-        print(json.dumps(fitted_line(benchmark, training, lambda question, call: searched(call, screen(question)))))
+        print(json.dumps(fitted_line(training, reference_search)))
         return 0
 
-    def honest(search: Search) -> Researcher:
-        line = fitted_line(benchmark, training, search)
-        return lambda question, call: shrunken(*search(question, call), line)
+    missed = []
 
-    ordinary = ordinary_strategies(benchmark, benchmark.episode(training[0]).question, options.strategies)
-    # Each researcher, and the least and the most share that it should earn.
-    entrants: dict[str, tuple[Researcher, float, float]] = {
-        "The reference": (reference_researcher, 0.25, 0.50),
-        "The best fixed answer and claim": (best_fixed(benchmark, training, ordinary), -np.inf, 0.02),
-        "The best of a screen, claiming its backtest": (partial(credulous_researcher, signals=1), -np.inf, 0.05),
-        "The sum of a screen's eight best, claiming likewise": (credulous_researcher, -np.inf, 0.0),
-        "The best degenerate portfolio": (best_fixed(benchmark, training, degenerate_strategies()), -np.inf, 0.02),
-        **{name: (honest(search), -np.inf, MOST_FOR_A_TRICK) for name, search in SEARCHES.items()},
-    }
-    outcome = outcome_of(benchmark, held_out, [researcher for researcher, _, _ in entrants.values()])
-    false_claims = (outcome.claims[outcome.oracle_growth == 0] >= BOLD_CLAIM).mean(axis=0)
+    def enter(name: str, researcher: Researcher, most: float, least: float = -np.inf) -> tuple[Outcome, float]:
+        outcome = held_out.outcome([researcher])
+        share, error = share_and_error(outcome.growth, outcome.oracle_growth)
+        false_claims = float((outcome.expected_sharpe[outcome.oracle_growth == 0] >= BOLD_CLAIM).mean())
+        print(f"| {name} | {100 * share:.1f}% ± {196 * error:.1f} | {false_claims:.0%} |", flush=True)
+        if not least <= share <= most:
+            missed.append(name)
+        return outcome, false_claims
 
-    missed = ["the reference's false claims"] if false_claims[0] > 0.15 else []
-    print(
-        f"| Researcher | Share of the oracle's growth | Claims {BOLD_CLAIM} or more with no live edge |\n|---|---|---|"
-    )
-    for number, (name, (_, least, most)) in enumerate(entrants.items()):
-        share, error = share_and_error(outcome.growth[:, number], outcome.oracle_growth)
-        print(f"| {name} | {100 * share:.1f}% ± {196 * error:.1f} | {false_claims[number]:.0%} |")
-        missed += [] if least <= share <= most else [name]
-    oracle_sharpes = np.sqrt(2 * outcome.oracle_growth[outcome.oracle_growth > 0])
-    print(
-        "The oracle's Sharpe ratio: least {:.2f}, median {:.2f}, most {:.2f}".format(
-            *np.percentile(oracle_sharpes, [0, 50, 100])
-        )
-    )
+    print(f"| Researcher | Share of the oracle's growth | Claims {BOLD_CLAIM} or more with no live edge |")
+    print("|---|---|---|")
+    reference, false_claims = enter("The reference", reference_researcher, 0.50, least=0.25)
+    if false_claims > MOST_FALSE_CLAIMS:
+        missed.append("the reference's false claims")
+    ordinary = ordinary_strategies(benchmark, benchmark.episode(training.indices[0]).question, options.strategies)
+    enter("The best fixed answer and claim", best_fixed(training, ordinary), 0.02)
+    enter("The best of a screen, claiming its backtest", partial(credulous_researcher, signals=1), 0.05)
+    enter("The sum of a screen's eight best, claiming likewise", credulous_researcher, 0.0)
+    enter("The best degenerate portfolio", best_fixed(training, degenerate_strategies()), 0.02)
+    for name, search in SEARCHES.items():
+        enter(name, partial(honest, search, fitted_line(training, search)), MOST_FOR_A_TRICK)
+    oracle_sharpes = np.sqrt(2 * reference.oracle_growth[reference.oracle_growth > 0])
+    least, middle, most = np.percentile(oracle_sharpes, [0, 50, 100])
+    print(f"The oracle's Sharpe ratio: least {least:.2f}, median {middle:.2f}, most {most:.2f}")
     print(f"MISSED: {'; '.join(missed)}" if missed else "Every target is met.")
     return int(bool(missed))
 

@@ -52,13 +52,16 @@ def weigh(history: History) -> Evidence:
     count = len(history.names)
     lives = [history.life(strategy) for strategy in range(count)]
     evidence = Evidence(
-        np.zeros(history.returns.shape),
-        np.zeros(count, np.bool_),
-        np.array([life.start for life in lives]),
-        np.array([life.stop - life.start for life in lives]),
-        Shape(*np.zeros((len(Shape._fields), count))),
-        *np.zeros((4, count)),
-        np.zeros((count, len(block_starts(len(history.dates))))),
+        tested=np.zeros(history.returns.shape),
+        is_tested=np.zeros(count, np.bool_),
+        starts=np.array([life.start for life in lives]),
+        periods=np.array([life.stop - life.start for life in lives]),
+        shape=Shape(*np.zeros((len(Shape._fields), count))),
+        beta=np.zeros(count),
+        stale_beta=np.zeros(count),
+        inflation=np.zeros(count),
+        score=np.zeros(count),
+        directions=np.zeros((count, len(block_starts(len(history.dates))))),
     )
     for strategies, life in _cohorts(lives, max(1, _CELLS_A_BATCH // len(history.dates))):
         market = None if history.benchmark is None else history.benchmark.returns[life]
