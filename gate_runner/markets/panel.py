@@ -82,8 +82,7 @@ class Market:
         """The previous row's rate differential, accrued over the calendar days since."""
         carry = np.zeros(self.close.shape)
         if self.rates is not None:
-            days = np.diff(self.dates).astype(np.float64)[:, None]
-            carry[1:] = self.rates.differential[:-1] / 100 * days / 365
+            _fill_accruals(self.rates.differential, np.diff(self.dates).astype(np.float64), carry[1:])
         return carry
 
     def spot_deviations(self, length: int, first_end: int, count: int = 1) -> Floats:
@@ -137,6 +136,13 @@ def sessions_a_year(dates: Dates) -> int:
 def warm_up_rows(calendar: int) -> int:
     """The least history before a cutoff, for a calendar of this many sessions a year: about a year."""
     return LEAST_CUTOFF if calendar >= YEAR else calendar
+
+
+@compiled
+def _fill_accruals(percent: Floats, days: Floats, accruals: Floats) -> None:
+    for row in range(len(accruals)):
+        for asset in range(accruals.shape[1]):
+            accruals[row, asset] = percent[row, asset] / 100 * days[row] / 365
 
 
 @compiled

@@ -5,10 +5,11 @@ Changing any number here changes what the dataset scores, and so needs a new dat
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gate_runner.arrays import Floats, compiled
 from gate_runner.markets.generated.family import Family, Recipe, nominal_dates
 from gate_runner.markets.generated.noise import fat_tailed, smoothed
 from gate_runner.markets.generated.planted_evidence import evidence_lines
@@ -72,22 +73,46 @@ def planted_market(recipe: Recipe, horizon: int) -> Market:
     drivers = light.standard_normal((rows, assets + 1))
     log_volatility = _VOLATILITY_OF_VOLATILITY * smoothed(drivers[:, assets:], _VOLATILITY_HALF_LIFE)
     shocks *= np.exp(log_volatility - _VOLATILITY_OF_VOLATILITY**2)
-    own_shocks = shocks[:, :assets]
-    factor = shocks[:, assets:]
     carry_signal = smoothed(drivers[:, :assets], rate_half_life)
 
     # The expected total return of a row depends on earlier rows alone, and is 0 where there is no edge.
-    signal = smoothed(own_shocks, edge.half_life) if edge.kind in ("trend", "reversal") else carry_signal
+    signal = smoothed(shocks[:, :assets], edge.half_life) if edge.kind in ("trend", "reversal") else carry_signal
     sign = -1 if edge.kind in ("reversal", "anti_carry") else 1
-    total = volatility * (own_shocks[1:] + sign * edge.strength * signal[:-1]) + factor_loading * factor[1:]
+    moves = _Moves(shocks, signal, sign * edge.strength, volatility, factor_loading)
 
     dates = nominal_dates(rows)
     differential = _DIFFERENTIAL_DEVIATION * carry_signal
-    accrual = differential[:-1] / 100 * np.diff(dates).astype(np.float64)[:, None] / 365
-    close = np.full((rows, assets), 100.0)
-    close[1:] *= ((1 + total.clip(-0.3, 0.3)) / (1 + accrual)).cumprod(axis=0)
+    close = _closes(moves, differential, np.diff(dates).astype(np.float64))
     rates = ShortRates(np.full((rows, 1), base_rate), base_rate - differential)
     return Market(dates, _SYMBOLS, close, np.tile(spread, (rows, 1)), rates, CUTOFF_ROW)
+
+
+class _Moves(NamedTuple):
+    """What a total return is made of."""
+
+    shocks: Floats  # By [row, asset]; the last column is the common factor's.
+    signal: Floats  # By [row, asset].
+    strength: float  # Negative where the signal is to be faded.
+    volatility: Floats  # By asset.
+    factor_loading: Floats  # By asset.
+
+
+@compiled
+def _closes(moves: _Moves, differential: Floats, days_between: Floats) -> Floats:
+    """A price moves by the total return less the interest that accrued."""
+    rows, assets = differential.shape
+    close = np.full((rows, assets), 100.0)
+    growth = np.ones(assets)
+    for row in range(1, rows):
+        factor = moves.shocks[row, assets]
+        days = days_between[row - 1]
+        for asset in range(assets):
+            own = moves.shocks[row, asset] + moves.strength * moves.signal[row - 1, asset]
+            total = moves.volatility[asset] * own + moves.factor_loading[asset] * factor
+            accrual = differential[row - 1, asset] / 100 * days / 365
+            growth[asset] *= (1 + min(max(total, -0.3), 0.3)) / (1 + accrual)
+            close[row, asset] *= growth[asset]
+    return close
 
 
 def _truth(recipe: Recipe) -> dict[str, Any]:

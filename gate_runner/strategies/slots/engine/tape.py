@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from gate_runner.arrays import Flags, Floats, Integers
+from gate_runner.arrays import Flags, Floats, Integers, compiled
 from gate_runner.markets.panel import Market
 from gate_runner.strategies.slots.engine.limits import MOST_DELAY, MOST_HISTORY
 from gate_runner.strategies.slots.engine.universe import ranked_assets
@@ -43,9 +43,9 @@ class Tape:
             members = ranked_assets(market, first_row)
             rows = np.arange(first_row, len(market.dates))
             histories.append(rows)
-            kept = _blocks_in_reach(market, members, rows, window_days)
+            kept = _blocks_in_reach(market, members, first_row, window_days)
             positions = kept.cumsum().reshape(kept.shape) - 1 + block_count
-            universes.append((positions[members, rows // BLOCK] * BLOCK + rows % BLOCK).astype(np.uint32))
+            universes.append(_cells_of(members, rows // BLOCK, rows % BLOCK, positions * BLOCK))
             assets, blocks = np.nonzero(kept)
             self._blocks.append((assets, blocks))
             self._row_offsets[market] = row_count - first_row
@@ -99,17 +99,42 @@ class Tape:
         return pl.lit(pl.Series(symbols)).gather(cell // BLOCK)
 
     def _lay_out(self, field: Callable[[Market], Floats]) -> Floats:
-        pieces = []
-        for market, (assets, blocks) in zip(self.markets, self._blocks, strict=True):
-            rows = np.minimum(blocks[:, None] * BLOCK + np.arange(BLOCK), len(market.dates) - 1)
-            pieces.append(field(market).take(rows * self.assets + assets[:, None]).ravel())
-        return np.concatenate(pieces)
+        counts = [len(blocks) for _, blocks in self._blocks]
+        cells = np.empty((sum(counts), BLOCK))
+        first = 0
+        for market, (assets, blocks), count in zip(self.markets, self._blocks, counts, strict=True):
+            _fill_blocks(field(market), assets, blocks, cells[first : first + count])
+            first += count
+        return cells.ravel()
 
 
-def _blocks_in_reach(market: Market, members: Integers, rows: Integers, window_days: int) -> Flags:
+@compiled
+def _fill_blocks(values: Floats, assets: Integers, blocks: Integers, cells: Floats) -> None:
+    """The market's last row fills what is left of its last block."""
+    size = cells.shape[1]
+    for number in range(len(cells)):
+        for offset in range(size):
+            row = min(blocks[number] * size + offset, len(values) - 1)
+            cells[number, offset] = values[row, assets[number]]
+
+
+@compiled
+def _cells_of(members: Integers, blocks: Integers, offsets: Integers, first_cells: Integers) -> Integers:
+    """Assets by [..., row] as cells, given each row's block and offset, and each [asset, block]'s first cell."""
+    assets = members.reshape(-1, len(blocks))
+    cells = np.empty(assets.shape, np.uint32)
+    for rank in range(len(assets)):
+        for row in range(len(blocks)):
+            cells[rank, row] = first_cells[assets[rank, row], blocks[row]] + offsets[row]
+    return cells.reshape(members.shape)
+
+
+def _blocks_in_reach(market: Market, members: Integers, first_row: int, window_days: int) -> Flags:
     """By [asset, block]: a member's own block, the one before for lookbacks, and those in which it may be held."""
     own = np.zeros((len(market.symbols), -(-len(market.dates) // BLOCK)), dtype=bool)
-    own[members, rows // BLOCK] = True
+    for block in range(first_row // BLOCK, own.shape[1]):
+        start = block * BLOCK - first_row
+        own[members[..., max(0, start) : start + BLOCK].ravel(), block] = True
     kept = own.copy()
     kept[:, :-1] |= own[:, 1:]
     for ahead in range(1, (window_days + MOST_DELAY) // BLOCK + 2):
