@@ -22,11 +22,11 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen2_5_chat_template
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.adapters.episodes import most_turns
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
 from gate_runner.adapters.warm_start import for_templates
 from gate_runner.benchmark import arena_of
 from gate_runner.research.answers import ABSTAIN
+from gate_runner.research.episode import most_turns
 from gate_runner.research.transcripts import Call, play
 
 START = "<|im_start|>"

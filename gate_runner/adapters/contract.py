@@ -1,6 +1,6 @@
 """What every adapter does with a group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from gate_runner.arena import Arena
@@ -13,9 +13,15 @@ def score_groups(arena: Arena, groups: Sequence[tuple[Mapping[str, Any], Sequenc
     return to_results(arena.evaluator.score(checked))
 
 
+def headline(names: Collection[str]) -> str:
+    """The metric to rank by. Where a claim is paid for, the gates decide nothing."""
+    return "growth" if "growth" in names else "passed"
+
+
 def headline_first(result: Result) -> dict[str, float]:
-    """Every metric, with `passed` first."""
-    return {"passed": result.score.passed} | result.score.metrics()
+    metrics = result.score.metrics()
+    first = headline(metrics)
+    return {first: metrics[first]} | metrics
 
 
 def mean_metrics(results: Sequence[Result]) -> dict[str, float]:

@@ -8,11 +8,6 @@ import anyio.to_thread
 from gate_runner.research.episode import Episode
 
 
-def most_turns(episode: Episode) -> int:
-    """A message for each call, one that is told that no call is left, and the answer."""
-    return episode.calls_used + episode.calls_left + 2
-
-
 async def tool_replies(episode: Episode, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
     """One message's calls, off the event loop. They run in order, as each reply states what is left of the budget."""
     return [await anyio.to_thread.run_sync(episode.call, name, arguments) for name, arguments in calls]

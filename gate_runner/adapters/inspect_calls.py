@@ -15,11 +15,11 @@ from weakref import WeakSet
 from inspect_ai.model import ChatMessage, ChatMessageTool, GenerateConfig, Model, ModelAPI, ModelOutput
 from inspect_ai.tool import ToolInfo
 
-from gate_runner.adapters.episodes import answer_in, most_turns, tool_replies
+from gate_runner.adapters.episodes import answer_in, tool_replies
 from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
 from gate_runner.adapters.seeds import with_own_seed
 from gate_runner.errors import GateRunnerError, printable
-from gate_runner.research.episode import Episode
+from gate_runner.research.episode import Episode, most_turns
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in, failure_of
 from gate_runner.strategies.completion import completion_text
 

@@ -20,11 +20,11 @@ from verifiers.v1.configs.retries import RetryConfig, RetryRule
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
 from gate_runner.adapters.contract import headline_first, score_groups
-from gate_runner.adapters.episodes import answer_in, budget_used, most_turns, tool_replies
+from gate_runner.adapters.episodes import answer_in, budget_used, tool_replies
 from gate_runner.adapters.seeds import rollout_name, with_own_seed
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.records.groups import MOST_COMPLETIONS
-from gate_runner.research.episode import Episode
+from gate_runner.research.episode import Episode, most_turns
 from gate_runner.rules.loading import load_rules
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in
 from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message

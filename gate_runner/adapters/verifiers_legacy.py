@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from gate_runner.adapters.contract import score_groups
+from gate_runner.adapters.contract import headline, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, arena_of
 from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
 from gate_runner.settings import Settings
@@ -54,7 +54,8 @@ def load_environment(
                     state[_KEY] = result.to_dict() | {"binding_gate": result.binding_gate}
             await super().score_group(states)
 
-    names = sorted((metric.name for metric in arena.grader.scheme.metrics), key=lambda name: name != "passed")
+    metrics = [metric.name for metric in arena.grader.scheme.metrics]
+    names = sorted(metrics, key=lambda name: name != headline(metrics))
     rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
     train, held_out = (
         Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None

@@ -64,3 +64,8 @@ class Episode:
             raise GateRunnerError(f"that is {len(request.trials)} trials, and {self.trials_left} are left: {advice}")
         self.trials_used += len(request.trials)
         return request
+
+
+def most_turns(episode: Episode) -> int:
+    """A model's message for each call, one that is told that no call is left, and the answer."""
+    return episode.calls_used + episode.calls_left + 2

@@ -2,33 +2,27 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gate_runner.adapters.openai import ChatModel
 from gate_runner.records.groups import Record
 from gate_runner.records.replies import Reply
+from gate_runner.research.episode import Episode, most_turns
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
 from gate_runner.sampling.requests import Sampling
 from gate_runner.sampling.rollout import read_reply
 from gate_runner.sampling.steps import Steps
 from gate_runner.sampling.tool_calls import Message, kept_message, sendable, tool_message
 
-if TYPE_CHECKING:
-    from gate_runner.research.episode import Episode
-
-# Beyond a turn for each call: one in which to be told that no call is left, and one in which to answer.
-_SPARE_TURNS = 2
-
 
 async def play_episode(
-    model: ChatModel, sampling: Sampling, task: Record, rollout: int, episode: "Episode", steps: Steps
+    model: ChatModel, sampling: Sampling, task: Record, rollout: int, episode: Episode, steps: Steps
 ) -> Reply:
     """Raises `RequestError` where the server fails. A call runs only once its turn has arrived whole."""
     sent = sampling.opening_messages(task)
     fields = sampling.request_fields(task, rollout) | {"tools": episode.tools}
     transcript: list[Message] = []
     turns: list[Reply] = []
-    for turn in range(episode.calls_left + _SPARE_TURNS):
+    for turn in range(most_turns(episode)):
         if turn < len(steps.earlier):
             body = steps.earlier[turn]
         else:
@@ -45,12 +39,12 @@ async def play_episode(
     return _whole_reply(turns, transcript, episode)
 
 
-def _replies(episode: "Episode", calls: Sequence[Message]) -> list[Message]:
+def _replies(episode: Episode, calls: Sequence[Message]) -> list[Message]:
     """In the order written, so that it is never chance which of a turn's calls runs out of budget."""
     return [tool_message(call, episode.call(call["function"]["name"], call["function"]["arguments"])) for call in calls]
 
 
-def _whole_reply(turns: Sequence[Reply], transcript: list[Message], episode: "Episode") -> Reply:
+def _whole_reply(turns: Sequence[Reply], transcript: list[Message], episode: Episode) -> Reply:
     last = turns[-1]
     unanswered = transcript[-1]["role"] == "tool"
     # Words that come with a call are no answer.

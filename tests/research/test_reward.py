@@ -8,6 +8,8 @@ from lab_tricks import degenerate_strategies
 from research_script import SETTINGS, STRATEGY
 from support import benchmark_for, long_panel, on_panel, random_closes, rate_table
 
+from gate_runner import GateRunnerBenchmark
+from gate_runner.adapters.contract import headline_first
 from gate_runner.analysis import planted_truth
 from gate_runner.benchmark import arena_of
 from gate_runner.research.researchers import credulous_researcher, reference_researcher
@@ -144,3 +146,9 @@ def test_the_reference_finds_a_strong_edge_and_stays_out_of_noise(lab, truths):
         for task in (strong, *truths.filter(edge="none")["as_of_index"][:5])
     ]
     assert rewards[0] > 0.2 and np.mean(rewards[1:]) > 0.09
+
+
+def test_platforms_lead_with_growth_where_a_claim_is_paid_for():
+    for rules, first in (("research", "growth"), ("factor", "passed")):
+        (result,) = GateRunnerBenchmark(rules=rules).evaluate_group(["{}"], 400)
+        assert next(iter(headline_first(result))) == first
