@@ -33,7 +33,12 @@ def _fill_tallies(
     exposures: Floats, squares: Floats, largest: Floats, is_active: Flags, window_days: int, tallies: Floats
 ) -> None:
     for row in range(len(exposures)):
-        exposure = active = active_windows = active_exposure = breadth = most = 0.0
+        exposure = 0.0
+        active = 0.0
+        active_windows = 0.0
+        active_exposure = 0.0
+        breadth = 0.0
+        most = 0.0
         for start in range(0, exposures.shape[1], window_days):
             active_before = active
             for session in range(start, start + window_days):

@@ -61,7 +61,9 @@ def _fill_unit_series(returns: Floats, unit: Floats, movers: Integers) -> None:
 def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers, ranks: Floats, means: Floats) -> None:
     for group, count in enumerate(movers):
         if count > 1:
-            total = entropy = pairs = 0.0
+            total = 0.0
+            entropy = 0.0
+            pairs = 0.0
             for value in eigenvalues[group]:
                 total += max(value, 0.0)
             for value in eigenvalues[group]:

@@ -34,7 +34,10 @@ def shape_of(returns: Floats) -> Shape:
 def _fill_shapes(series: Floats, moments: Floats) -> None:
     count = series.shape[1]
     for row in range(len(series)):
-        total = squares = cubes = fourths = 0.0
+        total = 0.0
+        squares = 0.0
+        cubes = 0.0
+        fourths = 0.0
         for period in range(count):
             total += series[row, period]
         mean = total / count
@@ -43,7 +46,8 @@ def _fill_shapes(series: Floats, moments: Floats) -> None:
             squares += gap * gap
             cubes += gap * gap * gap
             fourths += gap * gap * gap * gap
-        moments[0, row] = deviation = np.sqrt(squares / (count - 1))
+        deviation = np.sqrt(squares / (count - 1))
+        moments[0, row] = deviation
         if deviation > NO_MOVEMENT:
             moments[1, row] = mean / deviation
             moments[2, row] = cubes / count / deviation**3

@@ -117,7 +117,8 @@ def _returns_by_rank(ranks: Floats, spot: Floats, carry: Floats) -> tuple[Floats
     totals = np.zeros(5)
     counts = np.zeros(5)
     for session in range(len(ranks)):
-        earned = gross = 0.0
+        earned = 0.0
+        gross = 0.0
         for asset in range(ranks.shape[1]):
             rank = ranks[session, asset]
             if np.isfinite(rank):
@@ -134,7 +135,9 @@ def _returns_by_rank(ranks: Floats, spot: Floats, carry: Floats) -> tuple[Floats
 @compiled
 def _persistence(ranks: Floats, lag: int) -> float:
     """The correlation of the ranks with their values `lag` rows earlier."""
-    products = now_squares = past_squares = 0.0
+    products = 0.0
+    now_squares = 0.0
+    past_squares = 0.0
     for session in range(lag, len(ranks)):
         for asset in range(ranks.shape[1]):
             now = ranks[session, asset] - 0.5

@@ -98,7 +98,13 @@ def totals_of(holdings: Holdings, market: Sessions) -> Totals:
 def _fill_totals(holdings: Holdings, market: Sessions, totals: Totals) -> None:
     sessions, assets = holdings.weight.shape
     for session in range(sessions):
-        net = gross = exposure = concentration = largest = turnover = carry = 0.0
+        net = 0.0
+        gross = 0.0
+        exposure = 0.0
+        concentration = 0.0
+        largest = 0.0
+        turnover = 0.0
+        carry = 0.0
         for asset in range(assets):
             weight = holdings.weight[session, asset]
             carried = weight * market.carry[session, asset]

@@ -62,7 +62,9 @@ class Backtest:
         )
 
     def batches(self, signals: Sequence[Part]) -> Iterator[slice]:
-        first = parts = lookback = 0
+        first = 0
+        parts = 0
+        lookback = 0
         for position, signal in enumerate(signals):
             parts += signal.size
             lookback = max(lookback, signal.lookback)

@@ -82,4 +82,6 @@ def _fill_group_centred(x: Floats, groups: Floats, kinds: int, out: Floats) -> N
             if np.sqrt(squares[group] / counts[group]) <= FLAT * abs(totals[group] / counts[group]):
                 out[row, members[place]] *= 0.0
         for group in member_groups:
-            totals[group] = counts[group] = squares[group] = 0.0
+            totals[group] = 0.0
+            counts[group] = 0.0
+            squares[group] = 0.0
