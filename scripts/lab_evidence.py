@@ -1,7 +1,7 @@
 """Show that `lab` pays for research and an honest claim, and not for a fixed answer, credulity or a trick.
 
 Every researcher sees only the brief and the tools, and whatever is fitted is fitted on training tasks.
-Exits with 1 if a target is missed. It takes about a quarter of an hour on two cores.
+Exits with 1 if a target is missed. It takes about ten minutes on two cores.
 """
 
 import argparse

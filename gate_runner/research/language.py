@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from more_itertools import chunked
 
 from gate_runner.grading.claims import LEAST_VOLATILITY, MOST_SHARPE
 from gate_runner.grading.sharpe import shape_of
@@ -32,6 +33,8 @@ from gate_runner.strategies.strict_json import read_object
 # rebuilt when it is needed, so an open episode costs no memory.
 _PRICES_KEPT = 2_000_000
 _MOST_HISTORIES_KEPT = 32
+# A track record over a whole history is long, so a large group's are made a few at a time.
+_ANSWERS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,9 @@ class ResearchEngine(FactorEngine):
         history = self.history(as_of_index)
         in_sample = np.zeros(len(answers))
         if history.rows - self.first_studied_row > 1:
-            returns = Backtest(history, self.first_studied_row, history.rows, self.fee_bps).track(answers).returns
-            in_sample = shape_of(returns).sharpe * math.sqrt(self.dataset.periods_per_year)
+            backtest = Backtest(history, self.first_studied_row, history.rows, self.fee_bps)
+            sharpes = [shape_of(backtest.track(some).returns).sharpe for some in chunked(answers, _ANSWERS_AT_ONCE)]
+            in_sample = np.concatenate(sharpes) * math.sqrt(self.dataset.periods_per_year)
         facts = {
             "expected_sharpe": np.array([answer.claim for answer in answers]),
             "abstained": np.array([float(answer.abstains) for answer in answers]),

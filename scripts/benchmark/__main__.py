@@ -11,6 +11,7 @@ from importlib.metadata import version
 import alphas
 import beside_vectorbt
 import capacity
+import costliest
 import episodes
 import factor_sweep
 import latency
@@ -24,6 +25,7 @@ MEASURES = {
     "vectorbt": beside_vectorbt.backtests,
     "start": latency.start_up,
     "extremes": capacity.extreme_groups,
+    "costliest": costliest.expressions,
     "files": capacity.large_files,
     "panels": capacity.large_panels,
     "wide": capacity.wide_factor,
