@@ -60,3 +60,29 @@ def test_this_polars_runs_a_plan_as_written():
     noted = pl.col("x").map_batches(lambda column: seen.append(len(column)) or column, return_dtype=pl.Int64)
     plans.collect_as_written([pl.LazyFrame({"x": [1, 2, 3]}).with_columns(unused=noted).select("x")])
     assert seen == [3]
+
+
+def test_signals_show_their_plan_with_or_without_polars_way_to_run_it_in_memory(monkeypatch):
+    def signals():
+        return benchmark_for(rules="factor").signals({"trend": "rank(ts_return(close, 5))"}, 300)
+
+    in_memory = signals()
+    monkeypatch.delattr(pl.io.plugins, "register_io_source")
+    monkeypatch.setattr(plans, "_has_sources", plans._has_sources.__wrapped__)
+    plain = signals()
+    assert "in memory" in in_memory.explain() and "in memory" not in plain.explain()
+    assert all('alias("ts_return(close, 5)")' in frame.explain() for frame in (in_memory, plain))
+    assert in_memory.collect().equals(plain.collect())
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+def test_signals_can_be_joined_on_one_thread(engine):
+    """In another process, since the fault is a hang: each side collects a plan while Polars waits for it."""
+    code = """
+import sys
+from gate_runner import GateRunnerBenchmark
+benchmark = GateRunnerBenchmark(rules="factor")
+first, second = (benchmark.signals({name: f"rank({name})"}, 300) for name in ("close", "returns"))
+print(first.join(second, on=["date", "symbol"]).collect(engine=sys.argv[1]).height == first.collect().height)
+"""
+    assert run_python(code, engine, POLARS_MAX_THREADS="1").strip() == "True"

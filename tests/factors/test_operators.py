@@ -6,10 +6,12 @@ from factors import twin
 from factors.making import OPERATORS, as_grid, call
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 from support import weekdays
 
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import Market
+from gate_runner.strategies.factors.kernels import ranks
 from gate_runner.strategies.factors.parser import Vocabulary, parse_signal
 from gate_runner.strategies.factors.signals import signal_frame
 
@@ -127,3 +129,16 @@ def test_ranks_of_many_assets_that_differ_in_their_last_bits():
 def test_a_field_named_inf_is_not_the_number():
     ones = np.ones((2, 2))
     assert (computed("fill_null(close + 1e999, 5) + (close + inf)", fields_of({"close": ones, "inf": ones})) == 7).all()
+
+
+@pytest.mark.parametrize("assets", [256, 257, 513, 1_100])
+def test_ranks_across_many_assets(assets):
+    """Wide rows are sorted in runs, which are then merged."""
+    random = np.random.default_rng(assets)
+    normal = random.normal(size=assets)
+    holes = np.where(random.random(assets) < 0.4, np.nan, normal)
+    values = np.array([normal, np.sort(normal), -np.sort(normal), normal.round(), 1 + normal * 1e-14, holes])
+    found = np.empty(values.shape)
+    ranks.rank(values, found)
+    known = np.isfinite(values).sum(axis=1, keepdims=True)
+    np.testing.assert_array_equal(found, (rankdata(values, axis=1, nan_policy="omit") - 1) / (known - 1))

@@ -86,6 +86,14 @@ def test_results_are_the_same_alone_and_in_any_batch(monkeypatch):
     assert scored(GROUP) == alone
 
 
+@pytest.mark.parametrize("sessions", [3, 37])
+def test_results_are_the_same_when_computed_a_span_at_a_time(monkeypatch, sessions):
+    whole = ragged().evaluate_group(GROUP, CUTOFF)
+    monkeypatch.setattr(backtest, "_CELLS_A_SPAN", 7 * sessions)
+    monkeypatch.setattr(backtest, "_LEAST_LOOKBACKS_A_SPAN", 0)
+    assert ragged().evaluate_group(GROUP, CUTOFF) == whole
+
+
 @pytest.mark.parametrize("threads", [1, 5])
 def test_results_are_the_same_on_any_number_of_threads(tmp_path, threads):
     ragged_panel().write_parquet(tmp_path / "panel.parquet")
@@ -136,6 +144,10 @@ QUERIES = {
     "tail": lambda frame: frame.tail(5),
     "a column": lambda frame: frame.select(pl.nth(-2)),
     "length": lambda frame: frame.select(pl.len()),
+    "head, then a filter": lambda frame: frame.head(300).filter(symbol="B").select(pl.nth(-1)),
+    "a filter, then head": lambda frame: frame.filter(symbol="B").head(30),
+    "twice": lambda frame: pl.concat([frame.filter(symbol="B"), frame.filter(symbol="A")]),
+    "the latest": lambda frame: frame.sort("date", descending=True, maintain_order=True).head(9),
 }
 
 
@@ -154,6 +166,7 @@ def test_signals_take_any_name_and_say_what_is_wrong():
     names = ["close", "*", "^.*$", "1", "0", "listed"]
     frame = ragged().signals({name: str(number) for number, name in enumerate(names)}, 1).collect()
     assert frame.columns == ["date", "symbol", *names] and frame.row(0)[2:] == (0, 1, 2, 3, 4, 5)
+    assert ragged().signals({"*": "1", "b": "2"}, 1).drop("b").collect().columns == ["date", "symbol", "*"]
     assert ragged().signals({}, 1).collect()["symbol"].to_list() == list("ABDEF")
     refused = [("close", None), ({"date": "1"}, None), ({"a": 1}, None), ({"a": "clos"}, None), ({"a": "1"}, 381)]
     for arguments, cause in zip(

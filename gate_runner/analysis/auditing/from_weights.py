@@ -18,7 +18,7 @@ from gate_runner.markets.user.reading import Reading
 from gate_runner.markets.user.sheet import ROW, listing
 from gate_runner.markets.user.table import cell_of, read_long, refuse_repeats
 from gate_runner.progress import progress
-from gate_runner.strategies.factors.accounting import Sessions, hold, totals_of
+from gate_runner.strategies.factors.accounting import Sessions, totals_of
 
 _WEIGHT = Quantity("weight", ("weight", "weights", "targetweight"))
 _SCALES = {"weights": 1, "percent": 100}
@@ -125,4 +125,4 @@ def _run(targets: _Targets, delay: int, panel: Panel, sessions: slice) -> Floats
     weights = np.where(latest[:, None] >= 0, targets.weights[latest], 0.0)
     trades = np.isin(rows, first_earning) | (rows == sessions.start)
     market = market._replace(can_trade=market.can_trade & trades[:, None])
-    return totals_of(hold(weights, 1, market), market).returns
+    return totals_of(weights, 1, market).returns

@@ -55,72 +55,83 @@ class Totals(NamedTuple):
     carry: Floats
 
 
-@compiled
-def hold(targets: Floats, rebalance_days: int, market: Sessions) -> Holdings:
+def hold(targets: Floats, rebalance_days: int, market: Sessions) -> tuple[Totals, Holdings]:
     """`targets` has a row for each rebalance. The run starts flat and ends flat."""
+    return _run(targets, rebalance_days, market, kept_sessions=len(market.spot))
+
+
+def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
+    """As `hold`, but each session's holdings overwrite the last's, which spares much memory and time."""
+    return _run(targets, rebalance_days, market, kept_sessions=1)[0]
+
+
+def _run(targets: Floats, rebalance_days: int, market: Sessions, kept_sessions: int) -> tuple[Totals, Holdings]:
+    sessions, assets = market.spot.shape
+    totals = Totals(*np.empty((len(Totals._fields), sessions)))
+    weight, traded, cost = np.empty((3, kept_sessions, assets))
+    holdings = Holdings(weight, traded, cost, closed=np.zeros(assets))
+    _scan(targets, rebalance_days, market, holdings, totals)
+    return totals, holdings
+
+
+@compiled
+def _scan(targets: Floats, rebalance_days: int, market: Sessions, holdings: Holdings, totals: Totals) -> None:
     spot, carry, can_trade, spread_bps, forced_sales, fee_bps = market
+    weights, traded, costs, closed = holdings
     sessions, assets = spot.shape
-    weights = np.empty((sessions, assets))
-    traded = np.empty((sessions, assets))
-    costs = np.empty((sessions, assets))
     drifted = np.zeros(assets)
     for session in range(sessions):
+        row = min(session, len(weights) - 1)
+
+        # Trade.
         rebalances = session % rebalance_days == 0
         rebalance = session // rebalance_days
         for asset in range(assets):
             target = targets[rebalance, asset]
             weight = target if rebalances & can_trade[session, asset] else drifted[asset]
-            weights[session, asset] = 0.0 if session >= forced_sales[asset] else weight
+            weights[row, asset] = 0.0 if session >= forced_sales[asset] else weight
         for asset in range(assets):
-            change = weights[session, asset] - drifted[asset]
-            traded[session, asset] = change
-            costs[session, asset] = abs(change) * (fee_bps + spread_bps[session, asset]) / 10_000
-        gross = 0.0
+            change = weights[row, asset] - drifted[asset]
+            traded[row, asset] = change
+            costs[row, asset] = abs(change) * (fee_bps + spread_bps[session, asset]) / 10_000
+
+        # Drift.
+        growth = 0.0
         for asset in range(assets):
-            gross += weights[session, asset] * (spot[session, asset] + carry[session, asset])
-        equity = max(0.01, 1 + gross)
+            growth += weights[row, asset] * (spot[session, asset] + carry[session, asset])
+        equity = max(0.01, 1 + growth)
         for asset in range(assets):
-            grown = weights[session, asset] * (1 + spot[session, asset] + carry[session, asset]) / equity
+            grown = weights[row, asset] * (1 + spot[session, asset] + carry[session, asset]) / equity
             drifted[asset] = min(max(grown, -_MOST_WEIGHT), _MOST_WEIGHT)
-    closed = np.abs(drifted)
-    for asset in range(assets):
-        costs[sessions - 1, asset] += closed[asset] * (fee_bps + spread_bps[sessions, asset]) / 10_000
-    return Holdings(weights, traded, costs, closed)
+        if session == sessions - 1:
+            for asset in range(assets):
+                closed[asset] = abs(drifted[asset])
+                costs[row, asset] += closed[asset] * (fee_bps + spread_bps[sessions, asset]) / 10_000
 
-
-def totals_of(holdings: Holdings, market: Sessions) -> Totals:
-    totals = Totals(*np.empty((len(Totals._fields), len(market.spot))))
-    _fill_totals(holdings, market, totals)
-    return totals
-
-
-@compiled
-def _fill_totals(holdings: Holdings, market: Sessions, totals: Totals) -> None:
-    sessions, assets = holdings.weight.shape
-    for session in range(sessions):
+        # Sum.
         net = 0.0
         gross = 0.0
         exposure = 0.0
         concentration = 0.0
         largest = 0.0
         turnover = 0.0
-        carry = 0.0
+        interest = 0.0
         for asset in range(assets):
-            weight = holdings.weight[session, asset]
-            carried = weight * market.carry[session, asset]
-            earned = weight * market.spot[session, asset] + carried
-            net += earned - holdings.cost[session, asset]
+            weight = weights[row, asset]
+            carried = weight * carry[session, asset]
+            earned = weight * spot[session, asset] + carried
+            net += earned - costs[row, asset]
             gross += earned
             exposure += abs(weight)
             concentration += weight * weight
             largest = max(largest, abs(weight))
-            turnover += abs(holdings.traded[session, asset])
-            carry += carried
+            turnover += abs(traded[row, asset])
+            interest += carried
         totals.returns[session] = max(net, WORST_SESSION)
         totals.gross_returns[session] = gross
         totals.exposure[session] = exposure
         totals.concentration[session] = concentration
         totals.largest_weight[session] = largest
         totals.turnover[session] = turnover
-        totals.carry[session] = carry
-    totals.turnover[sessions - 1] += holdings.closed.sum()
+        totals.carry[session] = interest
+    totals.turnover[sessions - 1] += closed.sum()

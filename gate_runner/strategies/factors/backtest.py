@@ -1,8 +1,8 @@
 """Factor strategies over a span of one market's sessions: signals, then targets, then the accounting."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,10 @@ _CELLS_A_BATCH = 48_000_000
 _MOST_STRATEGIES_A_BATCH = 32
 # So that a large group's memory does not grow with the machine's cores.
 _MOST_BATCHES_AT_ONCE = 8
+# A large panel's signals are computed a *span* of sessions at a time, so that memory is reused and cores are shared.
+_CELLS_A_SPAN = 2_000_000
+# Each span reads its lookback anew, so it is at least this many times as long.
+_LEAST_LOOKBACKS_A_SPAN = 3
 
 # Further facts about one strategy's run, for its track record.
 Observer = Callable[[Holdings], dict[str, float]]
@@ -89,12 +93,31 @@ class Backtest:
 
     def holdings(self, strategy: Strategy, signal: Floats) -> Holdings:
         targets = strategy.portfolio.targets(signal[:: strategy.rebalance_days])
-        return hold(targets, strategy.rebalance_days, self.sessions)
+        return hold(targets, strategy.rebalance_days, self.sessions)[1]
 
     def _run(self, observe: Observer | None, strategies: Sequence[Strategy]) -> list[tuple[Totals, dict[str, float]]]:
-        decisions = collect_deep_plan(self.decisions([strategy.signal for strategy in strategies]))
-        runs = []
-        for strategy, signal in zip(strategies, self.grids(decisions), strict=True):
-            holdings = self.holdings(strategy, signal)
-            runs.append((totals_of(holdings, self.sessions), observe(holdings) if observe else {}))
+        by_span = in_parallel(partial(self._targets_in, strategies), self._spans(strategies))
+        runs: list[tuple[Totals, dict[str, float]]] = []
+        for strategy, pieces in zip(strategies, zip(*by_span, strict=True), strict=True):
+            targets = np.concatenate(pieces)
+            if observe is None:
+                runs.append((totals_of(targets, strategy.rebalance_days, self.sessions), {}))
+            else:
+                totals, holdings = hold(targets, strategy.rebalance_days, self.sessions)
+                runs.append((totals, observe(holdings)))
         return runs
+
+    def _spans(self, strategies: Sequence[Strategy]) -> list["Backtest"]:
+        lookback = max(strategy.signal.lookback for strategy in strategies)
+        length = max(1, _CELLS_A_SPAN // self.fields.assets, _LEAST_LOOKBACKS_A_SPAN * lookback)
+        starts = range(self.start, self.stop, length)
+        return [replace(self, start=start, stop=min(start + length, self.stop)) for start in starts]
+
+    def _targets_in(self, strategies: Sequence[Strategy], span: "Backtest") -> list[Floats]:
+        """Each strategy's weights, for those of its rebalances that fall in the span."""
+        decisions = collect_deep_plan(span.decisions([strategy.signal for strategy in strategies]))
+        targets = []
+        for strategy, signal in zip(strategies, span.grids(decisions), strict=True):
+            first_rebalance = (self.start - span.start) % strategy.rebalance_days
+            targets.append(strategy.portfolio.targets(signal[first_rebalance :: strategy.rebalance_days]))
+        return targets

@@ -16,6 +16,7 @@ from gate_runner.grading.track import TrackRecord
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import warm_up_rows
+from gate_runner.plans import always_in_memory
 from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.factors import instructions, market_brief
 from gate_runner.strategies.factors.accounting import Holdings
@@ -123,12 +124,13 @@ class FactorEngine:
             parts[name] = signal.root
         market, stop = self.dataset.history(as_of_index)
         numbered = {str(n): part for n, part in enumerate(parts.values())}
-        frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop)
+        frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop, runs_alone=True)
         values = (
             pl.when((value := pl.col(str(n))).is_finite()).then(value).alias(name) for n, name in enumerate(parts)
         )
         # A row of nulls would give away an asset that lists later.
-        return frame.filter(pl.col("close").is_finite()).select("date", pl.col("symbol").cast(pl.String), *values)
+        listed = frame.filter(pl.col("close").is_finite())
+        return always_in_memory(listed.select("date", pl.col("symbol").cast(pl.String), *values))
 
     def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         return why_idle(self.hidden_backtest(as_of_index), strategy)

@@ -17,6 +17,8 @@ from gate_runner.strategies.factors.parts import Part, in_computing_order
 KEYS = ("date", "symbol")
 # Bounds how many parts are under way at once, and so the memory that a plan takes.
 _CELLS_UNDER_WAY = 4_000_000
+# A plan that runs alone may take the memory of many. Its stages are then wide enough to keep every core busy.
+_ROOM_WHEN_ALONE = 12
 _LEAST_PARTS_UNDER_WAY = 2
 # Bounds a plan's stages, since Polars recurses through them on a stack of 2 MB.
 MOST_PARTS_A_PLAN = 1_024
@@ -24,17 +26,20 @@ MOST_PARTS_A_PLAN = 1_024
 _LISTED = pl.col("close") * 0
 
 
-def signal_frame(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
+def signal_frame(
+    fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int, *, runs_alone: bool = False
+) -> pl.LazyFrame:
     """`date`, `symbol` and each signal, from one row up to the other. A null is any value that is not finite."""
+    room = _CELLS_UNDER_WAY * (_ROOM_WHEN_ALONE if runs_alone else 1)
     batches = constrained_batches(signals.items(), MOST_PARTS_A_PLAN, get_len=lambda named: named[1].size)
-    plans = [_plan(fields, dict(batch), first_row, stop_row) for batch in batches]
-    first, *others = plans or [_plan(fields, {}, first_row, stop_row)]
+    plans = [_plan(fields, dict(batch), first_row, stop_row, room) for batch in batches]
+    first, *others = plans or [_plan(fields, {}, first_row, stop_row, room)]
     if not others:
         return first
     return pl.concat([first, *(plan.drop(KEYS) for plan in others)], how="horizontal", parallel=False)
 
 
-def _plan(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int) -> pl.LazyFrame:
+def _plan(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int, room: int) -> pl.LazyFrame:
     parts = in_computing_order(signals.values())
     needed_from = _first_rows_needed(parts, signals, first_row)
     start = min(needed_from.values(), default=first_row)
@@ -47,7 +52,7 @@ def _plan(fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row:
         unread_rows = max(0, needed_from[part.text] - part.operator.reach(part.days) - start)
         return part.operator.implementation(Call(inputs, part.days, fields.assets, start, unread_rows)).alias(part.text)
 
-    width = max(_LEAST_PARTS_UNDER_WAY, _CELLS_UNDER_WAY // max(1, (stop_row - start) * fields.assets))
+    width = max(_LEAST_PARTS_UNDER_WAY, room // max(1, (stop_row - start) * fields.assets))
     stages = list(_stages([part for part in parts if part.operator is not None], width))
     for stage, spent in zip(stages, _spent_columns(stages, signals), strict=True):
         frame = frame.with_columns(map(column, stage))

@@ -6,6 +6,8 @@ from gate_runner.arrays import Floats, Integers, compiled
 
 # So many cells are compared with their past at a time: few enough to stay in the processor's nearest cache.
 _CELLS_A_TILE = 512
+# NumPy sorts this many keys without partitioning them, which on some processors makes it five times as slow.
+_LONGEST_RUN = 256
 _MAGNITUDE_BITS = np.iinfo(np.int64).max
 
 
@@ -56,22 +58,55 @@ def _ascending(x: Floats) -> tuple[Integers, Integers]:
     NumPy sorts integers several times faster than it can `argsort`. So each value becomes an integer key of the same
     order, whose last bits are replaced by the asset's number; values that differ only there are put right later.
     """
-    asset_bits = (1 << (x.shape[1] - 1).bit_length()) - 1
-    keys = _sort_keys(x, x.view(np.int64), asset_bits)
-    keys.sort(axis=1)
+    rows, assets = x.shape
+    asset_bits = (1 << (assets - 1).bit_length()) - 1
+    runs = 1 << ((assets - 1) // _LONGEST_RUN).bit_length()
+    run_length = -(-assets // runs)
+    keys = np.empty((rows, runs * run_length), np.int64)
+    _fill_keys(x, x.view(np.int64), asset_bits, keys)
+    keys.reshape(-1, run_length).sort(axis=1)
+    if runs > 1:
+        _merge_runs(keys, run_length)
     return keys, _keys_to_assets(x, asset_bits, keys)
 
 
 @compiled
-def _sort_keys(x: Floats, bits: Integers, asset_bits: int) -> Integers:
-    keys = np.empty(x.shape, np.int64)
+def _fill_keys(x: Floats, bits: Integers, asset_bits: int, keys: Integers) -> None:
+    """Nulls come last, and then the keys that only fill the last run."""
     for row in range(len(x)):
         for asset in range(x.shape[1]):
             magnitude = bits[row, asset] & _MAGNITUDE_BITS
             key = -magnitude if bits[row, asset] < 0 else magnitude
             key = key if abs(x[row, asset]) < np.inf else _MAGNITUDE_BITS
             keys[row, asset] = (key & ~asset_bits) | asset
-    return keys
+        keys[row, x.shape[1] :] = _MAGNITUDE_BITS
+
+
+@compiled
+def _merge_runs(keys: Integers, run_length: int) -> None:
+    """Merge each row's sorted runs in pairs. Working from both ends at once, neither run can be read past its end."""
+    spare = np.empty(keys.shape[1], np.int64)
+    for row in keys:
+        length = run_length
+        while length < len(row):
+            for start in range(0, len(row), 2 * length):
+                # Unsigned, which spares Numba's test for a negative index.
+                left = np.uint64(start)
+                right = np.uint64(start + length)
+                left_end = np.uint64(start + length - 1)
+                right_end = np.uint64(start + 2 * length - 1)
+                for step in range(length):
+                    left_is_less = row[left] <= row[right]
+                    spare[np.uint64(start + step)] = min(row[left], row[right])
+                    left += np.uint64(left_is_less)
+                    right += np.uint64(not left_is_less)
+                    left_is_more = row[left_end] > row[right_end]
+                    spare[np.uint64(start + 2 * length - 1 - step)] = max(row[left_end], row[right_end])
+                    left_end -= np.uint64(left_is_more)
+                    right_end -= np.uint64(not left_is_more)
+            for place in range(len(row)):
+                row[place] = spare[place]
+            length *= 2
 
 
 @compiled
@@ -101,13 +136,23 @@ def _fill_ranks(x: Floats, order: Integers, counts: Integers, out: Floats) -> No
         count = counts[row]
         if count < x.shape[1]:
             out[row] = np.nan
+        values = x[row]
+        ranks = out[row]
+        assets = order[row].view(np.uint64)
+        # Most values are alone, so every rank is first written as if none were tied.
+        ties = 0
+        previous = np.nan
+        for place in range(count):
+            ranks[assets[place]] = place / (count - 1)
+            ties += values[assets[place]] == previous
+            previous = values[assets[place]]
         first = 0
-        for stop in range(1, count + 1):
-            if stop == count or x[row, order[row, stop]] != x[row, order[row, first]]:
+        for stop in range(1, count + 1 if ties else 0):
+            if stop == count or values[assets[stop]] != values[assets[first]]:
                 shared_rank = (first + stop - 1) / (2 * (count - 1))
-                while first < stop:
-                    out[row, order[row, first]] = shared_rank
-                    first += 1
+                for place in range(first, stop):
+                    ranks[assets[place]] = shared_rank
+                first = stop
 
 
 @compiled
