@@ -17,7 +17,7 @@ from gate_runner.workers import in_parallel
 
 INVALID_GATE = "validity"
 # Where each task has its own market, this bounds what a batch holds.
-_MARKETS_A_BATCH = 8
+_MARKETS_A_BATCH = 16
 
 
 class Group(NamedTuple):

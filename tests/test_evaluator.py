@@ -93,7 +93,8 @@ def test_a_batchs_tape_is_freed_without_a_garbage_collection():
     gc.disable()
     try:
         benchmark.evaluate_group(group, 2_000_001)
-        tape = weakref.ref(arena_of(benchmark).engine.tape_for([2_000_001])[0])
+        engine = arena_of(benchmark).engine
+        tape = weakref.ref(engine.tape_for([engine.dataset.locate(2_000_001)])[0])
         benchmark.evaluate_group(group, 2_000_002)
         assert tape() is None
     finally:

@@ -85,7 +85,8 @@ def test_a_wide_panel_with_long_windows_where_most_of_the_tape_is_left_out():
     benchmark = on_panel(long_panel(closes), rules="strict", window_days=300)
     hold = strategy(exit={"type": "stop_loss_pct", "stop_pct": 0.25})
     assert_matches_twin(benchmark, [hold, *random_group(3, "strict", 3)], 399)
-    assert len(arena_of(benchmark).engine.tape_for([399])[0].close) < 150 * 7 * 256
+    engine = arena_of(benchmark).engine
+    assert len(engine.tape_for([engine.dataset.locate(399)])[0].close) < 150 * 7 * 256
 
 
 def test_tiny_moves_after_a_huge_one_keep_their_z_scores():

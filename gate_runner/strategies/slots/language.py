@@ -1,6 +1,7 @@
 """The slot language, as a rule set sees it. A *slot* is room for one position; a strategy has `max_positions`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from random import Random
 from threading import Lock
@@ -14,6 +15,7 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.grading.tails import reference_window_risk
 from gate_runner.grading.track import TrackRecord
 from gate_runner.markets.dataset import Dataset
+from gate_runner.markets.panel import Market
 from gate_runner.strategies.execution import Execution
 from gate_runner.strategies.slots import instructions
 from gate_runner.strategies.slots.columns import Strategies, to_columns
@@ -67,9 +69,11 @@ class SlotEngine:
         return to_columns(strategies)
 
     def track(self, strategies: Strategies, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
-        tape, first_rows = self.tape_for(cutoffs)
+        # Once, since a generated market that has left the dataset's cache is made again.
+        places = [self.dataset.locate(cutoff) for cutoff in cutoffs]
+        tape, first_rows = self.tape_for(places)
         first_rows = first_rows.repeat(members)
-        risks = np.array([self._reference_risk(cutoff) for cutoff in cutoffs]).repeat(members)
+        risks = np.array([self._reference_risk(*place) for place in places]).repeat(members)
         for start in range(0, len(strategies), self.batch_size):
             part = slice(start, start + self.batch_size)
             batch = strategies[part]
@@ -80,19 +84,20 @@ class SlotEngine:
         return {}
 
     def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
-        tape, first_rows = self.tape_for([as_of_index])
         market, cutoff = self.dataset.locate(as_of_index)
+        tape, first_rows = self.tape_for([(market, cutoff)])
         ledger = self.plan.ledger(tape, to_columns(strategies), first_rows.repeat(len(strategies)))
         return self.plan.labelled(ledger, tape, market.dates[cutoff:])
 
-    def tape_for(self, cutoffs: Sequence[int]) -> tuple[Tape, Integers]:
-        """A tape that holds these tasks' markets, and each cutoff's row on it. The last tape is kept."""
-        places = [self.dataset.locate(cutoff) for cutoff in cutoffs]
+    def tape_for(self, places: Sequence[tuple[Market, int]]) -> tuple[Tape, Integers]:
+        """A tape that holds these markets, and each cutoff's row on it. The last tape is kept."""
         markets = tuple(dict.fromkeys(market for market, _ in places))
-        with self._tape_lock:
-            if self._tape is None or self._tape.markets != markets:
-                self._tape = Tape(markets, self.plan.window_days)
+        # Threads that share one market wait for one tape. Those with markets of their own need not.
+        with nullcontext() if self.dataset.has_independent_tasks else self._tape_lock:
             tape = self._tape
+            if tape is None or tape.markets != markets:
+                tape = Tape(markets, self.plan.window_days)
+                self._tape = tape
         return tape, np.array([tape.row_of(*place) for place in places])
 
     def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
@@ -117,7 +122,6 @@ class SlotEngine:
     def describe_answer(self) -> str:
         return instructions.answer_section(self.grammar, self.dataset.has_rates)
 
-    def _reference_risk(self, as_of_index: int) -> float:
-        market, cutoff = self.dataset.locate(as_of_index)
+    def _reference_risk(self, market: Market, cutoff: int) -> float:
         deviations = market.spot_deviations(self.plan.horizon, cutoff + self.plan.horizon - 1)
         return reference_window_risk(deviations[0], self.plan.window_days)

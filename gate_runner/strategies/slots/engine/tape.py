@@ -113,9 +113,12 @@ def _fill_blocks(values: Floats, assets: Integers, blocks: Integers, cells: Floa
     """The market's last row fills what is left of its last block."""
     size = cells.shape[1]
     for number in range(len(cells)):
-        for offset in range(size):
-            row = min(blocks[number] * size + offset, len(values) - 1)
-            cells[number, offset] = values[row, assets[number]]
+        column = values[blocks[number] * size :, assets[number]]
+        block = cells[number]
+        filled = min(size, len(column))
+        for row in range(filled):
+            block[row] = column[row]
+        block[filled:] = values[-1, assets[number]]
 
 
 @compiled
