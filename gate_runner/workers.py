@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, on as many threads as Polars has (`POLARS_MAX_THREADS`)."""
+    """`work` on each item, in parallel unless Polars has one thread (`POLARS_MAX_THREADS`)."""
     # A worker that waited for other workers could leave none to do the work.
     if min(len(items), pl.thread_pool_size()) <= 1 or current_thread().name.startswith(_THREAD_NAME):
         return [work(item) for item in items]
@@ -26,4 +26,5 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
 @cache
 def _workers(process: int) -> ThreadPoolExecutor:
     """One pool for each process. New threads would wander among malloc's arenas, and leave tens of MB in each."""
-    return ThreadPoolExecutor(pl.thread_pool_size(), _THREAD_NAME)
+    # The spare worker uses the core of one that is waiting for the GIL.
+    return ThreadPoolExecutor(pl.thread_pool_size() + 1, _THREAD_NAME)

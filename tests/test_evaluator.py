@@ -79,7 +79,7 @@ print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
 
 def test_batches_reuse_their_threads():
     threads = {thread for _ in range(20) for thread in in_parallel(lambda _: current_thread(), range(4))}
-    assert len(threads) <= pl.thread_pool_size()
+    assert len(threads) <= pl.thread_pool_size() + 1
 
 
 def test_the_largest_group():

@@ -29,8 +29,9 @@ from gate_runner.strategies.slots.market_brief import market_section
 from gate_runner.strategies.slots.parser import parse
 from gate_runner.strategies.slots.sampler import sample_strategy
 
-# Strategies × sessions in one frame: enough to hide the plan's fixed cost, and few enough to stay in the CPU's cache.
-_STEPS_A_FRAME = 384 * 336
+# Strategies × sessions in one frame: enough to hide the plan's fixed cost. With more, malloc may hand a frame's memory
+# back to the kernel, and fault it in again for the next.
+_STEPS_A_FRAME = 320 * 336
 
 
 @dataclass(frozen=True)
