@@ -77,6 +77,20 @@ print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
     assert run_python(code) == benchmark_for().tasks(examples=1)["question"][0].as_py()
 
 
+def test_blas_is_held_to_one_thread_whichever_thread_asks():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info
+from gate_runner.grading.diversity import one_blas_thread
+def most_threads():
+    with one_blas_thread():
+        return max((found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"), default=1)
+with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+    print([pool.submit(most_threads).result() for pool in (first, second, first)])
+"""
+    assert run_python(code, OPENBLAS_NUM_THREADS="2").strip() == "[1, 1, 1]"
+
+
 def test_batches_reuse_their_threads():
     threads = {thread for _ in range(20) for thread in in_parallel(lambda _: current_thread(), range(4))}
     assert len(threads) <= pl.thread_pool_size() + 1

@@ -7,7 +7,7 @@ from threading import Lock
 from typing import cast
 
 import numpy as np
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
 from gate_runner.arrays import Floats, Integers, compiled
 from gate_runner.grading.sharpe import NO_MOVEMENT
@@ -79,18 +79,10 @@ def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers,
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Threaded BLAS sums in an order that depends on the thread count. The limit is process-wide, hence the lock."""
-    # The controller's own `limit` describes every library first, which takes longer than a group's diversity.
-    with _blas_lock:
-        before = [(library, library.get_num_threads()) for library in _blas()]
-        try:
-            for library, _ in before:
-                library.set_num_threads(1)
-            yield
-        finally:
-            for library, threads in before:
-                library.set_num_threads(threads)
+    with _blas_lock, _blas().limit(limits=1):
+        yield
 
 
 @cache
-def _blas() -> list[LibController]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
