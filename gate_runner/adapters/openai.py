@@ -74,14 +74,14 @@ class ChatModel:
         except openai.APIStatusError as error:
             # Not the exception's own message, which in some versions of the client leaves out most of the body.
             said = str(error.body)
-            cause = self._shown(f"status {error.status_code}: {error_message(error.body or 'no message')}")
             # OpenAI's reasoning models know the limit by another name, which older servers would silently ignore.
             if "max_tokens" in sent and "max_completion_tokens" in said and "support" in said:
                 self._refuses_max_tokens = True
                 return await self._attempt(model, messages, fields)
             if remedy := remedy_for(error.status_code, said):
-                raise _RefusalError(cause, remedy=remedy) from None
-            raise RequestError(cause, wait=_requested_wait(error.response.headers)) from None
+                cause = f"status {error.status_code}: {error_message(error.body or 'no message')}"
+                raise _RefusalError(self._shown(cause), remedy=remedy) from None
+            raise RequestError(self._shown(error.message), wait=_requested_wait(error.response.headers)) from None
         except openai.APIError:
             raise RequestError("the connection failed: see that the server is up at --base-url") from None
         return self._checked(response.content, _requested_wait(response.headers))
