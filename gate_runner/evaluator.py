@@ -45,6 +45,7 @@ class Evaluator:
         self._engine = engine
         self._grader = grader
         self._answer_format = answer_format
+        self._of_truth = [metric.name for metric in grader.scheme.metrics if metric.is_of_truth]
 
     def parse(self, completion: object) -> Parsed | str:
         """The strategy in a completion's text, or why there is none."""
@@ -65,7 +66,9 @@ class Evaluator:
     def _batches(self, groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
         start = 0
         size = 0
-        most_groups = _MARKETS_A_BATCH if self._dataset.has_independent_tasks else None
+        # A batch's truths are read before its backtests. With many, their markets would leave the cache in between.
+        most_markets = 1 if self._of_truth else _MARKETS_A_BATCH
+        most_groups = most_markets if self._dataset.has_independent_tasks else None
         for position, group in enumerate(groups):
             if size >= self._engine.batch_size or position - start == most_groups:
                 yield groups[start:position]
@@ -83,9 +86,8 @@ class Evaluator:
         trials = np.array([len(group.completions) for group in groups], dtype=np.int64)
         values = np.zeros((len(names), len(parsed)))
         values[names.index("trial_count")] = trials.repeat(trials)
-        of_truth = [metric.name for metric in scheme.metrics if metric.is_of_truth]
-        truths = [self._engine.truth_metrics(group.as_of_index) for group in groups] if of_truth else []
-        known = {name: np.repeat([truth[name] for truth in truths], trials) for name in of_truth}
+        truths = [self._engine.truth_metrics(group.as_of_index) for group in groups] if self._of_truth else []
+        known = {name: np.repeat([truth[name] for truth in truths], trials) for name in self._of_truth}
         for name, column in known.items():
             values[names.index(name)] = column
         binding_gates = [INVALID_GATE] * len(parsed)

@@ -96,6 +96,23 @@ def test_batches_reuse_their_threads():
     assert len(threads) <= pl.thread_pool_size() + 1
 
 
+def test_bulk_scoring_builds_each_lab_market_once(monkeypatch):
+    benchmark = GateRunnerBenchmark(dataset="lab", rules="research")
+    dataset_type = type(arena_of(benchmark).dataset)
+    locate = dataset_type.locate
+    markets = set()
+
+    def recording(dataset, as_of_index):
+        place = locate(dataset, as_of_index)
+        markets.add(place[0])
+        return place
+
+    monkeypatch.setattr(dataset_type, "locate", recording)
+    groups = [{"as_of_index": 1_900_000 + number, "completions": ['{"abstain": true}']} for number in range(32)]
+    benchmark.score(pa.Table.from_pylist(groups))
+    assert len(markets) == len(groups)
+
+
 def test_the_largest_group():
     results = benchmark_for().evaluate_group(random_group(0, size=64) * 64, DEMO_CUTOFF)
     assert results[:64] == results[-64:] and results[0].score.trial_count == 4096
