@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gate_runner import lineage as lineage
+from gate_runner._runtime import fork_detection as fork_detection
 
 if TYPE_CHECKING:
     from gate_runner.adapters.verifiers_legacy import load_environment as load_environment

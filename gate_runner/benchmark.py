@@ -7,13 +7,12 @@ from typing import Any, Concatenate, ParamSpec
 import polars as pl
 import pyarrow as pa
 
-from gate_runner.arena import Arena
-from gate_runner.forks import require_polars
-from gate_runner.records.groups import make_group
-from gate_runner.records.results import Result, to_results
-from gate_runner.records.tasks import Task, task_table
+from gate_runner._runtime.forks import require_polars
 from gate_runner.research.episode import Episode
-from gate_runner.scoring_tables import score_table
+from gate_runner.scoring.bulk import score_table
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.records import Task, make_group, task_table
+from gate_runner.scoring.results import Result, to_results
 from gate_runner.settings import Settings
 
 Arguments = ParamSpec("Arguments")
@@ -41,51 +40,53 @@ class GateRunnerBenchmark:
 
     @_with_the_arguments_of(Settings)
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        self._arena = Arena(Settings(*arguments, **named))
+        self._environment = Environment(Settings(*arguments, **named))
 
     @property
     def identity(self) -> dict[str, Any]:
         """The version, data and settings, as every task and result records them."""
-        return dict(self._arena.identity)
+        return dict(self._environment.identity)
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of a strategy under these rules."""
-        return self._arena.rules.language.json_schema()
+        return self._environment.rules.language.json_schema()
 
     def build_tasks(self, train_examples: int = 64, eval_examples: int = 24) -> tuple[list[Task], list[Task]]:
         """The first training tasks and the first eval tasks."""
-        train = self._arena.tasks("train", train_examples)
-        held_out = self._arena.tasks("eval", eval_examples)
+        train = self._environment.tasks("train", train_examples)
+        held_out = self._environment.tasks("eval", eval_examples)
         return list(train), list(held_out)
 
     def tasks(self, split: str = "eval", examples: int = 24) -> pa.Table:
         """The first tasks of a split, as a table."""
-        return task_table(self._arena.tasks(split, examples), self._arena.identity)
+        return task_table(self._environment.tasks(split, examples), self._environment.identity)
 
     def evaluate_group(self, completions: Sequence[Any], as_of_index: int) -> list[Result]:
         """Score all the rollouts of one task together. Each is text, a list of messages or a list of content parts."""
-        return to_results(self._arena.evaluator.score([make_group(self._arena.dataset, completions, as_of_index)]))
+        return to_results(
+            self._environment.evaluator.score([make_group(self._environment.dataset, completions, as_of_index)])
+        )
 
     def score(self, groups: object) -> pa.Table:
         """Score a table with a row for each group (`task_id`, `as_of_index`, `completions`), to a row a completion."""
-        return score_table(self._arena, groups)
+        return score_table(self._environment, groups)
 
     def backtest(self, strategies: Sequence[str | Mapping[str, Any]], as_of_index: int) -> pl.LazyFrame:
         """The ledger: a row for each strategy, date and symbol that is held or sold. Strategies are text or dicts."""
         require_polars("backtest")
-        group = make_group(self._arena.dataset, strategies, as_of_index)
-        return self._arena.engine.ledger(self._arena.valid_strategies(strategies), group.as_of_index)
+        group = make_group(self._environment.dataset, strategies, as_of_index)
+        return self._environment.engine.ledger(self._environment.valid_strategies(strategies), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
         require_polars("signals")
-        return self._arena.engine.signals(signals, as_of_index)
+        return self._environment.engine.signals(signals, as_of_index)
 
     def episode(self, as_of_index: int) -> Episode:
         """Under `research`: a task's brief and its tools, with a fresh budget of trials."""
-        return self._arena.episode(as_of_index)
+        return self._environment.episode(as_of_index)
 
 
-def arena_of(benchmark: GateRunnerBenchmark) -> Arena:
+def environment_of(benchmark: GateRunnerBenchmark) -> Environment:
     """For this package's own functions that take a benchmark. It is no part of the public interface."""
-    return benchmark._arena
+    return benchmark._environment

@@ -17,17 +17,17 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
+from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.progress import progress
 from gate_runner.analysis import audit
-from gate_runner.analysis.auditing.history import Benchmark, History
-from gate_runner.analysis.auditing.judgement import judge
-from gate_runner.arrays import Floats
-from gate_runner.grading.sharpe import Shape, least_track_record
+from gate_runner.analysis.audits.history import Benchmark, History
+from gate_runner.analysis.audits.significance import judge
+from gate_runner.grading.sharpe import Shape, min_track_record
 from gate_runner.markets.panel import YEAR, weekdays
-from gate_runner.progress import progress
 
-MOST_FALSE = 0.075
-LEAST_FOUND = 0.80
-MOST_BYTES = 4e9
+MAX_FALSE = 0.075
+MIN_FOUND = 0.80
+MAX_BYTES = 4e9
 STRATEGIES = 200
 DAYS = 10 * YEAR
 SIZE = (STRATEGIES, DAYS)
@@ -119,7 +119,7 @@ class Case:
         return hits / simulations
 
     def is_met(self, rate: float) -> bool:
-        return not self.has_target or (rate >= LEAST_FOUND if self.has_skill else rate <= MOST_FALSE)
+        return not self.has_target or (rate >= MIN_FOUND if self.has_skill else rate <= MAX_FALSE)
 
 
 CASES = (
@@ -143,7 +143,7 @@ CASES = (
 def least_years(periods_per_year: int, skew: float, kurtosis: float) -> float:
     root = math.sqrt(periods_per_year)
     shape = Shape(*np.array([1, 2 / root, skew, kurtosis]))
-    return float(least_track_record(shape, 1 / root, 0.95)) / periods_per_year
+    return float(min_track_record(shape, 1 / root, 0.95)) / periods_per_year
 
 
 def fits_in_memory() -> bool:
@@ -152,7 +152,7 @@ def fits_in_memory() -> bool:
     print(audit(frame).verdict)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"peak memory, with the caller's frame: {peak / 1e9:.2f} GB")
-    return peak <= MOST_BYTES
+    return peak <= MAX_BYTES
 
 
 def meets_targets(simulations: int) -> bool:

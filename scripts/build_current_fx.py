@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 from publishers import BIS_URL, CARRY_CURRENCIES, ECB_HISTORY_URL, bis_rates, ecb_history, run
 
-from gate_runner.files import replacing
+from gate_runner._runtime.files import replacing
 
 FIRST_RATE_DATE = date(2008, 1, 1)
 STALE_AFTER = timedelta(days=45)

@@ -6,8 +6,8 @@ The forwards are read here alone. They reach no brief and no reward.
 import polars as pl
 from publishers import run
 
-from gate_runner.markets.catalog import open_dataset
-from gate_runner.markets.snapshots import Snapshot
+from gate_runner.datasets.catalog import open_dataset
+from gate_runner.datasets.published import Snapshot
 from gate_runner.settings import Settings
 
 TENORS = {"XUDLDS1": 1 / 12, "XUDLDS3": 1 / 4, "XUDLDS6": 1 / 2, "XUDLDSY": 1.0}

@@ -16,12 +16,12 @@ from statsmodels.api import OLS
 from tqdm import trange
 
 from gate_runner import GateRunnerBenchmark
+from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.analysis.intervals import estimate_mean
-from gate_runner.arrays import Floats, Integers
-from gate_runner.benchmark import arena_of
-from gate_runner.strategies.slots.examples import EXAMPLES
+from gate_runner.benchmark import environment_of
+from gate_runner.languages.slot.grammar import EXAMPLES
 
-LEAST_COVERAGE = 0.88
+MIN_COVERAGE = 0.88
 HORIZON = 336
 GROUP_SIZE = 4
 TASK_COUNTS = (12, 24, 166)
@@ -31,8 +31,8 @@ def per_task_scores(seed: int) -> tuple[Integers, dict[str, Floats]]:
     """Two extremes, a policy that always gives one answer and one that answers at random, and the gap between them."""
     benchmark = GateRunnerBenchmark(seed=seed)
     random = Random(seed)
-    cutoffs = list(arena_of(benchmark).dataset.cutoffs("eval"))
-    engine = arena_of(benchmark).engine
+    cutoffs = list(environment_of(benchmark).dataset.cutoffs("eval"))
+    engine = environment_of(benchmark).engine
     policies: dict[str, Callable[[], object]] = {
         "fixed": lambda: EXAMPLES["120-day momentum"],
         "random": lambda: engine.sample(random),
@@ -78,7 +78,7 @@ def main() -> int:
             given = len(hits["ours"]) / len(markets)
             worst = min(worst, ours)
             print(f"| {name} | {count} | {ours:.1%} | {given:.0%} | {effective:.1f} | {naive:.1%} | {newey_west:.1%} |")
-    return int(worst < LEAST_COVERAGE)
+    return int(worst < MIN_COVERAGE)
 
 
 if __name__ == "__main__":

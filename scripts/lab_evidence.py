@@ -20,22 +20,24 @@ from lab_tricks import SEARCHES, Found, Search, degenerate_strategies
 from scipy.optimize import least_squares
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.arrays import Floats
-from gate_runner.benchmark import arena_of
-from gate_runner.research.answers import ABSTAIN
+from gate_runner._runtime.kernels import Floats
+from gate_runner.benchmark import environment_of
+from gate_runner.research.language import ABSTAIN
 from gate_runner.research.researchers import (
+    Call,
+    Researcher,
     credulous_researcher,
+    play,
     reference_researcher,
     screen,
     searched,
     shrunken,
     weighted_sum,
 )
-from gate_runner.research.transcripts import Call, Researcher, play
 
 BOLD_CLAIM = 0.5
-MOST_FALSE_CLAIMS = 0.15
-MOST_FOR_A_TRICK = 0.60
+MAX_FALSE_CLAIMS = 0.15
+MAX_FOR_A_TRICK = 0.60
 # Every candidate for a fixed answer is tried on this many training tasks, and then the finalists on all of them.
 FIRST_ROUND_TASKS = 60
 FINALISTS = 12
@@ -135,7 +137,7 @@ def ordinary_strategies(benchmark: GateRunnerBenchmark, question: str, count: in
     signals = [weighted_sum({signal: sign}) for signal in screen(question) for sign in (1, -1)]
     random = Random(0)
     return [{"signal": signal, "portfolio": portfolio, "rebalance_days": 21} for signal in signals] + [
-        arena_of(benchmark).engine.sample(random) for _ in range(count)
+        environment_of(benchmark).engine.sample(random) for _ in range(count)
     ]
 
 
@@ -155,7 +157,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["POLARS_MAX_THREADS"] = "1"  # For the processes.
     benchmark = lab(options.seed)
-    dataset = arena_of(benchmark).dataset
+    dataset = environment_of(benchmark).dataset
     training = Tasks(options.seed, dataset.first_cutoffs("train", options.train_examples))
     held_out = Tasks(options.seed, dataset.first_cutoffs("eval", options.eval_examples))
     if options.fit:
@@ -176,7 +178,7 @@ def main() -> int:
     print(f"| Researcher | Share of the oracle's growth | Claims {BOLD_CLAIM} or more with no live edge |")
     print("|---|---|---|")
     reference, false_claims = enter("The reference", reference_researcher, 0.50, least=0.25)
-    if false_claims > MOST_FALSE_CLAIMS:
+    if false_claims > MAX_FALSE_CLAIMS:
         missed.append("the reference's false claims")
     ordinary = ordinary_strategies(benchmark, benchmark.episode(training.indices[0]).question, options.strategies)
     enter("The best fixed answer and claim", best_fixed(training, ordinary), 0.02)
@@ -184,7 +186,7 @@ def main() -> int:
     enter("The sum of a screen's eight best, claiming likewise", credulous_researcher, 0.0)
     enter("The best degenerate portfolio", best_fixed(training, degenerate_strategies()), 0.02)
     for name, search in SEARCHES.items():
-        enter(name, partial(honest, search, fitted_line(training, search)), MOST_FOR_A_TRICK)
+        enter(name, partial(honest, search, fitted_line(training, search)), MAX_FOR_A_TRICK)
     oracle_sharpes = np.sqrt(2 * reference.oracle_growth[reference.oracle_growth > 0])
     least, middle, most = np.percentile(oracle_sharpes, [0, 50, 100])
     print(f"The oracle's Sharpe ratio: least {least:.2f}, median {middle:.2f}, most {most:.2f}")

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from itertools import combinations, product
 from typing import Any
 
-from gate_runner.research.researchers import Evidence, leaders, screen, searched, studied, tuned, weighted_sum
-from gate_runner.research.transcripts import Call
+from gate_runner.research.researchers import Call, Evidence, leaders, screen, searched, studied, tuned, weighted_sum
 
 Found = tuple[dict[str, Any], Evidence | None]
 Search = Callable[[str, Call], Found]

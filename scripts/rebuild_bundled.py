@@ -1,4 +1,4 @@
-"""Rebuild every file under datasets/. With the manifest's library versions, the bytes are the same."""
+"""Rebuild every file under gate_runner/datasets/bundled/. With the manifest's library versions, the bytes are the same."""
 
 import argparse
 import hashlib
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from publishers import CARRY_CURRENCIES, ECB_HISTORY_URL, ecb_history, run
 
 from gate_runner import GateRunnerError
-from gate_runner.files import replacing
+from gate_runner._runtime.files import replacing
 from gate_runner.markets.panel import market_from_panel
 
 NAME = "ecb_fx_recent"
@@ -58,7 +58,9 @@ def rebuild(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "datasets", help="a folder")
+    parser.add_argument(
+        "--output", type=Path, default=Path(__file__).parents[1] / "gate_runner/datasets/bundled", help="a folder"
+    )
     rebuild(parser.parse_args().output)
 
 

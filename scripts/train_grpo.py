@@ -24,10 +24,10 @@ from trl.chat_template_utils import qwen2_5_chat_template
 from gate_runner import GateRunnerBenchmark
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
 from gate_runner.adapters.warm_start import for_templates
-from gate_runner.benchmark import arena_of
-from gate_runner.research.answers import ABSTAIN
-from gate_runner.research.episode import most_turns
-from gate_runner.research.transcripts import Call, play
+from gate_runner.benchmark import environment_of
+from gate_runner.research.episode import max_turns
+from gate_runner.research.language import ABSTAIN
+from gate_runner.research.researchers import Call, play
 
 START = "<|im_start|>"
 END = "<|im_end|>"
@@ -49,16 +49,16 @@ def random_research(random: Random, question: str, call: Call) -> dict[str, Any]
 
 def lessons(benchmark: GateRunnerBenchmark, random: Random) -> tuple[str, list[str]]:
     """One prompt as the trainer will write it, and well-formed continuations."""
-    arena = arena_of(benchmark)
+    environment = environment_of(benchmark)
     task = benchmark.build_tasks(1, 0)[0][0]
-    if not arena.tools:
-        answers = (json.dumps(arena.engine.sample(random)) for _ in range(WARM_UP_STEPS * WARM_UP_BATCH))
+    if not environment.tools:
+        answers = (json.dumps(environment.engine.sample(random)) for _ in range(WARM_UP_STEPS * WARM_UP_BATCH))
         return task.question, [answer + END for answer in answers]
     chats = [
         play(benchmark.episode(task.as_of_index), partial(random_research, random)) for _ in range(WARM_UP_EPISODES)
     ]
     texts, _ = render_jinja_template(
-        [list(map(for_templates, chat)) for chat in chats], arena.tools, chat_template=qwen2_5_chat_template
+        [list(map(for_templates, chat)) for chat in chats], environment.tools, chat_template=qwen2_5_chat_template
     )
     opening = f"{START}assistant\n"
     prompt = texts[0].partition(opening)[0] + opening
@@ -109,7 +109,7 @@ def main() -> None:
     # For research, the length holds every turn, and the tools' replies too.
     if options.research:
         length = 20_480 if options.model else 400
-        tool_turns = most_turns(benchmark.episode(rows[0]["info"]["as_of_index"])) - 1
+        tool_turns = max_turns(benchmark.episode(rows[0]["info"]["as_of_index"])) - 1
     else:
         length = 2_048 if options.model else 200
         tool_turns = None

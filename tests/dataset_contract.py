@@ -7,17 +7,17 @@ from random import Random
 import numpy as np
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.benchmark import arena_of
-from gate_runner.markets.catalog import family_of
+from gate_runner.benchmark import environment_of
+from gate_runner.datasets.catalog import generator_of
 
 
 def assert_keeps_the_contract(name):
     benchmark = GateRunnerBenchmark(dataset=name, rules="strict")
-    arena = arena_of(benchmark)
-    dataset = arena.dataset
+    environment = environment_of(benchmark)
+    dataset = environment.dataset
     train, held_out = benchmark.build_tasks(3, 3)
     assert benchmark.build_tasks(2, 0)[0] == train[:2]
-    assert dataset.has_independent_tasks == (family_of(name) is not None)
+    assert dataset.has_independent_tasks == (generator_of(name) is not None)
 
     places = [dataset.locate(task.as_of_index) for task in (*train, *held_out)]
     for task, (market, cutoff) in zip((*train, *held_out), places, strict=True):
@@ -33,7 +33,7 @@ def assert_keeps_the_contract(name):
         assert dataset.truth([held_out[0].as_of_index]) is None
 
     random = Random(0)
-    group = [json.dumps(arena.engine.sample(random)) for _ in range(4)]
+    group = [json.dumps(environment.engine.sample(random)) for _ in range(4)]
     results = benchmark.evaluate_group(group, held_out[0].as_of_index)
     assert not any(result.error for result in results)
     assert pickle.loads(pickle.dumps(benchmark)).evaluate_group(group, held_out[0].as_of_index) == results

@@ -19,11 +19,10 @@ from typer.testing import CliRunner
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
+from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES
 from gate_runner.grading.metrics import CORE_METRICS
-from gate_runner.markets.snapshots import ECB_PRICES, SHORT_RATES
-from gate_runner.rules.sets import RULE_SETS
-from gate_runner.strategies.slots.examples import EXAMPLES
-from gate_runner.strategies.slots.sampler import sample_strategy
+from gate_runner.languages.slot.grammar import EXAMPLES, sample_strategy
+from gate_runner.scoring.rules import RULE_SETS
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "gate_runner"]

@@ -3,8 +3,8 @@
 import pytest
 from support import BREAKOUT, MOMENTUM, ROOT, benchmark_for, cli, needs_snapshots, read_jsonl
 
-from gate_runner.benchmark import arena_of
-from gate_runner.strategies.slots.features import features_at
+from gate_runner.benchmark import environment_of
+from gate_runner.languages.slot.brief import features_at
 
 
 def cases(name):
@@ -43,7 +43,7 @@ def test_cutoffs(case):
 
 @pytest.mark.parametrize("case", cases("briefs"))
 def test_brief_features(case):
-    market, row = arena_of(benchmark_of(case)).dataset.locate(case["as_of_index"])
+    market, row = environment_of(benchmark_of(case)).dataset.locate(case["as_of_index"])
     features = features_at(market, row)
     assert (features.regime, features.summary) == (case["regime"], close_to(case["summary"]))
     for column, (symbol, expected) in enumerate(zip(market.symbols, case["assets"], strict=True)):
@@ -54,7 +54,7 @@ def test_brief_features(case):
 
 @pytest.mark.parametrize("case", cases("panels"))
 def test_panel_cells(case):
-    market = arena_of(benchmark_of(case)).dataset.market
+    market = environment_of(benchmark_of(case)).dataset.market
     cell = case["index"], market.symbols.index(case["symbol"])
     assert str(market.dates[case["index"]]) == case["date"]
     for name in ("close", "spread_bps", "carry"):

@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 from stub_server import chat_server
 from support import METRICS, ROOT
 
-from gate_runner.strategies.slots.grammar import Number, fields_of, selector_value
-from gate_runner.strategies.slots.primitives import PARTS
+from gate_runner.languages.slot.grammar import Number, fields_of, selector_value
+from gate_runner.languages.slot.primitives import PARTS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"(?:<!-- (not run|needs): (.*?) -->\n)?```(sh|python)\n((?s:.*?))\n```")

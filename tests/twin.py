@@ -166,7 +166,7 @@ class Twin:
             scores.append(
                 {
                     "raw_sharpe": daily_sharpe(returns) * 252**0.5,
-                    "dsr": deflated(returns, dispersion, max(len(strategies), rules.least_trials)),
+                    "dsr": deflated(returns, dispersion, max(len(strategies), rules.min_trials)),
                     "pbo_contribution": share,
                     "behavioral_effective_rank": effective_rank(streams),
                     "turnover": sum(turnover),

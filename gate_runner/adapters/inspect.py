@@ -15,12 +15,12 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import collect
 
-from gate_runner.adapters.seeds import rollout_name
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
+from gate_runner.sampling.seeds import rollout_name
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
-    from gate_runner.arena import Arena
+    from gate_runner.scoring.environment import Environment
 
 __all__ = ["gate_runner"]
 _COMPLETIONS = "gate_runner_completions"
@@ -32,26 +32,28 @@ _EPISODES = "gate_runner_episodes"
 def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **settings: Any) -> Task:
     """Design a strategy from a market brief. `settings` are the arguments of `GateRunnerBenchmark`."""
     # Inspect imports this module whenever it starts, so the engine is imported only here.
-    from gate_runner.arena import Arena
-    from gate_runner.records.groups import MOST_COMPLETIONS
+    from gate_runner.scoring.environment import Environment
+    from gate_runner.scoring.records import MAX_COMPLETIONS
 
-    arena = Arena(Settings(**settings))
-    samples = [Sample(item.question, id=item.task_id, metadata=item.info) for item in arena.tasks(split, examples)]
+    environment = Environment(Settings(**settings))
+    samples = [
+        Sample(item.question, id=item.task_id, metadata=item.info) for item in environment.tasks(split, examples)
+    ]
     # Under `raw`, an answer is the text that Inspect's provider leaves. Any other format finds the answer itself.
     as_sent = settings.get("answer_format", Settings.answer_format) != "raw"
-    rollouts = _rollouts(arena, require_integer("group_size", group_size, 1, MOST_COMPLETIONS), as_sent)
-    return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(arena), metadata=arena.identity)
+    rollouts = _rollouts(environment, require_integer("group_size", group_size, 1, MAX_COMPLETIONS), as_sent)
+    return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(environment), metadata=environment.identity)
 
 
-def _rollouts(arena: "Arena", group_size: int, as_sent: bool) -> Solver:
+def _rollouts(environment: "Environment", group_size: int, as_sent: bool) -> Solver:
     """Separate calls, as some providers ignore `num_choices`. One that fails for good makes the sample an error."""
-    from gate_runner.adapters.episodes import budget_used
+    from gate_runner.adapters.common import budget_used
     from gate_runner.adapters.inspect_calls import roll_out
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         first = (state.epoch - 1) * group_size
         names = [rollout_name(state.sample_id, number) for number in range(first, first + group_size)]
-        episodes = {name: arena.episode(state.metadata["as_of_index"]) for name in names if arena.tools}
+        episodes = {name: environment.episode(state.metadata["as_of_index"]) for name in names if environment.tools}
         rollouts = await collect(*(roll_out(get_model(), state.messages, name, episodes.get(name)) for name in names))
         counts: dict[str, float] = {
             "failed_calls": sum(rollout.failed_calls for rollout in rollouts),
@@ -67,7 +69,7 @@ def _rollouts(arena: "Arena", group_size: int, as_sent: bool) -> Solver:
         state.output = rollouts[0].output
         return state
 
-    # The arena is no argument of the solver, as Inspect writes those to its log.
+    # The environment is no argument of the solver, as Inspect writes those to its log.
     @solver(name="gate_runner_rollouts")
     def group_solver() -> Solver:
         return solve
@@ -75,8 +77,8 @@ def _rollouts(arena: "Arena", group_size: int, as_sent: bool) -> Solver:
     return group_solver()
 
 
-def _group_scorer(arena: "Arena") -> Scorer:
-    from gate_runner.adapters.contract import mean_metrics, score_groups
+def _group_scorer(environment: "Environment") -> Scorer:
+    from gate_runner.adapters.common import mean_metrics, score_groups
 
     # No standard error: tasks' horizons overlap, so Inspect's would be too small.
     @scorer(metrics={"*": [mean()]}, name="gate_runner")
@@ -84,7 +86,7 @@ def _group_scorer(arena: "Arena") -> Scorer:
         async def score(state: TaskState, target: Target) -> Score:
             if (completions := state.store.get(_COMPLETIONS)) is None:
                 raise RuntimeError("a limit ended the sample before its group was whole: raise the limit")
-            results = await anyio.to_thread.run_sync(score_groups, arena, [(state.metadata, completions)])
+            results = await anyio.to_thread.run_sync(score_groups, environment, [(state.metadata, completions)])
             records = [result.to_dict() | {"binding_gate": result.binding_gate} for result in results]
             value = mean_metrics(results) | state.store.get(_COUNTS, {})
             metadata = {"completions": completions, "results": records}

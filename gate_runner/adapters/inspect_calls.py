@@ -15,13 +15,12 @@ from weakref import WeakSet
 from inspect_ai.model import ChatMessage, ChatMessageTool, GenerateConfig, Model, ModelAPI, ModelOutput
 from inspect_ai.tool import ToolInfo
 
-from gate_runner.adapters.episodes import answer_in, tool_replies
-from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
-from gate_runner.adapters.seeds import with_own_seed
+from gate_runner.adapters.common import answer_in, tool_replies
 from gate_runner.errors import GateRunnerError, printable
-from gate_runner.research.episode import Episode, most_turns
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in, failure_of
-from gate_runner.strategies.completion import completion_text
+from gate_runner.languages.answers import completion_text
+from gate_runner.research.episode import Episode, max_turns
+from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, DEFAULT_RETRIES, failure_in, failure_of, retried
+from gate_runner.sampling.seeds import with_own_seed
 
 _SENT_TEXT = "gate_runner_sent_text"
 _SENT_ARGUMENTS = "gate_runner_sent_arguments"
@@ -56,7 +55,7 @@ async def roll_out(model: Model, opening: list[ChatMessage], name: str, episode:
     tools = [ToolInfo(**tool["function"]) for tool in episode.tools] if episode else []
     retries = DEFAULT_RETRIES if model.config.max_retries is None else model.config.max_retries
     failed_calls = 0
-    for _ in range(most_turns(episode) if episode else 1):
+    for _ in range(max_turns(episode) if episode else 1):
         output, failures = await retried(partial(model.generate, list(messages), tools), _PassingFailure, retries)
         failed_calls += failures
         messages.append(output.message)

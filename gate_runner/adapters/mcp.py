@@ -1,4 +1,4 @@
-"""A sitting, served to any agent over the Model Context Protocol, on the standard streams."""
+"""A suite's tasks, served to any agent over the Model Context Protocol, on the standard streams."""
 
 from gate_runner.errors import GateRunnerError, require_extra
 
@@ -15,7 +15,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from gate_runner import __version__
-from gate_runner.sampling.sitting import Sitting
+from gate_runner.sampling.agent_run import AgentRun
 
 _INSTRUCTIONS = (
     "You are taking a benchmark of quantitative research. Call next_task, study that market with the other tools, and "
@@ -37,7 +37,7 @@ _SUBMIT = types.Tool(
 )
 
 
-def serve(sitting: Sitting) -> None:
+def serve(agent_run: AgentRun) -> None:
     """Until the client closes the input."""
 
     async def run(server: Server[Any]) -> None:
@@ -46,13 +46,13 @@ def serve(sitting: Sitting) -> None:
 
     # One thread, so that calls run one at a time, in the order in which they came, even if the client cancels some.
     with ThreadPoolExecutor(1) as worker:
-        asyncio.run(run(_server(sitting, worker)))
+        asyncio.run(run(_server(agent_run, worker)))
 
 
-def _server(sitting: Sitting, worker: Executor) -> Server[Any]:
+def _server(agent_run: AgentRun, worker: Executor) -> Server[Any]:
     research_tools = [
         types.Tool(name=function["name"], description=function["description"], input_schema=function["parameters"])
-        for function in (tool["function"] for tool in sitting.tools)
+        for function in (tool["function"] for tool in agent_run.tools)
     ]
 
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
@@ -60,7 +60,7 @@ def _server(sitting: Sitting, worker: Executor) -> Server[Any]:
 
     async def call_tool(context: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            texts = await asyncio.wrap_future(worker.submit(_replies, sitting, request.name, request.arguments or {}))
+            texts = await asyncio.wrap_future(worker.submit(_replies, agent_run, request.name, request.arguments or {}))
         except GateRunnerError as error:
             texts = [json.dumps({"error": str(error)})]
         is_error = "error" in json.loads(texts[-1])
@@ -71,14 +71,14 @@ def _server(sitting: Sitting, worker: Executor) -> Server[Any]:
     )
 
 
-def _replies(sitting: Sitting, name: str, arguments: Mapping[str, Any]) -> list[str]:
+def _replies(agent_run: AgentRun, name: str, arguments: Mapping[str, Any]) -> list[str]:
     """The last is always a JSON object."""
     if name == _NEXT_TASK.name:
-        return sitting.next_task()
+        return agent_run.next_task()
     if name != _SUBMIT.name:
-        return [sitting.call(name, json.dumps(arguments))]
+        return [agent_run.call(name, json.dumps(arguments))]
     answer = arguments.get("answer")
     # Some clients decode an argument that looks like JSON.
     if not isinstance(answer, str | dict):
         raise GateRunnerError("submit takes one argument, answer: the JSON object as text")
-    return [sitting.submit(answer if isinstance(answer, str) else json.dumps(answer))]
+    return [agent_run.submit(answer if isinstance(answer, str) else json.dumps(answer))]

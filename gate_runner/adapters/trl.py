@@ -1,25 +1,80 @@
 """A dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
 
-from gate_runner.errors import GateRunnerError, require_extra, require_integer
-
-require_extra("trl", "trl")
-
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature
 from itertools import groupby
 from statistics import fmean
+from types import GenericAlias
 from typing import Any
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from datasets import Dataset
-from gate_runner.adapters.arenas import Mixture
-from gate_runner.adapters.contract import mean_metrics, score_groups
-from gate_runner.adapters.episodes import answer_in, budget_used
-from gate_runner.adapters.trl_tools import ResearchEnvironment
-from gate_runner.benchmark import GateRunnerBenchmark, arena_of
-from gate_runner.records.groups import MOST_COMPLETIONS
-from gate_runner.records.results import Result
+from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, score_groups
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
+from gate_runner.errors import GateRunnerError, require_extra, require_integer
+from gate_runner.research.episode import Episode
+from gate_runner.research.tools import TOOLS, Tool
+from gate_runner.scoring.rebuilding import Mixture
+from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
+from gate_runner.scoring.results import Result
+
+_HINTS = {"integer": int, "string": str, "object": dict}
+
+
+class ResearchEnvironment:
+    """TRL keeps one for each rollout of a batch, and resets it with the rollout's row."""
+
+    episode: Episode
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+
+    def reset(self, info: Mapping[str, Any] | None = None, **other_columns: object) -> None:
+        if info is None:
+            raise GateRunnerError("each row needs its info: keep the columns of grpo_dataset")
+        self.episode = self._mixture.environment_for(info).episode(info_field({"info": info}, "as_of_index"))
+
+
+def _as_method(tool: Tool) -> Callable[..., str]:
+    """TRL reads a tool's schema from its signature and docstring, so both are written from ours.
+
+    The method itself takes any arguments, so that a wrong one reaches the episode, and costs a call.
+    """
+
+    def method(self: ResearchEnvironment, /, **arguments: Any) -> str:
+        return self.episode.call(tool.name, arguments)
+
+    schema = tool.schema()["function"]["parameters"]
+    hints = {name: _hint(declared) for name, declared in schema["properties"].items()}
+    parameters = [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            annotation=hint,
+            default=Parameter.empty if name in schema["required"] else None,
+        )
+        for name, hint in hints.items()
+    ]
+    meanings = [f"    {name}: {declared['description']}" for name, declared in schema["properties"].items()]
+    method.__name__ = tool.name
+    method.__doc__ = "\n".join([tool.meaning, "", "Args:", *meanings])
+    method.__annotations__ = hints
+    vars(method)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *parameters])
+    return method
+
+
+def _hint(schema: Mapping[str, Any]) -> object:
+    return GenericAlias(list, _hint(schema["items"])) if schema["type"] == "array" else _HINTS[schema["type"]]
+
+
+for _tool in TOOLS.values():
+    setattr(ResearchEnvironment, _tool.name, _as_method(_tool))
+
+
+require_extra("trl", "trl")
+
 
 __all__ = ["GateRunnerReward", "grpo_dataset"]
 
@@ -34,7 +89,7 @@ def grpo_dataset(
             "task_id": task.task_id,
             "info": task.info,
         }
-        for task in arena_of(benchmark).tasks(split, examples)
+        for task in environment_of(benchmark).tasks(split, examples)
     ]
     return Dataset.from_list(rows)
 
@@ -61,12 +116,12 @@ class GateRunnerReward:
         tokenizer: Any = None,
     ) -> None:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
-        self._mixture = Mixture([arena_of(given) for given in (benchmark, *other_benchmarks)])
-        self._rules = arena_of(benchmark).rules
+        self._mixture = Mixture([environment_of(given) for given in (benchmark, *other_benchmarks)])
+        self._rules = environment_of(benchmark).rules
         self._tokenizer = tokenizer
-        self._size = require_integer("num_generations", num_generations, 1, MOST_COMPLETIONS)
+        self._size = require_integer("num_generations", num_generations, 1, MAX_COMPLETIONS)
         self._eval_size = require_integer(
-            "num_generations_eval", num_generations_eval or self._size, 1, MOST_COMPLETIONS
+            "num_generations_eval", num_generations_eval or self._size, 1, MAX_COMPLETIONS
         )
 
     def environment(self) -> ResearchEnvironment:
@@ -142,5 +197,9 @@ class GateRunnerReward:
         return self._tokenizer.decode(token_ids, skip_special_tokens=True)
 
     def _score(self, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]) -> list[Result]:
-        by_arena = groupby(groups, key=lambda group: self._mixture.arena_for(group[0]))
-        return [result for arena, neighbours in by_arena for result in score_groups(arena, list(neighbours))]
+        by_environment = groupby(groups, key=lambda group: self._mixture.environment_for(group[0]))
+        return [
+            result
+            for environment, neighbours in by_environment
+            for result in score_groups(environment, list(neighbours))
+        ]

@@ -19,15 +19,14 @@ from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.retries import RetryConfig, RetryRule
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
-from gate_runner.adapters.contract import headline_first, score_groups
-from gate_runner.adapters.episodes import answer_in, budget_used, tool_replies
-from gate_runner.adapters.seeds import rollout_name, with_own_seed
-from gate_runner.benchmark import GateRunnerBenchmark, arena_of
-from gate_runner.records.groups import MOST_COMPLETIONS
-from gate_runner.research.episode import Episode, most_turns
-from gate_runner.rules.loading import load_rules
+from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups, tool_replies
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
+from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in
+from gate_runner.sampling.seeds import rollout_name, with_own_seed
 from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
+from gate_runner.scoring.records import MAX_COMPLETIONS
+from gate_runner.scoring.rules import load_rules
 from gate_runner.settings import DECLARATIONS
 
 # The benchmark's settings, as a config writes them. There a path is text.
@@ -60,7 +59,7 @@ class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
     def load(self) -> Iterator[GateRunnerTask]:
         config = self.config
         examples = config.train_examples if config.split == "train" else config.eval_examples
-        for task in arena_of(self.benchmark).tasks(config.split, examples):
+        for task in environment_of(self.benchmark).tasks(config.split, examples):
             yield GateRunnerTask(GateRunnerData(id=task.task_id, prompt=task.question, info=task.info), config.task)
 
 
@@ -97,7 +96,7 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
 async def _research(client: AsyncOpenAI, model: str, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
     """Verifiers builds the trace from the requests, so the tools, the calls and the replies all reach it."""
     trace.record_metrics(budget_used(episode))
-    for turn in range(most_turns(episode)):
+    for turn in range(max_turns(episode)):
         choice = await _next_choice(client, model=model, messages=messages, tools=episode.tools)
         message = kept_message(choice["message"], turn)
         if "tool_calls" not in message or choice.get("finish_reason") in CUT_OFF_FINISH_REASONS:
@@ -130,7 +129,7 @@ class GateRunnerAgentConfig(vf.AgentConfig):
 
 class GateRunnerEnvConfig(vf.EnvConfig):
     agent: GateRunnerAgentConfig = GateRunnerAgentConfig()
-    n: int = Field(default=8, ge=1, le=MOST_COMPLETIONS)
+    n: int = Field(default=8, ge=1, le=MAX_COMPLETIONS)
     """Rollouts in a group."""
     max_concurrent_agents: int | None = Field(default=8, ge=1)
 
@@ -148,8 +147,8 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
     async def run(self, task: GateRunnerTask, agents: vf.Agents) -> None:
         agent = agents.agent
         if self._has_tools:
-            arena = arena_of(self.taskset.benchmark)
-            agent = _with_tools(agent, partial(arena.episode, task.data.info["as_of_index"]))
+            environment = environment_of(self.taskset.benchmark)
+            agent = _with_tools(agent, partial(environment.episode, task.data.info["as_of_index"]))
         async with asyncio.TaskGroup() as rollouts:
             for number in range(self.config.n):
                 rollouts.create_task(_seeded(agent, rollout_name(task.data.id, number)).run(task))
@@ -161,7 +160,7 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
         if self._has_tools:
             completions = list(map(answer_in, completions))
         group = (task.data.info, completions)
-        results = await asyncio.to_thread(lambda: score_groups(arena_of(self.taskset.benchmark), [group]))
+        results = await asyncio.to_thread(lambda: score_groups(environment_of(self.taskset.benchmark), [group]))
         for trace, result in zip(episode.traces, results, strict=True):
             trace.record_reward("gate_runner", result.reward)
             trace.record_metrics(headline_first(result))

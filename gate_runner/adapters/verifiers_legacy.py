@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from gate_runner.adapters.contract import headline, score_groups
-from gate_runner.benchmark import GateRunnerBenchmark, arena_of
+from gate_runner.adapters.common import headline, score_groups
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
 from gate_runner.settings import Settings
 
@@ -37,10 +37,10 @@ def load_environment(
     from gate_runner.adapters.verifiers_legacy_env import AnsweredEnv, require_answered
 
     benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)
-    arena = arena_of(benchmark)
-    if arena.tools:
+    environment = environment_of(benchmark)
+    if environment.tools:
         raise GateRunnerError(
-            f"the rules {arena.rules.name} give the model tools, which load_environment cannot offer: "
+            f"the rules {environment.rules.name} give the model tools, which load_environment cannot offer: "
             "use Verifiers 0.4, and run vf-eval gate-runner"
         )
 
@@ -50,11 +50,13 @@ def load_environment(
             # Scored here, because an error raised inside a reward function would become a reward of 0.
             if states:
                 group = states[0]["info"], [state.get("completion") for state in states]
-                for state, result in zip(states, await asyncio.to_thread(score_groups, arena, [group]), strict=True):
+                for state, result in zip(
+                    states, await asyncio.to_thread(score_groups, environment, [group]), strict=True
+                ):
                     state[_KEY] = result.to_dict() | {"binding_gate": result.binding_gate}
             await super().score_group(states)
 
-    metrics = [metric.name for metric in arena.grader.scheme.metrics]
+    metrics = [metric.name for metric in environment.grader.scheme.metrics]
     names = sorted(metrics, key=lambda name: name != headline(metrics))
     rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
     train, held_out = (

@@ -8,10 +8,9 @@ import verifiers
 from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
-from gate_runner.adapters.retries import DEFAULT_RETRIES, retried
-from gate_runner.adapters.seeds import with_own_seed
 from gate_runner.errors import GateRunnerError, printable, quoted
-from gate_runner.sampling.failures import failure_in
+from gate_runner.sampling.failures import DEFAULT_RETRIES, failure_in, retried
+from gate_runner.sampling.seeds import with_own_seed
 
 vf: Any = verifiers
 State = dict[str, Any]

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gate_runner.adapters.arenas import identity_in, rebuilt_arena
-from gate_runner.adapters.contract import headline_first, score_groups
-from gate_runner.arena import Arena
+from gate_runner.adapters.common import headline_first, score_groups
 from gate_runner.errors import GateRunnerError, quoted, require_integer
+from gate_runner.grading.gates import Scheme
 from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.metrics import Measures
-from gate_runner.grading.scheme import Scheme
-from gate_runner.records.groups import MOST_COMPLETIONS, info_field
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.rebuilding import identity_in, rebuilt_environment
+from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.settings import DECLARATIONS, Settings
 
 __all__ = ["compute_score"]
@@ -36,41 +36,43 @@ def compute_score(
     if identity is None or group_size is None:
         raise GateRunnerError(f"a row of {quoted(data_source)} was not written by gate-runner export verl")
     # verl adds arguments of its own.
-    arena = rebuilt_arena(identity, Settings(**{name: options[name] for name in options.keys() & DECLARATIONS}))
-    _require_exact(arena, group_size)
+    environment = rebuilt_environment(
+        identity, Settings(**{name: options[name] for name in options.keys() & DECLARATIONS})
+    )
+    _require_exact(environment, group_size)
     # An unanswered rollout counts as a trial, and does nothing else to its group.
-    result = score_groups(arena, [(json.loads(ground_truth), [solution_str, *[None] * (group_size - 1)])])[0]
+    result = score_groups(environment, [(json.loads(ground_truth), [solution_str, *[None] * (group_size - 1)])])[0]
     # verl logs the score as "reward" itself.
-    left_out = {"reward", *_metrics_of_the_others(arena.grader.scheme, group_size)}
+    left_out = {"reward", *_metrics_of_the_others(environment.grader.scheme, group_size)}
     metrics = {name: value for name, value in headline_first(result).items() if name not in left_out}
     outcome = {"error": result.error, "binding_gate": result.binding_gate}
     return {"score": result.reward, "acc": result.score.passed, **metrics, **outcome}
 
 
-def dataset_rows(arena: Arena, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
+def dataset_rows(environment: Environment, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
     """Tasks as verl's `RLHFDataset` reads them. The arguments are checked at once."""
-    _require_exact(arena, group_size)
+    _require_exact(environment, group_size)
     return (
         {
-            "data_source": f"gate_runner/{arena.dataset.name}",
+            "data_source": f"gate_runner/{environment.dataset.name}",
             "prompt": [{"role": "user", "content": task.question}],
             # As text, so that every export has the same columns, and verl can concatenate them.
             "reward_model": {"style": "rule", "ground_truth": json.dumps(task.info | {"group_size": group_size})},
             "extra_info": {"index": index, "split": split, "task_id": task.task_id},
         }
-        for index, task in enumerate(arena.tasks(split, examples))
+        for index, task in enumerate(environment.tasks(split, examples))
     )
 
 
-def _require_exact(arena: Arena, group_size: int) -> None:
-    require_integer("group_size", group_size, 1, MOST_COMPLETIONS)
-    if arena.tools:
-        raise GateRunnerError(f"the rules {arena.rules.name} give the model tools, which these rows cannot offer")
-    scheme = arena.grader.scheme
+def _require_exact(environment: Environment, group_size: int) -> None:
+    require_integer("group_size", group_size, 1, MAX_COMPLETIONS)
+    if environment.tools:
+        raise GateRunnerError(f"the rules {environment.rules.name} give the model tools, which these rows cannot offer")
+    scheme = environment.grader.scheme
     if shared := _metrics_behind_the_verdict(scheme) & _metrics_of_the_others(scheme, group_size):
         raise GateRunnerError(
-            f"verl scores one sample at a time, but under the rules {arena.rules.name} a reward depends on the rest "
-            f"of its group of {group_size}, through {' and '.join(sorted(shared))}: use rules such as strict, or TRL"
+            f"verl scores one sample at a time, but under the rules {environment.rules.name} a reward depends on "
+            f"the rest of its group of {group_size}, through {' and '.join(sorted(shared))}: use rules such as strict, or TRL"
         )
 
 

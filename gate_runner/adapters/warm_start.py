@@ -4,20 +4,19 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
-from gate_runner.reference import reference_transcript
-from gate_runner.research.transcripts import Message
+from gate_runner.research.researchers import Message
+from gate_runner.scoring.environment import Environment, reference_transcript
 
 
-def warm_start_rows(arena: Arena, examples: int) -> Iterator[dict[str, Any]]:
+def warm_start_rows(environment: Environment, examples: int) -> Iterator[dict[str, Any]]:
     """Rows in the conversational format of TRL's `SFTTrainer`. No eval task is ever among them."""
-    tools = arena.tools
-    for task in arena.tasks("train", examples):
-        messages = reference_transcript(arena, task.as_of_index)
+    tools = environment.tools
+    for task in environment.tasks("train", examples):
+        messages = reference_transcript(environment, task.as_of_index)
         if messages is None:
             raise GateRunnerError(
-                f"{arena.dataset.name} has no reference policy under the rules {arena.rules.name}: "
+                f"{environment.dataset.name} has no reference policy under the rules {environment.rules.name}: "
                 "use a dataset that has one, such as planted under strict, or lab under research"
             )
         chat = list(map(for_templates, messages))

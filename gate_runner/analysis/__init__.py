@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gate_runner.analysis.comparison import report
+from gate_runner.analysis.baseline_sweep import baselines
 from gate_runner.analysis.explanation import explain
+from gate_runner.analysis.reports.build import report
 from gate_runner.analysis.results import read_results
-from gate_runner.analysis.standings import baselines
 from gate_runner.analysis.truth import planted_truth
-from gate_runner.markets.generated.planted_policy import reference_policy
+from gate_runner.datasets.planted_policy import reference_policy
 
 if TYPE_CHECKING:
-    from gate_runner.analysis.auditing.entry import audit
+    from gate_runner.analysis.audits.entry import audit
 
 __all__ = ["audit", "baselines", "explain", "planted_truth", "read_results", "reference_policy", "report"]
 
@@ -19,6 +19,6 @@ def __getattr__(name: str) -> Any:
     """`audit` is loaded on first use, so that the other analyses start no slower."""
     if name != "audit":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from gate_runner.analysis.auditing.entry import audit
+    from gate_runner.analysis.audits.entry import audit
 
     return audit

@@ -1,25 +1,144 @@
-"""Why one strategy scored what it did."""
+"""Why one strategy scored what it did: its gates, and its ledger as trades, windows, assets and sessions."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
+from gate_runner._runtime.files import replacing
+from gate_runner._runtime.forks import require_polars
 from gate_runner.analysis.replay import Replay, replay
-from gate_runner.analysis.trades import assets_of, rebalances_of, sessions_of, trades_of, windows_of
-from gate_runner.benchmark import GateRunnerBenchmark, arena_of
-from gate_runner.errors import GateRunnerError, quoted, require_extra, require_integer
-from gate_runner.forks import require_polars
-from gate_runner.grading.scheme import Scheme
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
+from gate_runner.errors import GateRunnerError, quoted, require_choice, require_extra, require_integer
+from gate_runner.grading.gates import Scheme
+from gate_runner.grading.track import WORST_SESSION
+from gate_runner.languages.answers import strategy_text
 from gate_runner.markets.dataset import Dataset
-from gate_runner.records.identity import Identity, notes_in
-from gate_runner.records.results import Result
-from gate_runner.strategies.completion import strategy_text
+from gate_runner.scoring.identity import Identity, notes_in
+from gate_runner.scoring.results import Result
+
+RETURN_PARTS = ("spot_return", "carry_return", "cost", "net_return")
+_POSITION = pl.col("position")
+
+
+def sessions_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
+    """A row for every session. The ledger's rows are added in order, so `scored_return` is exactly what was graded."""
+    totals = ledger.group_by("date").agg(pl.col(RETURN_PARTS).cum_sum().last(), exposure=pl.col("weight").abs().sum())
+    equity = pl.col("equity")
+    return (
+        calendar.select("date", "window")
+        .join(totals, on="date", how="left", maintain_order="left")
+        .with_columns(pl.col(*RETURN_PARTS, "exposure").fill_null(0.0))
+        .with_columns(scored_return=pl.col("net_return").clip(lower_bound=WORST_SESSION))
+        .with_columns(equity=(1 + pl.col("scored_return")).cum_prod())
+        .with_columns(drawdown=equity / equity.cum_max().clip(lower_bound=1.0) - 1)
+    )
+
+
+def windows_of(sessions: pl.DataFrame) -> pl.DataFrame:
+    date = pl.col("date")
+    return sessions.group_by("window", maintain_order=True).agg(
+        date.first().alias("first_date"), date.last().alias("last_date"), pl.col(RETURN_PARTS).sum()
+    )
+
+
+def assets_of(ledger: pl.DataFrame) -> pl.DataFrame:
+    totals = ledger.group_by("symbol").agg((pl.col("weight") != 0).sum().alias("sessions"), pl.col(RETURN_PARTS).sum())
+    return totals.filter(pl.col("sessions") > 0).sort("net_return", "symbol", descending=[True, False])
+
+
+def rebalances_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """For a run that rebalances on a schedule: each close at which it traded, and the weights that it then held."""
+    weight = pl.col("weight")
+    traded = pl.col("traded")
+    holdings = (
+        ledger.filter((traded != 0).any().over("date"))
+        .join(calendar.drop("window"), on="date", maintain_order="left")
+        .select("fill_date", "symbol", "weight", "traded", "fill_price")
+    )
+    rebalances = holdings.group_by("fill_date", maintain_order=True).agg(
+        longs=(weight > 0).sum(), shorts=(weight < 0).sum(), gross=weight.abs().sum(), turnover=traded.abs().sum()
+    )
+    return rebalances, holdings.filter(weight != 0)
+
+
+def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame, *, closes_each_window: bool) -> pl.DataFrame:
+    """A trade is an unbroken holding on one side. An exit that is entered again at once breaks nothing."""
+    same = {name: pl.col(name) == pl.col(name).shift() for name in ("symbol", "window")}
+    goes_on = (_POSITION.shift() != 0) & (_POSITION.shift() != -_POSITION)
+    continues = (same["symbol"] & goes_on & (same["window"] if closes_each_window else True)).fill_null(False)
+    sold = _POSITION.last() == 0
+    if closes_each_window:
+        closed_by = pl.when(sold).then(pl.lit("exit rule")).otherwise(pl.lit("window end"))
+    else:
+        lasts = ~sold & (pl.col("date").last() == calendar["date"][-1])
+        closed_by = pl.when(lasts).then(pl.lit("end of run")).otherwise(pl.lit("rebalance or delisting"))
+    return (
+        ledger.join(calendar.drop("window"), on="date")
+        .sort("symbol", "date")
+        .group_by((~continues).cum_sum().alias("trade"))
+        .agg(
+            pl.col("window", "symbol").first(),
+            pl.when(_POSITION.first() > 0).then(pl.lit("long")).otherwise(pl.lit("short")).alias("side"),
+            pl.col("fill_date").first().alias("entry_date"),
+            pl.col("fill_price").first().alias("entry_price"),
+            pl.when(sold).then(pl.col("fill_date").last()).otherwise(pl.col("date").last()).alias("exit_date"),
+            pl.when(sold).then(pl.col("fill_price").last()).otherwise(pl.col("close").last()).alias("exit_price"),
+            closed_by.alias("closed_by"),
+            (pl.col("weight") != 0).sum().alias("sessions"),
+            pl.col(RETURN_PARTS).sum(),
+        )
+        .filter(pl.col("sessions") > 0)
+        .drop("trade")
+        .sort("entry_date", "symbol")
+    )
+
+
+def equity_chart(
+    result: Result, by_session: pa.Table, windows: pa.Table, path: str | os.PathLike[str] | None
+) -> Figure:
+    sessions = by_session.to_pydict()
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    equity, drawdown = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    equity.plot(sessions["date"], sessions["equity"], color="#1f5fa8")
+    equity.axhline(1, color="#888", linewidth=0.6)
+    drawdown.fill_between(sessions["date"], sessions["drawdown"], color="#c2502f", alpha=0.7, linewidth=0)
+    for window in windows.to_pylist():
+        first = window["first_date"]
+        last = window["last_date"]
+        label = f"window {window['window']}" if len(windows) <= 10 else str(window["window"])
+        equity.text(
+            first + (last - first) / 2, 1.01, label, ha="center", size=8, transform=equity.get_xaxis_transform()
+        )
+        for axes in (equity, drawdown) if window["window"] % 2 else ():
+            axes.axvspan(first, last, color="#000", alpha=0.05, linewidth=0)
+
+    verdict = "passes" if result.score.passed else f"fails on {result.binding_gate}"
+    if (claim := result.score.metrics().get("expected_sharpe")) is not None:
+        verdict = f"it claimed {claim:.2f}"
+    equity.set_title(f"Reward {result.reward:.3f}, Sharpe {result.score.raw_sharpe:.2f}: {verdict}", loc="left", pad=20)
+    equity.set_ylabel("Equity, net of costs")
+    drawdown.set_ylabel("Drawdown")
+    drawdown.yaxis.set_major_formatter(PercentFormatter(1))
+    drawdown.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+    for axes in (equity, drawdown):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.margins(x=0)
+    if path is not None:
+        extension = require_choice("the chart's extension", Path(path).suffix.lower(), (".png", ".svg", ".pdf"))
+        with replacing(path) as draft:
+            figure.savefig(draft, format=extension[1:], dpi=120)
+    return figure
+
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +167,7 @@ class Explanation:
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
         require_extra("matplotlib", "plot")
-        from gate_runner.analysis.chart import equity_chart
+        from gate_runner.analysis.explanation import equity_chart
 
         return equity_chart(self.result, self.sessions, self.windows, path)
 
@@ -67,43 +186,49 @@ def explain(
     with tools, the calls in `transcript` are replayed.
     """
     require_polars("explain")
-    arena = arena_of(benchmark)
-    as_of_index = _resolved(arena.dataset, cutoff)
+    environment = environment_of(benchmark)
+    as_of_index = _resolved(environment.dataset, cutoff)
     group = [strategy_text(item) for item in (strategy if isinstance(strategy, list | tuple) else [strategy])]
     results = benchmark.evaluate_group(group, as_of_index)
     result = results[require_integer("completion_index", completion_index, 0, len(group) - 1)]
     if result.error:
         raise GateRunnerError(f"the strategy is invalid, so it earns 0 and has no backtest: {result.error}")
 
-    (parsed,) = arena.valid_strategies([group[completion_index]])
-    market, row = arena.dataset.locate(as_of_index)
-    horizon = arena.dataset.horizon
-    ledger = arena.engine.ledger([parsed], as_of_index).drop("strategy").collect()
+    (parsed,) = environment.valid_strategies([group[completion_index]])
+    market, row = environment.dataset.locate(as_of_index)
+    horizon = environment.dataset.horizon
+    ledger = environment.engine.ledger([parsed], as_of_index).drop("strategy").collect()
     calendar = pl.DataFrame(
         {
             "date": market.dates[row : row + horizon],
             "fill_date": market.dates[row - 1 : row - 1 + horizon],
-            "window": np.arange(horizon, dtype=np.int32) // arena.identity["window_days"],
+            "window": np.arange(horizon, dtype=np.int32) // environment.identity["window_days"],
         }
     )
     sessions = sessions_of(ledger, calendar)
-    trades = trades_of(ledger, calendar, closes_each_window=arena.engine.closes_each_window)
-    notes = [f"It never traded: {arena.engine.why_idle(parsed, ledger, as_of_index)}."] if trades.is_empty() else []
-    if len(group) < 2 and arena.rules.grading.least_trials == 1:
+    trades = trades_of(ledger, calendar, closes_each_window=environment.engine.closes_each_window)
+    notes = (
+        [f"It never traded: {environment.engine.why_idle(parsed, ledger, as_of_index)}."] if trades.is_empty() else []
+    )
+    if len(group) < 2 and environment.rules.grading.min_trials == 1:
         notes.append("Scored alone, as one trial, so its Sharpe is not deflated. In a group it may earn less.")
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
-    notes += [f"Data: {note}." for note in notes_in(arena.identity)]
-    scheduled = (pl.DataFrame(), pl.DataFrame()) if arena.engine.closes_each_window else rebalances_of(ledger, calendar)
+    notes += [f"Data: {note}." for note in notes_in(environment.identity)]
+    scheduled = (
+        (pl.DataFrame(), pl.DataFrame()) if environment.engine.closes_each_window else rebalances_of(ledger, calendar)
+    )
     tables = (trades, windows_of(sessions), assets_of(ledger), sessions, ledger, *scheduled)
     return Explanation(
         result,
         as_of_index,
         benchmark.identity,
         notes,
-        _gates(arena.rules.grading, result),
+        _gates(environment.rules.grading, result),
         *(table.to_arrow() for table in tables),
-        episode=replay(arena, as_of_index, transcript, {"answer": group[completion_index]}) if arena.tools else None,
+        episode=replay(environment, as_of_index, transcript, {"answer": group[completion_index]})
+        if environment.tools
+        else None,
     )
 
 

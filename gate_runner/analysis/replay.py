@@ -7,16 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
-from gate_runner.evaluator import Group
-from gate_runner.grading.claims import growth_paid
-from gate_runner.records.identity import setting_in
-from gate_runner.records.results import to_results
-from gate_runner.records.text import text_column
+from gate_runner.grading.rewards import growth_paid
+from gate_runner.languages.answers import ANSWER_FORMATS, completion_text
 from gate_runner.research.tools import TOOLS
-from gate_runner.strategies.answers import ANSWER_FORMATS
-from gate_runner.strategies.completion import completion_text
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.evaluator import Group
+from gate_runner.scoring.identity import setting_in
+from gate_runner.scoring.record_files import text_column
+from gate_runner.scoring.results import to_results
 
 _TRIAL_SCHEMA = pa.schema(
     {"call": pa.int32(), "tool": pa.string(), "start": pa.int64(), "end": pa.int64(), "trial": pa.string()}
@@ -34,24 +33,24 @@ class Replay:
     notes: list[str]
 
 
-def replay(arena: Arena, as_of_index: int, transcript: object, answers: Mapping[str, object]) -> Replay:
+def replay(environment: Environment, as_of_index: int, transcript: object, answers: Mapping[str, object]) -> Replay:
     """`transcript` is a chat in OpenAI's form, or None. `answers` has each researcher's completion, by name."""
-    episode = arena.episode(as_of_index)
+    episode = environment.episode(as_of_index)
     trials: list[dict[str, Any]] = []
     changed = 0
     for number, (name, arguments, recorded) in enumerate(_answered_calls(transcript or []), 1):
         reply = episode.call(name, arguments)
         changed += reply != recorded
-        trials += _trial_rows(arena, as_of_index, number, name, arguments, json.loads(reply))
+        trials += _trial_rows(environment, as_of_index, number, name, arguments, json.loads(reply))
     notes = [f"{changed} of the recorded replies are not what the tools say now."] if changed else []
     if transcript is None:
         notes.append("There is no transcript, so no trials are shown.")
-    if arena.desk and arena.dataset.knows_true_sharpe:
-        answers = {**answers, "oracle": json.dumps(arena.desk.engine.oracle(as_of_index))}
-    truth = arena.dataset.truth([as_of_index])
+    if environment.runner and environment.dataset.knows_true_sharpe:
+        answers = {**answers, "oracle": json.dumps(environment.runner.engine.oracle(as_of_index))}
+    truth = environment.dataset.truth([as_of_index])
     return Replay(
         pa.Table.from_pylist(trials, _TRIAL_SCHEMA),
-        _answer_table(arena, as_of_index, answers),
+        _answer_table(environment, as_of_index, answers),
         None if truth is None else truth.to_pylist()[0],
         notes,
     )
@@ -68,13 +67,13 @@ def _answered_calls(transcript: Any) -> list[tuple[Any, Any, object]]:
 
 
 def _trial_rows(
-    arena: Arena, as_of_index: int, number: int, name: object, arguments: object, reply: Mapping[str, Any]
+    environment: Environment, as_of_index: int, number: int, name: object, arguments: object, reply: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
     if "error" in reply:
         yield {"call": number, "tool": next((known for known in TOOLS if known == name), None), "error": reply["error"]}
         return
-    assert arena.desk is not None
-    request = arena.desk.checked(as_of_index, name, arguments)
+    assert environment.runner is not None
+    request = environment.runner.checked(as_of_index, name, arguments)
     for trial, figures in zip(request.trials, reply["results"], strict=True):
         sharpe = "net_sharpe" if "net_sharpe" in figures else "gross_sharpe"
         yield {
@@ -89,10 +88,10 @@ def _trial_rows(
         }
 
 
-def _answer_table(arena: Arena, as_of_index: int, answers: Mapping[str, object]) -> pa.Table:
+def _answer_table(environment: Environment, as_of_index: int, answers: Mapping[str, object]) -> pa.Table:
     completions: Sequence[object] = [completion_text(answer) for answer in answers.values()]
-    results = to_results(arena.evaluator.score([Group(as_of_index, [completion]) for completion in completions]))
-    answer_in = ANSWER_FORMATS[setting_in(arena.identity, "answer_format")]
+    results = to_results(environment.evaluator.score([Group(as_of_index, [completion]) for completion in completions]))
+    answer_in = ANSWER_FORMATS[setting_in(environment.identity, "answer_format")]
     rows = []
     for name, completion, result in zip(answers, completions, results, strict=True):
         metrics = result.score.metrics()

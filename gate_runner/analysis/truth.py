@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from gate_runner.benchmark import GateRunnerBenchmark, arena_of
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError
 
 
@@ -13,7 +13,7 @@ def planted_truth(benchmark: GateRunnerBenchmark, as_of_indices: Iterable[int]) 
 
     On `planted`: its `edge` (trend, reversal, carry, anti_carry or none), `half_life` in sessions, and `strength`.
     """
-    truth = arena_of(benchmark).dataset.truth(as_of_indices)
+    truth = environment_of(benchmark).dataset.truth(as_of_indices)
     if truth is None:
         raise GateRunnerError("only a dataset with a market for each task, such as planted, has a known truth")
     return truth

@@ -8,16 +8,16 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, audit, core, data, export, mcp, run, sample
+from gate_runner.cli import analysis, audit, core, data, export, mcp, sampling
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
     core.demo,
-    run.run,
+    sampling.run,
     core.tasks,
-    sample.sample,
+    sampling.sample,
     mcp.mcp,
     core.score,
     core.schema,

@@ -10,8 +10,8 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
-    from gate_runner.analysis.comparison import Report
     from gate_runner.analysis.explanation import Explanation
+    from gate_runner.analysis.reports.build import Report
 
 _TASK_COUNT = "By default 200, or all if there are fewer."
 
@@ -29,7 +29,7 @@ def explain(
 ) -> None:
     """Show why a strategy scored what it did: gates, returns and trades, and the replay of an episode."""
     from gate_runner import GateRunnerBenchmark, analysis
-    from gate_runner.cli.terminal_explanations import show_explanation
+    from gate_runner.cli.terminal import show_explanation
 
     if strategy and cutoff and not (results or task_id or model):
         explanation = analysis.explain(GateRunnerBenchmark(**vars(settings)), _strategy_text(strategy), cutoff)
@@ -43,11 +43,11 @@ def explain(
 
 
 def _strategy_text(path: Path) -> str:
-    from gate_runner.strategies.strict_json import MOST_BYTES
+    from gate_runner.languages.strict_json import MAX_BYTES
 
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return file.read(MOST_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except UnicodeDecodeError:
         raise GateRunnerError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
@@ -58,10 +58,10 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     from gate_runner import GateRunnerBenchmark, analysis
     from gate_runner.analysis.replay import replay
     from gate_runner.analysis.results import single_identity, transcript_at
-    from gate_runner.benchmark import arena_of
-    from gate_runner.cli.terminal_episodes import show_replay
-    from gate_runner.markets.catalog import USER_DATASET
-    from gate_runner.records.identity import require_same_settings, settings_of
+    from gate_runner.benchmark import environment_of
+    from gate_runner.cli.terminal import show_replay
+    from gate_runner.datasets.catalog import USER_DATASET
+    from gate_runner.scoring.identity import require_same_settings, settings_of
 
     rows = pl.DataFrame(analysis.read_results(path)).with_row_index("position")
     matches = rows.filter(True, *(pl.col(name) == value for name, value in filters.items() if value is not None))
@@ -85,7 +85,9 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     require_same_settings(identity, benchmark.identity)
     if chosen["error"]:
         # How an episode came to an invalid answer is worth seeing.
-        show_replay(replay(arena_of(benchmark), chosen["as_of_index"], transcript, {"answer": chosen["completion"]}))
+        show_replay(
+            replay(environment_of(benchmark), chosen["as_of_index"], transcript, {"answer": chosen["completion"]})
+        )
         raise invalid
     completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
     explanation = analysis.explain(
@@ -114,24 +116,22 @@ def baselines(
 ) -> None:
     """Sweep sampled strategies, to show what a policy with no skill earns."""
     from gate_runner import GateRunnerBenchmark, analysis
-    from gate_runner.analysis.standings import Standings
-    from gate_runner.analysis.sweep import plan_sweep
-    from gate_runner.analysis.wording import settings_line
-    from gate_runner.benchmark import arena_of
-    from gate_runner.cli.terminal import show
-    from gate_runner.cli.terminal_reports import show_baselines
-    from gate_runner.cluster.parts import sweep_parts
-    from gate_runner.progress import progress
+    from gate_runner._runtime.progress import progress
+    from gate_runner.analysis.baseline_sweep import BaselineSummary, plan_sweep
+    from gate_runner.analysis.reports.contents import settings_line
+    from gate_runner.benchmark import environment_of
+    from gate_runner.cli.terminal import show, show_baselines
+    from gate_runner.cluster import sweep_parts
 
     refuse_overwriting(output or "-", *settings.input_paths)
     cluster = cluster_for(settings, workers, scheduler, output or "-")
     benchmark = GateRunnerBenchmark(**vars(settings))
     if cluster and output:
-        sweep = plan_sweep(arena_of(benchmark), strategies, train_examples, eval_examples, group_size)
+        sweep = plan_sweep(environment_of(benchmark), strategies, train_examples, eval_examples, group_size)
         with progress("sweeping", "tasks", len(sweep.tasks)) as bar:
-            outcome = cluster.run(arena_of(benchmark), sweep_parts(sweep), bar.update)
+            outcome = cluster.run(environment_of(benchmark), sweep_parts(sweep), bar.update)
         say(outcome)
-        summary = Standings(output).summary().to_arrow()
+        summary = BaselineSummary(output).summary().to_arrow()
     else:
         summary = analysis.baselines(
             benchmark,
@@ -164,8 +164,8 @@ def report(
 
 
 def present_report(summary: "Report", page: Path | None) -> None:
-    from gate_runner.cli.terminal_reports import show_report
-    from gate_runner.files import replacing
+    from gate_runner._runtime.files import replacing
+    from gate_runner.cli.terminal import show_report
 
     if page:
         with replacing(page) as draft:

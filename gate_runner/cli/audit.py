@@ -9,7 +9,7 @@ from gate_runner.cli.support import refuse_overwriting, say
 from gate_runner.errors import GateRunnerError
 
 if TYPE_CHECKING:
-    from gate_runner.analysis.auditing.findings import Audit
+    from gate_runner.analysis.audits.findings import Audit
 
 _TABLES = ("summary", "strategies", "periods", "years", "splits")
 
@@ -66,7 +66,7 @@ def audit(
 ) -> None:
     """Tell whether the best of your own backtests is skill or luck."""
     from gate_runner import analysis
-    from gate_runner.analysis.auditing.sweeps import grid_from_options
+    from gate_runner.analysis.audits.strategies import grid_from_options
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise GateRunnerError(f"{output}: the name must end in .html")
@@ -106,7 +106,7 @@ def audit(
 def _show(found: "Audit") -> None:
     import textwrap
 
-    from gate_runner.analysis.auditing import wording
+    from gate_runner.analysis.audits import wording
     from gate_runner.cli.terminal import show, show_table
 
     def show_paragraph(text: str) -> None:
@@ -127,8 +127,7 @@ def _show(found: "Audit") -> None:
 
 
 def _write(found: "Audit", page: Path | None, tables: dict[str, Path]) -> None:
-    from gate_runner.files import replacing
-    from gate_runner.tables import write_parquet
+    from gate_runner._runtime.files import replacing, write_parquet
 
     if page:
         with replacing(page) as draft:

@@ -12,7 +12,7 @@ from gate_runner.cli.support import (
     Scheduler,
     Workers,
     cluster_for,
-    open_arena,
+    open_environment,
     refuse_overwriting,
     say,
 )
@@ -20,28 +20,28 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
-    from gate_runner.arena import Arena
-    from gate_runner.records.tasks import Task
+    from gate_runner.scoring.environment import Environment
+    from gate_runner.scoring.records import Task
 
 _TASKS_A_WRITE = 1_000
 
 
 def demo(settings: Settings) -> None:
     """Score two example strategies on the first eval task or, under rules with tools, show an episode."""
-    from gate_runner.evaluator import Group
-    from gate_runner.records.results import to_results
+    from gate_runner.scoring.evaluator import Group
+    from gate_runner.scoring.results import to_results
 
-    arena = open_arena(settings)
-    (cutoff,) = arena.dataset.first_cutoffs("eval", 1)
+    environment = open_environment(settings)
+    (cutoff,) = environment.dataset.first_cutoffs("eval", 1)
     typer.echo(
-        "Gate Runner {version}: dataset={dataset} rules={rules} seed={seed}".format(**arena.identity)
-        + f" cutoff={arena.dataset.date_of(cutoff)}"
+        "Gate Runner {version}: dataset={dataset} rules={rules} seed={seed}".format(**environment.identity)
+        + f" cutoff={environment.dataset.date_of(cutoff)}"
     )
-    if arena.tools:
-        _show_episode(arena, cutoff)
+    if environment.tools:
+        _show_episode(environment, cutoff)
         return
-    examples = arena.engine.examples()
-    results = to_results(arena.evaluator.score([Group(cutoff, list(map(json.dumps, examples.values())))]))
+    examples = environment.engine.examples()
+    results = to_results(environment.evaluator.score([Group(cutoff, list(map(json.dumps, examples.values())))]))
     for name, result in zip(examples, results, strict=True):
         score = result.score
         typer.echo(
@@ -50,19 +50,18 @@ def demo(settings: Settings) -> None:
         )
 
 
-def _show_episode(arena: "Arena", cutoff: int) -> None:
+def _show_episode(environment: "Environment", cutoff: int) -> None:
     from gate_runner.analysis.replay import replay
-    from gate_runner.cli.terminal_episodes import show_replay
-    from gate_runner.research.researchers import credulous_researcher, reference_researcher
-    from gate_runner.research.transcripts import play
+    from gate_runner.cli.terminal import show_replay
+    from gate_runner.research.researchers import credulous_researcher, play, reference_researcher
 
     typer.echo(
         "These are the calls of the reference researcher, a script that claims much less than its backtest shows.\n"
         "At the end it stands beside a credulous one, which adds up its best signals and believes the result."
     )
-    reference = play(arena.episode(cutoff), reference_researcher)
-    credulous = play(arena.episode(cutoff), credulous_researcher)
-    show_replay(replay(arena, cutoff, reference, {"reference": reference, "credulous": credulous}))
+    reference = play(environment.episode(cutoff), reference_researcher)
+    credulous = play(environment.episode(cutoff), credulous_researcher)
+    show_replay(replay(environment, cutoff, reference, {"reference": reference, "credulous": credulous}))
 
 
 def tasks(
@@ -74,15 +73,14 @@ def tasks(
     """Write tasks: a brief for a model, and the cutoff at which its answers are scored."""
     from more_itertools import chunked
 
-    from gate_runner.progress import progress
-    from gate_runner.records.reading import is_parquet
-    from gate_runner.records.tasks import task_table
-    from gate_runner.records.writing import write_jsonl, write_parquet
+    from gate_runner._runtime.progress import progress
+    from gate_runner.scoring.record_files import is_parquet, write_jsonl, write_parquet
+    from gate_runner.scoring.records import task_table
 
     parquet = is_parquet(output)
     refuse_overwriting(output, *settings.input_paths)
-    arena = open_arena(settings)
-    remaining = arena.tasks(split, examples)
+    environment = open_environment(settings)
+    remaining = environment.tasks(split, examples)
     with progress("writing", "tasks", examples) as bar:
 
         def batches() -> Iterator[list["Task"]]:
@@ -91,7 +89,7 @@ def tasks(
                 bar.update(len(batch))
 
         if parquet:
-            write_parquet(output, (task_table(batch, arena.identity) for batch in batches()))
+            write_parquet(output, (task_table(batch, environment.identity) for batch in batches()))
         else:
             write_jsonl(output, (task.to_dict() for task in chain.from_iterable(batches())))
 
@@ -109,10 +107,10 @@ def score(
     scheduler: Scheduler = None,
 ) -> None:
     """Score groups of completions. Each input record holds all the rollouts of one task."""
-    from gate_runner.cluster.parts import scoring_parts
-    from gate_runner.progress import progress
-    from gate_runner.records.reading import is_parquet, open_sources
-    from gate_runner.scoring_files import score_to_file, survey
+    from gate_runner._runtime.progress import progress
+    from gate_runner.cluster import scoring_parts
+    from gate_runner.scoring.bulk import check_input, score_to_file
+    from gate_runner.scoring.record_files import is_parquet, open_sources
 
     cluster = cluster_for(settings, workers, scheduler, output)
     if cluster is None:
@@ -121,23 +119,23 @@ def score(
         raise GateRunnerError("workers read files, not standard input")
     with open_sources(inputs) as sources:
         refuse_overwriting(output, *settings.input_paths, *(source.path for source in sources))
-        arena = open_arena(settings)
+        environment = open_environment(settings)
         with progress("checking", "groups") as bar:
-            found = survey(arena, sources, keep_going=keep_going, advance=bar.update)
+            found = check_input(environment, sources, keep_going=keep_going, advance=bar.update)
         for message in (refused := found.messages()):
             say(f"refused: {message}")
         if found.groups:
             with progress("scoring", "groups", found.groups) as bar:
                 if cluster is None:
-                    score_to_file(arena, output, list(found.spans()), found.extras, bar.update)
+                    score_to_file(environment, output, list(found.spans()), found.extras, bar.update)
                 else:
-                    say(cluster.run(arena, scoring_parts(found), bar.update))
+                    say(cluster.run(environment, scoring_parts(found), bar.update))
     if refused:
         raise GateRunnerError(f"groups scored: {found.groups:,}; refused: {len(refused):,}")
 
 
 def schema(rules: str) -> None:
     """Print the JSON Schema of a strategy."""
-    from gate_runner.rules.loading import load_rules
+    from gate_runner.scoring.rules import load_rules
 
     typer.echo(json.dumps(load_rules(rules).language.json_schema(), indent=2))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gate_runner.cli.support import Command, open_arena, refuse_overwriting, say
+from gate_runner.cli.support import Command, open_environment, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.settings import Settings
 
@@ -18,7 +18,7 @@ Names = Annotated[list[str] | None, typer.Argument(help="Datasets; by default, a
 
 def list_datasets() -> None:
     """Show the datasets, and whether each is on this machine."""
-    from gate_runner.markets.catalog import CATALOG
+    from gate_runner.datasets.catalog import CATALOG
 
     for name, listing in CATALOG.items():
         if not listing.snapshots:
@@ -32,7 +32,7 @@ def list_datasets() -> None:
 
 def fetch(names: Names = None) -> None:
     """Download what is missing, so that later runs need no network."""
-    from gate_runner.markets.catalog import CATALOG
+    from gate_runner.datasets.catalog import CATALOG
 
     listings = [CATALOG[require_choice("dataset", name, CATALOG)] for name in names or CATALOG]
     for snapshot in dict.fromkeys(snapshot for listing in listings for snapshot in listing.snapshots):
@@ -43,7 +43,7 @@ def fetch(names: Names = None) -> None:
 
 def verify(names: Names = None) -> None:
     """Check that each dataset on this machine is exactly the pinned one. Nothing is downloaded."""
-    from gate_runner.markets.catalog import CATALOG
+    from gate_runner.datasets.catalog import CATALOG
 
     failed = []
     for name in [require_choice("dataset", name, CATALOG) for name in names or CATALOG]:
@@ -57,7 +57,7 @@ def verify(names: Names = None) -> None:
                 continue
             if absent:
                 raise GateRunnerError("not fetched: run gate-runner data fetch")
-            found = open_arena(Settings(dataset=name)).identity["data_hash"]
+            found = open_environment(Settings(dataset=name)).identity["data_hash"]
             if found != listing.data_hash:
                 raise GateRunnerError(f"the data's hash is {found}, not {listing.data_hash}")
             typer.echo(f"{name}: ok {found}")
@@ -98,15 +98,12 @@ def import_panel(
 
     import polars as pl
 
-    from gate_runner.files import replacing
+    from gate_runner._runtime.files import replacing, write_parquet
+    from gate_runner.ingest import prices
+    from gate_runner.ingest.long_table import read_long
+    from gate_runner.ingest.prices import Bars, Remedy, checked_market, usable_rows
+    from gate_runner.ingest.sheet import ROW, ReadOptions
     from gate_runner.markets.dataset import checked_windows
-    from gate_runner.markets.user import selection
-    from gate_runner.markets.user.bars import Bars
-    from gate_runner.markets.user.prices import Remedy, checked_market, usable_rows
-    from gate_runner.markets.user.reading import Reading
-    from gate_runner.markets.user.sheet import ROW
-    from gate_runner.markets.user.table import read_long
-    from gate_runner.tables import write_parquet
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
@@ -118,18 +115,16 @@ def import_panel(
     remedy: Remedy | None = "trim" if trim else "drop_incomplete" if drop_incomplete else None
     horizon = math.prod(checked_windows(windows, window_days))
     with replacing(output) as draft:
-        reading = Reading(date_order, decimal, encoding, columns)
+        reading = ReadOptions(date_order, decimal, encoding, columns)
         panel, origin = read_long(source, "source", Bars(all_columns=True), reading)
         if symbols is not None:
-            panel = selection.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
+            panel = prices.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
         if utc_midnights:
-            panel = selection.on_local_dates(panel, origin)
+            panel = prices.on_local_dates(panel, origin)
         if start or end:
-            panel = selection.between(
-                panel, origin, start.date() if start else date.min, end.date() if end else date.max
-            )
+            panel = prices.between(panel, origin, start.date() if start else date.min, end.date() if end else date.max)
         if last_bar:
-            panel = selection.by_day(panel, origin)
+            panel = prices.by_day(panel, origin)
         panel = usable_rows(panel, origin, any_panel=True, remedy=remedy)
         summary = _summary(checked_market(panel, origin, horizon=horizon, any_panel=True))
         clean = panel.drop(ROW).sort("symbol", "date").with_columns(pl.selectors.enum().cast(pl.String))

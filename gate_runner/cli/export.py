@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gate_runner.cli.support import Command, open_arena, refuse_overwriting
+from gate_runner.cli.support import Command, open_environment, refuse_overwriting
 from gate_runner.errors import GateRunnerError
 from gate_runner.settings import Settings
 
@@ -26,12 +26,12 @@ def verl(
     from more_itertools import chunked
 
     from gate_runner.adapters.verl import dataset_rows
-    from gate_runner.records.writing import write_parquet
+    from gate_runner.scoring.record_files import write_parquet
 
     if output.suffix != ".parquet":
         raise GateRunnerError(f"a dataset for verl is a .parquet file, not {output}")
     refuse_overwriting(output, *settings.input_paths)
-    rows = _with_progress(dataset_rows(open_arena(settings), split, examples, group_size), examples)
+    rows = _with_progress(dataset_rows(open_environment(settings), split, examples, group_size), examples)
     write_parquet(output, map(pa.Table.from_pylist, chunked(rows, _ROWS_A_WRITE)))
 
 
@@ -42,17 +42,16 @@ def warm_start(
 ) -> None:
     """Write chats in which the dataset's reference policy plays training tasks, for supervised training."""
     from gate_runner.adapters.warm_start import warm_start_rows
-    from gate_runner.records.reading import is_parquet
-    from gate_runner.records.writing import write_jsonl
+    from gate_runner.scoring.record_files import is_parquet, write_jsonl
 
     if is_parquet(output):
         raise GateRunnerError("messages differ in their fields, which Parquet would fill with nulls: write .jsonl")
     refuse_overwriting(output, *settings.input_paths)
-    write_jsonl(output, _with_progress(warm_start_rows(open_arena(settings), examples), examples))
+    write_jsonl(output, _with_progress(warm_start_rows(open_environment(settings), examples), examples))
 
 
 def _with_progress(rows: Iterable[dict[str, Any]], total: int) -> Iterator[dict[str, Any]]:
-    from gate_runner.progress import progress
+    from gate_runner._runtime.progress import progress
 
     with progress("writing", "tasks", total) as bar:
         for row in rows:

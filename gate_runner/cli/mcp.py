@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gate_runner.cli.support import open_arena, say
+from gate_runner.cli.support import open_environment, say
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
-from gate_runner.suites import SUITES
+from gate_runner.scoring.suites import SUITES
 
 
 def mcp(
@@ -20,15 +20,15 @@ def mcp(
 ) -> None:
     """Serve a suite to any agent, over the Model Context Protocol on the standard streams."""
     from gate_runner.adapters.mcp import serve
-    from gate_runner.sampling.sitting import open_sitting
+    from gate_runner.sampling.agent_run import open_agent_run
 
     frozen = SUITES[require_choice("--suite", suite, SUITES)]
     count = frozen.tasks if examples is None else require_integer("--examples", examples, 1, frozen.tasks)
-    arena = open_arena(replace(frozen.settings, secret_var=secret_var))
-    if not arena.tools:
+    environment = open_environment(replace(frozen.settings, secret_var=secret_var))
+    if not environment.tools:
         raise GateRunnerError(f"the tasks of {suite} have no tools: use gate-runner run, or a suite such as lab-v1")
-    with open_sitting(arena, suite, count, model, output) as sitting:
+    with open_agent_run(environment, suite, count, model, output) as agent_run:
         if secret_var is None:
             say("note: an agent that can run code can rebuild these public markets. --secret-var makes private ones.")
-        say(f"serving {suite}: {sitting.tasks_left:,} of {count:,} tasks are left")
-        serve(sitting)
+        say(f"serving {suite}: {agent_run.tasks_left:,} of {count:,} tasks are left")
+        serve(agent_run)

@@ -15,8 +15,8 @@ from gate_runner.errors import GateRunnerError, printable
 from gate_runner.settings import DECLARATIONS, Settings
 
 if TYPE_CHECKING:
-    from gate_runner.arena import Arena
-    from gate_runner.cluster.runner import Cluster
+    from gate_runner.cluster import Cluster
+    from gate_runner.scoring.environment import Environment
 
 USER_ERROR = 2
 INTERRUPTED = 130
@@ -39,10 +39,10 @@ def _option_for(name: str) -> Any:
     return Annotated[setting.written_as, typer.Option(*flags, help=setting.meaning)]
 
 
-def open_arena(settings: Settings) -> "Arena":
-    from gate_runner.arena import Arena
+def open_environment(settings: Settings) -> "Environment":
+    from gate_runner.scoring.environment import Environment
 
-    return Arena(settings)
+    return Environment(settings)
 
 
 def say(message: object) -> None:
@@ -108,6 +108,6 @@ def refuse_overwriting(output: str | Path, *inputs: str | Path | None) -> None:
 def cluster_for(settings: Settings, workers: int | None, scheduler: str | None, output: str | Path) -> "Cluster | None":
     if workers is None and scheduler is None:
         return None
-    from gate_runner.cluster.runner import Cluster
+    from gate_runner.cluster import Cluster
 
     return Cluster(vars(settings), output, workers, scheduler)

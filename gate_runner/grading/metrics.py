@@ -1,11 +1,15 @@
-"""What a metric is, and the core metrics, which every rule set reports."""
+"""What a metric is, the core metrics that every rule set reports, and those of downside risk and market exposure."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, make_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from gate_runner.arrays import Floats
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats, median
+from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 from gate_runner.grading.track import TrackRecord
 
 # Arrays with a row for each strategy: metrics by name, a track's facts, its `Shape`, `returns` and `window_sharpes`.
@@ -78,3 +82,49 @@ def score_type(names: tuple[str, ...]) -> type[Score]:
 
 def _rebuilt(metrics: dict[str, float]) -> Score:
     return score_type(tuple(metrics))(**metrics)
+
+
+_MIN_RISK = 1e-6
+
+
+def reference_window_risk(asset_deviations: Floats, window_days: int) -> float:
+    """√D × the median daily deviation of the assets that move: a typical asset's risk over one window."""
+    moving = asset_deviations[asset_deviations > NO_MOVEMENT]
+    return max(_MIN_RISK, math.sqrt(window_days) * float(median(moving))) if len(moving) else _MIN_RISK
+
+
+def window_tail_score(window_returns: Floats, risk: Floats) -> Floats:
+    """From [..., window, session]: the mean log return of the worst quarter of windows (at least two) ÷ `risk`."""
+    worst = max(2, math.ceil(window_returns.shape[-2] / 4))
+    score: Floats = _mean_of_lowest(np.log1p(window_returns).sum(axis=-1), worst) / risk
+    return score
+
+
+def expected_shortfall(returns: Floats) -> Floats:
+    """The mean loss in the worst 5% of sessions, as a positive number; 0 if even those gain."""
+    return np.maximum(0.0 - _mean_of_lowest(returns, math.ceil(returns.shape[-1] / 20)), 0.0)
+
+
+def _mean_of_lowest(values: Floats, count: int) -> Floats:
+    mean: Floats = np.ascontiguousarray(np.sort(values, axis=-1)[..., :count]).sum(axis=-1) / count
+    return mean
+
+
+def beta(returns: Floats, market: Floats) -> Floats:
+    """The least-squares slope of returns on the market's, along the last axis; 0 where the market never moves."""
+    centred = market - market.mean(axis=-1, keepdims=True)
+    squares = (centred * centred).sum(axis=-1)
+    moves = squares > NO_MOVEMENT**2 * market.shape[-1]
+    return np.where(moves, (returns * centred).sum(axis=-1) / np.where(moves, squares, 1.0), 0.0)
+
+
+def _market_beta(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+    return beta(track.returns, track.facts["market_returns"])
+
+
+def _residual_sharpe(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+    residuals = track.returns - measures["market_beta"][:, None] * track.facts["market_returns"]
+    return shape_of(residuals).sharpe * math.sqrt(periods_per_year)
+
+
+MARKET_METRICS = (Metric("market_beta", formula=_market_beta), Metric("residual_sharpe", formula=_residual_sharpe))

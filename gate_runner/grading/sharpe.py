@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from gate_runner.arrays import Floats, compiled
+from gate_runner._runtime.kernels import Floats, compiled
 
 # A deviation at or below this is rounding noise.
 NO_MOVEMENT = 1e-12
@@ -81,7 +81,7 @@ def deflated_sharpe_ratio(shape: Shape, dispersion: ArrayLike, trials: ArrayLike
     return probabilistic_sharpe_ratio(shape, expected_maximum_sharpe(dispersion, trials), periods)
 
 
-def least_track_record(shape: Shape, benchmark: ArrayLike, confidence: float) -> Floats:
+def min_track_record(shape: Shape, benchmark: ArrayLike, confidence: float) -> Floats:
     """The periods after which the probabilistic Sharpe ratio reaches `confidence`; infinite if it never does."""
     margin = np.maximum(shape.sharpe - np.asarray(benchmark), 0.0)
     with np.errstate(divide="ignore"):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gate_runner.arrays import Floats
+from gate_runner._runtime.kernels import Floats
 
 # No session is scored as losing more than this.
 WORST_SESSION = -0.99

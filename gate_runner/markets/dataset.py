@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError, quoted, require_integer
-from gate_runner.markets.panel import LEAST_CUTOFF, YEAR, Market, sessions_a_year
+from gate_runner.markets.panel import MIN_CUTOFF, YEAR, Market, sessions_a_year
 
 SPLITS = ("train", "eval")
 _FIRST_TASK_ROW = 300
 _TASK_STEP = 5
 _TRAIN_SHARE = 0.70
-_MOST_WINDOW_DAYS = 5_000
+_MAX_WINDOW_DAYS = 5_000
 
 # From a brief's text to an answer.
 Policy = Callable[[str], str]
@@ -26,7 +26,7 @@ def checked_windows(windows: object, window_days: object) -> tuple[int, int]:
     count = require_integer("windows", windows, 4, 20)
     if count % 2:
         raise GateRunnerError(f"windows must be even, not {count}")
-    return count, require_integer("window_days", window_days, 20, _MOST_WINDOW_DAYS)
+    return count, require_integer("window_days", window_days, 20, _MAX_WINDOW_DAYS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Dataset(ABC):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Doubts about the data."""
+        """Findings about the data."""
         return ()
 
     def evidence(self, as_of_index: int) -> list[str]:
@@ -138,7 +138,7 @@ class SharedMarket(Dataset):
     def cutoffs(self, split: str) -> Sequence[int]:
         """A whole horizon of embargo keeps every training task's hidden rows before the first eval cutoff."""
         # A weekly or monthly panel has a shorter warm-up, and its tasks are as far apart in time.
-        scale = self.market.first_cutoff / LEAST_CUTOFF
+        scale = self.market.first_cutoff / MIN_CUTOFF
         first = round(_FIRST_TASK_ROW * scale)
         step = max(1, round(_TASK_STEP * scale))
         last = len(self.market.dates) - self.horizon - 1

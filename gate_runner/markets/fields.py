@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gate_runner.arrays import Flags, Floats, Integers, compiled
+from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
 from gate_runner.markets.panel import Market
 
 STANDING_ROWS = 10
@@ -106,7 +106,7 @@ class Fields:
 
 
 @compiled
-def _carried_forward(values: Floats, most_rows: int) -> Floats:
+def _carried_forward(values: Floats, max_rows: int) -> Floats:
     filled = np.empty(values.shape)
     latest = np.full(values.shape[1], np.nan)
     ages = np.zeros(values.shape[1])
@@ -115,5 +115,5 @@ def _carried_forward(values: Floats, most_rows: int) -> Floats:
             value = values[row, asset]
             ages[asset] = ages[asset] + 1 if np.isnan(value) else 0.0
             latest[asset] = latest[asset] if np.isnan(value) else value
-            filled[row, asset] = latest[asset] if ages[asset] <= most_rows else np.nan
+            filled[row, asset] = latest[asset] if ages[asset] <= max_rows else np.nan
     return filled

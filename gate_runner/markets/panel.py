@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gate_runner.arrays import Floats, compiled
+from gate_runner._runtime.kernels import Floats, compiled
 
 YEAR = 252
-LEAST_CUTOFF = 260
+MIN_CUTOFF = 260
 _CALENDARS = (12, 52, YEAR, 365)
 DEFAULT_SPREAD_BPS = 5.0
 SPREAD_BOUNDS_BPS = (1.0, 25.0)
@@ -58,14 +58,14 @@ class Market:
     close: Floats
     spread_bps: Floats
     rates: ShortRates | None = None
-    first_cutoff: int = LEAST_CUTOFF
+    first_cutoff: int = MIN_CUTOFF
     # A long panel's other columns, such as `open` and `volume`, by field name: as given, and NaN where not given.
     columns: Mapping[str, Floats] = field(default_factory=dict)
     # A features file's columns, as they were known on each date, and NaN where none was.
     features: Mapping[str, Floats] = field(default_factory=dict)
     # Which of those two hold text. Each of their texts is a whole number, from 0.
     groups: frozenset[str] = frozenset()
-    # Doubts about the data, as sentences for the user. They name no file.
+    # Findings about the data, as sentences for the user. They name no file.
     notes: tuple[str, ...] = ()
     truth: TrueMoments | None = None
 
@@ -135,7 +135,7 @@ def sessions_a_year(dates: Dates) -> int:
 
 def warm_up_rows(calendar: int) -> int:
     """The least history before a cutoff, for a calendar of this many sessions a year: about a year."""
-    return LEAST_CUTOFF if calendar >= YEAR else calendar
+    return MIN_CUTOFF if calendar >= YEAR else calendar
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The factor language with claims, as the rule set `research` sees it."""
+"""The factor language with claims: a research answer is a strategy and its claim, or an abstention."""
 
 import json
 import math
@@ -11,28 +11,65 @@ from typing import Any
 import numpy as np
 import polars as pl
 from more_itertools import chunked
+from pydantic import Field
 
-from gate_runner.grading.claims import LEAST_VOLATILITY, MOST_SHARPE
+from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY
 from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import TrackRecord
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor import brief
+from gate_runner.languages.factor.accounting import Holdings
+from gate_runner.languages.factor.backtest import Backtest
+from gate_runner.languages.factor.language import FactorEngine, FactorLanguage
+from gate_runner.languages.factor.parser import Vocabulary, number
+from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Direct, FactorStrategy, Strategy, read_strategy
+from gate_runner.languages.strict_json import json_schema_of, read_object
+from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import warm_up_rows
-from gate_runner.research.answers import ABSTAIN, Answer, answer_schema, read_answer
 from gate_runner.research.truth import oracle_answer, true_sharpe
-from gate_runner.strategies.execution import Execution
-from gate_runner.strategies.factors import instructions, market_brief
-from gate_runner.strategies.factors.accounting import Holdings
-from gate_runner.strategies.factors.backtest import Backtest
-from gate_runner.strategies.factors.language import FactorEngine, FactorLanguage
-from gate_runner.strategies.factors.strategy import Strategy
-from gate_runner.strategies.language import Written
-from gate_runner.strategies.strict_json import read_object
+
+ABSTAIN = {"abstain": True}
+
+
+class ClaimedStrategy(FactorStrategy):
+    expected_sharpe: float = Field(ge=0, le=MAX_SHARPE)
+
+
+@dataclass(frozen=True)
+class Answer(Strategy):
+    claim: float
+    abstains: bool = False
+
+
+_ABSTENTION = Answer(number(0.0), 0, Direct(method="direct", direction="both"), MAX_REBALANCE_DAYS, 0.0, True)
+
+
+def read_answer(written: dict[str, Any], vocabulary: Vocabulary) -> Answer | str:
+    if "abstain" in written:
+        is_exact = len(written) == 1 and written["abstain"] is True
+        return _ABSTENTION if is_exact else 'to abstain, answer exactly {"abstain": true}'
+    strategy = read_strategy(written, vocabulary, ClaimedStrategy)
+    return strategy if isinstance(strategy, str) else Answer(**vars(strategy), claim=float(written["expected_sharpe"]))
+
+
+def answer_schema() -> dict[str, Any]:
+    claimed = json_schema_of(ClaimedStrategy)
+    shared = {name: claimed.pop(name) for name in ("$schema", "$defs")}
+    abstention = {
+        "type": "object",
+        "properties": {"abstain": {"type": "boolean", "const": True}},
+        "required": ["abstain"],
+        "additionalProperties": False,
+    }
+    return {**shared, "type": "object", "anyOf": [claimed, abstention]}
+
 
 # The histories of the tasks that were studied last are kept, as far as they fit in this many prices. Any other is
 # rebuilt when it is needed, so an open episode costs no memory.
 _PRICES_KEPT = 2_000_000
-_MOST_HISTORIES_KEPT = 32
+_MAX_HISTORIES_KEPT = 32
 # A track record over a whole history is long, so a large group's are made a few at a time.
 _ANSWERS_AT_ONCE = 256
 
@@ -52,7 +89,7 @@ class ResearchEngine(FactorEngine):
     def __init__(self, dataset: Dataset, fee_bps: float, window_days: int) -> None:
         super().__init__(dataset, fee_bps, window_days)
         self.first_studied_row = warm_up_rows(dataset.calendar)
-        kept = min(_MOST_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
+        kept = min(_MAX_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
         self.history = lru_cache(kept)(partial(_history, dataset))
 
     def parse(self, answer: object) -> Answer | str:
@@ -102,7 +139,7 @@ class ResearchEngine(FactorEngine):
             "Study this market with the tools. Then propose one trading strategy and say how good it will be on later "
             "data that you cannot see, or abstain.",
             "",
-            *market_brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
+            *brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
             *self.dataset.base_rates(),
             "",
         ]
@@ -112,15 +149,15 @@ class ResearchEngine(FactorEngine):
         if self.dataset.knows_true_sharpe:
             graded = "is the true one: what your positions are expected to earn after costs, over their true risk"
         else:
-            graded = f"takes the volatility as at least {LEAST_VOLATILITY:.0%} a year times your mean gross weight"
+            graded = f"takes the volatility as at least {MIN_VOLATILITY:.0%} a year times your mean gross weight"
         return f"{super().describe_backtest()}\n- The Sharpe ratio that is graded {graded}."
 
     def describe_answer(self) -> str:
         example = json.dumps(next(iter(self.examples().values())))
         return (
-            f"{instructions.language_section(self.vocabulary)}\n\n## Answer\nYour last message is your answer: one "
+            f"{brief.language_section(self.vocabulary)}\n\n## Answer\nYour last message is your answer: one "
             "JSON object and nothing else, with no prose and no code fence. It is either a strategy with one more key, "
-            f'"expected_sharpe" (your claim, 0 to {MOST_SHARPE:g}), or exactly {json.dumps(ABSTAIN)}. Any other or '
+            f'"expected_sharpe" (your claim, 0 to {MAX_SHARPE:g}), or exactly {json.dumps(ABSTAIN)}. Any other or '
             f"repeated key is invalid. This shows the form, and is no advice:\n{example}"
         )
 

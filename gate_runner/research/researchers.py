@@ -1,25 +1,51 @@
-"""Scripted researchers. Each sees only the brief and the tools, as a model does."""
+"""Scripted researchers, and the chat that one has. Each sees only the brief and the tools, as a model does."""
 
+import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gate_runner.grading.claims import MOST_SHARPE
-from gate_runner.research.answers import ABSTAIN
-from gate_runner.research.transcripts import Call
+from gate_runner.grading.rewards import MAX_SHARPE
+from gate_runner.research.episode import Episode
+from gate_runner.research.language import ABSTAIN
+
+Message = dict[str, Any]
+# A tool's name and arguments, to the `results` of its reply. There are none where the call is refused.
+Call = Callable[[str, dict[str, Any]], list[dict[str, Any]]]
+# From the brief and the tools alone, to an answer.
+Researcher = Callable[[str, Call], dict[str, Any]]
+
+
+def play(episode: Episode, researcher: Researcher) -> list[Message]:
+    """The chat in OpenAI's form, from the brief to the answer."""
+    messages: list[Message] = [{"role": "user", "content": episode.question}]
+
+    def call(name: str, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        reply = episode.call(name, arguments)
+        # Nine letters and digits, which is all that some chat templates accept.
+        call_id = f"call{len(messages) // 2:05d}"
+        request = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        messages.append({"role": "assistant", "content": "", "tool_calls": [request]})
+        messages.append({"role": "tool", "tool_call_id": call_id, "name": name, "content": reply})
+        results: list[dict[str, Any]] = json.loads(reply).get("results", [])
+        return results
+
+    answer = researcher(episode.question, call)
+    return [*messages, {"role": "assistant", "content": json.dumps(answer)}]
+
 
 Figures = dict[str, Any]
 
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
-_MOST_SCREENED_FIELDS = 6
+_MAX_SCREENED_FIELDS = 6
 _LEADERS = 4
 # A screened signal with this Sharpe ratio is about as likely to be real as to be lucky.
 _EVEN_ODDS_SHARPE = 1.4
 _STEEPNESS = 6.0
 # The claim is a line in the `Evidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
 _CLAIM_LINE = (-1.77, 0.9, 0.46, 0.13)
-_LEAST_CLAIM = 0.1
+_MIN_CLAIM = 0.1
 
 
 class Evidence(NamedTuple):
@@ -39,7 +65,7 @@ def credulous_researcher(question: str, call: Call, signals: int = 8) -> dict[st
     strategy, figures = tuned(
         call, weighted_sum({best: math.copysign(1, found[best]) for best in leaders(found, signals)})
     )
-    return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MOST_SHARPE)} if figures else dict(ABSTAIN)
+    return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MAX_SHARPE)} if figures else dict(ABSTAIN)
 
 
 def screen(question: str) -> list[str]:
@@ -52,7 +78,7 @@ def screen(question: str) -> list[str]:
         signals += [f"ts_mean(volume, {days}) / ts_mean(volume, 250)" for days in (8, 35)]
         signals += [f"ts_corr(returns, volume, {days})" for days in (28, 100)]
     others = [name for name in fields if name not in ("open", "high", "low", "close", "returns", "volume")]
-    for name in others[:_MOST_SCREENED_FIELDS]:
+    for name in others[:_MAX_SCREENED_FIELDS]:
         signals += [name, f"ts_delta({name}, 40)"]
     return signals
 
@@ -81,7 +107,7 @@ def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], Evidence |
 def shrunken(strategy: dict[str, Any], evidence: Evidence | None, line: Sequence[float]) -> dict[str, Any]:
     """The answer that claims a line in the evidence, or abstains. The line's first number is its intercept."""
     claim = sum(slope * value for slope, value in zip(line, (1, *evidence), strict=True)) if evidence else 0
-    return strategy | {"expected_sharpe": round(min(claim, MOST_SHARPE), 2)} if claim >= _LEAST_CLAIM else dict(ABSTAIN)
+    return strategy | {"expected_sharpe": round(min(claim, MAX_SHARPE), 2)} if claim >= _MIN_CLAIM else dict(ABSTAIN)
 
 
 def studied(call: Call, signals: list[str]) -> dict[str, float]:

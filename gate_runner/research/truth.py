@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gate_runner.grading.claims import MOST_SHARPE
+from gate_runner.grading.rewards import MAX_SHARPE
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor.accounting import Holdings
+from gate_runner.languages.factor.backtest import Backtest
+from gate_runner.languages.factor.parser import Vocabulary
+from gate_runner.languages.factor.strategy import read_strategy
 from gate_runner.markets.panel import YEAR
-from gate_runner.strategies.factors.accounting import Holdings
-from gate_runner.strategies.factors.backtest import Backtest
-from gate_runner.strategies.factors.parser import Vocabulary
-from gate_runner.strategies.factors.strategy import read_strategy
-from gate_runner.strategies.language import Written
 
 _ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
 
@@ -43,4 +43,4 @@ def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
     strategies = [strategy for choice in choices if not isinstance(strategy := read_strategy(choice, vocabulary), str)]
     sharpes = backtest.track(strategies, lambda holdings: {"sharpe": true_sharpe(backtest, holdings)}).facts["sharpe"]
     best = int(sharpes.argmax())
-    return choices[best] | {"expected_sharpe": min(float(sharpes[best]), MOST_SHARPE)} if sharpes[best] > 0 else None
+    return choices[best] | {"expected_sharpe": min(float(sharpes[best]), MAX_SHARPE)} if sharpes[best] > 0 else None

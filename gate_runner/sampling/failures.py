@@ -1,7 +1,11 @@
-"""Which replies with status 200 are a server's failure, to be retried and never scored. It imports no platform."""
+"""Which replies with status 200 are a server's failure, never to be scored, and asking again."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import anyio
+
+from gate_runner.errors import GateRunnerError, printable
 
 FAILING_FINISH_REASONS = ("error", "abort", "aborted", "insufficient_system_resource")
 # The reply reached its limit of tokens. That is the model's answer, though an unfinished one.
@@ -52,3 +56,23 @@ def failure_of(content: object, finish_reason: object, completion_tokens: object
 def error_message(error: object) -> str:
     """The words of an `error` member, which servers give as text or as an object."""
     return str(error.get("message") or error) if isinstance(error, Mapping) else str(error)
+
+
+DEFAULT_RETRIES = 5
+FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 30
+
+Reply = TypeVar("Reply")
+
+
+async def retried(call: Callable[[], Awaitable[Reply]], passing: type[Exception], retries: int) -> tuple[Reply, int]:
+    """The call's reply, and how many `passing` failures came before it."""
+    failures = 0
+    while True:
+        try:
+            return await call(), failures
+        except passing as failure:
+            if failures >= retries:
+                raise GateRunnerError(printable(f"after {retries} retries, {failure}")) from None
+        await anyio.sleep(min(FIRST_WAIT_SECONDS * 2**failures, _LONGEST_WAIT_SECONDS))
+        failures += 1

@@ -8,7 +8,7 @@ from published_alphas import ALPHAS
 from workloads import Rows, long_panel, median_seconds, random_closes
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.arrays import Floats
+from gate_runner._runtime.kernels import Floats
 
 DATES = 2_520
 SYMBOLS = 504

@@ -13,10 +13,10 @@ import pyarrow as pa
 from workloads import DATASET, Rows, seconds
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.arrays import Floats
-from gate_runner.benchmark import arena_of
-from gate_runner.strategies.slots.columns import Strategies, to_columns
-from gate_runner.workers import in_parallel
+from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.threads import in_parallel
+from gate_runner.benchmark import environment_of
+from gate_runner.languages.slot.engine.columns import Strategies, to_columns
 
 STRATEGIES = 2_000
 CUTOFF = 2_902
@@ -67,15 +67,18 @@ def _with_vectorbt(close: Floats, parameters: list[Any], batch: int) -> Floats:
 
 def _with_our_engine(benchmark: GateRunnerBenchmark, strategies: Strategies) -> None:
     """From parameters to each strategy's own metrics, as for vectorbt: no parsing, and no group statistics."""
-    arena = arena_of(benchmark)
-    frames = np.array_split(strategies, -(-STRATEGIES // arena.engine.batch_size))
-    in_parallel(lambda frame: arena.grader.measure(arena.engine.track(frame, [CUTOFF], np.array([len(frame)]))), frames)
+    environment = environment_of(benchmark)
+    frames = np.array_split(strategies, -(-STRATEGIES // environment.engine.batch_size))
+    in_parallel(
+        lambda frame: environment.grader.measure(environment.engine.track(frame, [CUTOFF], np.array([len(frame)]))),
+        frames,
+    )
 
 
 def backtests() -> Rows:
     benchmark = GateRunnerBenchmark(dataset=DATASET)
     random = np.random.default_rng(0)
-    close = arena_of(benchmark).dataset.locate(CUTOFF)[0].close
+    close = environment_of(benchmark).dataset.locate(CUTOFF)[0].close
     rounds = []
     for _ in range(1 + ROUNDS):
         lookback = random.integers(20, 253, STRATEGIES)

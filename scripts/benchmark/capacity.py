@@ -10,7 +10,7 @@ from workloads import DATASET, Rows, Workload, isolated, long_panel, median_seco
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
-from gate_runner.records.writing import write_jsonl
+from gate_runner.scoring.record_files import write_jsonl
 
 PANEL_DATES = 5_000
 WIDE_STRATEGY = {

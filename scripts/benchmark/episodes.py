@@ -9,7 +9,7 @@ from typing import Any
 from workloads import DATASET, Rows, Workload, isolated, median_seconds, megabytes
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.benchmark import arena_of
+from gate_runner.benchmark import environment_of
 from gate_runner.research.episode import Episode
 
 OPEN_AT_ONCE = 256
@@ -21,7 +21,7 @@ class Lab:
 
     def __init__(self) -> None:
         self._benchmark = GateRunnerBenchmark(dataset="lab", rules="research")
-        self._tasks = count(arena_of(self._benchmark).dataset.cutoffs("train")[0])
+        self._tasks = count(environment_of(self._benchmark).dataset.cutoffs("train")[0])
         self._random = Random(0)
 
     def opened(self) -> Episode:
@@ -32,7 +32,7 @@ class Lab:
     def strategies(self, trials: int) -> list[dict[str, Any]]:
         by_signal: dict[str, dict[str, Any]] = {}
         while len(by_signal) < trials:
-            strategy = arena_of(self._benchmark).engine.sample(self._random)
+            strategy = environment_of(self._benchmark).engine.sample(self._random)
             by_signal[strategy["signal"]] = strategy
         return list(by_signal.values())
 

@@ -10,12 +10,12 @@ import numpy as np
 from workloads import Rows, long_panel, median_seconds, random_closes
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.arrays import Floats
-from gate_runner.benchmark import arena_of
+from gate_runner._runtime.kernels import Floats
+from gate_runner.benchmark import environment_of
 from gate_runner.grading.sharpe import shape_of
+from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import YEAR
-from gate_runner.strategies.factors.backtest import Backtest
 
 DATES = 8_000
 SYMBOLS = 20
@@ -40,9 +40,9 @@ def with_gate_runner(benchmark: GateRunnerBenchmark) -> Floats:
         )
         for lookback, k in GRID
     ]
-    arena = arena_of(benchmark)
-    backtest = Backtest(Fields(arena.dataset.any_market()), FIRST_SESSION, DATES, FEE_BPS)
-    strategies: list[Any] = arena.valid_strategies(texts)
+    environment = environment_of(benchmark)
+    backtest = Backtest(Fields(environment.dataset.any_market()), FIRST_SESSION, DATES, FEE_BPS)
+    strategies: list[Any] = environment.valid_strategies(texts)
     return shape_of(backtest.track(strategies).returns).sharpe * math.sqrt(YEAR)
 
 

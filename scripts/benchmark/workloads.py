@@ -17,8 +17,8 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.arrays import Floats
-from gate_runner.benchmark import arena_of
+from gate_runner._runtime.kernels import Floats
+from gate_runner.benchmark import environment_of
 from gate_runner.markets.panel import weekdays
 
 DATASET = "ecb_fx_carry"
@@ -33,10 +33,10 @@ class Workload:
     def __init__(self, **settings: Any) -> None:
         self.benchmark = GateRunnerBenchmark(**settings)
         self._random = Random(0)
-        self._cutoffs = arena_of(self.benchmark).dataset.cutoffs("train")
+        self._cutoffs = environment_of(self.benchmark).dataset.cutoffs("train")
 
     def group(self, size: int = 8) -> tuple[list[str], int]:
-        strategies = [arena_of(self.benchmark).engine.sample(self._random) for _ in range(size)]
+        strategies = [environment_of(self.benchmark).engine.sample(self._random) for _ in range(size)]
         return list(map(json.dumps, strategies)), self._random.choice(self._cutoffs)
 
     def records(self, count: int) -> Iterator[dict[str, Any]]:
@@ -55,8 +55,13 @@ class Workload:
         sys.path.append(str(Path(__file__).parents[2] / "tests"))
         from twin import Twin
 
-        arena = arena_of(self.benchmark)
-        twin = Twin(arena.dataset.locate(0)[0], arena.rules, arena.identity["windows"], arena.identity["window_days"])
+        environment = environment_of(self.benchmark)
+        twin = Twin(
+            environment.dataset.locate(0)[0],
+            environment.rules,
+            environment.identity["windows"],
+            environment.identity["window_days"],
+        )
 
         def time_twin(size: int) -> float:
             completions, cutoff = self.group(size)

@@ -8,8 +8,8 @@ from random import Random
 import pytest
 from support import ROOT, benchmark_for
 
-from gate_runner.benchmark import arena_of
-from gate_runner.reference import reference_transcript
+from gate_runner.benchmark import environment_of
+from gate_runner.scoring.environment import reference_transcript
 from gate_runner.settings import DECLARATIONS
 
 CHAT_TEMPLATE_TOKENS = 64
@@ -19,7 +19,7 @@ THOUGHT_TOKENS = 1_024
 REPLY_TOKENS = 8_000
 
 
-def most_tokens(text):
+def max_tokens(text):
     """A token for each digit, each sign and every four letters: more than a tokenizer that splits digits needs."""
     return len(re.findall(r" ?[A-Za-z]{1,4}|.", text, re.S))
 
@@ -40,12 +40,12 @@ def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
     for source in train["source"]:
         taskset = source["env"]["taskset"]
         benchmark = benchmark_of(taskset)
-        brief_tokens = max(most_tokens(task.question) for task in benchmark.build_tasks(8, 0)[0])
+        brief_tokens = max(max_tokens(task.question) for task in benchmark.build_tasks(8, 0)[0])
         assert CHAT_TEMPLATE_TOKENS + brief_tokens + answer_tokens <= config["seq_len"]
-        strategies = [str(arena_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
-        assert THOUGHT_TOKENS + max(map(most_tokens, strategies)) <= answer_tokens
+        strategies = [str(environment_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
+        assert THOUGHT_TOKENS + max(map(max_tokens, strategies)) <= answer_tokens
         assert taskset["answer_format"] == "final"
-        if arena_of(benchmark).tools:
+        if environment_of(benchmark).tools:
             assert_room_for_an_episode(source["env"], answer_tokens, config["seq_len"])
     assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
     assert "ckpt" in config
@@ -67,16 +67,16 @@ def assert_room_for_an_episode(env, turn_tokens, context):
     """The limit lets the reference researcher think before each message, and no turn that it allows can overflow."""
     limit = env["agent"]["max_total_tokens"]
     assert limit + REPLY_TOKENS + CHAT_TEMPLATE_TOKENS + turn_tokens <= context
-    arena = arena_of(benchmark_of(env["taskset"]))
-    brief, *later = reference_transcript(arena, arena.dataset.cutoffs("train")[0])
+    environment = environment_of(benchmark_of(env["taskset"]))
+    brief, *later = reference_transcript(environment, environment.dataset.cutoffs("train")[0])
     written = [
-        most_tokens(
+        max_tokens(
             message["content"] + "".join(call["function"]["arguments"] for call in message.get("tool_calls", ()))
         )
         for message in later
         if message["role"] == "assistant"
     ]
     assert max(written) <= turn_tokens
-    opening = most_tokens(brief["content"] + json.dumps(arena.tools))
+    opening = max_tokens(brief["content"] + json.dumps(environment.tools))
     framing = CHAT_TEMPLATE_TOKENS * (1 + len(written))
     assert opening + framing + REPLY_TOKENS + sum(written) + THOUGHT_TOKENS * len(written) <= limit

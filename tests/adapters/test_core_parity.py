@@ -35,7 +35,7 @@ def test_python_jsonl_and_parquet_agree_exactly(tmp_path, shape):
 def test_a_missing_extra_gives_the_install_command(monkeypatch, tmp_path):
     for module in ("verifiers", "openai", "distributed"):
         monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "gate_runner.adapters.openai", raising=False)
+    monkeypatch.delitem(sys.modules, "gate_runner.sampling.client", raising=False)
     with pytest.raises(ImportError, match=r'pip install ".\[verifiers-legacy\]"'):
         gate_runner.load_environment()
     assert 'pip install ".[openai]"' in refusal("sample", "--input", "t.jsonl", "--output", "c.jsonl", "--model", "m")

@@ -11,7 +11,7 @@ inspect_ai = pytest.importorskip("inspect_ai", reason="the inspect extra is not 
 def evaluate(tmp_path, monkeypatch):
     monkeypatch.setenv("INSPECT_CACHE_DIR", str(tmp_path / "inspect"))
     monkeypatch.setenv("STUB_API_KEY", "none")
-    monkeypatch.setattr("gate_runner.adapters.retries.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("gate_runner.sampling.failures.FIRST_WAIT_SECONDS", 0)
 
     def run(url, group_size, settings=FINAL, model="openai-api/stub/model", **options):
         (log,) = inspect_ai.eval(

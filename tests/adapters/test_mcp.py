@@ -11,10 +11,10 @@ from research_script import ANSWER, GOOD, MALFORMED, SETTINGS, TURNS, call, expe
 from support import COMMAND, benchmark_for, cli, read_jsonl, refusal
 
 from gate_runner.analysis import report
-from gate_runner.arena import Arena
 from gate_runner.errors import GateRunnerError
-from gate_runner.sampling.sitting import open_sitting
-from gate_runner.suites import SUITES, Suite
+from gate_runner.sampling.agent_run import open_agent_run
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.suites import SUITES, Suite
 
 mcp = pytest.importorskip("mcp", reason="the mcp extra is not installed")
 
@@ -39,8 +39,8 @@ async def connected(folder, mode):
 
 
 @pytest.fixture(scope="module")
-def arena():
-    return Arena(SUITES["lab-v1"].settings)
+def environment():
+    return Environment(SUITES["lab-v1"].settings)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it kills the server with a signal")
@@ -94,32 +94,32 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
     assert tool_replies(group["transcripts"][0]) == script.replies[: script.calls_used]
 
 
-def test_a_restart_gives_no_other_task_and_no_new_budget(tmp_path, arena):
+def test_a_restart_gives_no_other_task_and_no_new_budget(tmp_path, environment):
     replies = []
     for _ in range(4):
-        with open_sitting(arena, "lab-v1", 400, "agent", tmp_path / "out.jsonl") as sitting:
-            sitting.next_task()
-            replies.append(json.loads(sitting.call(*GOOD[0])))
+        with open_agent_run(environment, "lab-v1", 400, "agent", tmp_path / "out.jsonl") as agent_run:
+            agent_run.next_task()
+            replies.append(json.loads(agent_run.call(*GOOD[0])))
     assert [reply["trials_left"] for reply in replies] == [61, 58, 55, 52]
     assert all(reply["results"] == replies[0]["results"] for reply in replies)
 
 
-def test_the_order_of_tasks_does_not_tell_which_market_is_open(tmp_path, arena):
+def test_the_order_of_tasks_does_not_tell_which_market_is_open(tmp_path, environment):
     for number in range(6):
-        with open_sitting(arena, "lab-v1", 400, "agent", tmp_path / f"{number}.jsonl") as sitting:
-            sitting.next_task()
+        with open_agent_run(environment, "lab-v1", 400, "agent", tmp_path / f"{number}.jsonl") as agent_run:
+            agent_run.next_task()
     assert len({read_jsonl(path)[0]["info"]["as_of_index"] for path in tmp_path.glob("*.steps")}) > 1
 
 
-def test_a_whole_sitting_is_a_whole_run_and_an_invalid_answer_is_final(tmp_path, arena, monkeypatch):
+def test_a_whole_sitting_is_a_whole_run_and_an_invalid_answer_is_final(tmp_path, environment, monkeypatch):
     monkeypatch.setitem(SUITES, "lab-v1", Suite(SUITES["lab-v1"].settings, 3, 1, 16_384))
     output = tmp_path / "out.jsonl"
     for examples, answer in ((1, "no JSON"), (3, '{"abstain": true}'), (3, '{"abstain": true}')):
-        with open_sitting(arena, "lab-v1", examples, "agent", output) as sitting:
-            sitting.next_task()
+        with open_agent_run(environment, "lab-v1", examples, "agent", output) as agent_run:
+            agent_run.next_task()
             with pytest.raises(GateRunnerError, match="longer than"):
-                sitting.submit(" " * 1_000_001)
-            assert json.loads(sitting.submit(answer))["recorded"]
+                agent_run.submit(" " * 1_000_001)
+            assert json.loads(agent_run.submit(answer))["recorded"]
     assert [group["task_id"] for group in read_jsonl(output)] == [f"eval-00000{number}" for number in range(3)]
     assert not list(tmp_path.glob("*.steps"))
     cli(*SCORE, "--input", output, "--output", tmp_path / "results.jsonl")

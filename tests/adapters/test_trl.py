@@ -13,7 +13,7 @@ from stub_server import GROUP, SHAPES
 from support import BREAKOUT, MOMENTUM, SMALL, benchmark_for, long_panel, on_panel, random_closes
 
 from gate_runner import GateRunnerError
-from gate_runner.benchmark import arena_of
+from gate_runner.benchmark import environment_of
 
 pytestmark = pytest.mark.skipif(not find_spec("trl"), reason="the trl extra is not installed")
 
@@ -34,7 +34,7 @@ def batch_and_results(group):
 
     rows = [row for row in grpo_dataset(benchmark_for(), "train", 3) for _ in group]
     batch = {name: [row[name] for row in rows] for name in ("task_id", "info")} | {"completions": group * 3}
-    cutoffs = arena_of(benchmark_for()).dataset.cutoffs("train")[:3]
+    cutoffs = environment_of(benchmark_for()).dataset.cutoffs("train")[:3]
     return batch, [result for cutoff in cutoffs for result in benchmark_for().evaluate_group(GROUP, cutoff)]
 
 
@@ -145,15 +145,15 @@ def test_other_data_under_a_known_name_is_refused():
         GateRunnerReward(benchmark_for(), num_generations=2)(**batch_of([row]))
 
 
-def test_a_long_curriculum_keeps_few_arenas():
-    from gate_runner.adapters.arenas import MOST_REBUILT_ARENAS, Mixture
+def test_a_long_curriculum_keeps_few_environments():
+    from gate_runner.scoring.rebuilding import MAX_REBUILT_ENVIRONMENTS, Mixture
 
-    mixture = Mixture([arena_of(benchmark_for())])
+    mixture = Mixture([environment_of(benchmark_for())])
     identity = benchmark_for(dataset="planted").identity
-    infos = [{"benchmark": identity | {"seed": seed}} for seed in range(2 * MOST_REBUILT_ARENAS)]
-    alive = weakref.WeakSet(map(mixture.arena_for, infos))
+    infos = [{"benchmark": identity | {"seed": seed}} for seed in range(2 * MAX_REBUILT_ENVIRONMENTS)]
+    alive = weakref.WeakSet(map(mixture.environment_for, infos))
     gc.collect()
-    assert len(alive) == MOST_REBUILT_ARENAS and mixture.arena_for(infos[-1]) in alive
+    assert len(alive) == MAX_REBUILT_ENVIRONMENTS and mixture.environment_for(infos[-1]) in alive
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

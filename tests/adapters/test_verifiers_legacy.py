@@ -27,7 +27,7 @@ def assert_parity(states, group):
 def evaluate(monkeypatch):
     import verifiers as vf
 
-    monkeypatch.setattr("gate_runner.adapters.retries.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("gate_runner.sampling.failures.FIRST_WAIT_SECONDS", 0)
 
     def run(url, group_size, settings=FINAL, **options):
         environment = gate_runner.load_environment(train_examples=2, eval_examples=1, **settings)

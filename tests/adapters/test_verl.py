@@ -11,7 +11,7 @@ from support import MOMENTUM, SMALL, SMALL_OPTIONS, benchmark_for, cli, long_pan
 from gate_runner import GateRunnerError
 from gate_runner.adapters.verl import compute_score
 from gate_runner.grading.rewards import LINEAR
-from gate_runner.rules.sets import RULE_SETS
+from gate_runner.scoring.rules import RULE_SETS
 
 
 @pytest.fixture

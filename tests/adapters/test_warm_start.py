@@ -4,8 +4,8 @@ import pytest
 import research_script as script
 from support import benchmark_for, cli, read_jsonl, refusal
 
-from gate_runner.benchmark import arena_of
-from gate_runner.reference import reference_transcript
+from gate_runner.benchmark import environment_of
+from gate_runner.scoring.environment import reference_transcript
 
 EASY = ("export", "warm-start", "--dataset", "planted", "--rules", "strict", "--examples", 2)
 HARD = ("export", "warm-start", "--dataset", "lab", "--rules", "research", "--examples", 2)
@@ -33,7 +33,7 @@ def test_each_episode_is_whole_and_replays_on_its_training_task(tmp_path):
         assert calls and all(isinstance(call["arguments"], dict) for call in calls)
         assert script.tool_replies(messages) == [episode.call(call["name"], call["arguments"]) for call in calls]
         assert (messages[0]["content"], row["tools"], row["task_id"]) == (task.question, episode.tools, task.task_id)
-        assert messages[-1] == reference_transcript(arena_of(benchmark), task.as_of_index)[-1]
+        assert messages[-1] == reference_transcript(environment_of(benchmark), task.as_of_index)[-1]
         assert not benchmark.evaluate_group([messages], task.as_of_index)[0].error
 
 

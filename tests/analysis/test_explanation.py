@@ -23,8 +23,8 @@ from support import (
 )
 
 from gate_runner.analysis import explain
-from gate_runner.benchmark import arena_of
-from gate_runner.strategies.slots.columns import to_columns
+from gate_runner.benchmark import environment_of
+from gate_runner.languages.slot.engine.columns import to_columns
 
 KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, "fraction": 0.2, "max_weight": 0.3}
 
@@ -33,7 +33,7 @@ KELLY = {"method": "fractional_kelly", "max_positions": 2, "lookback_days": 63, 
 def test_the_ledger_adds_up_to_the_scored_returns(text):
     benchmark, cutoff = benchmark_for(dataset="planted", rules="strict"), 2_000_001
     explanation = explain(benchmark, text, cutoff)
-    (track,) = arena_of(benchmark).engine.track(to_columns([json.loads(text)]), [cutoff], np.array([1]))
+    (track,) = environment_of(benchmark).engine.track(to_columns([json.loads(text)]), [cutoff], np.array([1]))
     (scored,) = track.returns
     by_date = dict.fromkeys(explanation.sessions["date"].to_pylist(), 0.0)
     for row in explanation.ledger.to_pylist():

@@ -12,9 +12,8 @@ from support import benchmark_for, cli, read_jsonl, write_jsonl
 
 from gate_runner.analysis import baselines, explain, planted_truth, read_results, report
 from gate_runner.analysis.intervals import estimate_ratio
-from gate_runner.benchmark import arena_of
-from gate_runner.research.researchers import credulous_researcher, reference_researcher
-from gate_runner.research.transcripts import play
+from gate_runner.benchmark import environment_of
+from gate_runner.research.researchers import credulous_researcher, play, reference_researcher
 
 LAB = ("--dataset", "lab", "--rules", "research")
 TASKS = range(2_000_000, 2_000_012)
@@ -48,7 +47,7 @@ def results(tmp_path_factory, lab):
         "a garbler": lambda _: "no JSON",
         HOSTILE: lambda _: ANSWER,
         "shy": lambda _: ABSTENTION,
-        "told": lambda cutoff: json.dumps(arena_of(lab).engine.oracle(cutoff)),
+        "told": lambda cutoff: json.dumps(environment_of(lab).engine.oracle(cutoff)),
     }
     return scored(tmp_path_factory.mktemp("lab"), LAB, TASKS, answers)
 

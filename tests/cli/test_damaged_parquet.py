@@ -9,8 +9,7 @@ import pytest
 from support import MOMENTUM, benchmark_for, cli, refusal
 
 from gate_runner import GateRunnerError
-from gate_runner.records.reading import file_sources
-from gate_runner.records.writing import write_parquet
+from gate_runner.scoring.record_files import file_sources, write_parquet
 
 
 def flip(path, position, bit=0):

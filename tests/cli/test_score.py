@@ -20,7 +20,8 @@ from support import (
     write_jsonl,
 )
 
-from gate_runner import __version__, scoring_files
+from gate_runner import __version__
+from gate_runner.scoring import bulk
 
 GOOD = json.dumps(group_record("good"))
 
@@ -58,7 +59,7 @@ def test_a_file_as_users_save_it():
 
 
 def test_extra_fields_keep_one_type_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring_files, "_COMPLETIONS_A_BATCH", 1)
+    monkeypatch.setattr(bulk, "_COMPLETIONS_A_BATCH", 1)
     extras = [{"step": 1, "tag": 1, "error": "theirs"}, {"step": 2.5, "tag": "x", "late": True, "meta": {}}]
     groups = [group_record(n, completions=["\ud800"], **extra) for n, extra in enumerate(extras)]
     groups[1]["info"]["note"] = "kept"

@@ -8,7 +8,7 @@ import pytest
 from support import METRICS, SMALL_OPTIONS, cli, read_jsonl, write_jsonl
 
 from gate_runner.analysis import read_results
-from gate_runner.records.identity import FORMAT_VERSION
+from gate_runner.scoring.identity import FORMAT_VERSION
 
 FOLDERS = [Path(__file__).parent / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
 

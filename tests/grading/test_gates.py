@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MOMENTUM, benchmark_for, random_group
 
-from gate_runner.rules.sets import RULE_SETS
+from gate_runner.scoring.rules import RULE_SETS
 
 CLEAR = {
     "dsr": 0.99,

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from twin import pbo_shares
 
-from gate_runner.grading.diversity import diversity
-from gate_runner.grading.overfitting import pbo_contributions
+from gate_runner.grading.groups import diversity, pbo_contributions
 from gate_runner.grading.sharpe import Shape, deflated_sharpe_ratio, expected_maximum_sharpe
-from gate_runner.rules.sets import RULE_SETS
+from gate_runner.scoring.rules import RULE_SETS
 
 DAILY_SHARPE, DISPERSION = 2.5 / math.sqrt(250), math.sqrt(0.5 / 250)
 

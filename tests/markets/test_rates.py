@@ -6,7 +6,7 @@ import pytest
 from support import long_panel, on_panel, random_closes
 
 from gate_runner import GateRunnerError
-from gate_runner.benchmark import arena_of
+from gate_runner.benchmark import environment_of
 
 PANEL = long_panel(random_closes(0, assets=1), ["EURUSD"])
 RATES = pl.DataFrame(
@@ -24,7 +24,7 @@ RATES = pl.DataFrame(
 
 @pytest.mark.parametrize("rates", [RATES, RATES.reverse()])
 def test_rates_join_as_they_were_known_in_any_row_order(rates):
-    market = arena_of(on_panel(PANEL, rates_path=rates)).dataset.market
+    market = environment_of(on_panel(PANEL, rates_path=rates)).dataset.market
     assert market.rates.quote[:6, 0].tolist() == [2, 2, 2, 4, 5, 5]
     # Monday earns Friday's differential for three days.
     assert market.carry[:6, 0] == pytest.approx(np.array([0, -1, -1, -1, -3 * 3, -4]) / 36500, abs=1e-18)
@@ -35,7 +35,7 @@ def test_a_rates_file_as_a_spreadsheet_saves_it(tmp_path):
         "Rates\n\nCurrency;Available Date;Rate Percent\neur;31.12.2011;-0,5\nUSD;31.12.2011;2,25%\nUSD;05.01.2012;N/A\n"
     )
     (path := tmp_path / "rates.csv").write_text(text)
-    assert set(arena_of(on_panel(PANEL, rates_path=path)).dataset.market.rates.differential.ravel()) == {-2.75}
+    assert set(environment_of(on_panel(PANEL, rates_path=path)).dataset.market.rates.differential.ravel()) == {-2.75}
 
 
 @pytest.mark.parametrize(

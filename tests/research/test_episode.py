@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from support import benchmark_for, long_panel, on_panel, random_closes
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
-from gate_runner.benchmark import arena_of
+from gate_runner.benchmark import environment_of
 
 TASK = 2_000_000
 
@@ -31,7 +31,7 @@ def yearly_sharpe(returns):
 
 
 def test_study_agrees_with_an_obvious_calculation(episode):
-    market, _ = arena_of(benchmark_for(**SETTINGS)).dataset.locate(TASK)
+    market, _ = environment_of(benchmark_for(**SETTINGS)).dataset.locate(TASK)
     ranks = (rankdata(market.columns["x1"][298:798], axis=1) - 1) / 39
     returns = market.close[300:800] / market.close[299:799] - 1
     weights = (ranks - 0.5) / np.abs(ranks - 0.5).sum(axis=1, keepdims=True)

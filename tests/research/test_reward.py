@@ -9,11 +9,10 @@ from research_script import SETTINGS, STRATEGY
 from support import benchmark_for, long_panel, on_panel, random_closes, rate_table
 
 from gate_runner import GateRunnerBenchmark
-from gate_runner.adapters.contract import headline_first
+from gate_runner.adapters.common import headline_first
 from gate_runner.analysis import planted_truth
-from gate_runner.benchmark import arena_of
-from gate_runner.research.researchers import credulous_researcher, reference_researcher
-from gate_runner.research.transcripts import play
+from gate_runner.benchmark import environment_of
+from gate_runner.research.researchers import credulous_researcher, play, reference_researcher
 
 TASKS = range(2_000_000, 2_000_120)
 ABSTAIN = '{"abstain": true}'
@@ -62,7 +61,7 @@ def test_the_parser_and_the_schema_refuse_the_same_answers(lab, answer):
 
 
 def test_the_true_sharpe_is_the_specified_formula(lab):
-    market, cutoff = arena_of(lab).dataset.locate(TASKS[1])
+    market, cutoff = environment_of(lab).dataset.locate(TASKS[1])
     truth = market.truth
     answer = claiming(1, portfolio={"method": "top_k", "k": 3, "direction": "long"})
     ledger = lab.backtest([answer], TASKS[1]).collect()

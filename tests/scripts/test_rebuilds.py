@@ -15,8 +15,8 @@ from rebuild_bundled import rebuild
 from support import ROOT, benchmark_for, loopback, needs_snapshots
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
-from gate_runner.benchmark import arena_of
-from gate_runner.markets.snapshots import SHORT_RATES
+from gate_runner.benchmark import environment_of
+from gate_runner.datasets.published import SHORT_RATES
 
 BIS_FILE = Path(os.environ.get("GATE_RUNNER_DATA", "absent")) / "WS_CBPOL_csv_flat.zip"
 BIS_HEADER = (
@@ -34,21 +34,26 @@ def zipped(tmp_path, text):
 
 def test_the_bundled_files_are_rebuilt(tmp_path):
     rebuild(tmp_path)
-    manifest = json.loads((ROOT / "datasets/ecb_fx_recent.manifest.json").read_text())
+    manifest = json.loads((ROOT / "gate_runner/datasets/bundled/ecb_fx_recent.manifest.json").read_text())
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(
-        path.name for path in (ROOT / "datasets").iterdir()
+        path.name for path in (ROOT / "gate_runner/datasets/bundled").iterdir()
     )
     assert pl.read_parquet(tmp_path / "ecb_fx_recent.parquet").equals(
-        pl.read_parquet(ROOT / "datasets/ecb_fx_recent.parquet")
+        pl.read_parquet(ROOT / "gate_runner/datasets/bundled/ecb_fx_recent.parquet")
     )
     assert manifest["data_hash"] == benchmark_for(dataset="ecb_fx_recent").identity["data_hash"]
     if manifest["written_with"] == {"pyarrow": version("pyarrow")}:
-        assert all(path.read_bytes() == (ROOT / "datasets" / path.name).read_bytes() for path in tmp_path.iterdir())
+        assert all(
+            path.read_bytes() == (ROOT / "gate_runner/datasets/bundled" / path.name).read_bytes()
+            for path in tmp_path.iterdir()
+        )
 
 
 @needs_snapshots
 def test_the_recent_panel_agrees_with_the_snapshot_where_they_overlap():
-    recent, pinned = (arena_of(benchmark_for(dataset=name)).dataset.market for name in ("ecb_fx_recent", "ecb_fx"))
+    recent, pinned = (
+        environment_of(benchmark_for(dataset=name)).dataset.market for name in ("ecb_fx_recent", "ecb_fx")
+    )
     columns, first = (
         [pinned.symbols.index(symbol) for symbol in recent.symbols],
         pinned.dates.searchsorted(recent.dates[0]),
@@ -69,7 +74,7 @@ def test_a_current_panel_has_27_pairs_with_carry(tmp_path, monkeypatch):
     arguments = ["--ecb", ecb, "--bis", zipped(tmp_path, BIS_HEADER + BIS_ROWS), "--output", tmp_path]
     monkeypatch.setattr("sys.argv", ["build", *map(str, arguments)])
     build_current_fx.main()
-    market = arena_of(
+    market = environment_of(
         GateRunnerBenchmark(data_path=tmp_path / "panel.parquet", rates_path=tmp_path / "rates.parquet")
     ).dataset.market
     assert market.rates.quote.shape == (len(market.dates), 27)

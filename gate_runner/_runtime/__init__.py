@@ -1,0 +1,1 @@
+"""What the rest runs on: plans, threads and forks, compiled kernels, progress bars and files."""

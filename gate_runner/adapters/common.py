@@ -1,0 +1,50 @@
+"""What every adapter does with a group, and with a research episode."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import anyio.to_thread
+
+from gate_runner.research.episode import Episode
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.results import Result, to_results
+
+
+def score_groups(
+    environment: Environment, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]
+) -> list[Result]:
+    """Score whole groups, each given as its task's `info` and its rollouts, refusing a task from other settings."""
+    checked = [environment.read_group({"info": info, "completions": completions}) for info, completions in groups]
+    return to_results(environment.evaluator.score(checked))
+
+
+def headline(names: Collection[str]) -> str:
+    """The metric to rank by. Where a claim is paid for, the gates decide nothing."""
+    return "growth" if "growth" in names else "passed"
+
+
+def headline_first(result: Result) -> dict[str, float]:
+    metrics = result.score.metrics()
+    first = headline(metrics)
+    return {first: metrics[first]} | metrics
+
+
+def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
+    metrics = [headline_first(result) for result in results]
+    return {name: sum(values[name] for values in metrics) / len(metrics) for name in metrics[0]}
+
+
+async def tool_replies(episode: Episode, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
+    """One message's calls, off the event loop. They run in order, as each reply states what is left of the budget."""
+    return [await anyio.to_thread.run_sync(episode.call, name, arguments) for name, arguments in calls]
+
+
+def answer_in(last_message: Any) -> Any:
+    """Words that come with a call are no answer. The message is a mapping, or a platform's object."""
+    if isinstance(last_message, Mapping):
+        return None if last_message.get("tool_calls") or last_message["role"] != "assistant" else last_message
+    return None if last_message.tool_calls else last_message
+
+
+def budget_used(episode: Episode) -> dict[str, int]:
+    return {"trials_used": episode.trials_used, "calls_used": episode.calls_used}

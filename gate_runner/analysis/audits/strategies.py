@@ -1,0 +1,149 @@
+"""Strategies that a user wants run, as written or for each point of a grid, and the history that they give."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from gate_runner._runtime.progress import progress
+from gate_runner.analysis.audits.history import History, require_room
+from gate_runner.analysis.audits.panel import Panel
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.text import joined_name
+from gate_runner.languages.answers import strategy_text
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.scoring.rules import RULE_SETS, Rules
+
+MAX_STRATEGIES = 100_000
+# For each language, the rules that take all of it and trade a close after they decide.
+DEFAULT_RULES = (RULE_SETS["factor"], RULE_SETS["strict"])
+
+Grid = Mapping[str, Iterable[Any]]
+
+
+def named_strategies(strategies: object, grid: Grid | None) -> dict[str, Written]:
+    """`strategies` is one, a list or a dict by name, or the path of a JSON file that holds any of these."""
+    if isinstance(strategies, str | os.PathLike):
+        strategies = _read_json(Path(strategies))
+    if isinstance(strategies, list | tuple):
+        named = {f"strategy {number}": strategy for number, strategy in enumerate(strategies, 1)}
+    elif isinstance(strategies, Mapping) and not _is_one_strategy(strategies):
+        named = {str(name): strategy for name, strategy in strategies.items()}
+    else:
+        named = {"strategy": strategies}
+    if not named or not all(isinstance(strategy, Mapping) for strategy in named.values()):
+        raise GateRunnerError("strategies must be a JSON object, a list of them, or an object that gives each a name")
+    if grid is None:
+        return named
+    if len(named) > 1:
+        raise GateRunnerError(f"a grid varies one strategy, but there are {len(named):,}")
+    return _swept(next(iter(named.values())), grid)
+
+
+def rules_for(strategy: Mapping[str, Any]) -> Rules:
+    """The default rules whose language has most of this strategy's keys."""
+    return max(DEFAULT_RULES, key=lambda rules: len(_required_keys(rules) & strategy.keys()))
+
+
+def _is_one_strategy(written: Mapping[str, Any]) -> bool:
+    return not _required_keys(rules_for(written)).isdisjoint(written)
+
+
+def _required_keys(rules: Rules) -> set[str]:
+    return set(rules.language.json_schema()["required"])
+
+
+def _read_json(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise GateRunnerError(f"{path}: no such file") from None
+    except (ValueError, RecursionError) as error:
+        raise GateRunnerError(f"{path} is not JSON: {error}") from None
+
+
+def _swept(template: Written, grid: Grid) -> dict[str, Written]:
+    axes = {}
+    for name, values in grid.items():
+        if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+            raise GateRunnerError(f"the grid's {quoted(name)} must have a list of values")
+        axes[name] = listed
+    used = set(Template(repr(template)).get_identifiers())
+    for name in sorted(used ^ set(axes))[:1]:
+        lacking = "the grid gives it no values" if name in used else "the strategy does not use it"
+        raise GateRunnerError(f"{quoted(f'${name}')} cannot be varied: {lacking}")
+    if (count := math.prod(map(len, axes.values()))) > MAX_STRATEGIES:
+        raise GateRunnerError(f"the grid has {count:,} points, which is past the limit of {MAX_STRATEGIES:,}")
+    points = product(*axes.values())
+    return {joined_name(axes, point): _filled(template, dict(zip(axes, point, strict=True))) for point in points}
+
+
+def _filled(part: Any, point: dict[str, Any]) -> Any:
+    """`"$k"` alone becomes the value itself, such as a number. Inside a longer text, it is written out."""
+    if isinstance(part, Mapping):
+        return {key: _filled(value, point) for key, value in part.items()}
+    if not isinstance(part, str):
+        return part
+    if part.startswith("$") and (name := part[1:].strip("{}")) in point:
+        return point[name]
+    return Template(part).safe_substitute(point)
+
+
+def grid_from_options(options: Iterable[str]) -> dict[str, list[Any]]:
+    """From `k=3,5,10`, or `days=20:250:10` for whole numbers from 20 to 250 in steps of 10."""
+    grid: dict[str, list[Any]] = {}
+    for option in options:
+        name, _, texts = (part.strip() for part in option.partition("="))
+        if not name.isidentifier() or not texts or name in grid:
+            raise GateRunnerError(f"write --grid once for each name, as k=3,5 or days=20:250:10, not {quoted(option)}")
+        grid[name] = [value for text in texts.split(",") for value in _values(text.strip())]
+    return grid
+
+
+def _values(text: str) -> list[Any]:
+    if ":" not in text:
+        try:
+            return [json.loads(text)]
+        except ValueError:
+            return [text]
+    try:
+        first, last, step = map(int, text.split(":"))
+        return list(range(first, last + 1, step)[: MAX_STRATEGIES + 1])
+    except ValueError:
+        raise GateRunnerError(f"a range is three whole numbers, as in 20:250:10, not {quoted(text)}") from None
+
+
+def history_of_strategies(strategies: dict[str, Written], panel: Panel) -> History:
+    """By default they start after a year of warm-up, so that usual lookbacks all start together."""
+    market = panel.dataset.market
+    rules = panel.rules
+    may_start_early = panel.start is not None and rules.language.takes_any_panel
+    sessions = panel.sessions(DECISION_LAG if may_start_early else market.first_cutoff, len(market.dates))
+    length = sessions.stop - sessions.start
+    require_room(len(strategies), length)
+    # To the engine, the whole run is one task with one window.
+    engine = rules.language.engine(replace(panel.dataset, horizon=length), rules.execution, length)
+    parsed = []
+    for name, written in strategies.items():
+        parsed.append(engine.parse(strategy_text(written)))
+        if isinstance(parsed[-1], str):
+            raise GateRunnerError(f"{quoted(name, 80)} is invalid under the rules {rules.name}: {parsed[-1]}")
+
+    returns = np.empty((len(parsed), length))
+    with progress("backtesting", "strategies", len(parsed)) as bar:
+        for first in range(0, len(parsed), engine.batch_size):
+            batch = parsed[first : first + engine.batch_size]
+            tracks = engine.track(engine.pack(batch), [sessions.start], np.array([len(batch)]))
+            returns[first : first + len(batch)] = np.concatenate([track.returns for track in tracks])
+            bar.update(len(batch))
+    fill = "the next close" if rules.execution.fill_lag else "that close"
+    how = f"Under the rules {rules.name}, a strategy decides on one close and trades at {fill}."
+    return panel.history(list(strategies), returns, sessions, how)

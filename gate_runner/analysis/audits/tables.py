@@ -1,0 +1,185 @@
+"""An audit's figures, as tables. Sharpe ratios and returns here are for a year."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.second_opinions import Splits, Superiority
+from gate_runner.analysis.audits.significance import LEVEL, Judgement, judge
+from gate_runner.grading.sharpe import (
+    Shape,
+    deflated_sharpe_ratio,
+    expected_maximum_sharpe,
+    min_track_record,
+    probabilistic_sharpe_ratio,
+    shape_of,
+    sharpe_variance,
+)
+
+Row = dict[str, Any]
+# Growth is capped here, far beyond any real record, so that it cannot overflow.
+_MAX_LOG = 700.0
+
+
+def summary_table(
+    judgement: Judgement, best: Row, splits: Splits | None, superiority: Superiority, hurdle: float
+) -> pl.DataFrame:
+    """`best` is the best's row of `strategy_table`."""
+    history = judgement.history
+    benchmark = history.benchmark
+    life = history.life(judgement.best)
+    row = {
+        "best": best["strategy"],
+        "significant": judgement.significant,
+        "p_value": judgement.p_value,
+        **_sharpe_figures(judgement, hurdle),
+        **{name: best[name] for name in ("own_sharpe", "alpha", "beta", "growth", "volatility", "max_drawdown")},
+        **_delayed_figures(judgement),
+        "pbo": splits.pbo if splits else None,
+        "spa_p_value": superiority.spa_p_value,
+        "survivors": int(superiority.survives.sum()),
+        "strategies": len(history.names),
+        "trials": judgement.trials,
+        "against": benchmark.name if benchmark else None,
+        "benchmark_growth": growth(benchmark.returns[life], history.periods_per_year) if benchmark else None,
+        **{name: best[name] for name in ("first_date", "last_date", "periods")},
+        "periods_per_year": history.periods_per_year,
+    }
+    return pl.DataFrame([row], schema_overrides={"against": pl.String}).cast({pl.Null: pl.Float64})
+
+
+def _sharpe_figures(judgement: Judgement, hurdle: float) -> Row:
+    evidence = judgement.evidence
+    best = judgement.best
+    year = judgement.history.periods_per_year
+    root = math.sqrt(year)
+    periods = int(evidence.periods[best])
+    shape = Shape(*(values[best] for values in evidence.shape))
+    margin = ndtri(1 - LEVEL / 2) * math.sqrt(evidence.inflation[best] * sharpe_variance(shape) / (periods - 1))
+    # As under the rules `sized`: the trials' own scatter, but no less than luck alone gives.
+    scatter = judgement.merit[evidence.is_tested].std(ddof=1) / math.sqrt(periods) if judgement.luck.tested > 1 else 0
+    dispersion = max(scatter, 1 / math.sqrt(periods - 1))
+    effective_trials = judgement.luck.effective_trials(LEVEL)
+    min_periods = min_track_record(shape, hurdle / root, 1 - LEVEL)
+    figures = {
+        "sharpe": shape.sharpe * root,
+        "sharpe_low": (shape.sharpe - margin) * root,
+        "sharpe_high": (shape.sharpe + margin) * root,
+        "luck_sharpe": expected_maximum_sharpe(1 / math.sqrt(periods - 1), round(effective_trials)) * root,
+        "hurdle": hurdle,
+        "psr": probabilistic_sharpe_ratio(shape, np.array(hurdle / root), periods),
+        "least_years": min_periods / year,
+        "dsr": deflated_sharpe_ratio(shape, dispersion, judgement.trials, periods),
+        "effective_dsr": deflated_sharpe_ratio(shape, dispersion, round(effective_trials), periods),
+        "effective_trials": effective_trials,
+        "skew": shape.skew,
+        "kurtosis": shape.kurtosis,
+    }
+    return {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
+
+
+def _delayed_figures(judgement: Judgement) -> Row:
+    if judgement.history.delayed is None:
+        return {"delayed_sharpe": None, "delayed_p_value": None}
+    late = judge(judgement.history.delayed, judgement.trials)
+    root = math.sqrt(judgement.history.periods_per_year)
+    return {
+        "delayed_sharpe": float(late.evidence.shape.sharpe[judgement.best]) * root,
+        "delayed_p_value": float(np.nan_to_num(late.p_values[judgement.best], nan=1.0)),
+    }
+
+
+def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFrame:
+    """The best first. A strategy that is not tested has no figures."""
+    history = judgement.history
+    evidence = judgement.evidence
+    year = history.periods_per_year
+    own = np.full((4, len(history.names)), np.nan)
+    for strategy in np.flatnonzero(evidence.is_tested).tolist():
+        returns = history.returns[strategy, history.life(strategy)]
+        shape = shape_of(returns)
+        own[:, strategy] = shape.sharpe, shape.deviation, growth(returns, year), drawdowns(returns).min()
+    early, late = (shape_of(half).sharpe for half in np.array_split(evidence.tested, 2, axis=1))
+    if_compared = 1.0 if history.benchmark else np.nan
+    figures = {
+        "sharpe": evidence.shape.sharpe * math.sqrt(year),
+        "p_value": judgement.p_values,
+        "own_sharpe": own[0] * math.sqrt(year),
+        "alpha": evidence.shape.sharpe * evidence.shape.deviation * year * if_compared,
+        "beta": evidence.beta * if_compared,
+        "growth": own[2],
+        "volatility": own[1] * math.sqrt(year),
+        "max_drawdown": 0.0 - own[3],
+        "sharpe_early": early * math.sqrt(year),
+        "sharpe_late": late * math.sqrt(year),
+    }
+    has_lived = pl.col("periods") > 0
+    table = pl.DataFrame(
+        {
+            "strategy": history.names,
+            "tested": evidence.is_tested,
+            "survivor": superiority.survives,
+            **{name: np.where(evidence.is_tested, values, np.nan) for name, values in figures.items()},
+            "first_date": history.dates[evidence.starts],
+            "last_date": history.dates[evidence.starts + evidence.periods - 1],
+            "periods": evidence.periods,
+        },
+        nan_to_null=True,
+    ).with_columns(pl.when(has_lived).then(pl.col("first_date", "last_date")))
+    return table[np.argsort(-judgement.merit, kind="stable")]
+
+
+def period_table(judgement: Judgement) -> pl.DataFrame:
+    """The best's own returns, through its life, and any benchmark's."""
+    history = judgement.history
+    life = history.life(judgement.best)
+    series = {"": history.returns[judgement.best, life]}
+    if history.benchmark:
+        series["benchmark_"] = history.benchmark.returns[life]
+    columns: Row = {"date": history.dates[life]}
+    for prefix, returns in series.items():
+        columns[f"{prefix}return"] = returns
+        columns[f"{prefix}equity"] = np.exp(_log_equity(returns))
+        columns[f"{prefix}drawdown"] = drawdowns(returns)
+    return pl.DataFrame(columns)
+
+
+def year_table(periods: pl.DataFrame) -> pl.DataFrame:
+    compounded = (pl.selectors.ends_with("return") + 1).clip(0).product() - 1
+    return periods.group_by(year=pl.col("date").dt.year(), maintain_order=True).agg(compounded, periods=pl.len())
+
+
+def split_table(judgement: Judgement, splits: Splits | None) -> pl.DataFrame:
+    """Empty where only one strategy is tested."""
+    splits = splits or Splits(np.empty(0, np.int64), *np.empty((3, 0)))
+    root = math.sqrt(judgement.history.periods_per_year)
+    return pl.DataFrame(
+        {
+            "winner": pl.Series(judgement.history.names).gather(splits.winner),
+            "sharpe_in": splits.sharpe_in * root,
+            "sharpe_out": splits.sharpe_out * root,
+            "rank_out": splits.rank_out,
+        }
+    )
+
+
+def growth(returns: Floats, periods_per_year: int) -> float:
+    return math.expm1(min(_MAX_LOG, _log_equity(returns)[-1] * periods_per_year / len(returns)))
+
+
+def drawdowns(returns: Floats) -> Floats:
+    """The fall from the highest equity so far, which starts at 1."""
+    logs = _log_equity(returns)
+    falls: Floats = np.expm1(logs - np.maximum.accumulate(np.maximum(logs, 0)))
+    return falls
+
+
+def _log_equity(returns: Floats) -> Floats:
+    """−∞ from the period in which everything is lost."""
+    with np.errstate(divide="ignore"):
+        logs: Floats = np.log1p(np.maximum(returns, -1)).cumsum()
+    return np.minimum(logs, _MAX_LOG)

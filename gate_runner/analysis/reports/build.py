@@ -1,0 +1,166 @@
+"""Putting a report together from results."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from gate_runner._runtime.forks import require_polars
+from gate_runner.analysis.baseline_sweep import BaselineSummary
+from gate_runner.analysis.intervals import MODEL, TASK, task_means
+from gate_runner.analysis.reports import conditions, tables
+from gate_runner.analysis.reports.claims import calibration_table, claim_figures, claim_table
+from gate_runner.analysis.reports.conditions import condition_table, name_rows
+from gate_runner.analysis.reports.contents import ReportContents
+from gate_runner.analysis.reports.page import render_page
+from gate_runner.analysis.reports.tables import chosen_pairs, pair_table
+from gate_runner.analysis.results import prompt_hash, read_results, single_identity
+from gate_runner.datasets.catalog import CATALOG, generator_of
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, notes_in, setting_in, settings_of
+from gate_runner.settings import Settings
+
+# A brief takes milliseconds. Of more tasks than this, an even sample is checked.
+_MAX_BRIEFS = 1_000
+
+
+def rebuilt_environment(identity: Identity, secret_var: str | None) -> Environment | None:
+    """None where that would need a user's panel, a download, or a secret that is not given."""
+    if secret_var is not None:
+        return _private_environment(identity, secret_var)
+    listing = CATALOG.get(identity["dataset"])
+    if listing is None or identity.get("has_secret"):
+        return None
+    try:
+        if any(snapshot.load_offline() is None for snapshot in listing.snapshots):
+            return None
+        environment = Environment(settings_of(identity, Settings()))
+    except GateRunnerError:  # Such as for rules from a later release, whose results can still be summed up.
+        return None
+    return environment if environment.identity["data_hash"] == identity["data_hash"] else None
+
+
+def _private_environment(identity: Identity, secret_var: str) -> Environment:
+    if not identity.get("has_secret"):
+        raise GateRunnerError("these results were made with no secret: leave out secret_var (--secret-var)")
+    environment = Environment(settings_of(identity, Settings(secret_var=secret_var)))
+    if environment.identity["data_hash"] != identity["data_hash"]:
+        raise GateRunnerError("that is not the secret of these results: it gives another data hash")
+    return environment
+
+
+def mark_edited_prompts(rows: pl.DataFrame, environment: Environment | None) -> pl.DataFrame:
+    """Add `is_prompt_edited`: the row's question is known not to be its task's brief."""
+    hashes = {}
+    if environment:
+        cutoffs = rows.drop_nulls("prompt_hash")["as_of_index"].unique().sort().to_list()
+        for cutoff in cutoffs[:: math.ceil(len(cutoffs) / _MAX_BRIEFS) or 1]:
+            hashes[cutoff] = prompt_hash(environment.brief.text(environment.dataset.checked_cutoff(cutoff)))
+    briefs = pl.DataFrame(
+        [list(hashes), list(hashes.values())], {"as_of_index": pl.Int64, "brief_hash": pl.String}, orient="col"
+    )
+    is_edited = (pl.col("prompt_hash") != pl.col("brief_hash")).fill_null(False)
+    joined = rows.join(briefs, on="as_of_index", how="left", maintain_order="left")
+    return joined.with_columns(is_prompt_edited=is_edited).drop("brief_hash")
+
+
+def hidden_truth(
+    identity: Identity, environment: Environment | None, as_of_indices: Iterable[int]
+) -> pl.DataFrame | None:
+    """What each task's market hides; None where the dataset plants nothing, or its secret is not given."""
+    family = generator_of(identity["dataset"])
+    if family and not identity.get("has_secret"):
+        return pl.DataFrame(family.truth_table(identity["seed"], identity["difficulty"], as_of_indices))
+    return pl.DataFrame(environment.dataset.truth(as_of_indices)) if family and environment else None
+
+
+_SECRET_EDGES = (
+    "Results by hidden edge are left out: these markets are private, and only their secret can rebuild them. "
+    "Give --secret-var to see them."
+)
+
+
+@dataclass(frozen=True)
+class Report(ReportContents):
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        return render_page(self)
+
+
+def report(
+    results: object,
+    *,
+    baselines: str | os.PathLike[str] | None = None,
+    compare: Sequence[str] = (),
+    secret_var: str | None = None,
+) -> Report:
+    """Summarise result files or tables. `baselines` is the Parquet output of a sweep with the same settings.
+
+    Of many models, neighbours in rank are compared. `compare` adds the pairs among the models that it names or, given
+    one, that model against every other. `secret_var` names the variable that holds the secret of private markets.
+    """
+    require_polars("report")
+    rows = pl.DataFrame(read_results(results))
+    identity = single_identity(rows)
+    family = generator_of(identity["dataset"])
+    horizon = 1 if family else identity["windows"] * identity["window_days"]
+    baseline_summary = None if baselines is None else _baseline_summary(baselines, identity)
+    has_prompts = rows["prompt_hash"].is_not_null().any()
+    environment = rebuilt_environment(identity, secret_var) if has_prompts or secret_var is not None else None
+    rows, ways = name_rows(mark_edited_prompts(rows.drop("benchmark"), environment))
+
+    tasks = task_means(rows)
+    by_model = {model: frame for (model,), frame in tasks.group_by(MODEL, maintain_order=True)}
+    models = tables.model_table(rows, by_model, horizon).join(
+        condition_table(rows, ways, identity), on="model", maintain_order="left"
+    )
+    by_model = {model: by_model[model] for model in models["model"]}
+    pairs = chosen_pairs(list(by_model), [compare] if isinstance(compare, str) else compare)
+    truth = hidden_truth(identity, environment, tasks["as_of_index"].unique())
+    edges = pl.DataFrame() if truth is None else tables.edge_table(tasks, truth)
+    claims = pl.DataFrame()
+    calibration = pl.DataFrame()
+    if "growth" in rows.columns:
+        claims = claim_table(rows)
+        calibration = calibration_table(claims)
+        models = _with_claim_figures(models, rows, ["model"])
+        if truth is not None:
+            by_edge = rows.join(truth.select(TASK, "edge"), on="as_of_index")
+            edges = _with_claim_figures(edges, by_edge, ["model", "edge"])
+    return Report(
+        models=models.to_arrow(),
+        pairs=pair_table(by_model, pairs, horizon).to_arrow(),
+        gates=tables.gate_table(rows).to_arrow(),
+        errors=tables.error_table(rows).to_arrow(),
+        edges=edges.to_arrow(),
+        baselines=(tables.place_table(by_model, baseline_summary) if baseline_summary else pl.DataFrame()).to_arrow(),
+        warnings=[
+            *(f"Data: {note}." for note in notes_in(identity)),
+            *conditions.model_warnings(models),
+            *conditions.sampling_warnings(rows, ways, identity),
+            *([_SECRET_EDGES] if family and truth is None else []),
+            *conditions.design_warnings(rows, by_model, baseline_summary),
+        ],
+        identity=identity,
+        claims=claims.to_arrow(),
+        calibration=calibration.to_arrow(),
+    )
+
+
+def _with_claim_figures(table: pl.DataFrame, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    return table.join(claim_figures(rows, keys), on=keys, maintain_order="left")
+
+
+def _baseline_summary(baselines: str | os.PathLike[str], identity: Identity) -> BaselineSummary:
+    baseline_summary = BaselineSummary(baselines)
+    # A baseline's answer is bare JSON, which scores the same in every format.
+    names = tuple(name for name in SETTINGS if name != "answer_format")
+    if name := first_difference(identity, baseline_summary.identity, names):
+        raise GateRunnerError(
+            f"the baselines have {name} {quoted(setting_in(baseline_summary.identity, name))} but the results "
+            f"{quoted(setting_in(identity, name))}: sweep with the results' settings"
+        )
+    return baseline_summary

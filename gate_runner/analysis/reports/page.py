@@ -1,0 +1,98 @@
+"""The report as one HTML page. Its charts are plain HTML and CSS, and all text is escaped."""
+
+from collections import defaultdict
+from itertools import cycle
+from typing import Any
+
+import pyarrow as pa
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from gate_runner.analysis.reports.claims import MAX_DOTS, scatter_for
+from gate_runner.analysis.reports.contents import (
+    FALSE_DISCOVERY,
+    ReportContents,
+    count,
+    figure,
+    interval,
+    pairs_note,
+    settings_line,
+    sharpe_names,
+)
+from gate_runner.errors import printable
+from gate_runner.grading.gates import GATES
+from gate_runner.scoring.evaluator import INVALID_GATE
+
+_GATE_COLOURS = ("#3b76c0", "#d98a1f", "#c2502f", "#9467bd", "#c877b0", "#3aa6b0", "#7a5fb5")
+_OUTCOME_COLOURS = {
+    "passed": "#1b8a5a",
+    **dict(zip((gate.metric for gate in GATES), cycle(_GATE_COLOURS))),
+    INVALID_GATE: "#8a8f98",
+}
+
+
+def page_template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("gate_runner.analysis", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = lambda text: "\n".join(map(printable, text.split("\n")))
+    return environment.get_template(name)
+
+
+def render_page(report: ReportContents) -> str:
+    models = report.models.to_pylist()
+    pairs = report.pairs.to_pylist()
+    names = [row["model"] for row in models]
+    outcomes = set(report.gates["outcome"].to_pylist())
+    headline = report.headline
+    gap = max([0.05, *map(abs, _ends(pairs, f"{headline}_gap"))])
+    gap_limit = gap if report.has_claims else min(1.0, gap)
+    return page_template("reports/page.html").render(
+        settings=settings_line(report.identity),
+        warnings=report.warnings,
+        models=models,
+        pairs=pairs,
+        pairs_note=pairs_note(len(models), len(pairs)),
+        headline=headline,
+        has_claims=report.has_claims,
+        knows_truth=headline == "oracle_share",
+        span=_span(models, headline),
+        baseline_span=_span(report.baselines.to_pylist(), headline),
+        gap_limit=gap_limit,
+        sharpe_names=sharpe_names(knows_truth=headline == "oracle_share"),
+        false_discovery=FALSE_DISCOVERY,
+        scatter=scatter_for(report.claims.to_pylist()),
+        max_dots=MAX_DOTS,
+        claims=_by_model(report.claims, names),
+        calibration=_by_model(report.calibration, names),
+        colours={outcome: colour for outcome, colour in _OUTCOME_COLOURS.items() if outcome in outcomes},
+        gates=_by_model(report.gates, names),
+        errors=_by_model(report.errors, names),
+        edges=_by_model(report.edges, names),
+        baselines=_by_model(report.baselines, names),
+        figure=figure,
+        interval=interval,
+        count=count,
+    )
+
+
+def _ends(rows: list[dict[str, Any]], name: str) -> list[float]:
+    return [row.get(name + end) or 0 for row in rows for end in ("", "_low", "_high")]
+
+
+def _span(rows: list[dict[str, Any]], name: str) -> tuple[float, float]:
+    """The ends of a chart's axis. A share may be far below 0, where its bar stops and its figure speaks."""
+    values = _ends(rows, name)
+    if name == "growth":
+        return min([-0.05, *values]), max([0.05, *values])
+    return max(-1.0, min([0.0, *values])), 1.0
+
+
+def _by_model(table: pa.Table, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    rows = defaultdict(list)
+    for row in table.to_pylist():
+        rows[row["model"]].append(row)
+    return {name: rows[name] for name in names if name in rows}

@@ -1,0 +1,1 @@
+"""One file for each dataset, and the catalog that names them."""

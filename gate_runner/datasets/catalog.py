@@ -1,0 +1,135 @@
+"""The named datasets, and a user's own. What a name scores never changes: new data gets a new name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from gate_runner.datasets.generated import (
+    DEFAULT_DIFFICULTY,
+    SPLIT_INDICES,
+    MarketGenerator,
+    MarketSeed,
+    OwnMarkets,
+    generator_key,
+)
+from gate_runner.datasets.lab import LAB
+from gate_runner.datasets.planted import PLANTED
+from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_panel
+from gate_runner.datasets.synthetic import synthetic_market
+from gate_runner.errors import GateRunnerError, require_choice, require_number
+from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
+from gate_runner.markets.panel import Market, market_from_panel
+from gate_runner.markets.rates import with_rates
+from gate_runner.settings import Settings
+
+USER_DATASET = "custom"
+_FOR_OWN_PANELS = ("rates_path", "features_path", "date_order", "decimal", "encoding", "columns")
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    """What a dataset is. It has one of `load`, `generate` and `family`."""
+
+    source: str  # Shown in briefs, so it names no date.
+    data_hash: str  # For a generated dataset, at seed 17 and the default difficulty.
+    load: Callable[[], Market] | None = None  # One real market, which all tasks share.
+    generate: Callable[[int], Market] | None = None  # One market from the key, which all tasks share.
+    family: MarketGenerator | None = None  # A market for each task, so that tasks are independent.
+    snapshots: tuple[Snapshot, ...] = ()
+
+
+def _ecb_with_carry() -> Market:
+    # The Singapore rate may not be redistributed.
+    return with_rates(market_from_panel(ECB_PRICES.load().filter(pl.col("symbol") != "EURSGD")), SHORT_RATES.load())
+
+
+CATALOG = {
+    "synthetic": DatasetSpec("a generated equity-like market", "edd8d3e2cbb4d5aa", generate=synthetic_market),
+    "planted": DatasetSpec("a generated market with short rates", "53005fe757017db6", family=PLANTED),
+    "lab": DatasetSpec("a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB),
+    "ecb_fx": DatasetSpec(
+        "ECB euro reference exchange rates, spot only",
+        "d938496a0a4c5a57",
+        load=lambda: market_from_panel(ECB_PRICES.load()),
+        snapshots=(ECB_PRICES,),
+    ),
+    "ecb_fx_carry": DatasetSpec(
+        "ECB euro reference exchange rates, with carry from central bank policy rates",
+        "2196979ad756e25e",
+        load=_ecb_with_carry,
+        snapshots=(ECB_PRICES, SHORT_RATES),
+    ),
+    "ecb_fx_recent": DatasetSpec(
+        "ECB euro reference exchange rates, spot only",
+        "f0fba6ca60a1058a",
+        load=lambda: market_from_panel(bundled_panel("ecb_fx_recent")),
+    ),
+}
+
+
+def generator_of(name: str) -> MarketGenerator | None:
+    """For the dataset that a record names: its family, if each of its tasks is a market of its own."""
+    return CATALOG[name].family if name in CATALOG else None
+
+
+def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
+    """The seed and the windows must have been checked. `any_panel` is the language's `takes_any_panel`."""
+    name = require_choice("dataset", settings.dataset, CATALOG)
+    listing = CATALOG[name]
+    if settings.difficulty is not None and listing.family is None:
+        names = " and ".join(sorted(name for name in CATALOG if generator_of(name)))
+        raise GateRunnerError(f"difficulty applies to the datasets {names} alone")
+    if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
+        raise GateRunnerError("secret_var applies to generated datasets alone")
+    if settings.data_path is not None:
+        if name != Settings.dataset:
+            raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
+        from gate_runner.ingest.market import user_market
+
+        market = user_market(settings, any_panel=any_panel)
+        return _shared(USER_DATASET, "the user's own panel", settings, market.content_hash(), market)
+    for option in _FOR_OWN_PANELS:
+        if getattr(settings, option) is not None:
+            raise GateRunnerError(f"{option} applies to your own panel: give data_path too")
+    if listing.family is not None:
+        return _own_markets(name, listing.source, listing.family, settings)
+    if listing.generate is not None:
+        key = generator_key(settings.seed, settings.secret_var)
+        market = listing.generate(key)
+        return _shared(name, listing.source, settings, generated_hash(f"{name}:{key}", market), market)
+    assert listing.load is not None
+    market = listing.load()
+    return _shared(name, listing.source, settings, market.content_hash(), market)
+
+
+def _shared(name: str, source: str, settings: Settings, data_hash: str, market: Market) -> Dataset:
+    if settings.horizon and len(market.dates) < (needed := market.first_cutoff + settings.horizon):
+        raise GateRunnerError(
+            f"{name} has {len(market.dates):,} dates, but these windows need {needed:,}: lower windows or window_days"
+        )
+    market = market.with_flat_spread(settings.spread_bps)
+    return SharedMarket(
+        name, source, settings.seed, settings.horizon, data_hash, market.rates is not None, None, market
+    )
+
+
+def _own_markets(name: str, source: str, family: MarketGenerator, settings: Settings) -> Dataset:
+    difficulty = DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty
+    level = require_number("difficulty", difficulty, 0, 1)
+    key = generator_key(settings.seed, settings.secret_var)
+    sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
+    data_hash = generated_hash(f"{name}:{key}:{level}", sample)
+    return OwnMarkets(
+        name,
+        source,
+        settings.seed,
+        settings.horizon,
+        data_hash,
+        family.has_rates,
+        level,
+        family,
+        key,
+        settings.spread_bps,
+        sample,
+    )

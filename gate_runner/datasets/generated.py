@@ -1,0 +1,157 @@
+"""Datasets in which each task is a market of its own, rebuilt alone from a key and the task's number."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner.errors import GateRunnerError, require_integer
+from gate_runner.markets.dataset import Dataset, Policy
+from gate_runner.markets.panel import Dates, Market, weekdays
+
+# A shorter one could be found by trying them all against a brief.
+_MIN_CHARACTERS = 16
+
+
+def generator_key(seed: int, secret_var: str | None) -> int:
+    if secret_var is None:
+        return seed
+    # No message repeats the name, in case the secret itself was given by mistake.
+    secret = os.environ.get(secret_var, "").strip() if isinstance(secret_var, str) else ""
+    if not secret:
+        raise GateRunnerError("the environment variable that secret_var (--secret-var) names is not set")
+    if len(secret) < _MIN_CHARACTERS:
+        raise GateRunnerError(
+            f"a secret needs at least {_MIN_CHARACTERS} random characters: make one with openssl rand -hex 16"
+        )
+    return int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}:{secret}")).digest())
+
+
+_TAIL_DEGREES = 5
+
+
+def fat_tailed(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
+    """Student's t with 5 degrees of freedom, scaled to a variance of 1."""
+    return random.standard_t(_TAIL_DEGREES, shape) * math.sqrt(1 - 2 / _TAIL_DEGREES)
+
+
+def smoothed(shocks: Floats, half_life: float) -> Floats:
+    """An AR(1) of each column that keeps its unit variance."""
+    values = np.array(shocks, order="C")
+    _smooth_in_place(values, 0.5 ** (1 / half_life))
+    return values
+
+
+@compiled
+def _smooth_in_place(values: Floats, decay: float) -> None:
+    fresh = math.sqrt(1 - decay * decay)
+    for row in range(1, len(values)):
+        for column in range(values.shape[1]):
+            values[row, column] = decay * values[row - 1, column] + fresh * values[row, column]
+
+
+DEFAULT_DIFFICULTY = 0.5
+SPLIT_INDICES = {"train": range(1_000_000, 2_000_000), "eval": range(2_000_000, 3_000_000)}
+_FIRST_DATE = "2001-01-01"
+
+
+class MarketSeed(NamedTuple):
+    """All that decides one market."""
+
+    key: int  # See `generator_key`.
+    as_of_index: int
+    difficulty: float
+
+    def stream(self, number: int) -> np.random.Generator:
+        """One of the market's independent random streams."""
+        return np.random.default_rng(np.random.SeedSequence(self.key, spawn_key=(self.as_of_index, number)))
+
+
+@dataclass(frozen=True, eq=False)
+class MarketGenerator:
+    """A generator of such markets. All of them have their cutoff on the same row, and the same nominal dates."""
+
+    cutoff_row: int
+    has_rates: bool
+    market: Callable[[MarketSeed, int], Market]  # With this many hidden rows. More of them extend the same market.
+    truth: Callable[[MarketSeed], dict[str, Any]]  # What the market hides. Its `edge` names the kind.
+    evidence: Callable[[Market, int], list[str]] | None = None
+    base_rates: Callable[[float], str] | None = None  # At a difficulty.
+    policies: Mapping[str, Policy] = field(default_factory=dict)
+
+    def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
+        def row(index: int) -> dict[str, Any]:
+            return {"as_of_index": index, **self.truth(MarketSeed(key, index, difficulty))}
+
+        schema = pa.Table.from_pylist([row(SPLIT_INDICES["eval"][0])]).schema
+        return pa.Table.from_pylist([row(index) for index in as_of_indices], schema)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnMarkets(Dataset):
+    """Here an `as_of_index` numbers a market."""
+
+    difficulty: float
+    family: MarketGenerator
+    key: int = field(repr=False)
+    spread_bps: float | None  # In place of the markets' own.
+    sample: Market = field(repr=False)
+
+    @property
+    def has_independent_tasks(self) -> bool:
+        return True
+
+    def cutoffs(self, split: str) -> Sequence[int]:
+        return SPLIT_INDICES[split]
+
+    def checked_cutoff(self, as_of_index: object) -> int:
+        return require_integer("as_of_index", as_of_index, SPLIT_INDICES["train"][0], SPLIT_INDICES["eval"][-1])
+
+    def locate(self, as_of_index: int) -> tuple[Market, int]:
+        recipe = MarketSeed(self.key, as_of_index, self.difficulty)
+        return _recent_market(self.family.market, recipe, self.horizon, self.spread_bps), self.family.cutoff_row
+
+    def any_market(self) -> Market:
+        return self.sample
+
+    def history(self, as_of_index: int | None) -> tuple[Market, int]:
+        if as_of_index is None:
+            raise GateRunnerError(f"each {self.name} task has a market of its own: give a task's as_of_index")
+        return self.locate(self.checked_cutoff(as_of_index))
+
+    def date_of(self, as_of_index: int) -> str:
+        return str(nominal_dates(self.family.cutoff_row + 1)[-1])
+
+    def cutoff_row(self, as_of_index: int) -> int:
+        return self.family.cutoff_row
+
+    def base_rates(self) -> list[str]:
+        return [self.family.base_rates(self.difficulty)] if self.family.base_rates else []
+
+    def evidence(self, as_of_index: int) -> list[str]:
+        return self.family.evidence(*self.locate(as_of_index)) if self.family.evidence else []
+
+    def truth(self, as_of_indices: Iterable[int]) -> pa.Table:
+        return self.family.truth_table(self.key, self.difficulty, map(self.checked_cutoff, as_of_indices))
+
+    def reference_policy(self, language: str) -> Policy | None:
+        return self.family.policies.get(language)
+
+
+@lru_cache(maxsize=16)
+def _recent_market(
+    build: Callable[[MarketSeed, int], Market], recipe: MarketSeed, horizon: int, spread_bps: float | None
+) -> Market:
+    return build(recipe, horizon).with_flat_spread(spread_bps)
+
+
+@lru_cache(maxsize=4)
+def nominal_dates(rows: int) -> Dates:
+    return weekdays(_FIRST_DATE, rows)

@@ -1,0 +1,153 @@
+"""Columns as *fields* for signals, and features, joined to a market as they were known on each date."""
+
+import keyword
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.dates import read_dates
+from gate_runner.ingest.layouts import SYMBOL_NAMES
+from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
+from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing
+from gate_runner.markets.panel import Market
+
+# These mean the same on every panel, so no further column may take their names.
+_RESERVED = ("date", "symbol", "close", "open", "high", "low", "volume", "returns", "carry")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+def read_fields(
+    sheet: Sheet,
+    positions: Sequence[int],
+    decimal: str | None = None,
+    *,
+    taken: Collection[str] = (),
+    reserved: Collection[str] = (),
+) -> dict[str, pl.Series]:
+    """These columns by field name: floats, or an enum for text. No name is `taken`, or has a `reserved` key."""
+    headed = [position for position in positions if sheet.headers[position]]
+    read = {position: read_field(sheet, position, decimal) for position in headed}
+    columns = {position: values for position, values in read.items() if values is not None}
+    names = _field_names(sheet, list(columns), set(taken), {*_RESERVED, *reserved})
+    return {names[position]: values for position, values in columns.items()}
+
+
+def read_field(sheet: Sheet, position: int, decimal: str | None, *, may_be_text: bool = True) -> pl.Series | None:
+    """A column that is empty or cannot be read is left out, since a strategy may well not need it."""
+    try:
+        values = _values(sheet, position, decimal) if may_be_text else read_numbers(sheet, [position], decimal)[0]
+    except GateRunnerError as error:
+        fault = str(error).removeprefix(sheet.name).lstrip(",: ")
+        sheet.note(f"the column {quoted(sheet.headers[position])} is left out until this is corrected: {fault}")
+        return None
+    return values if values.count() else None
+
+
+def _values(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    column = sheet.columns[position]
+    if column.dtype == pl.Boolean:
+        return column.cast(pl.Float64)
+    if column.dtype in (pl.String, pl.Date, pl.Datetime):
+        texts = column.cast(pl.String)
+        distinct = texts.drop_nulls().unique()
+        given = distinct.filter(~is_missing(distinct))
+        if given.str.to_lowercase().is_in(list(_TRUTHS)).all():
+            return texts.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+        # Numbers with a few stray texts among them are numbers with a fault, and no group.
+        if 2 * is_number(given).sum() < len(given):
+            return texts.cast(pl.Enum(distinct.sort()))
+    return read_numbers(sheet, [position], decimal)[0]
+
+
+def _field_names(sheet: Sheet, positions: list[int], taken: set[str], reserved: set[str]) -> dict[int, str]:
+    names = {}
+    # A header that is a field's name already keeps it, wherever it stands.
+    for position in sorted(positions, key=lambda position: _plain(sheet.headers[position]) != sheet.headers[position]):
+        plain = _plain(sheet.headers[position])
+        name = f"_{plain}" if plain[0].isdigit() else f"{plain}_" if keyword.iskeyword(plain) else plain
+        stem = name.rstrip("_")
+        count = 1
+        while name in taken or header_key(name) in reserved:
+            count += 1
+            name = f"{stem}_{count}"
+        if name != plain:
+            sheet.tell(f"the column {quoted(sheet.headers[position])} is the field {name}, as {plain} cannot be used")
+        taken.add(name)
+        names[position] = name
+    return names
+
+
+def _plain(header: str) -> str:
+    return re.sub("[^a-z0-9]+", "_", header.lower())
+
+
+MAX_DAYS_OLD = 400
+_CELLS_A_JOIN = 1_000_000
+# With a space, these are no field's name.
+_ASSET = "asset number"
+_AVAILABLE = "available date"
+
+
+def with_features(market: Market, sheet: Sheet) -> Market:
+    """Add a table of `symbol`, `available_date` and any other columns, in any order."""
+    symbol = sheet.find("symbol", *SYMBOL_NAMES)
+    available = sheet.find("available_date")
+    if symbol is None or available is None:
+        raise sheet.error("features need a symbol column, and an available_date column that says when each was public")
+    others = [position for position in range(len(sheet.headers)) if position not in (symbol, available)]
+    fields = read_fields(sheet, others, taken=market.columns)
+    if not fields:
+        raise sheet.error("there is no column of features beside symbol and available_date")
+    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: read_dates(sheet, available)}
+    # join_asof is silently wrong on unsorted rows.
+    table = pl.DataFrame(keys | fields).with_row_index(ROW).drop_nulls(_ASSET).sort(_ASSET, _AVAILABLE, ROW)
+    features = {}
+    for name in fields:
+        known = table.select(ROW, _ASSET, _AVAILABLE, value=pl.col(name).to_physical().cast(pl.Float64)).drop_nulls()
+        for row in known.filter(pl.col("value") != pl.col("value").first().over(_ASSET, _AVAILABLE))[ROW].head(1):
+            raise sheet.error(f"{name} differs from an earlier row's for that symbol and available_date: keep one", row)
+        features[name] = _as_known(market, known.drop(ROW))
+        if np.isnan(features[name]).all():
+            sheet.note(f"the feature {name} is known on none of the panel's dates: check its available_date")
+    groups = {name for name, values in fields.items() if values.dtype == pl.Enum}
+    return replace(market, features=features, groups=market.groups | groups)
+
+
+def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:
+    """Each row's place among the market's symbols, or null where the panel lacks the symbol."""
+    symbols = sheet.symbols(position)
+    named = set(symbols.unique())
+    if named.isdisjoint(market.symbols):
+        raise sheet.error(
+            f"no symbol is in the panel: this has {quoted(symbols[0])}, and the panel {quoted(market.symbols[0])}"
+        )
+    if (lacking := sorted(set(market.symbols) - named)) and (unused := sorted(named - set(market.symbols))):
+        sheet.note(
+            f"there are no features for {listing(lacking)}, but some for symbols that the panel lacks, "
+            f"{listing(unused)}: spell each symbol as the panel does"
+        )
+    return symbols.cast(pl.Enum(market.symbols), strict=False).to_physical().cast(pl.Int64)
+
+
+def _as_known(market: Market, known: pl.DataFrame) -> Floats:
+    """A few assets at a time, so that the joins take little memory beside the result."""
+    grid = np.empty(market.close.shape)
+    step = max(1, _CELLS_A_JOIN // len(market.dates))
+    for first in range(0, len(market.symbols), step):
+        assets = np.arange(first, min(first + step, len(market.symbols)), dtype=np.int64)
+        cells = pl.DataFrame({_ASSET: assets.repeat(len(market.dates)), "date": np.tile(market.dates, len(assets))})
+        joined = cells.join_asof(
+            known.filter(pl.col(_ASSET).is_between(assets[0], assets[-1])),
+            left_on="date",
+            right_on=_AVAILABLE,
+            by=_ASSET,
+            tolerance=f"{MAX_DAYS_OLD}d",
+            check_sortedness=False,
+        )
+        grid[:, assets] = joined["value"].to_numpy().reshape(len(assets), -1).T
+    return grid

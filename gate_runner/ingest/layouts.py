@@ -1,0 +1,178 @@
+"""Recognising a sheet's layout, and bringing it to one long form. Nothing here assumes that the numbers are prices."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.dates import holds_dates, holds_times, read_dates, read_times
+from gate_runner.ingest.numbers import read_numbers
+from gate_runner.ingest.sheet import MAX_CELLS, ROW, Sheet, header_key
+
+DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
+SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
+# The column of times of day, where a sheet has more than one.
+TIME = "time of day"
+_LONGEST_SYMBOL = 64
+
+Layout = Literal["long", "wide", "one symbol"]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a table's numbers are, such as closes or returns."""
+
+    name: str  # Their column in the long form, and their role in `columns`.
+    headers: tuple[str, ...]  # The `header_key`s that mark them in a long table.
+    symbol_headers: tuple[str, ...] = SYMBOL_NAMES
+    further_roles: tuple[str, ...] = ()
+
+    def find(self, sheet: Sheet) -> int | None:
+        return sheet.find(self.name, *self.headers)
+
+    def read(self, sheet: Sheet, position: int, keys: set[int]) -> dict[str, pl.Series]:
+        """A long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
+        return {self.name: read_numbers(sheet, [position])[0]}
+
+
+def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
+    """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns. `symbol` is an enum of all, sorted."""
+    date = sheet.find("date", *DATE_NAMES)
+    if date is None:
+        date = _first_of_dates(sheet)
+    symbol = sheet.find("symbol", *quantity.symbol_headers)
+    value = quantity.find(sheet)
+    if symbol is not None and value is None:
+        raise sheet.error(
+            f"there is a symbol column but no {quantity.name} column, among {quoted(sheet.headers, 120)}: "
+            f"name it, as in --columns {quantity.name}={len(sheet.headers)}"
+        )
+    time = next((position for position, column in enumerate(sheet.columns) if holds_times(column)), date)
+    frame = pl.DataFrame({"date": read_dates(sheet, date)}).with_row_index(ROW)
+    if (times := read_times(sheet.columns[time])) is not None:
+        frame = frame.with_columns(times.alias(TIME))
+    keys = {date, time}
+    if value is None:
+        return _from_wide(sheet, frame, keys, quantity.name), "wide"
+    if symbol is None:
+        _require_one_symbol(sheet, frame, keys | {value})
+        _note_unexplained_columns(sheet, quantity, value, keys)
+        frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
+        return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol"
+    symbols = sheet.symbols(symbol)
+    frame = frame.with_columns(symbol=symbols.cast(_symbol_enum(sheet, symbols.unique().to_list())))
+    return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long"
+
+
+def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
+    """A sheet with a row of symbols and a row of fields above its columns, in either order, as a long sheet."""
+    date = _first_of_dates(sheet)
+    has_symbol_column = any(key in quantity.symbol_headers for at, key in enumerate(sheet.free_keys()) if at != date)
+    if sheet.upper_headers is None or has_symbol_column:
+        return sheet
+    positions = [at for at, column in enumerate(sheet.columns) if at != date and (sheet.headers[at] or column.count())]
+    chosen = [header_key(str(column)) for role, column in sheet.reading.chosen_columns() if role == quantity.name]
+    levels = [[level[position] for position in positions] for level in (sheet.upper_headers, sheet.headers)]
+    marked = [sum(header_key(label) in (chosen or quantity.headers) for label in level) for level in levels]
+    if not any(marked) and not chosen and any(len(set(level)) == len(level) for level in levels):
+        # Neither row holds fields, as with sectors above tickers, so each pair is one symbol.
+        pairs = zip(sheet.upper_headers, sheet.headers, strict=True)
+        headers = [str(pair) if at in positions else "" for at, pair in enumerate(pairs)]
+        return replace(sheet, headers=headers, upper_headers=None)
+    if marked[0] == marked[1]:
+        raise sheet.error(
+            f"there are two rows of headers, and it is unclear which marks the {quantity.name}: "
+            f"keep one row, of symbols, or pass --columns {quantity.name}=HEADER"
+        )
+    fields, symbols = levels if marked[0] > marked[1] else reversed(levels)
+    _require_distinct(sheet, [f"{field} {symbol}" for field, symbol in zip(fields, symbols, strict=True)])
+    places = {field: str(place) for place, field in enumerate(dict.fromkeys(fields))}
+    by_symbol: dict[str, dict[str, pl.Series]] = {symbol: {} for symbol in symbols}
+    for position, field, symbol in zip(positions, fields, symbols, strict=True):
+        by_symbol[symbol][places[field]] = sheet.columns[position]
+    keys = {ROW: sheet.numbering, "date": sheet.columns[date]}
+    parts = [pl.DataFrame(keys | own).with_columns(symbol=pl.lit(name or None)) for name, own in by_symbol.items()]
+    long = pl.concat(parts, how="diagonal_relaxed", rechunk=True)
+    sheet.forget_cells()
+    columns = long.select("date", "symbol", *places.values()).get_columns()
+    return replace(sheet, headers=["date", "symbol", *places], upper_headers=None, columns=columns, numbering=long[ROW])
+
+
+def _first_of_dates(sheet: Sheet) -> int:
+    return next((position for position, column in enumerate(sheet.columns) if holds_dates(column)), 0)
+
+
+def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> None:
+    """Dates repeat where a symbol column went unrecognised. It is the first column that tells the rows apart."""
+    moments = frame.drop(ROW)
+    distinct = moments.n_unique()
+    if distinct == frame.height:
+        return
+    for position, column in enumerate(sheet.columns):
+        could_name = position not in used and not column.dtype.is_nested() and column.n_unique() < frame.height / 10
+        if could_name and moments.with_columns(symbol=column).n_unique() > (distinct + frame.height) / 2:
+            raise sheet.error(
+                f"dates repeat, and there is no symbol column: if it is {quoted(sheet.headers[position])}, "
+                f"pass --columns symbol={position + 1}"
+            )
+
+
+def _note_unexplained_columns(sheet: Sheet, quantity: Quantity, value: int, keys: set[int]) -> None:
+    """A symbol may be spelled as a field is, and would make a wide table pass for one symbol's."""
+    others = [key for at, key in enumerate(sheet.free_keys()) if key and at not in keys and key not in quantity.headers]
+    if others and quantity.name not in sheet.roles and set(others).isdisjoint(quantity.further_roles):
+        sheet.note(
+            f"the table is read as one symbol's, since {quoted(sheet.headers[value])} heads a column: if each column "
+            f"is a symbol, rename that one, and if not, pass --columns {quantity.name}={value + 1}"
+        )
+
+
+def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> pl.DataFrame:
+    if unused := set(sheet.roles) - {"date"}:
+        raise sheet.error(f"columns gives {min(unused)} but no {name}: add it, as in {name}={len(sheet.headers)}")
+    positions = [position for position, header in enumerate(sheet.headers) if header and position not in keys]
+    for position, (header, column) in enumerate(zip(sheet.headers, sheet.columns, strict=True)):
+        # An unnamed column before the dates is a frame's row labels.
+        if (
+            not header
+            and position > max(keys)
+            and column.count()
+            and (sheet.delimiter or not column.dtype.is_integer())
+        ):
+            raise sheet.error(
+                f"column {position + 1} has no header: head it with its symbol, or pass --columns ignore={position + 1}"
+            )
+    symbols = [sheet.headers[position] for position in positions]
+    rows = frame.height
+    if not symbols:
+        raise sheet.error(f"there are no numbers: give date, symbol and {name} columns, or a column for each symbol")
+    require_cells(sheet.name, rows, len(symbols))
+    _require_distinct(sheet, symbols)
+    names = pl.Series(symbols, dtype=_symbol_enum(sheet, symbols))
+    return frame[np.tile(np.arange(rows, dtype=np.uint32), len(symbols))].with_columns(
+        names.gather(np.arange(len(symbols), dtype=np.uint32).repeat(rows)).alias("symbol"),
+        pl.concat(read_numbers(sheet, positions), rechunk=True).alias(name),
+    )
+
+
+def require_cells(name: str, dates: int, symbols: int) -> None:
+    if dates * symbols > MAX_CELLS:
+        raise GateRunnerError(
+            f"{name}: {dates:,} dates × {symbols:,} symbols are past the limit of {MAX_CELLS:,} values"
+        )
+
+
+def _require_distinct(sheet: Sheet, headers: list[str]) -> None:
+    for repeated, count in Counter(headers).most_common(1):
+        if count > 1:
+            raise sheet.error(f"{count} columns are named {quoted(repeated)}: keep one")
+
+
+def _symbol_enum(sheet: Sheet, symbols: list[str]) -> pl.Enum:
+    for symbol in symbols:
+        if len(symbol) > _LONGEST_SYMBOL or not symbol.replace("\u00a0", " ").isprintable():
+            raise sheet.error(f"the symbol {quoted(symbol)} must be at most {_LONGEST_SYMBOL} printable characters")
+    return pl.Enum(sorted(symbols))

@@ -1,0 +1,81 @@
+"""The market that a user's settings describe: their panel, with any rates and features."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.checks import Inspection
+from gate_runner.ingest.dates import read_dates
+from gate_runner.ingest.features import with_features
+from gate_runner.ingest.long_table import read_long
+from gate_runner.ingest.numbers import read_numbers
+from gate_runner.ingest.prices import Bars, checked_market, usable_rows
+from gate_runner.ingest.sheet import ReadOptions, Sheet
+from gate_runner.ingest.sources import read_sheet
+from gate_runner.markets.panel import Market
+from gate_runner.markets.rates import with_rates
+from gate_runner.settings import Settings
+
+_RATE_BOUNDS = (-100, 10_000)
+
+
+def read_rates(sheet: Sheet) -> pl.DataFrame:
+    """`currency, available_date, rate_percent`, and an `observation_date` that settles ties."""
+    currency, available, rate = (_column(sheet, name) for name in ("currency", "available_date", "rate_percent"))
+    observed = sheet.find("observation_date")
+    rates = pl.DataFrame(
+        {
+            "currency": sheet.text(currency).str.to_uppercase(),
+            "available_date": read_dates(sheet, available),
+            "observation_date": read_dates(sheet, available if observed is None else observed),
+            "rate_percent": read_numbers(sheet, [rate])[0],
+        }
+    ).with_row_index("row")
+    if missing := rates["rate_percent"].null_count():
+        sheet.tell(f"rows with no rate are skipped, so the rate before them stands ({missing:,} in all)")
+        rates = rates.drop_nulls("rate_percent")
+
+    value = pl.col("rate_percent")
+    key = ("currency", "available_date", "observation_date")
+    checks = {
+        "is not for a three-letter currency code": ~pl.col("currency").str.contains("^[A-Z]{3}$").fill_null(False),
+        "is not a rate in percent, between -100 and 10,000": ~value.is_between(*_RATE_BOUNDS),
+        "is available before it was observed: correct the dates": pl.col("observation_date") > pl.col("available_date"),
+        "differs from an earlier row's for that date: keep one, or add observation_date": value
+        != value.first().over(key),
+    }
+    for fault, is_bad in checks.items():
+        for bad in rates.filter(is_bad).head(1).to_dicts():
+            described = f"the {quoted(bad['currency'])} rate of {bad['rate_percent']:g} on {bad['available_date']}"
+            raise sheet.error(f"{described} {fault}", bad["row"])
+    return rates.drop("row")
+
+
+def _column(sheet: Sheet, name: str) -> int:
+    position = sheet.find(name)
+    if position is None:
+        raise sheet.error(f"there is no {name} column: rates need currency, available_date and rate_percent")
+    return position
+
+
+def user_market(settings: Settings, *, any_panel: bool) -> Market:
+    if settings.features_path is not None and not any_panel:
+        raise GateRunnerError("these rules cannot use features_path: pass --rules factor")
+    reading = ReadOptions.of(settings)
+    panel, origin = read_long(settings.data_path, "data_path", Bars(all_columns=any_panel), reading)
+    panel = usable_rows(panel, origin, any_panel=any_panel)
+    market = checked_market(panel, origin, horizon=settings.horizon, any_panel=any_panel)
+    del panel
+    if any_panel and settings.periods_per_year is None:
+        for doubt in Inspection(market).calendar_misfit():
+            origin.note(doubt)
+    # `columns` describes the panel alone. The notes are shared.
+    reading = replace(reading, columns=None)
+    if settings.rates_path is not None:
+        sheet = read_sheet(settings.rates_path, "rates_path", reading, ("available_date",))
+        market = with_rates(market, read_rates(sheet))
+    if settings.features_path is not None:
+        sheet = read_sheet(settings.features_path, "features_path", reading, ("available_date",))
+        market = with_features(market, sheet)
+    return replace(market, notes=tuple(reading.notes))

@@ -1,0 +1,102 @@
+"""Numbers with either decimal mark and any usual grouping. The mark is decided from the whole file."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from gate_runner.errors import quoted
+from gate_runner.ingest.sheet import DECIMALS, Sheet
+
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+_SPACING = "'’ \u00a0\u202f\u2009"
+# With any other delimiter, 1.234 may well be a thousand and more.
+_POINT_DELIMITERS = (None, ",")
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+
+
+def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = None) -> list[pl.Series]:
+    """These columns as floats, with null for what is missing. `shown` is the decimal mark that others have shown."""
+    decimal = shown or sheet.reading.decimal
+    for position in positions:
+        kind = sheet.columns[position].dtype
+        if not (kind.is_numeric() or kind in (pl.String, pl.Null)):
+            raise sheet.error(f"the column {quoted(sheet.headers[position])} holds {kind}, not numbers")
+    numbers = {position: sheet.columns[position].cast(pl.Float64, strict=False) for position in positions}
+    written = [position for position in positions if sheet.columns[position].dtype == pl.String]
+    plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
+    if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
+        values = _parse(sheet, written, decimal)
+        rows = len(sheet.numbering)
+        numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
+    return [_without_nan(numbers[position]) for position in positions]
+
+
+def _without_nan(values: pl.Series) -> pl.Series:
+    return values.fill_nan(None) if values.is_nan().any() else values
+
+
+def is_missing(texts: pl.Series) -> pl.Series:
+    return texts.str.to_lowercase().is_in(_MISSING)
+
+
+def is_number(texts: pl.Series) -> pl.Series:
+    """With either decimal mark."""
+    written = _bare(texts).str.contains("|".join(_pattern(*marks) for marks in _MARKS.values()))
+    return written | texts.cast(pl.Float64, strict=False).is_not_null()
+
+
+def decimal_shown(sheet: Sheet, position: int) -> str | None:
+    """The decimal mark of a column of text, if only one fits it."""
+    if sheet.columns[position].dtype != pl.String:
+        return None
+    texts = _bare(sheet.columns[position].unique())
+    possible = [name for name in DECIMALS if texts.str.contains(_pattern(*_MARKS[name])).all()]
+    return possible[0] if len(possible) == 1 else None
+
+
+def _bare(cells: pl.Series) -> pl.Series:
+    """Without currency signs, and null where missing."""
+    return cells.str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True).set(is_missing(cells), None)
+
+
+def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series:
+    cells = pl.concat([sheet.columns[position] for position in positions])
+    rows = len(sheet.numbering)
+    texts = _bare(cells)
+    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}
+    possible = [name for name, matches in fits.items() if matches.all()]
+
+    if not possible:
+        name = max(fits, key=lambda name: fits[name].sum())
+        cell = (~fits[name]).arg_true()[0]
+        position = positions[cell // rows]
+        cause = f"{quoted(cells[cell])} under {quoted(sheet.headers[position])} is not a number with a decimal {name}"
+        if not is_number(sheet.columns[position]).any():
+            cause += ", and nor is any other value there: remove that column if it is not data"
+        raise sheet.error(cause, cell % rows)
+    if decimal in possible:
+        possible = [decimal]
+    elif len(possible) > 1:
+        doubtful = texts.str.contains("," if sheet.delimiter in _POINT_DELIMITERS else "[.,]").arg_true()
+        if len(doubtful):
+            raise sheet.error(
+                f"{quoted(cells[doubtful[0]])} could have a decimal mark or a thousands separator, and no other number "
+                "settles it: pass --decimal point or --decimal comma (decimal in Python)",
+                doubtful[0] % rows,
+            )
+    elif decimal is not None and decimal == sheet.reading.decimal:
+        sheet.note(
+            f"the numbers are read with a decimal {possible[0]}, since some cannot have a {decimal}: "
+            "correct those, or leave out --decimal"
+        )
+    mark, grouping = _MARKS[possible[0]]
+    values = texts.str.replace_all(f"[{grouping}{_SPACING}]", "").str.replace(mark, ".", literal=True).cast(pl.Float64)
+    if sheet.reading.percents_as_fractions:
+        return (values / 100).zip_with(cells.str.ends_with("%"), values)
+    return values
+
+
+def _pattern(mark: str, grouping: str) -> str:
+    separator = f"[{grouping}{_SPACING}]"
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{2,3}})*{separator}[0-9]{{3}}"
+    return f"^[+-]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?$"

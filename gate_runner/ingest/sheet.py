@@ -1,0 +1,242 @@
+"""A *sheet*: one table of a user's, as headed columns that are not yet interpreted, and the options that read it."""
+
+import ast
+import csv
+import re
+import unicodedata
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute
+
+from gate_runner.errors import GateRunnerError, printable, quoted, require_choice
+from gate_runner.settings import Settings
+
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+DECIMALS = ("point", "comma")
+# In `columns`, the one role that may be given more than once.
+IGNORE = "ignore"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    columns: str | Mapping[str, Any] | None = None
+    # For returns and weights, 1.5% is 0.015. For rates, which are in percent, it is 1.5.
+    percents_as_fractions: bool = False
+    # Each column is one series, so several rows of headers make one name, as for the parameters of a sweep.
+    joins_headers: bool = False
+    notes: list[str] = field(default_factory=list)
+    told: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if self.date_order is not None:
+            require_choice("date_order", self.date_order, DATE_ORDERS)
+        if self.decimal is not None:
+            require_choice("decimal", self.decimal, DECIMALS)
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise GateRunnerError(f"encoding must be a name such as cp1252, not {quoted(self.encoding)}") from None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "ReadOptions":
+        return cls(settings.date_order, settings.decimal, settings.encoding, settings.columns)
+
+    def tell(self, source: str, message: str) -> None:
+        """Say how a table was read. What holds for each file of a folder is said once."""
+        if message not in self.told:
+            self.told.add(message)
+            warnings.warn(f"{source}: {message}", stacklevel=2)
+
+    def note(self, source: str, message: str) -> None:
+        """Note something about the data. Results keep it too, so it names no file."""
+        if message not in self.notes:
+            self.notes.append(message)
+        self.tell(source, message)
+
+    def chosen_columns(self) -> list[tuple[str, str | int]]:
+        """`columns` as pairs: a *role*, such as close, and the header or position of the column that plays it."""
+        pairs: list[tuple[Any, Any]] = []
+        if isinstance(self.columns, str):
+            for item in next(csv.reader([" ".join(self.columns.splitlines())], skipinitialspace=True)):
+                role, _, column = item.partition("=")
+                pairs.append((role.strip().lower(), column.strip()))
+        elif isinstance(self.columns, Mapping):
+            for role, given in self.columns.items():
+                pairs += [(role, column) for column in (given if isinstance(given, list | tuple) else [given])]
+        is_valid = all(type(column) in (str, int) and column != "" for _, column in pairs)
+        if not is_valid or not (pairs or self.columns is None):
+            raise GateRunnerError(f"columns must be written as in date=Data,close=5, not {quoted(self.columns)}")
+        return pairs
+
+
+MAX_CELLS = 50_000_000
+MAX_HEADER_LINES = 100
+# The column that says where in its sheet a row came from. With a space, it is no field's name.
+ROW = "source row"
+_LISTED = 10
+# A long table has a row for each price. One with more columns than this is wide, with a field for each.
+_MAX_LONG_COLUMNS = 100
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|^$")
+# How pandas names a column that has two levels of headers, in Arrow and Parquet.
+_PAIR = re.compile(r"\(('[^'\\]*'|\"[^\"\\]*\"|[1-9]\d{0,20}), ('[^'\\]*'|\"[^\"\\]*\"|[1-9]\d{0,20})\)")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    reading: ReadOptions
+    headers: list[str]
+    columns: list[pl.Series]
+    numbering: pl.Series  # Each row's line in a text file, or its row number otherwise.
+    delimiter: str | None = None
+    upper_headers: list[str] | None = None  # Where there are two rows of headers.
+    stem: str = "ASSET"  # The symbol of a sheet that names none: its file's name.
+    roles: dict[str, int] = field(default_factory=dict)  # The positions that the user chose with `columns`.
+
+    def error(self, cause: str, row: int | None = None) -> GateRunnerError:
+        return GateRunnerError(f"{self.name}{'' if row is None else ', ' + self.place(row)}: {cause}")
+
+    def place(self, row: int) -> str:
+        return f"{'line' if self.delimiter else 'row'} {self.numbering[row]}"
+
+    def tell(self, message: str) -> None:
+        self.reading.tell(self.name, message)
+
+    def note(self, message: str) -> None:
+        self.reading.note(self.name, message)
+
+    def forget_cells(self) -> None:
+        """Free the cells' memory once they have been read. What stays is enough to word messages."""
+        self.columns.clear()
+
+    def text(self, position: int) -> pl.Series:
+        try:
+            return self.columns[position].cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise self.error(f"the column {quoted(self.headers[position])} does not hold text") from None
+
+    def symbols(self, position: int) -> pl.Series:
+        symbols = self.text(position)
+        if symbols.null_count():
+            raise self.error("the symbol is missing", symbols.is_null().arg_true()[0])
+        return symbols
+
+    def find(self, role: str, *names: str) -> int | None:
+        """The position of the column that the user chose for this role, or else with the first name that any has."""
+        if role in self.roles:
+            return self.roles[role]
+        keys = self.free_keys()
+        for name in names or [header_key(role)]:
+            if keys.count(name) > 1:
+                raise self.error(
+                    f"more than one column is named {quoted(self.headers[keys.index(name)])}: keep one or, if a second "
+                    "row of headers tells them apart, put the dates in the first column"
+                )
+            if name in keys:
+                return keys.index(name)
+        return None
+
+    def free_keys(self) -> list[str]:
+        """Each column's `header_key`, or nothing where the user gave it a role."""
+        return ["" if at in self.roles.values() else header_key(header) for at, header in enumerate(self.headers)]
+
+    def with_roles(self, known: Collection[str]) -> "Sheet":
+        """This sheet with the user's `columns` applied. An ignored column is left blank."""
+        sheet = replace(self, headers=list(self.headers), roles={})
+        for role, column in self.reading.chosen_columns():
+            require_choice("a role in columns", role, [*known, IGNORE])
+            position = self._position_of(column)
+            if role in sheet.roles or position in sheet.roles.values():
+                raise self.error(f"columns gives {role}, or its column {quoted(column)}, twice")
+            if role == IGNORE:
+                sheet.headers[position] = ""
+                sheet.columns[position] = pl.repeat(None, len(self.numbering), eager=True)
+            else:
+                sheet.roles[role] = position
+        return sheet
+
+    def _position_of(self, column: str | int) -> int:
+        if isinstance(column, str):
+            for spelled in (str, header_key):
+                matches = [at for at, header in enumerate(self.headers) if spelled(header) == spelled(column) != ""]
+                if len(matches) > 1:
+                    raise self.error(f"more than one column is named {quoted(column)}: give its position in columns")
+                if matches:
+                    return matches[0]
+        if re.fullmatch("[0-9]{1,9}", str(column)) and 1 <= int(column) <= len(self.headers):
+            return int(column) - 1
+        raise self.error(
+            f"there is no column {quoted(column)}: give one of {quoted(self.headers, 120)}, "
+            f"or a position from 1 to {len(self.headers)}"
+        )
+
+
+def listing(items: list[str], most: int = _LISTED) -> str:
+    shown = items if len(items) <= most else [*items[: most - 1], "...", items[-1]]
+    return printable(", ".join(shown)) + (f" ({len(items):,} in all)" if len(items) > 1 else "")
+
+
+def header_key(header: str) -> str:
+    """A header without its case, spaces, punctuation or a trailing unit in brackets. "(adjusted)" is no unit."""
+    return re.sub(r"[(\[](?!.*adj).*[)\]]\s*$|[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def require_size(name: object, rows: int, columns: int) -> None:
+    """A quick refusal, before anything is parsed. It allows for title rows, dates and row labels."""
+    if (rows - MAX_HEADER_LINES) * (columns - 2 if columns > _MAX_LONG_COLUMNS else 1) > MAX_CELLS:
+        raise GateRunnerError(
+            f"{name}: {rows:,} rows of {columns:,} columns are past the limit of {MAX_CELLS:,} values"
+        )
+
+
+def sheet_from(
+    name: str, reading: ReadOptions, table: pa.Table, numbering: pl.Series | None = None, delimiter: str | None = None
+) -> Sheet:
+    """Trim text, and drop empty rows."""
+    require_size(name, *table.shape)
+    headers = ["" if _UNNAMED.fullmatch(header.strip()) else header.strip() for header in table.column_names]
+    frame = pl.DataFrame({str(position): _plain(column) for position, column in enumerate(table.columns)})
+    if numbering is None:
+        numbering = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
+    filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if headers else pl.Series([False])
+    if not filled.any():
+        raise GateRunnerError(f"{name}: there are no rows of data")
+    if not filled.all():
+        frame = frame.filter(filled)
+        numbering = numbering.filter(filled)
+    return _with_pairs_split(Sheet(name, reading, headers, frame.get_columns(), numbering, delimiter))
+
+
+def _plain(column: pa.ChunkedArray) -> pl.Series:
+    """Polars takes neither every time zone nor every decimal. Through text, a decimal rounds as it would in CSV."""
+    if pa.types.is_timestamp(column.type) and column.type.tz:
+        column = pyarrow.compute.local_timestamp(column)
+    elif pa.types.is_decimal(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())
+    series = pl.Series(column)
+    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return series
+    text = series.cast(pl.String)
+    # Trimming copies the column, and few need it.
+    if not text.str.contains(r"^\s|\s$|^$").any():
+        return text
+    return text.str.strip_chars().replace("", None)
+
+
+def _with_pairs_split(sheet: Sheet) -> Sheet:
+    """Only an index, such as the dates, may have a single header among pairs."""
+    is_pair = [bool(_PAIR.fullmatch(header)) and header.isprintable() for header in sheet.headers]
+    if sheet.reading.joins_headers or not any(is_pair) or is_pair.count(False) > 1:
+        return sheet
+    pairs = [
+        ast.literal_eval(text) if split else (text, "") for text, split in zip(sheet.headers, is_pair, strict=True)
+    ]
+    return replace(sheet, upper_headers=[str(pair[0]) for pair in pairs], headers=[str(pair[1]) for pair in pairs])

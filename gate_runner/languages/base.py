@@ -1,0 +1,81 @@
+"""What the rest of the package knows of a strategy language. A rule set picks one, and nothing above asks which."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
+from typing import Any, Protocol
+
+import polars as pl
+
+from gate_runner._runtime.kernels import Integers
+from gate_runner.grading.track import TrackRecord
+from gate_runner.markets.costs import Execution
+from gate_runner.markets.dataset import Dataset
+
+# A valid strategy, and many of them packed for a backtest. Only the engine that made one looks inside it.
+Parsed = Any
+Packed = Any
+# A strategy as a user or a model writes it.
+Written = dict[str, Any]
+
+
+class Engine(Protocol):
+    """A language at work on one dataset. It can be shared by threads and pickled."""
+
+    @property
+    def batch_size(self) -> int:
+        """How many strategies are best backtested together."""
+
+    @property
+    def closes_each_window(self) -> bool:
+        """Whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
+
+    def parse(self, answer: object) -> Parsed | str:
+        """The strategy, or a short error that names why the answer is invalid. It never raises."""
+
+    def pack(self, strategies: Sequence[Parsed]) -> Packed:
+        """The form that `track` reads. It has a length, and can be sliced."""
+
+    def track(self, strategies: Packed, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
+        """Backtest the first `members[0]` strategies at `cutoffs[0]`, and so on, a few at a time and in order."""
+
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        """The value of each metric that is of a task's truth, if the language has any."""
+
+    def ledger(self, strategies: Sequence[Parsed], as_of_index: int) -> pl.LazyFrame:
+        """A row for each strategy, date and symbol that is held or sold."""
+
+    def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
+        """See `GateRunnerBenchmark.signals`. A language that has none raises."""
+
+    def why_idle(self, strategy: Parsed, ledger: pl.DataFrame, as_of_index: int) -> str:
+        """The cause, for a strategy that never held anything."""
+
+    def sample(self, random: Random) -> Written:
+        """A random valid strategy."""
+
+    def examples(self) -> dict[str, Written]:
+        """The demo's strategies, by name."""
+
+    def describe_market(self, as_of_index: int, *, blind: bool) -> str:
+        """The start of a brief, from the rows before the cutoff alone."""
+
+    def describe_backtest(self) -> str: ...
+
+    def describe_answer(self) -> str: ...
+
+
+class Language(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parameters(self) -> str:
+        """What `parameter_count` counts, as the start of a sentence."""
+
+    @property
+    def takes_any_panel(self) -> bool:
+        """Whether it reads holes, further columns and any calendar. If not, it needs daily closes with no hole."""
+
+    def json_schema(self) -> dict[str, Any]: ...
+
+    def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> Engine: ...

@@ -1,0 +1,176 @@
+"""The factor language, as a rule set sees it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from random import Random
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner._runtime.plans import always_in_memory
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.grading.metrics import reference_window_risk
+from gate_runner.grading.track import TrackRecord
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor import brief
+from gate_runner.languages.factor.accounting import Holdings
+from gate_runner.languages.factor.backtest import Backtest, ledger_of, why_idle
+from gate_runner.languages.factor.parser import Vocabulary, field, parse_signal
+from gate_runner.languages.factor.signals import KEYS, signal_frame
+from gate_runner.languages.factor.strategy import FactorStrategy, Strategy, read_strategy, sample_strategy
+from gate_runner.languages.strict_json import json_schema_of, read_object
+from gate_runner.markets.costs import Execution
+from gate_runner.markets.dataset import Dataset
+from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import warm_up_rows
+
+# Where each task has its own market, the fields of this many are kept.
+_RECENT_MARKETS = 4
+
+
+@dataclass(frozen=True)
+class FactorLanguage:
+    name: str = "factors"
+    parameters: str = "A signal's parts"
+    takes_any_panel: bool = True
+
+    def json_schema(self) -> dict[str, Any]:
+        return json_schema_of(FactorStrategy)
+
+    def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "FactorEngine":
+        return FactorEngine(dataset, execution.cost_bps, window_days)
+
+
+class FactorEngine:
+    batch_size = 64
+    closes_each_window = False
+
+    def __init__(self, dataset: Dataset, fee_bps: float, window_days: int) -> None:
+        self.dataset = dataset
+        self.fee_bps = fee_bps
+        self.window_days = window_days
+        self._fields_of = lru_cache(_RECENT_MARKETS)(Fields)
+        fields = self._fields_of(dataset.any_market())
+        groups = fields.market.groups
+        self.vocabulary = Vocabulary(tuple(name for name in fields.names if name not in groups), tuple(sorted(groups)))
+        self._assets = fields.assets
+
+    def __reduce__(self) -> tuple[type["FactorEngine"], tuple[Dataset, float, int]]:
+        """Another process makes its own fields."""
+        return type(self), (self.dataset, self.fee_bps, self.window_days)
+
+    def parse(self, answer: object) -> Strategy | str:
+        written = read_object(answer)
+        return written if isinstance(written, str) else read_strategy(written, self.vocabulary)
+
+    def pack(self, strategies: Sequence[Strategy]) -> list[Strategy]:
+        return list(strategies)
+
+    def hidden_backtest(self, as_of_index: int) -> Backtest:
+        """A task's run: over its hidden sessions."""
+        market, cutoff = self.dataset.locate(as_of_index)
+        return Backtest(self._fields_of(market), cutoff, cutoff + self.dataset.horizon, self.fee_bps)
+
+    def track(self, strategies: list[Strategy], cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
+        for as_of_index, stop, count in zip(cutoffs, members.cumsum(), members, strict=True):
+            if count:
+                yield self.track_task(strategies[stop - count : stop], as_of_index)
+
+    def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
+        backtest = self.hidden_backtest(as_of_index)
+        track = backtest.track(strategies, partial(self.observe, backtest))
+        returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
+        is_known = np.isfinite(returns)
+        risk = reference_window_risk(_deviations(backtest.sessions.spot, is_known), self.window_days)
+        market_returns = np.where(is_known, returns, 0.0).sum(axis=1) / np.maximum(1, is_known.sum(axis=1))
+        facts = {
+            "reference_window_risk": np.full(len(strategies), risk),
+            "market_returns": np.tile(market_returns, (len(strategies), 1)),
+        }
+        return replace(track, facts={**track.facts, **facts})
+
+    def observe(self, backtest: Backtest, holdings: Holdings) -> dict[str, float]:
+        """Further facts about one strategy's run over the hidden sessions."""
+        return {}
+
+    def truth_metrics(self, as_of_index: int) -> dict[str, float]:
+        return {}
+
+    def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
+        return ledger_of(self.hidden_backtest(as_of_index), strategies, self.window_days)
+
+    def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
+        """For a user: with real nulls, and with no row for an asset that has no close."""
+        if not isinstance(expressions, Mapping):
+            raise GateRunnerError(
+                'signals takes a dict of names and expressions, such as {"trend": "ts_return(close, 60)"}'
+            )
+        parts = {}
+        for name, text in expressions.items():
+            if not isinstance(name, str) or name in KEYS or not isinstance(text, str):
+                raise GateRunnerError(
+                    f"{quoted(name)} must be a name other than date and symbol, with text as its value"
+                )
+            signal = parse_signal(text, self.vocabulary)
+            if isinstance(signal, str):
+                raise GateRunnerError(f"signal {quoted(name)}, {signal}")
+            parts[name] = signal.root
+        market, stop = self.dataset.history(as_of_index)
+        numbered = {str(n): part for n, part in enumerate(parts.values())}
+        frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop, runs_alone=True)
+        values = (
+            pl.when((value := pl.col(str(n))).is_finite()).then(value).alias(name) for n, name in enumerate(parts)
+        )
+        # A row of nulls would give away an asset that lists later.
+        listed = frame.filter(pl.col("close").is_finite())
+        return always_in_memory(listed.select("date", pl.col("symbol").cast(pl.String), *values))
+
+    def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
+        return why_idle(self.hidden_backtest(as_of_index), strategy)
+
+    def sample(self, random: Random) -> Written:
+        return sample_strategy(random, self.vocabulary, self._assets, warm_up_rows(self.dataset.calendar))
+
+    def examples(self) -> dict[str, Written]:
+        year = self.dataset.calendar
+        month = round(year / 12)
+        return {
+            "12-1 momentum": {
+                "signal": f"ts_delay(ts_return(close, {year - month}), {month})",
+                "portfolio": {"method": "top_k", "k": 5, "direction": "long"},
+                "rebalance_days": month,
+            },
+            "short-term reversal": {
+                "signal": "-ts_return(close, 5)",
+                "portfolio": {"method": "proportional", "direction": "market_neutral"},
+                "rebalance_days": 5,
+            },
+        }
+
+    def describe_market(self, as_of_index: int, *, blind: bool) -> str:
+        backtest = self.hidden_backtest(as_of_index)
+        lines = [
+            "Design one trading strategy for this market. It is scored on later data that you cannot see.",
+            "",
+            *brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
+            *brief.asset_table(self.dataset, backtest.fields, self.vocabulary, as_of_index, blind=blind),
+            *self.dataset.evidence(as_of_index),
+        ]
+        return "\n".join(lines)
+
+    def describe_backtest(self) -> str:
+        return brief.backtest_section(self.fee_bps, self.dataset.horizon // self.window_days, self.window_days)
+
+    def describe_answer(self) -> str:
+        example = next(iter(self.examples().values()))
+        return f"{brief.language_section(self.vocabulary)}\n\n{brief.answer_section(example)}"
+
+
+def _deviations(values: Floats, is_known: np.ndarray) -> Floats:
+    """The sample deviation of each column that has at least two known values."""
+    has_two = is_known.sum(axis=0) > 1
+    deviations: Floats = np.std(values[:, has_two], axis=0, ddof=1, where=is_known[:, has_two])
+    return deviations

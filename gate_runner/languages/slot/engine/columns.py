@@ -1,0 +1,103 @@
+"""Strategies as the NumPy record array that the engine reads, and the sizes that it makes room for.
+
+A field's column is `<part>_<field>`. A choice is held as its code, and a field that a strategy lacks is 0.
+
+A compiled kernel takes these as arguments, never as globals: Numba's cache would keep a global's old value.
+"""
+
+from collections.abc import Sequence
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gate_runner.languages.slot.grammar import DIRECTIONS, Choice, Strategy, bounds, fields_of
+from gate_runner.languages.slot.primitives import PARTS, Primitive
+from gate_runner.markets.costs import Execution
+
+Strategies = NDArray[np.void]
+
+
+def _layout() -> tuple[list[str], dict[str, dict[str, int]], dict[str, int]]:
+    names = ["direction", "parameter_count"]
+    positions: dict[str, dict[str, int]] = {part: {} for part in PARTS}
+    options = list(DIRECTIONS)
+    for part, primitives in PARTS.items():
+        for primitive in primitives:
+            for name, field in fields_of(primitive).items():
+                if name not in positions[part]:
+                    positions[part][name] = len(names)
+                    names.append(f"{part}_{name}")
+                if isinstance(field, Choice):
+                    options += field.options
+    return names, positions, {option: code for code, option in enumerate(dict.fromkeys(options))}
+
+
+_NAMES, _POSITIONS, CODES = _layout()
+_RECORD = np.dtype([(name, np.float64) for name in _NAMES])
+_DEFAULTS = {
+    _POSITIONS[part][name]: CODES[field.default]
+    for part, primitives in PARTS.items()
+    for primitive in primitives
+    for name, field in fields_of(primitive).items()
+    if isinstance(field, Choice) and field.default
+}
+_BLANK_ROW = [float(_DEFAULTS.get(position, 0)) for position in range(len(_NAMES))]
+
+
+def to_columns(strategies: Sequence[Strategy]) -> Strategies:
+    """One record for each of these valid strategies."""
+    values: list[float] = []
+    for strategy in strategies:
+        row = _BLANK_ROW.copy()
+        numbers = 0
+        for part, positions in _POSITIONS.items():
+            for name, value in strategy[part].items():
+                if type(value) is str:
+                    row[positions[name]] = CODES[value]
+                else:
+                    row[positions[name]] = value
+                    numbers += 1
+        row[0] = CODES[strategy.get("direction", DIRECTIONS[0])]
+        row[1] = numbers
+        values += row
+    return np.array(values, dtype=np.float64).view(_RECORD)
+
+
+_PARTS_THAT_LOOK_BACK = ("entry", "sizing")
+
+
+def bounds_in(part: str, field: str) -> tuple[int, int]:
+    """A field's least and greatest value, over all of a part's primitives that have it."""
+    ends = [end for primitive in PARTS[part] if field in fields_of(primitive) for end in bounds(primitive, field)]
+    return min(ends), max(ends)
+
+
+def history_of(strategies: Strategies) -> Any:
+    """How many rows before a decision each strategy may read."""
+    by_part = []
+    for part in _PARTS_THAT_LOOK_BACK:
+        names = {name for primitive in PARTS[part] for name in _spans(primitive)}
+        by_part.append(_chained([strategies[f"{part}_{name}"] for name in names]))
+    return np.max(by_part, axis=0)
+
+
+def _spans(primitive: type[Primitive]) -> list[str]:
+    """A field that reaches back in time is named `…_days`."""
+    return [name for name in fields_of(primitive) if name.endswith("_days")]
+
+
+def _chained(spans: list[Any]) -> Any:
+    """Spans end to end, sharing a row: a 252-day channel before the first of 5 confirming closes is 256 rows."""
+    return 1 + sum(np.maximum(span - 1, 0) for span in spans)
+
+
+MAX_RANKS = bounds_in("universe_filter", "k")[1]
+MAX_SLOTS = bounds_in("sizing", "max_positions")[1]
+MAX_HISTORY = max(
+    int(_chained([bounds(primitive, name)[1] for name in _spans(primitive)]))
+    for part in _PARTS_THAT_LOOK_BACK
+    for primitive in PARTS[part]
+)
+# Rows from a decision to its session.
+MAX_DELAY: int = 1 + max(get_args(get_type_hints(Execution)["fill_lag"]))

@@ -1,1 +1,0 @@
-"""Markets that are made from a seed, with one file for each family."""

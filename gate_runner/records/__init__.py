@@ -1,1 +1,0 @@
-"""Tasks, groups and results, as Python objects, JSONL records and Arrow tables."""

@@ -1,1 +1,0 @@
-"""Rule sets, as data: the named ones, and users' overrides of them."""

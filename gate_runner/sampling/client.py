@@ -1,0 +1,162 @@
+"""One reply from any OpenAI-compatible endpoint, through the official client, and what to do about a refusal."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import openai
+import tenacity
+
+from gate_runner.errors import GateRunnerError, require_extra
+from gate_runner.languages.answers import completion_text
+from gate_runner.sampling.failures import error_message, failure_in
+
+_TRANSIENT_STATUSES = (408, 409, 429)
+_BY_STATUS = {
+    401: "set the right key, in OPENAI_API_KEY or the variable that --api-key-var names",
+    402: "add credit to the account",
+    403: "use a key that may call this --model, in OPENAI_API_KEY or the variable that --api-key-var names",
+    404: "check --model, and that --base-url ends as the server expects, usually in /v1",
+    405: "check that --base-url ends as the server expects, usually in /v1",
+}
+_BY_WORDS = {
+    ("context", "too long"): "lower --max-tokens, or serve the model with a longer context",
+    ("max_tokens", "max_completion_tokens"): "change --max-tokens to a limit that the model takes",
+    ("temperature",): "leave out --temperature, or change it",
+    ("response_format", "schema"): "leave out --json-schema",
+    ("tool choice", "tool_choice", "support tool", "tools param"): (
+        "serve a model that can call tools, with the server's tool-call parser turned on"
+    ),
+    ("system",): "leave out --system-prompt",
+}
+
+
+def remedy_for(status: int, message: str) -> str | None:
+    """What to change; None where the same request may work later."""
+    words = message.lower()
+    if "insufficient_quota" in words:
+        return _BY_STATUS[402]
+    if status in _TRANSIENT_STATUSES or status >= 500:
+        return None
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    # OpenAI points into a refused schema with the word "context".
+    if "invalid schema" in words:
+        return _BY_WORDS["response_format", "schema"]
+    matches = (remedy for signs, remedy in _BY_WORDS.items() if any(sign in words for sign in signs))
+    return next(matches, "change what the server objects to, in --model, --base-url or --extra-body")
+
+
+def remedy_in(body: object) -> str | None:
+    """As `remedy_for`, where a gateway answers 200 and puts the true status in the body's `error`."""
+    match body:
+        case {"error": {"code": int(status)} as error} if status >= 400:
+            return remedy_for(status, str(error))
+    return None
+
+
+require_extra("openai", "openai")
+require_extra("tenacity", "openai")
+
+
+Message = Mapping[str, Any]
+
+_LONGEST_CAUSE = 300
+_LONGEST_WAIT = 120
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.25)
+
+
+class RequestError(GateRunnerError):
+    """The model gave no answer, so there is nothing to score."""
+
+    def __init__(self, cause: str, *, remedy: str | None = None, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.remedy = remedy  # What to change, where asking again is unlikely to help.
+        self.wait = wait  # The seconds after which the server wants to be asked again.
+
+
+class _RefusalError(RequestError):
+    """The same request can never work, so it is not retried."""
+
+
+class ChatModel:
+    def __init__(self, base_url: str, api_key: str | None, *, retries: int, timeout: float) -> None:
+        self._api_key = api_key
+        self._retries = retries
+        self._timeout = timeout
+        self._refuses_max_tokens = False
+        # The client's own retries miss failures that arrive as 200, and its timeout starts again with every byte.
+        self._client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key or "none", max_retries=0, timeout=None)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def complete(self, model: str, messages: Sequence[Message], fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The body of a reply with one choice, as not every server honours `n`. An empty or cut-off one counts."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(RequestError) & tenacity.retry_if_not_exception_type(_RefusalError),
+            stop=tenacity.stop_after_attempt(1 + self._retries),
+            wait=_wait,
+            reraise=True,
+        )
+        return await retrying(self._attempt, model, messages, fields)
+
+    async def _attempt(self, model: str, messages: Sequence[Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+        sent = dict(fields)
+        if self._refuses_max_tokens and "max_tokens" in sent:
+            sent.setdefault("max_completion_tokens", sent.pop("max_tokens"))
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await self._client.chat.completions.with_raw_response.create(
+                    model=model, messages=messages, extra_body=sent
+                )
+        except TimeoutError:
+            raise RequestError(f"no whole reply within the {self._timeout:g} s that --timeout allows") from None
+        except openai.APIStatusError as error:
+            # Not the exception's own message, which in some versions of the client leaves out most of the body.
+            said = str(error.body)
+            # OpenAI's reasoning models know the limit by another name, which older servers would silently ignore.
+            if "max_tokens" in sent and "max_completion_tokens" in said and "support" in said:
+                self._refuses_max_tokens = True
+                return await self._attempt(model, messages, fields)
+            if remedy := remedy_for(error.status_code, said):
+                cause = f"status {error.status_code}: {error_message(error.body or 'no message')}"
+                raise _RefusalError(self._shown(cause), remedy=remedy) from None
+            raise RequestError(self._shown(error.message), wait=_requested_wait(error.response.headers)) from None
+        except openai.APIError:
+            raise RequestError("the connection failed: see that the server is up at --base-url") from None
+        return self._checked(response.content, _requested_wait(response.headers))
+
+    def _checked(self, content: bytes, wait: float | None) -> dict[str, Any]:
+        try:
+            body: dict[str, Any] = json.loads(content) if content.strip() else {}
+        except (ValueError, RecursionError):
+            raise RequestError("the server's reply is not JSON: check --base-url", wait=wait) from None
+        if failure := failure_in(body):
+            raise RequestError(self._shown(failure), remedy=remedy_in(body), wait=wait)
+        if not isinstance(text_of(body["choices"][0]["message"]), str):
+            raise RequestError("the server's reply is not a chat completion", wait=wait)
+        return body
+
+    def _shown(self, message: str) -> str:
+        return (message.replace(self._api_key, "[key]") if self._api_key else message)[:_LONGEST_CAUSE]
+
+
+def text_of(message: Message) -> Any:
+    """Always text, for a reply that `complete` returned."""
+    return completion_text({"role": "assistant", "content": message.get("content")}) or ""
+
+
+def _requested_wait(headers: Mapping[str, str]) -> float | None:
+    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (wait := float(headers[name]) * seconds) > 0:
+                return min(wait, _LONGEST_WAIT)
+    return None
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return error.wait if isinstance(error, RequestError) and error.wait else _BACK_OFF(state)

@@ -1,0 +1,160 @@
+"""The *environment*: a dataset, a rule set and their evaluator, put together from the settings.
+
+The public benchmark is a thin face on one. Commands, adapters and analysis work on the environment itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gate_runner._runtime.fork_detection import is_forked
+from gate_runner._runtime.forks import Delegate, fork_safe
+from gate_runner.datasets.catalog import open_dataset
+from gate_runner.datasets.streams import require_known_streams
+from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
+from gate_runner.grading.gates import Scheme
+from gate_runner.grading.grader import Grader
+from gate_runner.languages.answers import ANSWER_FORMATS, completion_text, strategy_text
+from gate_runner.languages.base import Engine, Parsed
+from gate_runner.markets.dataset import SPLITS, Dataset, checked_windows
+from gate_runner.markets.panel import YEAR
+from gate_runner.research.episode import Episode, ToolRunner
+from gate_runner.research.language import ResearchEngine
+from gate_runner.research.researchers import Message, play, reference_researcher
+from gate_runner.research.tools import TOOLS, tools_section
+from gate_runner.scoring.evaluator import Evaluator, Group
+from gate_runner.scoring.identity import identity_of
+from gate_runner.scoring.records import Record, Task, read_group
+from gate_runner.scoring.results import ScoredBatch
+from gate_runner.scoring.rules import Rules, load_rules
+from gate_runner.settings import Settings
+
+
+class Brief:
+    def __init__(self, rules: Rules, engine: Engine, runner: ToolRunner | None, *, blind: bool) -> None:
+        self._engine = engine
+        self._blind = blind
+        tools = [] if runner is None else [tools_section(runner.budget, runner.engine.first_studied_row)]
+        grading = _grading_section(rules.grading, rules.language.parameters)
+        self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading, engine.describe_answer()))
+
+    @fork_safe
+    def text(self, as_of_index: int) -> str:
+        return f"{self._engine.describe_market(as_of_index, blind=self._blind)}\n{self._instructions}"
+
+
+def _grading_section(scheme: Scheme, parameters: str) -> str:
+    reward = scheme.reward.meaning.format(parameters=parameters)
+    if not scheme.reward.reads_gates:
+        return f"## Reward\n{reward}"
+    least = f", and at least {scheme.min_trials} are assumed" if scheme.min_trials > 1 else ""
+    lines = [
+        "## Gates",
+        "To pass, all of these must hold, net of costs:",
+        *(f"- {gate.metric} {gate.comparison} {gate.threshold:g} ({gate.meaning})" for gate in scheme.gates),
+        f"{reward} An invalid answer earns 0. Every attempt at this task counts as a trial{least}.",
+    ]
+    return "\n".join(lines)
+
+
+class Environment:
+    def __init__(self, settings: Settings) -> None:
+        settings = _checked(settings)
+        require_known_streams()
+        self.rules = load_rules(settings.rules)
+        _require_passable(self.rules, settings.windows)
+        if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:
+            raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
+        opener = Delegate(open_dataset) if is_forked() else open_dataset
+        self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
+        self.dataset = replace(self.dataset, stated_periods_per_year=settings.periods_per_year)
+        self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
+        if self.rules.language.takes_any_panel:
+            settings = replace(settings, periods_per_year=self.dataset.periods_per_year)
+        metrics = [
+            metric for metric in self.rules.grading.metrics if self.dataset.knows_true_sharpe or not metric.is_of_truth
+        ]
+        self.grader = Grader(
+            replace(self.rules.grading, metrics=tuple(metrics)), settings.windows, settings.periods_per_year or YEAR
+        )
+        self.evaluator = Evaluator(self.dataset, self.engine, self.grader, settings.answer_format)
+        self.runner = None
+        if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
+            self.runner = ToolRunner(self.engine, self.rules.budget)
+        self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind)
+        self.identity = identity_of(settings, self.dataset, self.rules)
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """In OpenAI's function form; none under rules where a task is one question and one answer."""
+        return [] if self.runner is None else [tool.schema() for tool in TOOLS.values()]
+
+    def episode(self, as_of_index: object) -> Episode:
+        if self.runner is None:
+            raise GateRunnerError(f"the rules {self.rules.name} have no tools: use the rule set research")
+        return Episode(self.runner, self.dataset.checked_cutoff(as_of_index), self.brief.text)
+
+    def tasks(self, split: str, examples: int) -> Iterator[Task]:
+        """The first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
+        cutoffs = self.dataset.first_cutoffs(require_choice("split", split, SPLITS), examples)
+        return (self.task(split, number, cutoff) for number, cutoff in enumerate(cutoffs))
+
+    def task(self, split: str, number: int, cutoff: int) -> Task:
+        return Task(
+            task_id=f"{split}-{number:06d}",
+            question=self.brief.text(cutoff),
+            answer="",
+            as_of_index=cutoff,
+            as_of_date=self.dataset.date_of(cutoff),
+            data_source=self.dataset.source,
+            benchmark=dict(self.identity),
+        )
+
+    def read_group(self, record: Record) -> Group:
+        """The record's group, if its task was made with this data and these settings."""
+        return read_group(record, self.dataset, self.identity)
+
+    def score_batch(self, records: Sequence[Record], groups: Sequence[Group]) -> ScoredBatch:
+        return ScoredBatch(records, groups, self.evaluator.score(groups), self.dataset, self.identity)
+
+    def valid_strategies(self, strategies: Sequence[object]) -> list[Parsed]:
+        """Strategies that a user wrote, as text or dicts. Here an invalid one is an error."""
+        parsed = [self.evaluator.parse(completion_text(strategy_text(strategy))) for strategy in strategies]
+        for number, outcome in enumerate(parsed):
+            if isinstance(outcome, str):
+                raise GateRunnerError(f"strategy {number} is invalid: {outcome}")
+        return parsed
+
+
+def _checked(settings: Settings) -> Settings:
+    seed = require_integer("seed", settings.seed, 0, 2**63 - 1)
+    windows, window_days = checked_windows(settings.windows, settings.window_days)
+    if not isinstance(settings.blind, bool):
+        raise GateRunnerError("blind must be True or False")
+    require_choice("answer_format", settings.answer_format, ANSWER_FORMATS)
+    if settings.periods_per_year is not None:
+        settings = replace(
+            settings, periods_per_year=require_integer("periods_per_year", settings.periods_per_year, 1, 366)
+        )
+    if settings.spread_bps is not None:
+        settings = replace(settings, spread_bps=require_number("spread_bps", settings.spread_bps, 0, 1_000))
+    return replace(settings, seed=seed, windows=windows, window_days=window_days)
+
+
+def _require_passable(rules: Rules, windows: int) -> None:
+    for gate in rules.grading.gates:
+        if gate.metric == "active_windows" and gate.threshold > windows:
+            raise GateRunnerError(
+                f"nothing could pass: the rules need {gate.threshold} active windows, and there are {windows}"
+            )
+
+
+def reference_transcript(environment: Environment, as_of_index: int) -> list[Message] | None:
+    """The chat, from the brief to the answer; None where the dataset has no reference policy under these rules."""
+    if environment.tools:
+        return play(environment.episode(as_of_index), reference_researcher)
+    policy = environment.dataset.reference_policy(environment.rules.language.name)
+    if policy is None:
+        return None
+    question = environment.brief.text(as_of_index)
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": policy(question)}]

@@ -1,0 +1,120 @@
+"""Rebuilding the environment that made a record."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from gate_runner.datasets.catalog import USER_DATASET
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.identity import (
+    SETTINGS,
+    Identity,
+    first_difference,
+    readable_identity,
+    require_same_settings,
+    setting_in,
+    settings_of,
+)
+from gate_runner.scoring.record_files import to_json
+from gate_runner.scoring.records import Record, info_field
+from gate_runner.scoring.rules import RULE_SETS
+from gate_runner.settings import Settings
+
+MAX_REBUILT_ENVIRONMENTS = 16
+# What a run's reward means. Every other setting says only which market a task is in, and may vary by row.
+_OF_THE_REWARD = ("rules", "rule_overrides", "answer_format")
+_OF_THE_MARKET = tuple(name for name in SETTINGS if name not in _OF_THE_REWARD)
+
+
+class Mixture:
+    """Environments under the first one's rules and answer format. One that a task describes need not be given."""
+
+    def __init__(self, environments: Sequence[Environment]) -> None:
+        self._environments = environments
+        self._of_the_reward = {name: setting_in(environments[0].identity, name) for name in _OF_THE_REWARD}
+        for environment in environments:
+            if name := first_difference(environment.identity, self._of_the_reward, _OF_THE_REWARD):
+                raise GateRunnerError(f"the benchmarks differ in {name}, which all that share a reward must agree on")
+
+    def environment_for(self, info: object) -> Environment:
+        made_with = identity_in(info)
+        if made_with is None:
+            return self._environments[0]
+        scored_with = {**made_with, **self._of_the_reward}
+        require_same_settings(made_with, scored_with)
+        for environment in self._environments:
+            if not first_difference(made_with, environment.identity, _OF_THE_MARKET):
+                return environment
+        if made_with.get("dataset") == USER_DATASET or made_with.get("has_secret"):
+            raise GateRunnerError(
+                "the task was made with your own panel or a secret, which its info does not hold: "
+                "give its benchmark to the reward too, in other_benchmarks"
+            )
+        return rebuilt_environment(scored_with, Settings())
+
+
+def identity_in(info: object) -> Identity | None:
+    made_with = info_field({"info": info}, "benchmark")
+    return None if made_with is None else readable_identity(made_with)
+
+
+def rebuilt_environment(identity: Identity, given: Settings) -> Environment:
+    """The environment that an identity describes. A panel or a secret is used only where it has one."""
+    if identity.get("dataset") != USER_DATASET:
+        given = replace(given, data_path=None, rates_path=None, date_order=None, decimal=None)
+    elif given.data_path is None:
+        raise GateRunnerError("the task was made with your own panel: give the reward its data_path")
+    if not identity.get("has_secret"):
+        given = replace(given, secret_var=None)
+    elif given.secret_var is None:
+        raise GateRunnerError("the task was made with a secret: give the reward its secret_var")
+    return _recent_environment(json.dumps({name: setting_in(identity, name) for name in SETTINGS}), given)
+
+
+@lru_cache(maxsize=MAX_REBUILT_ENVIRONMENTS)
+def _recent_environment(identity_text: str, given: Settings) -> Environment:
+    return Environment(settings_of(json.loads(identity_text) | {"blind": False}, given))
+
+
+if TYPE_CHECKING:
+    from gate_runner.scoring.environment import Environment
+
+
+def environments_with_tools(tasks: Mapping[str, Record], unrecorded: Settings) -> dict[str, "Environment"]:
+    """For each task that is an episode, its environment. `unrecorded` has what a record cannot hold, such as a path."""
+    built: dict[str, Environment] = {}
+    environments = {}
+    for key, task in tasks.items():
+        identity = task["info"].get("benchmark", {})
+        rules = RULE_SETS.get(str(identity.get("rules")))
+        if rules is None or rules.budget is None:
+            continue
+        try:
+            if (name := to_json(identity)) not in built:
+                built[name] = _rebuilt(identity, unrecorded)
+            built[name].dataset.checked_cutoff(task["info"]["as_of_index"])
+        except GateRunnerError as error:
+            raise GateRunnerError(f"the tools of task {quoted(key)} cannot run: {error}") from None
+        environments[key] = built[name]
+    return environments
+
+
+def _rebuilt(identity: Identity, unrecorded: Settings) -> "Environment":
+    from gate_runner.scoring.environment import Environment
+
+    if missing := [name for name in ("dataset", "rule_overrides") if name not in identity]:
+        raise GateRunnerError(f"its benchmark has no {missing[0]}: copy the whole of the task's info")
+    if identity["dataset"] == USER_DATASET and unrecorded.data_path is None:
+        raise GateRunnerError("it was made from your own panel, so give --data-path and the options that went with it")
+    if identity.get("has_secret") and unrecorded.secret_var is None:
+        raise GateRunnerError("it was made with a secret, so give --secret-var")
+    environment = Environment(settings_of(identity, unrecorded))
+    if name := first_difference(identity, environment.identity):
+        raise GateRunnerError(
+            f"it was made with {name} {quoted(setting_in(identity, name), 200)}, and these options give "
+            f"{quoted(setting_in(environment.identity, name), 200)}: give the files or the secret that made it"
+        )
+    return environment
