@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gate_runner.benchmark import GateRunnerBenchmark as GateRunnerBenchmark
     from gate_runner.errors import GateRunnerError as GateRunnerError
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 # Loaded on first use, so that `gate-runner --help` imports no engine, and the core no platform.
 _CORE = {

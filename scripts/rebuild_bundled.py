@@ -1,4 +1,4 @@
-"""Rebuild every file under gate_runner/datasets/bundled/. With the manifest's library versions, the bytes are the same."""
+"""Rebuild gate_runner/datasets/bundled/. With the manifest's library versions, the bytes are the same."""
 
 import argparse
 import hashlib

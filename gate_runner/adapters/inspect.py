@@ -15,8 +15,8 @@ from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import collect
 
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
 from gate_runner.sampling.seeds import rollout_name
+from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 from gate_runner.settings import Settings
 
 if TYPE_CHECKING:

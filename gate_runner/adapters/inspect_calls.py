@@ -19,8 +19,9 @@ from gate_runner.adapters.common import answer_in, tool_replies
 from gate_runner.errors import GateRunnerError, printable
 from gate_runner.languages.answers import completion_text
 from gate_runner.research.episode import Episode, max_turns
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, DEFAULT_RETRIES, failure_in, failure_of, retried
+from gate_runner.sampling.failures import DEFAULT_RETRIES, failure_in, failure_of, retried
 from gate_runner.sampling.seeds import with_own_seed
+from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 
 _SENT_TEXT = "gate_runner_sent_text"
 _SENT_ARGUMENTS = "gate_runner_sent_arguments"

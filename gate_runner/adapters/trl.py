@@ -9,8 +9,8 @@ from typing import Any
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
-
 from datasets import Dataset
+
 from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, require_extra, require_integer

@@ -22,10 +22,11 @@ from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, Subproc
 from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups, tool_replies
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.research.episode import Episode, max_turns
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, failure_in
+from gate_runner.sampling.failures import failure_in
 from gate_runner.sampling.seeds import rollout_name, with_own_seed
 from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
 from gate_runner.scoring.records import MAX_COMPLETIONS
+from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 from gate_runner.scoring.rules import load_rules
 from gate_runner.settings import DECLARATIONS
 

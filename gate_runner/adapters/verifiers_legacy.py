@@ -34,6 +34,7 @@ def load_environment(
             "or with this version run vf-eval gate-runner"
         )
     from datasets import Dataset
+
     from gate_runner.adapters.verifiers_legacy_env import AnsweredEnv, require_answered
 
     benchmark = GateRunnerBenchmark(seed, windows, window_days, dataset, data_path, **options)

@@ -72,7 +72,8 @@ def _require_exact(environment: Environment, group_size: int) -> None:
     if shared := _metrics_behind_the_verdict(scheme) & _metrics_of_the_others(scheme, group_size):
         raise GateRunnerError(
             f"verl scores one sample at a time, but under the rules {environment.rules.name} a reward depends on "
-            f"the rest of its group of {group_size}, through {' and '.join(sorted(shared))}: use rules such as strict, or TRL"
+            f"the rest of its group of {group_size}, through {' and '.join(sorted(shared))}: "
+            "use rules such as strict, or TRL"
         )
 
 

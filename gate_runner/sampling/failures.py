@@ -8,8 +8,6 @@ import anyio
 from gate_runner.errors import GateRunnerError, printable
 
 FAILING_FINISH_REASONS = ("error", "abort", "aborted", "insufficient_system_resource")
-# The reply reached its limit of tokens. That is the model's answer, though an unfinished one.
-CUT_OFF_FINISH_REASONS = ("length", "max_tokens", "model_length")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 

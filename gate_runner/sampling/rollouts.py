@@ -8,12 +8,12 @@ from typing import Any
 
 from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.client import ChatModel, text_of
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS, REASONING_FIELDS
+from gate_runner.sampling.failures import REASONING_FIELDS
 from gate_runner.sampling.journal import Steps
 from gate_runner.sampling.requests import Sampling
 from gate_runner.sampling.tool_calls import Message, kept_message, sendable, tool_message
 from gate_runner.scoring.records import Record
-from gate_runner.scoring.replies import Reply
+from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, Reply
 
 # Most tokenizers split text into such pieces, and make at least one token of each: words, up to three digits, runs of
 # signs, and runs of white space.

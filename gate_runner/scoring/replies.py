@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
+# The reply reached its limit of tokens. That is the model's answer, though an unfinished one.
+CUT_OFF_FINISH_REASONS = ("length", "max_tokens", "model_length")
 
 
 class Reply(NamedTuple):

@@ -92,6 +92,7 @@ def test_final_scores_as_the_core_does(is_parsed):
 
 def test_rows_of_several_datasets_are_each_scored_by_their_own_info(monkeypatch):
     from datasets import concatenate_datasets
+
     from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
 
     monkeypatch.setenv("PRIVATE", "0123456789abcdef")

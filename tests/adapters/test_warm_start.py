@@ -47,12 +47,11 @@ def test_a_refusal_keeps_the_old_file(tmp_path):
 @pytest.mark.skipif(not find_spec("trl"), reason="the trl extra is not installed")
 @pytest.mark.parametrize("command", [EASY, HARD], ids=["easy", "hard"])
 def test_the_real_sft_trainer_reads_the_file(tmp_path, command):
+    from datasets import load_dataset
     from tiny_tokenizer import tiny_tokenizer
     from transformers import MistralConfig, MistralForCausalLM
     from trl import SFTConfig, SFTTrainer
     from trl.chat_template_utils import qwen2_5_chat_template
-
-    from datasets import load_dataset
 
     row = written(tmp_path, command)[0]
     tokenizer = tiny_tokenizer()

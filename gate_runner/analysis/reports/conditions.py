@@ -12,9 +12,8 @@ import polars as pl
 from gate_runner.analysis.baseline_sweep import BaselineSummary
 from gate_runner.analysis.intervals import MODEL, TASK, TasksByModel
 from gate_runner.analysis.results import prompt_hash
-from gate_runner.sampling.failures import CUT_OFF_FINISH_REASONS
 from gate_runner.scoring.identity import Identity, setting_in
-from gate_runner.scoring.replies import reply_warnings
+from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, reply_warnings
 from gate_runner.scoring.suites import SUITES, Suite
 from gate_runner.settings import DECLARATIONS
 
