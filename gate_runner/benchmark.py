@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 import polars as pl
@@ -13,6 +14,7 @@ from gate_runner.scoring.bulk import score_table
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.records import Task, make_group, task_table
 from gate_runner.scoring.results import Result, to_results
+from gate_runner.scoring.rules import RULE_SETS, Rules, rules_of_language
 from gate_runner.settings import Settings
 
 Arguments = ParamSpec("Arguments")
@@ -40,7 +42,11 @@ class GateRunnerBenchmark:
 
     @_with_the_arguments_of(Settings)
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        self._environment = Environment(Settings(*arguments, **named))
+        settings = Settings(*arguments, **named)
+        self._environment = Environment(settings)
+        # With no rules named, a user's strategy in another language gets an environment of its own.
+        self._open_settings = settings if settings.rules is None else None
+        self._by_language = {self._environment.rules.language.name: self._environment}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -75,18 +81,34 @@ class GateRunnerBenchmark:
         """The ledger: a row for each strategy, date and symbol that is held or sold. Strategies are text or dicts."""
         require_polars("backtest")
         group = make_group(self._environment.dataset, strategies, as_of_index)
-        return self._environment.engine.ledger(self._environment.valid_strategies(strategies), group.as_of_index)
+        environment = self._suited_to(next(iter(strategies)))
+        return environment.engine.ledger(environment.valid_strategies(strategies), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
         require_polars("signals")
-        return self._environment.engine.signals(signals, as_of_index)
+        has_signals = self._environment.rules.language.takes_any_panel
+        environment = self._environment if has_signals else self._under(RULE_SETS["factor"])
+        return environment.engine.signals(signals, as_of_index)
 
     def episode(self, as_of_index: int) -> Episode:
         """Under `research`: a task's brief and its tools, with a fresh budget of trials."""
         return self._environment.episode(as_of_index)
 
+    def _suited_to(self, strategy: object) -> Environment:
+        return self._under(None if strategy is None else rules_of_language(strategy))
 
-def environment_of(benchmark: GateRunnerBenchmark) -> Environment:
-    """For this package's own functions that take a benchmark. It is no part of the public interface."""
-    return benchmark._environment
+    def _under(self, rules: Rules | None) -> Environment:
+        if rules is None or self._open_settings is None:
+            return self._environment
+        if rules.language.name not in self._by_language:
+            self._by_language[rules.language.name] = Environment(replace(self._open_settings, rules=rules.name))
+        return self._by_language[rules.language.name]
+
+
+def environment_of(benchmark: GateRunnerBenchmark, strategy: object = None) -> Environment:
+    """The `benchmark`'s environment or, if it names no rules, one for the language of a user's `strategy`.
+
+    It is for this package's own functions, and no part of the public interface.
+    """
+    return benchmark._suited_to(strategy)

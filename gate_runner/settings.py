@@ -37,10 +37,10 @@ class Settings:
     window_days: int = _setting(42, "Sessions a window: 20 to 5,000.", is_recorded=True)
     dataset: str = _setting("synthetic", "A name from `gate-runner data list`.", is_recorded=True)
     data_path: object = _table("Your own panel of prices, in place of a dataset.")
-    rules: RulesSource = _setting(
-        "standard",
-        "A rule set, such as standard or strict, or a TOML file that overrides one.",
-        written_as=str,
+    rules: RulesSource | None = _setting(
+        None,
+        "A rule set, such as strict or factor, or a TOML file that overrides one. By default, the dataset's.",
+        written_as=str | None,
         is_recorded=True,
     )
     _: KW_ONLY
@@ -94,3 +94,7 @@ DECLARATIONS = {
     )
     for setting in fields(Settings)
 }
+# A user's files, and how to read them. No record holds these.
+PANEL_SETTINGS = tuple(
+    name for name, setting in DECLARATIONS.items() if not setting.is_recorded and name != "secret_var"
+)

@@ -100,4 +100,4 @@ def test_no_module_reaches_into_anothers_private_members():
         and ast.unparse(node.value) != "self"
     ]
     # Numba has no public way to choose a cache's class. `test_kernel_cache.py` fails if this one stops working.
-    assert sorted(reached) == ["benchmark.py: benchmark._environment", "kernels.py: kernel._cache"]
+    assert sorted(reached) == ["benchmark.py: benchmark._suited_to", "kernels.py: kernel._cache"]

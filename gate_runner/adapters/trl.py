@@ -1,6 +1,7 @@
 """A dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from inspect import Parameter, Signature
 from itertools import groupby
 from statistics import fmean
@@ -15,7 +16,7 @@ from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, sc
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, require_extra, require_integer
 from gate_runner.research.episode import Episode
-from gate_runner.research.tools import TOOLS, Tool
+from gate_runner.research.tools import Tool
 from gate_runner.scoring.rebuilding import Mixture
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.scoring.results import Result
@@ -69,8 +70,9 @@ def _hint(schema: Mapping[str, Any]) -> object:
     return GenericAlias(list, _hint(schema["items"])) if schema["type"] == "array" else _HINTS[schema["type"]]
 
 
-for _tool in TOOLS.values():
-    setattr(ResearchEnvironment, _tool.name, _as_method(_tool))
+@cache
+def _environment_type(tools: tuple[Tool, ...]) -> type[ResearchEnvironment]:
+    return type("ResearchEnvironment", (ResearchEnvironment,), {tool.name: _as_method(tool) for tool in tools})
 
 
 require_extra("trl", "trl")
@@ -118,6 +120,8 @@ class GateRunnerReward:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
         self._mixture = Mixture([environment_of(given) for given in (benchmark, *other_benchmarks)])
         self._rules = environment_of(benchmark).rules
+        runner = environment_of(benchmark).runner
+        self._tools = tuple(runner.tools.values()) if runner else ()
         self._tokenizer = tokenizer
         self._size = require_integer("num_generations", num_generations, 1, MAX_COMPLETIONS)
         self._eval_size = require_integer(
@@ -128,7 +132,7 @@ class GateRunnerReward:
         """The tools for one rollout at a time, in the market where this reward will score it."""
         if self._rules.budget is None:
             raise GateRunnerError(f"the rules {self._rules.name} have no tools: leave environment_factory out")
-        return ResearchEnvironment(self._mixture)
+        return _environment_type(self._tools)(self._mixture)
 
     def __call__(
         self,

@@ -27,8 +27,8 @@ from gate_runner.sampling.seeds import rollout_name, with_own_seed
 from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
 from gate_runner.scoring.records import MAX_COMPLETIONS
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
-from gate_runner.scoring.rules import load_rules
-from gate_runner.settings import DECLARATIONS
+from gate_runner.scoring.rules import rules_in
+from gate_runner.settings import DECLARATIONS, Settings
 
 # The benchmark's settings, as a config writes them. There a path is text.
 _SETTINGS: dict[str, Any] = {
@@ -139,7 +139,12 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
     taskset: GateRunnerTaskset
 
     def __init__(self, config: GateRunnerEnvConfig) -> None:
-        self._has_tools = load_rules(config.taskset.rules).budget is not None
+        self._has_tools = (
+            rules_in(
+                Settings(dataset=config.taskset.dataset, data_path=config.taskset.data_path, rules=config.taskset.rules)
+            ).budget
+            is not None
+        )
         if self._has_tools and config.agent.max_turns == 1:
             # The default would end an episode at its first call. The budget bounds the turns instead.
             config = config.model_copy(update={"agent": config.agent.model_copy(update={"max_turns": None})})

@@ -17,7 +17,7 @@ from gate_runner.grading.gates import Scheme
 from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.metrics import Measures
 from gate_runner.scoring.environment import Environment
-from gate_runner.scoring.rebuilding import identity_in, rebuilt_environment
+from gate_runner.scoring.rebuilding import identity_in, recent_environment
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.settings import DECLARATIONS, Settings
 
@@ -36,7 +36,7 @@ def compute_score(
     if identity is None or group_size is None:
         raise GateRunnerError(f"a row of {quoted(data_source)} was not written by gate-runner export verl")
     # verl adds arguments of its own.
-    environment = rebuilt_environment(
+    environment = recent_environment(
         identity, Settings(**{name: options[name] for name in options.keys() & DECLARATIONS})
     )
     _require_exact(environment, group_size)

@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from gate_runner._runtime.files import replacing
 from gate_runner._runtime.forks import require_polars
 from gate_runner.analysis.replay import Replay, replay
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
-from gate_runner.errors import GateRunnerError, quoted, require_choice, require_extra, require_integer
+from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
 from gate_runner.grading.gates import Scheme
-from gate_runner.grading.track import WORST_SESSION
+from gate_runner.grading.track import WORST_SESSION, drawdowns
 from gate_runner.languages.answers import strategy_text
 from gate_runner.markets.dataset import Dataset
+from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.identity import Identity, notes_in
-from gate_runner.scoring.results import Result
+from gate_runner.scoring.records import make_group
+from gate_runner.scoring.results import Result, to_results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RETURN_PARTS = ("spot_return", "carry_return", "cost", "net_return")
 _POSITION = pl.col("position")
@@ -33,15 +35,14 @@ _POSITION = pl.col("position")
 def sessions_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
     """A row for every session. The ledger's rows are added in order, so `scored_return` is exactly what was graded."""
     totals = ledger.group_by("date").agg(pl.col(RETURN_PARTS).cum_sum().last(), exposure=pl.col("weight").abs().sum())
-    equity = pl.col("equity")
-    return (
+    sessions = (
         calendar.select("date", "window")
         .join(totals, on="date", how="left", maintain_order="left")
         .with_columns(pl.col(*RETURN_PARTS, "exposure").fill_null(0.0))
         .with_columns(scored_return=pl.col("net_return").clip(lower_bound=WORST_SESSION))
         .with_columns(equity=(1 + pl.col("scored_return")).cum_prod())
-        .with_columns(drawdown=equity / equity.cum_max().clip(lower_bound=1.0) - 1)
     )
+    return sessions.with_columns(drawdown=drawdowns(sessions["scored_return"].to_numpy()))
 
 
 def windows_of(sessions: pl.DataFrame) -> pl.DataFrame:
@@ -103,9 +104,13 @@ def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame, *, closes_each_windo
     )
 
 
-def equity_chart(
+def _equity_chart(
     result: Result, by_session: pa.Table, windows: pa.Table, path: str | os.PathLike[str] | None
-) -> Figure:
+) -> "Figure":
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
     sessions = by_session.to_pydict()
     figure = Figure(figsize=(9, 5), layout="constrained")
     equity, drawdown = figure.subplots(2, sharex=True, height_ratios=(3, 1))
@@ -140,10 +145,6 @@ def equity_chart(
     return figure
 
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
 @dataclass(frozen=True)
 class Explanation:
     """`docs/analysis.md` describes the tables. Returns in them are sums of session returns, not compounded."""
@@ -166,10 +167,7 @@ class Explanation:
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
-        require_extra("matplotlib", "plot")
-        from gate_runner.analysis.explanation import equity_chart
-
-        return equity_chart(self.result, self.sessions, self.windows, path)
+        return _equity_chart(self.result, self.sessions, self.windows, path)
 
 
 def explain(
@@ -186,13 +184,23 @@ def explain(
     with tools, the calls in `transcript` are replayed.
     """
     require_polars("explain")
-    environment = environment_of(benchmark)
-    as_of_index = _resolved(environment.dataset, cutoff)
+    is_group = isinstance(strategy, list | tuple)
     group = [strategy_text(item) for item in (strategy if isinstance(strategy, list | tuple) else [strategy])]
-    results = benchmark.evaluate_group(group, as_of_index)
+    # A model's group is scored under the rules of its task, whatever language it answered in.
+    environment = environment_of(benchmark, None if is_group else strategy)
+    return explain_in(environment, group, cutoff, completion_index, transcript)
+
+
+def explain_in(
+    environment: Environment, group: Sequence[object], cutoff: object, completion_index: int, transcript: object
+) -> Explanation:
+    """As `explain`, for a `group` of completions in an `environment`."""
+    as_of_index = _resolved(environment.dataset, cutoff)
+    results = to_results(environment.evaluator.score([make_group(environment.dataset, group, as_of_index)]))
     result = results[require_integer("completion_index", completion_index, 0, len(group) - 1)]
     if result.error:
-        raise GateRunnerError(f"the strategy is invalid, so it earns 0 and has no backtest: {result.error}")
+        fault = environment.explained_fault(group[completion_index], result.error)
+        raise GateRunnerError(f"the strategy is invalid, so it earns 0 and has no backtest: {fault}")
 
     (parsed,) = environment.valid_strategies([group[completion_index]])
     market, row = environment.dataset.locate(as_of_index)
@@ -222,7 +230,7 @@ def explain(
     return Explanation(
         result,
         as_of_index,
-        benchmark.identity,
+        dict(environment.identity),
         notes,
         _gates(environment.rules.grading, result),
         *(table.to_arrow() for table in tables),

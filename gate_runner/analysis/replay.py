@@ -10,7 +10,6 @@ import pyarrow as pa
 from gate_runner.errors import GateRunnerError
 from gate_runner.grading.rewards import growth_paid
 from gate_runner.languages.answers import ANSWER_FORMATS, completion_text
-from gate_runner.research.tools import TOOLS
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.evaluator import Group
 from gate_runner.scoring.identity import setting_in
@@ -31,6 +30,7 @@ class Replay:
     answers: pa.Table
     truth: dict[str, Any] | None
     notes: list[str]
+    truth_in_words: str = ""
 
 
 def replay(environment: Environment, as_of_index: int, transcript: object, answers: Mapping[str, object]) -> Replay:
@@ -47,12 +47,14 @@ def replay(environment: Environment, as_of_index: int, transcript: object, answe
         notes.append("There is no transcript, so no trials are shown.")
     if environment.runner and environment.dataset.knows_true_sharpe:
         answers = {**answers, "oracle": json.dumps(environment.runner.engine.oracle(as_of_index))}
-    truth = environment.dataset.truth([as_of_index])
+    truths = environment.dataset.truth([as_of_index])
+    truth = None if truths is None else truths.to_pylist()[0]
     return Replay(
         pa.Table.from_pylist(trials, _TRIAL_SCHEMA),
         _answer_table(environment, as_of_index, answers),
-        None if truth is None else truth.to_pylist()[0],
+        truth,
         notes,
+        "" if truth is None else environment.dataset.truth_in_words(truth),
     )
 
 
@@ -69,10 +71,11 @@ def _answered_calls(transcript: Any) -> list[tuple[Any, Any, object]]:
 def _trial_rows(
     environment: Environment, as_of_index: int, number: int, name: object, arguments: object, reply: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    if "error" in reply:
-        yield {"call": number, "tool": next((known for known in TOOLS if known == name), None), "error": reply["error"]}
-        return
     assert environment.runner is not None
+    if "error" in reply:
+        tool = next((known for known in environment.runner.tools if known == name), None)
+        yield {"call": number, "tool": tool, "error": reply["error"]}
+        return
     request = environment.runner.checked(as_of_index, name, arguments)
     for trial, figures in zip(request.trials, reply["results"], strict=True):
         sharpe = "net_sharpe" if "net_sharpe" in figures else "gross_sharpe"

@@ -203,7 +203,15 @@ def _conformed(table: pa.Table, name: str, model: str) -> pa.Table:
         raise GateRunnerError(f"{name} {_NOT_RESULTS}: {error}") from None
     for column, values in provenance.items():
         table = table.append_column(column, values)
-    return table.set_column(0, "model", table["model"].fill_null(text_column([model])[0]))
+    return _in_todays_terms(table).set_column(0, "model", table["model"].fill_null(text_column([model])[0]))
+
+
+def _in_todays_terms(table: pa.Table) -> pa.Table:
+    identities = pl.Series(table["benchmark"])
+    if all(readable_identity(identity) == identity for identity in identities.unique()):
+        return table
+    migrated = pa.array(map(readable_identity, identities), table["benchmark"].type)
+    return table.set_column(table.column_names.index("benchmark"), "benchmark", migrated)
 
 
 def _jsonl_tables(source: Source) -> Iterator[pa.Table]:

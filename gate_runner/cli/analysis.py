@@ -30,9 +30,11 @@ def explain(
     """Show why a strategy scored what it did: gates, returns and trades, and the replay of an episode."""
     from gate_runner import GateRunnerBenchmark, analysis
     from gate_runner.cli.terminal import show_explanation
+    from gate_runner.scoring.rules import suited_settings
 
     if strategy and cutoff and not (results or task_id or model):
-        explanation = analysis.explain(GateRunnerBenchmark(**vars(settings)), _strategy_text(strategy), cutoff)
+        text = _strategy_text(strategy)
+        explanation = analysis.explain(GateRunnerBenchmark(**vars(suited_settings(settings, text))), text, cutoff)
     elif results and not (strategy or cutoff):
         explanation = _explain_row(settings, results, row, {"task_id": task_id, "model": model})
     else:
@@ -55,13 +57,12 @@ def _strategy_text(path: Path) -> str:
 def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, str | None]) -> "Explanation":
     import polars as pl
 
-    from gate_runner import GateRunnerBenchmark, analysis
+    from gate_runner import analysis
+    from gate_runner.analysis.explanation import explain_in
     from gate_runner.analysis.replay import replay
     from gate_runner.analysis.results import single_identity, transcript_at
-    from gate_runner.benchmark import environment_of
     from gate_runner.cli.terminal import show_replay
-    from gate_runner.datasets.catalog import USER_DATASET
-    from gate_runner.scoring.identity import require_same_settings, settings_of
+    from gate_runner.scoring.rebuilding import rebuilt_environment
 
     rows = pl.DataFrame(analysis.read_results(path)).with_row_index("position")
     matches = rows.filter(True, *(pl.col(name) == value for name, value in filters.items() if value is not None))
@@ -76,27 +77,16 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     if chosen["error"] and transcript is None:
         raise invalid
 
-    identity = single_identity(group)
-    if identity["dataset"] == USER_DATASET and settings.data_path is None:
-        raise GateRunnerError(
-            f"{path} was scored on your own panel: give its --data-path, and --rates-path if it had one"
-        )
-    benchmark = GateRunnerBenchmark(**vars(settings_of(identity, settings)))
-    require_same_settings(identity, benchmark.identity)
+    try:
+        environment = rebuilt_environment(single_identity(group), settings)
+    except GateRunnerError as error:
+        raise GateRunnerError(f"{path}: {error}") from None
     if chosen["error"]:
         # How an episode came to an invalid answer is worth seeing.
-        show_replay(
-            replay(environment_of(benchmark), chosen["as_of_index"], transcript, {"answer": chosen["completion"]})
-        )
+        show_replay(replay(environment, chosen["as_of_index"], transcript, {"answer": chosen["completion"]}))
         raise invalid
     completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
-    explanation = analysis.explain(
-        benchmark,
-        completions,
-        chosen["as_of_index"],
-        completion_index=chosen["completion_index"],
-        transcript=transcript,
-    )
+    explanation = explain_in(environment, completions, chosen["as_of_index"], chosen["completion_index"], transcript)
     if abs(explanation.result.reward - chosen["reward"]) > 1e-9:
         say(f"warning: the file records a reward of {quoted(chosen['reward'])}, which is not what it scores now")
     return explanation

@@ -1,8 +1,10 @@
 """`demo`, `tasks`, `score` and `schema`."""
 
 import json
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,6 +23,7 @@ from gate_runner.settings import Settings
 
 if TYPE_CHECKING:
     from gate_runner.scoring.environment import Environment
+    from gate_runner.scoring.record_files import Source
     from gate_runner.scoring.records import Task
 
 _TASKS_A_WRITE = 1_000
@@ -119,7 +122,7 @@ def score(
         raise GateRunnerError("workers read files, not standard input")
     with open_sources(inputs) as sources:
         refuse_overwriting(output, *settings.input_paths, *(source.path for source in sources))
-        environment = open_environment(settings)
+        environment = open_environment(_with_the_tasks_rules(settings, sources))
         with progress("checking", "groups") as bar:
             found = check_input(environment, sources, keep_going=keep_going, advance=bar.update)
         for message in (refused := found.messages()):
@@ -134,8 +137,21 @@ def score(
         raise GateRunnerError(f"groups scored: {found.groups:,}; refused: {len(refused):,}")
 
 
-def schema(rules: str) -> None:
-    """Print the JSON Schema of a strategy."""
-    from gate_runner.scoring.rules import load_rules
+def _with_the_tasks_rules(settings: Settings, sources: Sequence["Source"]) -> Settings:
+    """Where no rules are named, those of the first task. Checking the input reports a task that cannot be read."""
+    from gate_runner.scoring.identity import readable_identity, rules_of
+    from gate_runner.scoring.records import info_field
 
-    typer.echo(json.dumps(load_rules(rules).language.json_schema(), indent=2))
+    if settings.rules is None:
+        for _, record in islice(chain.from_iterable(source.records() for source in sources), 1):
+            with suppress(GateRunnerError, KeyError, TypeError, ValueError):
+                if not isinstance(record, GateRunnerError):
+                    return replace(settings, rules=rules_of(readable_identity(info_field(record, "benchmark"))))
+    return settings
+
+
+def schema(dataset: str, rules: str | None) -> None:
+    """Print the JSON Schema of a strategy."""
+    from gate_runner.scoring.rules import rules_in
+
+    typer.echo(json.dumps(rules_in(Settings(dataset=dataset, rules=rules)).language.json_schema(), indent=2))

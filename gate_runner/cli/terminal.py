@@ -78,7 +78,7 @@ def show_replay(replay: Replay) -> None:
     answers = replay.answers.to_pylist()
     texts = {row["researcher"]: _in_words(row["answer"]) if row["answer"] else "invalid" for row in answers}
     if replay.truth is not None:
-        texts = {"the market hides": _hidden(replay.truth)} | texts
+        texts = {"the market hides": replay.truth_in_words} | texts
     width = max(map(len, texts)) + 2
     show()
     for name, text in texts.items():
@@ -125,15 +125,6 @@ def _in_words(valid_answer: str) -> str:
         return "abstains"
     portfolio = " ".join(map(str, written["portfolio"].values()))
     return f"{written['signal']}  [{portfolio}, rebalance_days {written.get('rebalance_days', 1)}]"
-
-
-def _hidden(truth: Mapping[str, Any]) -> str:
-    if truth["edge"] == "none":
-        return "no edge"
-    if not truth.get("formula"):
-        return f"the edge {truth['edge']}"
-    fate = f"an edge that ended at row {truth['end_row']:,}" if truth["end_row"] else f"form: {truth['edge']}"
-    return f"{truth['formula']}  [{fate}]"
 
 
 _MAX_TRADES = 40

@@ -1,7 +1,9 @@
 """The named datasets, and a user's own. What a name scores never changes: new data gets a new name."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 
 import polars as pl
 
@@ -13,11 +15,12 @@ from gate_runner.datasets.generated import (
     OwnMarkets,
     generator_key,
 )
+from gate_runner.datasets.interest import ecb_with_interest
 from gate_runner.datasets.lab import LAB
 from gate_runner.datasets.planted import PLANTED
-from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_panel
+from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_table
 from gate_runner.datasets.synthetic import synthetic_market
-from gate_runner.errors import GateRunnerError, require_choice, require_number
+from gate_runner.errors import GateRunnerError, quoted, require_choice, require_number
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.panel import Market, market_from_panel
 from gate_runner.markets.rates import with_rates
@@ -37,6 +40,7 @@ class DatasetSpec:
     generate: Callable[[int], Market] | None = None  # One market from the key, which all tasks share.
     family: MarketGenerator | None = None  # A market for each task, so that tasks are independent.
     snapshots: tuple[Snapshot, ...] = ()
+    rules: str = "strict"  # Where a user names none.
 
 
 def _ecb_with_carry() -> Market:
@@ -45,38 +49,86 @@ def _ecb_with_carry() -> Market:
 
 
 CATALOG = {
-    "synthetic": DatasetSpec("a generated equity-like market", "edd8d3e2cbb4d5aa", generate=synthetic_market),
+    "synthetic": DatasetSpec(
+        "a generated equity-like market", "edd8d3e2cbb4d5aa", generate=synthetic_market, rules="standard"
+    ),
     "planted": DatasetSpec("a generated market with short rates", "53005fe757017db6", family=PLANTED),
-    "lab": DatasetSpec("a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB),
+    "lab": DatasetSpec(
+        "a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB, rules="research"
+    ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",
         "d938496a0a4c5a57",
         load=lambda: market_from_panel(ECB_PRICES.load()),
         snapshots=(ECB_PRICES,),
+        rules="standard",
     ),
     "ecb_fx_carry": DatasetSpec(
         "ECB euro reference exchange rates, with carry from central bank policy rates",
         "2196979ad756e25e",
         load=_ecb_with_carry,
         snapshots=(ECB_PRICES, SHORT_RATES),
+        rules="standard",
     ),
     "ecb_fx_recent": DatasetSpec(
+        "ECB euro reference exchange rates, as indices of gains in euros, with carry from central bank policy rates",
+        "8fcd1978478e5038",
+        load=ecb_with_interest,
+    ),
+    "ecb_fx_recent_spot": DatasetSpec(
         "ECB euro reference exchange rates, spot only",
         "f0fba6ca60a1058a",
-        load=lambda: market_from_panel(bundled_panel("ecb_fx_recent")),
+        load=lambda: market_from_panel(bundled_table("ecb_fx_recent_spot")),
     ),
 }
+_BUILT_IN = (*CATALOG, USER_DATASET)
+
+
+def register_dataset(name: str, generator: MarketGenerator, *, source: str, rules: str = "research") -> None:
+    """Add a dataset in which each task is a market of its own.
+
+    `name` is what `dataset` then takes, and `generator` makes the markets. `source` says what they are, in briefs.
+    `rules` names the rule set that applies where a user names none.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
+        raise GateRunnerError(f"a dataset's name is up to 40 small letters, digits and underscores, not {quoted(name)}")
+    if name in _BUILT_IN:
+        raise GateRunnerError(f"the name {name} is taken: choose another")
+    if not isinstance(generator, MarketGenerator):
+        raise GateRunnerError(f"generator must be a MarketGenerator, not {quoted(generator)}")
+    CATALOG[name] = DatasetSpec(source, "", family=generator, rules=rules)
+
+
+def spec_of(name: object) -> DatasetSpec | None:
+    """The dataset of that `name`, which an installed package may register through an entry point; None if unknown."""
+    if not isinstance(name, str):
+        return None
+    if name not in CATALOG:
+        for plugin in entry_points(group="gate_runner.datasets", name=name):
+            plugin.load()
+    return CATALOG.get(name)
 
 
 def generator_of(name: str) -> MarketGenerator | None:
-    """For the dataset that a record names: its family, if each of its tasks is a market of its own."""
-    return CATALOG[name].family if name in CATALOG else None
+    """The generator of the dataset with this `name`, if each of its tasks is a market of its own."""
+    return spec.family if (spec := spec_of(name)) else None
+
+
+def default_rules(settings: Settings) -> str:
+    """The name of the rule set for the data in the `settings`. Only the factor language reads features or calendars."""
+    if settings.data_path is None:
+        return _required_spec(settings.dataset).rules
+    return "strict" if settings.features_path is None and settings.periods_per_year is None else "factor"
+
+
+def _required_spec(name: object) -> DatasetSpec:
+    return spec_of(name) or CATALOG[require_choice("dataset", name, CATALOG)]
 
 
 def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
     """The seed and the windows must have been checked. `any_panel` is the language's `takes_any_panel`."""
-    name = require_choice("dataset", settings.dataset, CATALOG)
-    listing = CATALOG[name]
+    name = settings.dataset
+    listing = _required_spec(name)
     if settings.difficulty is not None and listing.family is None:
         names = " and ".join(sorted(name for name in CATALOG if generator_of(name)))
         raise GateRunnerError(f"difficulty applies to the datasets {names} alone")
@@ -104,10 +156,6 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
 
 
 def _shared(name: str, source: str, settings: Settings, data_hash: str, market: Market) -> Dataset:
-    if settings.horizon and len(market.dates) < (needed := market.first_cutoff + settings.horizon):
-        raise GateRunnerError(
-            f"{name} has {len(market.dates):,} dates, but these windows need {needed:,}: lower windows or window_days"
-        )
     market = market.with_flat_spread(settings.spread_bps)
     return SharedMarket(
         name, source, settings.seed, settings.horizon, data_hash, market.rates is not None, None, market

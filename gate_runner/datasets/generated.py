@@ -74,6 +74,15 @@ class MarketSeed(NamedTuple):
         return np.random.default_rng(np.random.SeedSequence(self.key, spawn_key=(self.as_of_index, number)))
 
 
+def _listed(truth: Mapping[str, Any]) -> str:
+    others = (
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in truth.items()
+        if name not in ("as_of_index", "edge")
+    )
+    return "no edge" if truth["edge"] == "none" else ", ".join([f"the edge {truth['edge']}", *others])
+
+
 @dataclass(frozen=True, eq=False)
 class MarketGenerator:
     """A generator of such markets. All of them have their cutoff on the same row, and the same nominal dates."""
@@ -82,9 +91,11 @@ class MarketGenerator:
     has_rates: bool
     market: Callable[[MarketSeed, int], Market]  # With this many hidden rows. More of them extend the same market.
     truth: Callable[[MarketSeed], dict[str, Any]]  # What the market hides. Its `edge` names the kind.
-    evidence: Callable[[Market, int], list[str]] | None = None
+    evidence: Callable[[Market, int], list[str]] | None = None  # Lines for a brief, from the rows before the cutoff.
     base_rates: Callable[[float], str] | None = None  # At a difficulty.
     policies: Mapping[str, Policy] = field(default_factory=dict)
+    truth_in_words: Callable[[Mapping[str, Any]], str] = _listed  # For `explain`.
+    has_detailed_tools: bool = False
 
     def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
         def row(index: int) -> dict[str, Any]:
@@ -140,6 +151,13 @@ class OwnMarkets(Dataset):
 
     def truth(self, as_of_indices: Iterable[int]) -> pa.Table:
         return self.family.truth_table(self.key, self.difficulty, map(self.checked_cutoff, as_of_indices))
+
+    def truth_in_words(self, truth: Mapping[str, Any]) -> str:
+        return self.family.truth_in_words(truth)
+
+    @property
+    def has_detailed_tools(self) -> bool:
+        return self.family.has_detailed_tools
 
     def reference_policy(self, language: str) -> Policy | None:
         return self.family.policies.get(language)

@@ -4,7 +4,7 @@ Changing any number here changes what the dataset scores, and so needs a new dat
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tail
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_frame
 from gate_runner.markets.fields import Fields
-from gate_runner.markets.panel import YEAR, Market, TrueMoments
+from gate_runner.markets.panel import YEAR, Market
+from gate_runner.markets.truth import TrueMoments
 
 CHARACTERISTICS = tuple(f"x{number}" for number in range(1, 7))
 
@@ -186,9 +187,8 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     plain = Market(nominal_dates(rows), _SYMBOLS, _prices(surprises), spread_bps, None, CUTOFF_ROW, columns)
     edge = hidden_edge(recipe)
     means = own_volatility * _expected_in_deviations(edge, plain)
-    truth = TrueMoments(
-        means, own_volatility, loadings, factor_volatility, edge.formula if edge.end_row is None else ""
-    )
+    formulas = (edge.formula,) if edge.formula and edge.end_row is None else ()
+    truth = TrueMoments(means, own_volatility, loadings, factor_volatility, formulas)
     return replace(plain, close=_prices(surprises + means), truth=truth)
 
 
@@ -223,4 +223,13 @@ def _truth(recipe: MarketSeed) -> dict[str, Any]:
     return {"edge": edge.form, "formula": edge.formula, "gross_sharpe": edge.gross_sharpe, "end_row": edge.end_row or 0}
 
 
-LAB = MarketGenerator(CUTOFF_ROW, has_rates=False, market=lab_market, truth=_truth, base_rates=base_rates)
+def _in_words(truth: Mapping[str, Any]) -> str:
+    if truth["edge"] == "none":
+        return "no edge"
+    fate = f"an edge that ended at row {truth['end_row']:,}" if truth["end_row"] else f"form: {truth['edge']}"
+    return f"{truth['formula']}  [{fate}]"
+
+
+LAB = MarketGenerator(
+    CUTOFF_ROW, has_rates=False, market=lab_market, truth=_truth, truth_in_words=_in_words, base_rates=base_rates
+)

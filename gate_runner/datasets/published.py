@@ -17,7 +17,8 @@ from gate_runner._runtime.files import replacing
 from gate_runner.errors import GateRunnerError
 
 
-def bundled_panel(name: str) -> pl.DataFrame:
+def bundled_table(name: str) -> pl.DataFrame:
+    """The table of that `name` in the wheel, checked against its manifest."""
     folder = files("gate_runner.datasets") / "bundled"
     content = (folder / f"{name}.parquet").read_bytes()
     if hashlib.sha256(content).hexdigest() != json.loads((folder / f"{name}.manifest.json").read_bytes())["sha256"]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from gate_runner._runtime.kernels import Floats
 
 # No session is scored as losing more than this.
@@ -11,13 +13,23 @@ WORST_SESSION = -0.99
 
 @dataclass(frozen=True)
 class TrackRecord:
-    """The first four are by [strategy, session], and the rest by strategy. `w` is an asset's weight."""
+    """The first five are by [strategy, session], and the rest by strategy. `w` is an asset's weight."""
 
     returns: Floats  # Net of costs.
     exposure: Floats  # Σ|w|
+    net_exposure: Floats  # Σw
     concentration: Floats  # Σw²
     largest_weight: Floats
     turnover: Floats
     carry: Floats
     # What returns cannot show: `parameter_count`, `reference_window_risk`, and whatever a rule set's own metrics read.
     facts: Mapping[str, Floats]
+
+
+def drawdowns(returns: Floats) -> Floats:
+    """How far each period of `returns` ends below the highest value so far, as 0 to −1, along the last axis."""
+    # In logarithms, so that no run of gains overflows.
+    with np.errstate(divide="ignore"):
+        log_equity = np.log1p(returns.clip(min=-1)).cumsum(axis=-1)
+    falls: Floats = np.expm1(log_equity - np.maximum.accumulate(log_equity.clip(min=0), axis=-1))
+    return falls

@@ -3,8 +3,9 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -80,6 +81,15 @@ class Dataset(ABC):
         """What these tasks' markets hide, if that is known: for analysis, and never for a brief."""
         return None
 
+    def truth_in_words(self, truth: Mapping[str, Any]) -> str:
+        """A row of that table, as a line for a reader."""
+        return ""
+
+    @property
+    def has_detailed_tools(self) -> bool:
+        """Whether its episodes get the rule set's detailed tools."""
+        return False
+
     def reference_policy(self, language: str) -> Policy | None:
         """A small policy that answers from the brief alone, if the dataset has one for this language."""
         return None
@@ -137,6 +147,7 @@ class SharedMarket(Dataset):
 
     def cutoffs(self, split: str) -> Sequence[int]:
         """A whole horizon of embargo keeps every training task's hidden rows before the first eval cutoff."""
+        self._require_room_for_a_task()
         # A weekly or monthly panel has a shorter warm-up, and its tasks are as far apart in time.
         scale = self.market.first_cutoff / MIN_CUTOFF
         first = round(_FIRST_TASK_ROW * scale)
@@ -150,6 +161,7 @@ class SharedMarket(Dataset):
         return order
 
     def checked_cutoff(self, as_of_index: object) -> int:
+        self._require_room_for_a_task()
         return require_integer(
             "as_of_index", as_of_index, self.market.first_cutoff, len(self.market.dates) - self.horizon
         )
@@ -168,11 +180,18 @@ class SharedMarket(Dataset):
         return str(self.market.dates[as_of_index])
 
     def cutoff_on(self, day: np.datetime64) -> int:
+        self._require_room_for_a_task()
         first = self.market.dates[self.market.first_cutoff]
         last = self.market.dates[-self.horizon]
         if not first <= day <= last:
             raise GateRunnerError(f"cutoff must be from {first} to {last}, not {day}")
         return int(self.market.dates.searchsorted(day))
+
+    def _require_room_for_a_task(self) -> None:
+        if (rows := len(self.market.dates)) < (needed := self.market.first_cutoff + self.horizon):
+            raise GateRunnerError(
+                f"{self.name} has {rows:,} dates, but these windows need {needed:,}: lower windows or window_days"
+            )
 
 
 def generated_hash(recipe: str, sample: Market) -> str:

@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner.markets.truth import Truth
 
 YEAR = 252
 MIN_CUTOFF = 260
@@ -35,17 +36,6 @@ class ShortRates:
 
 
 @dataclass(frozen=True, eq=False)
-class TrueMoments:
-    """What a generator knows of each row's returns before it draws them. Risk is one factor's, and each asset's own."""
-
-    means: Floats  # By [row, asset].
-    own_volatility: Floats  # By [row, asset].
-    loadings: Floats  # By asset.
-    factor_volatility: Floats  # By row.
-    formula: str  # The signal behind the means in the hidden rows; empty where they are 0.
-
-
-@dataclass(frozen=True, eq=False)
 class Market:
     """Every array has a row for each date and a column for each symbol.
 
@@ -67,7 +57,7 @@ class Market:
     groups: frozenset[str] = frozenset()
     # Findings about the data, as sentences for the user. They name no file.
     notes: tuple[str, ...] = ()
-    truth: TrueMoments | None = None
+    truth: Truth | None = None
 
     @cached_property
     def spot(self) -> Floats:

@@ -13,7 +13,7 @@ from gate_runner._runtime.forks import fork_safe
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
 from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.research.language import ResearchEngine
-from gate_runner.research.tools import TOOLS, Budget, Period
+from gate_runner.research.tools import Budget, Period, Tool
 
 MIN_ROWS = 10
 _MAX_CHARACTERS = 1_000_000
@@ -32,9 +32,10 @@ class Request(NamedTuple):
 class ToolRunner:
     engine: ResearchEngine
     budget: Budget
+    tools: Mapping[str, Tool]
 
     def checked(self, as_of_index: int, name: object, arguments: object) -> Request:
-        tool = TOOLS[require_choice("the tool", name, TOOLS)]
+        tool = self.tools[require_choice("the tool", name, self.tools)]
         given = _as_mapping(arguments)
         if unknown := [key for key in given if key not in (tool.argument, "start", "end")]:
             raise GateRunnerError(
@@ -58,9 +59,12 @@ class ToolRunner:
     def run(self, as_of_index: int, request: Request) -> dict[str, Any]:
         """Only the rows before the cutoff are in reach here, so no reply can leak."""
         engine = self.engine
-        backtest = Backtest(engine.history(as_of_index), request.start, request.end, engine.fee_bps)
+        backtest = Backtest(engine.history(as_of_index), request.start, request.end, engine.execution)
         period = Period(backtest, engine.vocabulary, engine.dataset.periods_per_year)
-        return {"results": TOOLS[request.tool].run(period, request.trials), "standard_error": period.standard_error}
+        return {
+            "results": self.tools[request.tool].run(period, request.trials),
+            "standard_error": period.standard_error,
+        }
 
 
 def _as_mapping(arguments: object) -> Mapping[Any, Any]:
@@ -100,7 +104,7 @@ class Episode:
     @property
     def tools(self) -> list[dict[str, Any]]:
         """JSON Schemas, in OpenAI's function form."""
-        return [tool.schema() for tool in TOOLS.values()]
+        return [tool.schema() for tool in self._runner.tools.values()]
 
     @property
     def trials_left(self) -> int:

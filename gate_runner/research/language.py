@@ -21,6 +21,7 @@ from gate_runner.languages.factor import brief
 from gate_runner.languages.factor.accounting import Holdings
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.language import FactorEngine, FactorLanguage
+from gate_runner.languages.factor.operators import Operator
 from gate_runner.languages.factor.parser import Vocabulary, number
 from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Direct, FactorStrategy, Strategy, read_strategy
 from gate_runner.languages.strict_json import json_schema_of, read_object
@@ -82,12 +83,12 @@ class ResearchLanguage(FactorLanguage):
         return answer_schema()
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "ResearchEngine":
-        return ResearchEngine(dataset, execution.cost_bps, window_days)
+        return ResearchEngine(self.operators, dataset, execution, window_days)
 
 
 class ResearchEngine(FactorEngine):
-    def __init__(self, dataset: Dataset, fee_bps: float, window_days: int) -> None:
-        super().__init__(dataset, fee_bps, window_days)
+    def __init__(self, operators: Sequence[Operator], dataset: Dataset, execution: Execution, window_days: int) -> None:
+        super().__init__(operators, dataset, execution, window_days)
         self.first_studied_row = warm_up_rows(dataset.calendar)
         kept = min(_MAX_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
         self.history = lru_cache(kept)(partial(_history, dataset))
@@ -109,7 +110,7 @@ class ResearchEngine(FactorEngine):
         history = self.history(as_of_index)
         in_sample = np.zeros(len(answers))
         if history.rows - self.first_studied_row > 1:
-            backtest = Backtest(history, self.first_studied_row, history.rows, self.fee_bps)
+            backtest = Backtest(history, self.first_studied_row, history.rows, self.execution)
             sharpes = [shape_of(backtest.track(some).returns).sharpe for some in chunked(answers, _ANSWERS_AT_ONCE)]
             in_sample = np.concatenate(sharpes) * math.sqrt(self.dataset.periods_per_year)
         facts = {

@@ -1,7 +1,7 @@
 """The tools: what a model is told of each, and what it measures. Each signal or strategy is one *trial*."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
@@ -11,6 +11,7 @@ from gate_runner._runtime.kernels import Floats, compiled
 from gate_runner._runtime.plans import collect_deep_plan
 from gate_runner._runtime.threads import in_parallel
 from gate_runner.grading.sharpe import shape_of
+from gate_runner.grading.track import drawdowns
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.operators import FUNCTIONS
 from gate_runner.languages.factor.parser import Part, Vocabulary, applied, parse_signal
@@ -76,14 +77,12 @@ class Period:
 
     def _run(self, strategies: list[Strategy]) -> list[Figures]:
         track = self.backtest.track(strategies)
-        log_equity = np.log1p(track.returns).cumsum(axis=-1)
-        deepest = (log_equity - np.maximum.accumulate(log_equity.clip(min=0), axis=-1)).min(axis=-1)
         columns = {
             "net_sharpe": self._sharpes(track.returns),
             "gross_sharpe": self._sharpes(track.facts["gross_returns"]),
             "net_sharpe_by_fifth": self._sharpes_by_fifth(track.returns),
             "turnover": _rounded(track.turnover * self.periods_per_year / track.returns.shape[-1]),
-            "max_drawdown": _rounded(-np.expm1(deepest)),
+            "max_drawdown": _rounded(-drawdowns(track.returns).min(axis=-1)),
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -196,36 +195,35 @@ def _strategy_schema() -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": whole["required"]}
 
 
-TOOLS = {
-    tool.name: tool
-    for tool in (
-        Tool(
-            "study",
-            "signals",
-            lambda: {"type": "string"},
-            "Test signals before costs. For each: the Sharpe ratio of holding assets by its centred rank, the same for "
-            "each fifth of the period, the mean return of each quintile from the lowest up (percent a year), and the "
-            f"correlation of its ranks with those {PERSISTENCE_ROWS} rows earlier.",
-            Period.study,
-        ),
-        Tool(
-            "backtest",
-            "strategies",
-            _strategy_schema,
-            "Backtest strategies. For each: its Sharpe ratio after and before costs, the net one for each fifth of the "
-            "period, its turnover a year and its deepest drawdown.",
-            Period.run,
-        ),
-    )
-}
+def _signal_schema() -> dict[str, Any]:
+    return {"type": "string"}
 
 
-def tools_section(budget: Budget, first_row: int) -> str:
+STUDY = Tool(
+    "study",
+    "signals",
+    _signal_schema,
+    "Test signals before costs. For each: the Sharpe ratio of holding assets by its centred rank, the same for "
+    "each fifth of the period, the mean return of each quintile from the lowest up (percent a year), and the "
+    f"correlation of its ranks with those {PERSISTENCE_ROWS} rows earlier.",
+    Period.study,
+)
+BACKTEST = Tool(
+    "backtest",
+    "strategies",
+    _strategy_schema,
+    "Backtest strategies. For each: its Sharpe ratio after and before costs, the net one for each fifth of the "
+    "period, its turnover a year and its deepest drawdown.",
+    Period.run,
+)
+
+
+def tools_section(tools: Iterable[Tool], budget: Budget, first_row: int) -> str:
     lines = [
         "## Tools",
         f"You have {budget.trials} trials, in at most {budget.calls} calls. Each signal or strategy is one trial, "
         f"valid or not. A call tests the rows from start (by default {first_row}) up to end (by default all), so "
         "you can keep some rows back. The best of many trials looks better than it is.",
-        *(f"- {tool.name}({tool.argument}, start, end): {tool.meaning}" for tool in TOOLS.values()),
+        *(f"- {tool.name}({tool.argument}, start, end): {tool.meaning}" for tool in tools),
     ]
     return "\n".join(lines)

@@ -16,29 +16,26 @@ _ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
 
 
 def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
-    """`√252 × mean(w·μ − costs)/√mean(wᵀΣw)`, with each session's true means and covariances; 0 if nothing is held."""
+    """The yearly Sharpe ratio that `holdings` are expected to earn in the `backtest`'s rows; 0 if nothing is held."""
     truth = backtest.fields.market.truth
     assert truth is not None
     largest = float(np.abs(holdings.weight).max())
     # Smaller weights lose digits, and their costs round to nothing.
     if largest < 1e-100:
         return 0.0
-    rows = slice(backtest.start, backtest.stop)
-    weights = holdings.weight
-    earned = (weights * truth.means[rows] - holdings.cost).sum(axis=-1)
-    common = (weights * truth.loadings).sum(axis=-1) * truth.factor_volatility[rows]
-    variances = np.square(weights * truth.own_volatility[rows]).sum(axis=-1) + np.square(common)
-    return math.sqrt(YEAR) * float(earned.mean()) / math.sqrt(variances.mean())
+    return math.sqrt(YEAR) * truth.sharpe(holdings.weight, holdings.cost, slice(backtest.start, backtest.stop))
 
 
 def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
-    """The formula at its best rebalancing period, claiming its true Sharpe ratio; None where abstaining is best."""
+    """The best formula at its best pace, claiming its true Sharpe ratio; None where abstaining is best."""
     truth = backtest.fields.market.truth
-    if truth is None or not truth.formula:
+    if truth is None or not truth.formulas:
         return None
     portfolio = {"method": "proportional", "direction": "market_neutral"}
     choices = [
-        {"signal": truth.formula, "portfolio": portfolio, "rebalance_days": days} for days in _ORACLE_REBALANCE_DAYS
+        {"signal": formula, "portfolio": portfolio, "rebalance_days": days}
+        for formula in truth.formulas
+        for days in _ORACLE_REBALANCE_DAYS
     ]
     strategies = [strategy for choice in choices if not isinstance(strategy := read_strategy(choice, vocabulary), str)]
     sharpes = backtest.track(strategies, lambda holdings: {"sharpe": true_sharpe(backtest, holdings)}).facts["sharpe"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from gate_runner.datasets.catalog import default_rules
 from gate_runner.sampling.seeds import rollout_name, with_own_seed
 from gate_runner.scoring.identity import rules_of
 from gate_runner.scoring.records import Record, info_field
@@ -102,7 +103,7 @@ class Sampling:
 def schema_for(task: Record) -> dict[str, Any]:
     """The schema of the task's rules, as a response format holds it. It is `strict` where it can be."""
     identity = info_field(task, "benchmark")
-    return _schema_for(json.dumps(rules_of(identity) if identity else Settings.rules))
+    return _schema_for(json.dumps(rules_of(identity) if identity else default_rules(Settings())))
 
 
 @cache

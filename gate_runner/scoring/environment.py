@@ -21,12 +21,12 @@ from gate_runner.markets.panel import YEAR
 from gate_runner.research.episode import Episode, ToolRunner
 from gate_runner.research.language import ResearchEngine
 from gate_runner.research.researchers import Message, play, reference_researcher
-from gate_runner.research.tools import TOOLS, tools_section
+from gate_runner.research.tools import tools_section
 from gate_runner.scoring.evaluator import Evaluator, Group
 from gate_runner.scoring.identity import identity_of
 from gate_runner.scoring.records import Record, Task, read_group
 from gate_runner.scoring.results import ScoredBatch
-from gate_runner.scoring.rules import Rules, load_rules
+from gate_runner.scoring.rules import Rules, rules_in, rules_of_language
 from gate_runner.settings import Settings
 
 
@@ -34,7 +34,11 @@ class Brief:
     def __init__(self, rules: Rules, engine: Engine, runner: ToolRunner | None, *, blind: bool) -> None:
         self._engine = engine
         self._blind = blind
-        tools = [] if runner is None else [tools_section(runner.budget, runner.engine.first_studied_row)]
+        tools = (
+            []
+            if runner is None
+            else [tools_section(runner.tools.values(), runner.budget, runner.engine.first_studied_row)]
+        )
         grading = _grading_section(rules.grading, rules.language.parameters)
         self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading, engine.describe_answer()))
 
@@ -61,7 +65,7 @@ class Environment:
     def __init__(self, settings: Settings) -> None:
         settings = _checked(settings)
         require_known_streams()
-        self.rules = load_rules(settings.rules)
+        self.rules = rules_in(settings)
         _require_passable(self.rules, settings.windows)
         if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:
             raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
@@ -80,14 +84,15 @@ class Environment:
         self.evaluator = Evaluator(self.dataset, self.engine, self.grader, settings.answer_format)
         self.runner = None
         if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
-            self.runner = ToolRunner(self.engine, self.rules.budget)
+            tools = self.rules.detailed_tools if self.dataset.has_detailed_tools else self.rules.tools
+            self.runner = ToolRunner(self.engine, self.rules.budget, {tool.name: tool for tool in tools})
         self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind)
         self.identity = identity_of(settings, self.dataset, self.rules)
 
     @property
     def tools(self) -> list[dict[str, Any]]:
         """In OpenAI's function form; none under rules where a task is one question and one answer."""
-        return [] if self.runner is None else [tool.schema() for tool in TOOLS.values()]
+        return [] if self.runner is None else [tool.schema() for tool in self.runner.tools.values()]
 
     def episode(self, as_of_index: object) -> Episode:
         if self.runner is None:
@@ -122,8 +127,17 @@ class Environment:
         parsed = [self.evaluator.parse(completion_text(strategy_text(strategy))) for strategy in strategies]
         for number, outcome in enumerate(parsed):
             if isinstance(outcome, str):
-                raise GateRunnerError(f"strategy {number} is invalid: {outcome}")
+                raise GateRunnerError(
+                    f"strategy {number} is invalid: {self.explained_fault(strategies[number], outcome)}"
+                )
         return parsed
+
+    def explained_fault(self, strategy: object, fault: str) -> str:
+        """The parser's `fault` in a user's `strategy`, with the rules that it needs if it is in another language."""
+        suited = rules_of_language(strategy)
+        if suited is None or suited.language.name == self.rules.language.name:
+            return fault
+        return f"{fault} (it is written for the rules {suited.name}, not {self.rules.name})"
 
 
 def _checked(settings: Settings) -> Settings:

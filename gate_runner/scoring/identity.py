@@ -14,8 +14,8 @@ from gate_runner.markets.dataset import Dataset
 from gate_runner.scoring.rules import Rules
 from gate_runner.settings import DECLARATIONS, Settings
 
-FORMAT_VERSION = 2
-# The layout of format 1, which never changes. Every identity starts with these.
+FORMAT_VERSION = 3
+# Every identity starts with these.
 _FIRST_FIELDS = {
     "format_version": pa.int32(),
     "version": pa.string(),
@@ -31,7 +31,7 @@ _FIRST_FIELDS = {
 }
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _RECORDED = [setting for setting in DECLARATIONS.values() if setting.is_recorded]
-# Any other setting is recorded only where it is not the default, so that it changes no record that does not use it.
+# Any other setting is recorded only where it is not the default.
 _LATER_FIELDS = {
     setting.name: _ARROW_TYPES[(get_args(setting.written_as) or [setting.written_as])[0]]
     for setting in _RECORDED
@@ -48,6 +48,7 @@ Identity = Mapping[str, Any]
 def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str, Any]:
     values = vars(settings) | {
         "has_secret": None if settings.secret_var is None else True,
+        "format_version": FORMAT_VERSION,
         "version": __version__,
         "dataset": dataset.name,
         "data_hash": dataset.data_hash,
@@ -57,8 +58,6 @@ def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str,
     }
     later = {name: values[name] for name in _LATER_FIELDS if values[name] != _default(name)}
     notes = {"notes": "\n".join(dataset.notes)} if dataset.notes else {}
-    # A record takes the oldest format that can hold it. An earlier release then refuses only what it would misread.
-    values["format_version"] = FORMAT_VERSION if later else 1
     return {name: values[name] for name in _FIRST_FIELDS} | later | notes
 
 
@@ -69,12 +68,15 @@ def identity_type(names: Iterable[str]) -> pa.StructType:
 
 
 def readable_identity(identity: object) -> Identity:
+    """A stored `identity` in today's terms. One of a later format is refused."""
     if not isinstance(identity, Mapping):
         raise GateRunnerError(f"benchmark must be the object that a task carries, not {quoted(identity)}")
     if require_integer("benchmark.format_version", identity.get("format_version"), 1) > FORMAT_VERSION:
         raise GateRunnerError(
             f"this is format {identity['format_version']}, from a later Gate Runner: upgrade to read it"
         )
+    if identity["format_version"] < 3 and identity.get("dataset") == "ecb_fx_recent":
+        return {**identity, "dataset": "ecb_fx_recent_spot"}
     return identity
 
 
@@ -85,7 +87,7 @@ def setting_in(identity: Identity, name: str) -> Any:
 
 
 def later_settings(identity: Identity) -> dict[str, Any]:
-    """What a record says beyond the fields of format 1, where it is not the default."""
+    """What a record says beyond the fields that all have, where it is not the default."""
     return {name: identity[name] for name in _LATER_FIELDS if setting_in(identity, name) != _default(name)}
 
 

@@ -29,8 +29,6 @@ _MAX_COPIES = 8
 NOT_PASSED_ON = (*INFO_FIELDS, "completions")
 # A brief is many times the size of a result.
 _ALWAYS_SHARED = "question"
-# Programs were told to read this one, so not even its type changes.
-_ALWAYS_REPEATED = REPLY_FIELDS["finish_reason"]
 # In what `sample` wrote, which the mark tells from users' fields of the same names, each row has its own item of these.
 _SAMPLED_TEXTS = (REPLY_FIELDS["reasoning"], REPLY_FIELDS["transcript"])
 _MARK_OF_SAMPLING = REPLY_FIELDS["served_model"]
@@ -105,7 +103,7 @@ class Passthrough:
         return name != _ALWAYS_SHARED and not self._departs(name)
 
     def _departs(self, name: str) -> bool:
-        if name not in self._tallies or name == _ALWAYS_REPEATED:
+        if name not in self._tallies:
             return False
         tally = self._tallies[name]
         limit = max(MAX_REPEATED_BYTES, _MAX_BYTES_A_ROW * self._rows, _MAX_COPIES * tally.size)

@@ -1,6 +1,6 @@
 """The named rule sets, and users' overrides of them. What a name scores never changes: a new idea gets a new name.
 
-Each lists its own primitives, gates and metrics, so that a newly declared one reaches none of them.
+Each lists its own primitives or operators, tools, costs, gates and metrics, so that a new one reaches none of them.
 """
 
 import os
@@ -13,21 +13,25 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from gate_runner.datasets.catalog import default_rules
 from gate_runner.errors import GateRunnerError, printable, quoted, require_choice
 from gate_runner.grading import gates
 from gate_runner.grading.gates import GATES, Scheme
 from gate_runner.grading.metrics import CORE_METRICS, MARKET_METRICS
 from gate_runner.grading.rewards import CLAIM_METRICS, GROWTH, LINEAR, TIERED
+from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Language
 from gate_runner.languages.factor.language import FactorLanguage
+from gate_runner.languages.factor.operators import declared
 from gate_runner.languages.factor.parser import MAX_PARTS
 from gate_runner.languages.slot import primitives
 from gate_runner.languages.slot.grammar import Grammar
 from gate_runner.languages.slot.language import SlotLanguage
+from gate_runner.languages.strict_json import read_object
 from gate_runner.markets.costs import Execution
 from gate_runner.research.language import ResearchLanguage
-from gate_runner.research.tools import Budget
-from gate_runner.settings import RulesSource
+from gate_runner.research.tools import BACKTEST, STUDY, Budget, Tool
+from gate_runner.settings import RulesSource, Settings
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Rules:
     execution: Execution
     grading: Scheme
     budget: Budget | None = None  # For research with tools, before the answer.
+    tools: tuple[Tool, ...] = ()
+    detailed_tools: tuple[Tool, ...] = ()  # In their place, where a dataset asks for them.
     overrides: str = ""  # How it differs from the named set, as JSON.
 
 
@@ -92,9 +98,15 @@ _STRICT = Rules(
     Execution(cost_bps=10.0, fill_lag=1, charges_drift=True, allows_reentry=False),
     replace(_SIZED.grading, dispersion="null", min_trials=8),
 )
+_OPERATOR_NAMES = (
+    "abs sign log sqrt min max signed_power if_else fill_null ts_delay ts_delta ts_return ts_sum ts_mean ts_product "
+    "ts_min ts_max ts_arg_min ts_arg_max ts_decay_linear ts_ema ts_std_dev ts_zscore ts_rank ts_covariance ts_corr "
+    "rank demean zscore scale cs_mean group_demean group_rank "
+)
+_OPERATORS = tuple(map(declared, _OPERATOR_NAMES.split()))
 _FACTOR = Rules(
     "factor",
-    FactorLanguage(),
+    FactorLanguage(_OPERATORS),
     _STRICT.execution,
     replace(
         _STRICT.grading,
@@ -106,10 +118,12 @@ _FACTOR = Rules(
 )
 _RESEARCH = Rules(
     "research",
-    ResearchLanguage(),
+    ResearchLanguage(_OPERATORS),
     replace(_FACTOR.execution, cost_bps=2.0),
     replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *CLAIM_METRICS), reward=GROWTH),
     Budget(trials=64, calls=12),
+    tools=(STUDY, BACKTEST),
+    detailed_tools=(STUDY, BACKTEST),
 )
 
 RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR, _RESEARCH)}
@@ -119,7 +133,30 @@ _MAX_BUDGET = 4_096
 _STRICTLY = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+def rules_in(settings: Settings) -> Rules:
+    """The rule set that the `settings` name or, where they name none, their dataset's."""
+    return load_rules(default_rules(settings) if settings.rules is None else settings.rules)
+
+
+def rules_of_language(strategy: object) -> Rules | None:
+    """The rule set to use for a `strategy`, as text or a dict, by its keys; None if they are no language's."""
+    written = read_object(strategy_text(strategy))
+    if isinstance(written, str):
+        return None
+    telling_keys = {"expected_sharpe": _RESEARCH, "abstain": _RESEARCH, "signal": _FACTOR, "entry": _STRICT}
+    return next((rules for key, rules in telling_keys.items() if key in written), None)
+
+
+def suited_settings(settings: Settings, strategy: object) -> Settings:
+    """The `settings`, with the rules for a user's `strategy` if they name none and the dataset's cannot read it."""
+    suited = rules_of_language(strategy) if settings.rules is None else None
+    if suited is None or suited.language.name == rules_in(settings).language.name:
+        return settings
+    return replace(settings, rules=suited.name)
+
+
 def load_rules(source: RulesSource) -> Rules:
+    """The rule set that `source` gives: a name, a TOML file of overrides, or a mapping of them."""
     if isinstance(source, Mapping):
         return _overridden(source)
     if isinstance(source, str) and source in RULE_SETS:

@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -41,7 +42,12 @@ def with_gate_runner(benchmark: GateRunnerBenchmark) -> Floats:
         for lookback, k in GRID
     ]
     environment = environment_of(benchmark)
-    backtest = Backtest(Fields(environment.dataset.any_market()), FIRST_SESSION, DATES, FEE_BPS)
+    backtest = Backtest(
+        Fields(environment.dataset.any_market()),
+        FIRST_SESSION,
+        DATES,
+        replace(environment.rules.execution, cost_bps=FEE_BPS),
+    )
     strategies: list[Any] = environment.valid_strategies(texts)
     return shape_of(backtest.track(strategies).returns).sharpe * math.sqrt(YEAR)
 

@@ -27,7 +27,8 @@ _RULES_OF_DATASETS = {
     "planted": (*_SLOT_RULES, "factor"),
     "ecb_fx": _SLOT_RULES,
     "ecb_fx_carry": (*_SLOT_RULES, "factor"),
-    "ecb_fx_recent": (*_SLOT_RULES, "factor"),
+    "ecb_fx_recent_spot": (*_SLOT_RULES, "factor"),
+    "ecb_fx_recent": ("strict", "factor"),
 }
 _IDENTITY = ("dataset", "data_hash", "seed", "windows", "window_days", "rules", "blind", "answer_format")
 _NEUTRAL = {"method": "proportional", "direction": "market_neutral"}

@@ -34,14 +34,14 @@ def zipped(tmp_path, text):
 
 def test_the_bundled_files_are_rebuilt(tmp_path):
     rebuild(tmp_path)
-    manifest = json.loads((ROOT / "gate_runner/datasets/bundled/ecb_fx_recent.manifest.json").read_text())
+    manifest = json.loads((ROOT / "gate_runner/datasets/bundled/ecb_fx_recent_spot.manifest.json").read_text())
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(
         path.name for path in (ROOT / "gate_runner/datasets/bundled").iterdir()
     )
-    assert pl.read_parquet(tmp_path / "ecb_fx_recent.parquet").equals(
-        pl.read_parquet(ROOT / "gate_runner/datasets/bundled/ecb_fx_recent.parquet")
+    assert pl.read_parquet(tmp_path / "ecb_fx_recent_spot.parquet").equals(
+        pl.read_parquet(ROOT / "gate_runner/datasets/bundled/ecb_fx_recent_spot.parquet")
     )
-    assert manifest["data_hash"] == benchmark_for(dataset="ecb_fx_recent").identity["data_hash"]
+    assert manifest["data_hash"] == benchmark_for(dataset="ecb_fx_recent_spot").identity["data_hash"]
     if manifest["written_with"] == {"pyarrow": version("pyarrow")}:
         assert all(
             path.read_bytes() == (ROOT / "gate_runner/datasets/bundled" / path.name).read_bytes()
@@ -52,7 +52,7 @@ def test_the_bundled_files_are_rebuilt(tmp_path):
 @needs_snapshots
 def test_the_recent_panel_agrees_with_the_snapshot_where_they_overlap():
     recent, pinned = (
-        environment_of(benchmark_for(dataset=name)).dataset.market for name in ("ecb_fx_recent", "ecb_fx")
+        environment_of(benchmark_for(dataset=name)).dataset.market for name in ("ecb_fx_recent_spot", "ecb_fx")
     )
     columns, first = (
         [pinned.symbols.index(symbol) for symbol in recent.symbols],

@@ -125,7 +125,7 @@ def audit(
             history = history_of_weights(weights, panel, delay or 0, values, reading)
         else:
             named = named_strategies(strategies, grid)
-            rules = load_rules(chosen.rules) if "rules" in settings else rules_for(next(iter(named.values())))
+            rules = rules_for(next(iter(named.values()))) if chosen.rules is None else load_rules(chosen.rules)
             panel = Panel.open(chosen, rules, start, end, cost_bps)
             history = history_of_strategies(named, panel)
         reading.notes.extend(panel.dataset.notes)

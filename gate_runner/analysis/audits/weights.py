@@ -117,7 +117,7 @@ def _read_targets(source: object, name: str, panel: Panel, values: str | None, r
 
 def _run(targets: _Targets, delay: int, panel: Panel, sessions: slice) -> Floats:
     """Between their dates, weights drift. A run that starts between two takes up the earlier."""
-    market = Sessions.of(panel.fields, sessions.start, sessions.stop, panel.rules.execution.cost_bps)
+    market = Sessions.of(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
     first_earning = targets.rows + delay + 1
     rows = np.arange(sessions.start, sessions.stop)
     latest = first_earning.searchsorted(rows, "right") - 1

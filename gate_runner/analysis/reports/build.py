@@ -17,39 +17,30 @@ from gate_runner.analysis.reports.contents import ReportContents
 from gate_runner.analysis.reports.page import render_page
 from gate_runner.analysis.reports.tables import chosen_pairs, pair_table
 from gate_runner.analysis.results import prompt_hash, read_results, single_identity
-from gate_runner.datasets.catalog import CATALOG, generator_of
+from gate_runner.datasets.catalog import generator_of, spec_of
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.scoring.environment import Environment
-from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, notes_in, setting_in, settings_of
+from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, notes_in, setting_in
+from gate_runner.scoring.rebuilding import rebuilt_environment
 from gate_runner.settings import Settings
 
 # A brief takes milliseconds. Of more tasks than this, an even sample is checked.
 _MAX_BRIEFS = 1_000
 
 
-def rebuilt_environment(identity: Identity, secret_var: str | None) -> Environment | None:
+def _environment_if_at_hand(identity: Identity, secret_var: str | None) -> Environment | None:
     """None where that would need a user's panel, a download, or a secret that is not given."""
     if secret_var is not None:
-        return _private_environment(identity, secret_var)
-    listing = CATALOG.get(identity["dataset"])
-    if listing is None or identity.get("has_secret"):
-        return None
+        if not identity.get("has_secret"):
+            raise GateRunnerError("these results were made with no secret: leave out secret_var (--secret-var)")
+        return rebuilt_environment(identity, Settings(secret_var=secret_var))
+    spec = spec_of(identity["dataset"])
     try:
-        if any(snapshot.load_offline() is None for snapshot in listing.snapshots):
+        if spec is None or any(snapshot.load_offline() is None for snapshot in spec.snapshots):
             return None
-        environment = Environment(settings_of(identity, Settings()))
+        return rebuilt_environment(identity, Settings())
     except GateRunnerError:  # Such as for rules from a later release, whose results can still be summed up.
         return None
-    return environment if environment.identity["data_hash"] == identity["data_hash"] else None
-
-
-def _private_environment(identity: Identity, secret_var: str) -> Environment:
-    if not identity.get("has_secret"):
-        raise GateRunnerError("these results were made with no secret: leave out secret_var (--secret-var)")
-    environment = Environment(settings_of(identity, Settings(secret_var=secret_var)))
-    if environment.identity["data_hash"] != identity["data_hash"]:
-        raise GateRunnerError("that is not the secret of these results: it gives another data hash")
-    return environment
 
 
 def mark_edited_prompts(rows: pl.DataFrame, environment: Environment | None) -> pl.DataFrame:
@@ -109,7 +100,7 @@ def report(
     horizon = 1 if family else identity["windows"] * identity["window_days"]
     baseline_summary = None if baselines is None else _baseline_summary(baselines, identity)
     has_prompts = rows["prompt_hash"].is_not_null().any()
-    environment = rebuilt_environment(identity, secret_var) if has_prompts or secret_var is not None else None
+    environment = _environment_if_at_hand(identity, secret_var) if has_prompts or secret_var is not None else None
     rows, ways = name_rows(mark_edited_prompts(rows.drop("benchmark"), environment))
 
     tasks = task_means(rows)

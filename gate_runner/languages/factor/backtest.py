@@ -17,6 +17,7 @@ from gate_runner.languages.factor.accounting import Holdings, Sessions, Totals, 
 from gate_runner.languages.factor.parser import Part
 from gate_runner.languages.factor.signals import MAX_PARTS_A_PLAN, signal_frame
 from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.markets.costs import Execution
 from gate_runner.markets.fields import Fields
 
 # A session's decision sees the close this many rows before it, and fills at the next.
@@ -40,11 +41,11 @@ class Backtest:
     fields: Fields
     start: int  # The first session's row: at least `DECISION_LAG`.
     stop: int  # The row after the last session.
-    fee_bps: float
+    execution: Execution
 
     @cached_property
     def sessions(self) -> Sessions:
-        return Sessions.of(self.fields, self.start, self.stop, self.fee_bps)
+        return Sessions.of(self.fields, self.start, self.stop, self.execution)
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
         """Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives."""
@@ -59,6 +60,7 @@ class Backtest:
         return TrackRecord(
             totals.returns,
             totals.exposure,
+            totals.net_exposure,
             totals.concentration,
             totals.largest_weight,
             totals.turnover.sum(axis=1),

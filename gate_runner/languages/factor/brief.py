@@ -16,6 +16,7 @@ from gate_runner.languages.factor.operators import FUNCTIONS, MAX_DAYS
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, MAX_PARTS, Vocabulary, applied, field
 from gate_runner.languages.factor.signals import signal_frame
 from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Portfolio
+from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import YEAR
@@ -75,7 +76,7 @@ def asset_table(
 _FIELD_MEANINGS = {"returns": "one session's total return", "carry": "what a long position earns, in percent a year"}
 
 
-def backtest_section(fee_bps: float, windows: int, window_days: int) -> str:
+def backtest_section(execution: Execution, windows: int, window_days: int) -> str:
     lines = [
         "## Backtest",
         f"- The strategy runs once over the next {windows * window_days} sessions, which are hidden. It starts "
@@ -83,14 +84,15 @@ def backtest_section(fee_bps: float, windows: int, window_days: int) -> str:
         "- It rebalances in the first session, and then every rebalance_days. In between, weights drift with prices.",
         "- A decision uses one close, and its trades fill at the next. An asset with no close there cannot trade, "
         "and a delisted one is sold at its last close.",
-        f"- Every purchase and every sale costs {fee_bps:g} bp plus the asset's spread.",
+        f"- Every purchase and every sale costs {execution.cost_bps:g} bp plus the asset's spread.",
+        *(f"- {cost.meaning}" for cost in execution.other_costs),
     ]
     return "\n".join(lines)
 
 
 def language_section(vocabulary: Vocabulary) -> str:
     fields = (f"{name} ({_FIELD_MEANINGS[name]})" if name in _FIELD_MEANINGS else name for name in vocabulary.fields)
-    at_least_two = ", ".join(function.name for function in FUNCTIONS.values() if function.min_days > 1)
+    at_least_two = ", ".join(function.name for function in vocabulary.operators.values() if function.min_days > 1)
     lines = [
         "## Signals",
         "A signal gives a number or null for each session and asset. It is an expression in Python's syntax, with "
@@ -99,10 +101,10 @@ def language_section(vocabulary: Vocabulary) -> str:
         f"Fields: {', '.join(fields)}.",
         f"Groups: {', '.join(vocabulary.groups)}." if vocabulary.groups else "This market has no groups.",
         "Signs: + - * / ** < <= > >= == != and or not, with brackets. Comparisons cannot be chained.",
-        f"By cell: {_functions('cell')}.",
+        f"By cell: {_functions(vocabulary, 'cell')}.",
         f"Over each asset's last d rows, where d is a literal integer up to {MAX_DAYS} (at least 2 for "
-        f"{at_least_two}), and null if the history is too short: {_functions('time')}.",
-        f"Across assets, in each session: {_functions('assets')}.",
+        f"{at_least_two}), and null if the history is too short: {_functions(vocabulary, 'time')}.",
+        f"Across assets, in each session: {_functions(vocabulary, 'assets')}.",
         "",
         "## Strategies",
         'A strategy is a JSON object with "signal" (text), "portfolio" and, optionally, "rebalance_days" (an integer, '
@@ -121,8 +123,9 @@ def answer_section(example: Written) -> str:
     )
 
 
-def _functions(axis: str) -> str:
-    return "; ".join(f"{function.usage} {function.meaning}" for function in FUNCTIONS.values() if function.axis == axis)
+def _functions(vocabulary: Vocabulary, axis: str) -> str:
+    functions = vocabulary.operators.values()
+    return "; ".join(f"{function.usage} {function.meaning}" for function in functions if function.axis == axis)
 
 
 def _portfolios() -> Iterator[str]:

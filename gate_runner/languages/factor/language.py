@@ -16,8 +16,9 @@ from gate_runner.grading.metrics import reference_window_risk
 from gate_runner.grading.track import TrackRecord
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor import brief
-from gate_runner.languages.factor.accounting import Holdings
+from gate_runner.languages.factor.accounting import CHARGED_BASES, Holdings
 from gate_runner.languages.factor.backtest import Backtest, ledger_of, why_idle
+from gate_runner.languages.factor.operators import Operator
 from gate_runner.languages.factor.parser import Vocabulary, field, parse_signal
 from gate_runner.languages.factor.signals import KEYS, signal_frame
 from gate_runner.languages.factor.strategy import FactorStrategy, Strategy, read_strategy, sample_strategy
@@ -33,6 +34,7 @@ _RECENT_MARKETS = 4
 
 @dataclass(frozen=True)
 class FactorLanguage:
+    operators: tuple[Operator, ...]
     name: str = "factors"
     parameters: str = "A signal's parts"
     takes_any_panel: bool = True
@@ -41,26 +43,31 @@ class FactorLanguage:
         return json_schema_of(FactorStrategy)
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "FactorEngine":
-        return FactorEngine(dataset, execution.cost_bps, window_days)
+        return FactorEngine(self.operators, dataset, execution, window_days)
 
 
 class FactorEngine:
     batch_size = 64
     closes_each_window = False
 
-    def __init__(self, dataset: Dataset, fee_bps: float, window_days: int) -> None:
+    def __init__(self, operators: Sequence[Operator], dataset: Dataset, execution: Execution, window_days: int) -> None:
+        execution.require_chargeable("factor", CHARGED_BASES)
         self.dataset = dataset
-        self.fee_bps = fee_bps
+        self.execution = execution
         self.window_days = window_days
         self._fields_of = lru_cache(_RECENT_MARKETS)(Fields)
         fields = self._fields_of(dataset.any_market())
         groups = fields.market.groups
-        self.vocabulary = Vocabulary(tuple(name for name in fields.names if name not in groups), tuple(sorted(groups)))
+        self.vocabulary = Vocabulary(
+            tuple(name for name in fields.names if name not in groups),
+            tuple(sorted(groups)),
+            {operator.name: operator for operator in operators},
+        )
         self._assets = fields.assets
 
-    def __reduce__(self) -> tuple[type["FactorEngine"], tuple[Dataset, float, int]]:
+    def __reduce__(self) -> tuple[type["FactorEngine"], tuple[object, ...]]:
         """Another process makes its own fields."""
-        return type(self), (self.dataset, self.fee_bps, self.window_days)
+        return type(self), (tuple(self.vocabulary.operators.values()), self.dataset, self.execution, self.window_days)
 
     def parse(self, answer: object) -> Strategy | str:
         written = read_object(answer)
@@ -72,7 +79,7 @@ class FactorEngine:
     def hidden_backtest(self, as_of_index: int) -> Backtest:
         """A task's run: over its hidden sessions."""
         market, cutoff = self.dataset.locate(as_of_index)
-        return Backtest(self._fields_of(market), cutoff, cutoff + self.dataset.horizon, self.fee_bps)
+        return Backtest(self._fields_of(market), cutoff, cutoff + self.dataset.horizon, self.execution)
 
     def track(self, strategies: list[Strategy], cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
         for as_of_index, stop, count in zip(cutoffs, members.cumsum(), members, strict=True):
@@ -162,7 +169,7 @@ class FactorEngine:
         return "\n".join(lines)
 
     def describe_backtest(self) -> str:
-        return brief.backtest_section(self.fee_bps, self.dataset.horizon // self.window_days, self.window_days)
+        return brief.backtest_section(self.execution, self.dataset.horizon // self.window_days, self.window_days)
 
     def describe_answer(self) -> str:
         example = next(iter(self.examples().values()))

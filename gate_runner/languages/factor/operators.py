@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, SupportsIndex
 
 import numpy as np
 import polars as pl
@@ -86,6 +86,10 @@ class Operator:
     keeps_nulls: bool = True  # It is null in any cell where an input is.
     reads_grids: bool = True  # Its inputs must be whole columns, null wherever `close` is.
     suits: tuple[Series, ...] = ()  # For the sampler.
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A declared operator goes to another process by name, as its lambdas cannot."""
+        return (declared, (self.name,)) if FUNCTIONS.get(self.name) is self else super().__reduce_ex__(protocol)
 
     @property
     def parameters(self) -> list[str]:
@@ -250,3 +254,8 @@ FUNCTIONS = {
         Operator("group_rank", "x, group", "assets", "rank within a group", kernel(section_kernels.group_rank)),
     )
 }
+
+
+def declared(name: str) -> Operator:
+    """The operator of that `name`, for a rule set to list."""
+    return FUNCTIONS[name]

@@ -5,7 +5,7 @@ The syntax is a subset of Python's, but Python never sees it: nothing is execute
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from gate_runner.errors import quoted
@@ -146,10 +146,11 @@ _BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON)
 
 
 class Vocabulary(NamedTuple):
-    """The names that a market offers."""
+    """The names that a market and a rule set offer."""
 
     fields: tuple[str, ...]
     groups: tuple[str, ...]
+    operators: Mapping[str, Operator] = FUNCTIONS
 
 
 class Signal(NamedTuple):
@@ -221,16 +222,17 @@ class _Parser:
             return field(token.text)
         if token.text in self._vocabulary.groups:
             fault = "is a group: it can only be the second argument of group_demean or group_rank"
-        elif token.text in FUNCTIONS:
-            fault = f"is an operator: write {FUNCTIONS[token.text].usage}"
+        elif token.text in self._vocabulary.operators:
+            fault = f"is an operator: write {self._vocabulary.operators[token.text].usage}"
         else:
             fault = f"is not a field of this market{_nearest(token.text, self._vocabulary.fields)}"
         raise SignalError(token.position, f"{quoted(token.text)} {fault}")
 
     def _call(self, name: Token) -> Part:
-        if name.text not in FUNCTIONS:
-            raise SignalError(name.position, f"{quoted(name.text)} is not an operator{_nearest(name.text, FUNCTIONS)}")
-        function = FUNCTIONS[name.text]
+        operators = self._vocabulary.operators
+        if name.text not in operators:
+            raise SignalError(name.position, f"{quoted(name.text)} is not an operator{_nearest(name.text, operators)}")
+        function = operators[name.text]
         inputs = []
         days = 0
         for parameter in function.parameters:

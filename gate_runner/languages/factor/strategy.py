@@ -12,7 +12,7 @@ from pydantic import Field
 
 from gate_runner._runtime.kernels import Floats, compiled
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.operators import FUNCTIONS, Series
+from gate_runner.languages.factor.operators import Series
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, Part, Vocabulary, parse_signal
 from gate_runner.languages.factor.section_kernels import demean
 from gate_runner.languages.strict_json import StrictModel, model_fault, shortened
@@ -137,7 +137,6 @@ def read_strategy(
 _WINDOWS = (3, 5, 10, 21, 42, 63, 126, 252)
 _REBALANCE_DAYS = (1, 5, 10, 21, 63)
 _PRICES = ("open", "high", "low", "close")
-_OVER_TIME = [function for function in FUNCTIONS.values() if function.suits]
 
 
 def sample_strategy(random: Random, vocabulary: Vocabulary, assets: int, history: int) -> Written:
@@ -156,7 +155,7 @@ def sample_strategy(random: Random, vocabulary: Vocabulary, assets: int, history
 def _term(random: Random, vocabulary: Vocabulary, history: int, *, is_alone: bool) -> str:
     others = [name for name in vocabulary.fields if name not in _PRICES]
     series: dict[Series, list[str]] = {"price": ["close"], "growth": ["1 + returns"], "other": others}
-    function = random.choice(_OVER_TIME)
+    function = random.choice([function for function in vocabulary.operators.values() if function.suits])
     inputs = [random.choice(series[random.choice(function.suits)])]
     if "y" in function.parameters:
         inputs.append(random.choice([name for name in (*others, "cs_mean(returns)") if name != inputs[0]]))

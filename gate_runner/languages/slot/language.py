@@ -63,6 +63,7 @@ class SlotLanguage:
         return self.grammar.json_schema()
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "SlotEngine":
+        execution.require_chargeable("slot", ())
         return SlotEngine(self.grammar, dataset, Plan(execution, dataset.horizon // window_days, window_days))
 
 

@@ -45,7 +45,7 @@ def test_every_sign_limit_and_metric_is_documented():
 
 def test_the_rsi_recipe_is_wilders():
     formula = re.fullmatch(r"0.1 \* \((.*) < 30\)", recipe("rsi")["signal"])[1]
-    frame = benchmark_for(dataset="ecb_fx_recent", rules="factor").signals({"close": "close", "rsi": formula})
+    frame = benchmark_for(dataset="ecb_fx_recent_spot", rules="factor").signals({"close": "close", "rsi": formula})
     dollar = frame.filter(symbol="EURUSD").collect()
     moves = pd.Series(dollar["close"].to_numpy()).diff()
     gains = moves.clip(lower=0).ewm(alpha=1 / 14).mean()
@@ -55,7 +55,7 @@ def test_the_rsi_recipe_is_wilders():
 
 
 def test_the_volatility_target_is_met_and_buy_and_hold_trades_once():
-    benchmark = benchmark_for(dataset="ecb_fx_recent", rules="factor", windows=20, window_days=126)
+    benchmark = benchmark_for(dataset="ecb_fx_recent_spot", rules="factor", windows=20, window_days=126)
     targeted = analysis.explain(benchmark, recipe("volatility_target"), "2015-01-02")
     assert targeted.result.score.realized_volatility == pytest.approx(0.03, rel=0.1)
     assert len(analysis.explain(benchmark, recipe("buy_and_hold"), "2015-01-02").rebalances) == 1

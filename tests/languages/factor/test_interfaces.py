@@ -37,7 +37,7 @@ def test_the_brief_lists_every_field_and_operator_and_the_schema_takes_what_is_s
         assert ragged().evaluate_group([invalid], CUTOFF)[0].error
 
 
-@pytest.mark.parametrize("dataset", ["synthetic", "planted", "ecb_fx_recent"])
+@pytest.mark.parametrize("dataset", ["synthetic", "planted", "ecb_fx_recent_spot"])
 def test_demo(dataset):
     output = cli("demo", *FACTOR, "--dataset", dataset).stdout
     assert "12-1 momentum" in output and output.count("reward=") == 2

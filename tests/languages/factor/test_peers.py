@@ -54,7 +54,7 @@ def test_monthly_momentum_agrees_with_bt():
     bt = pytest.importorskip("bt", reason="the peers extra is not installed")
     cutoff = 1_000
     horizon = 20 * 126
-    closes = benchmark_for(dataset="ecb_fx_recent", rules="factor").signals({"close": "close"}).collect()
+    closes = benchmark_for(dataset="ecb_fx_recent_spot", rules="factor").signals({"close": "close"}).collect()
     prices = closes.to_pandas().pivot(index="date", columns="symbol", values="close")
     momentum = (prices.shift(21) / prices.shift(252) - 1).shift(1)
     run = prices.iloc[cutoff - 1 : cutoff + horizon]
@@ -69,7 +69,7 @@ def test_monthly_momentum_agrees_with_bt():
     theirs.run()
 
     free = {"base": "factor", "cost_bps": 0}
-    benchmark = GateRunnerBenchmark(dataset="ecb_fx_recent", rules=free, spread_bps=0, windows=20, window_days=126)
+    benchmark = GateRunnerBenchmark(dataset="ecb_fx_recent_spot", rules=free, spread_bps=0, windows=20, window_days=126)
     strategy = written("ts_delay(ts_return(close, 231), 21)", "top_k", "long", rebalance_days=21, k=5)
     ours = analysis.explain(benchmark, strategy, cutoff)
     returns = theirs.strategy.prices.pct_change().iloc[-horizon:]

@@ -147,10 +147,11 @@ class _Ledger(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """The first four are by step, and the last two by strategy."""
+    """The first five are by step, and the last two by strategy."""
 
     returns: Floats
     exposure: Floats
+    net_exposure: Floats
     concentration: Floats
     largest_weight: Floats
     turnover: Floats
@@ -162,12 +163,13 @@ _LEDGER_COLUMNS = [pl.col(name) for name in _Ledger._fields]
 
 def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int, facts: Mapping[str, Floats]) -> TrackRecord:
     (rows,) = collect_as_written([ledger.select(_LEDGER_COLUMNS)])
-    totals = _Totals(*np.zeros((4, strategies * horizon)), *np.zeros((2, strategies)))
+    totals = _Totals(*np.zeros((5, strategies * horizon)), *np.zeros((2, strategies)))
     _accumulate(_Ledger(*map(frozen, rows)), horizon, totals)
     np.maximum(totals.returns, WORST_SESSION, out=totals.returns)
     return TrackRecord(
         totals.returns.reshape(strategies, horizon),
         totals.exposure.reshape(strategies, horizon),
+        totals.net_exposure.reshape(strategies, horizon),
         totals.concentration.reshape(strategies, horizon),
         totals.largest_weight.reshape(strategies, horizon),
         totals.turnover,
@@ -186,6 +188,7 @@ def _accumulate(ledger: _Ledger, horizon: int, totals: _Totals) -> None:
             strategy += 1
         totals.returns[step] += ledger.net_return[row]
         totals.exposure[step] += size
+        totals.net_exposure[step] += ledger.weight[row]
         totals.concentration[step] += size * size
         totals.largest_weight[step] = max(totals.largest_weight[step], size)
         totals.turnover[strategy] += ledger.turnover[row]
