@@ -1,10 +1,16 @@
 """What each released suite shows, hides and pays. A failure here means that old and new scores are not comparable."""
 
 import math
+import os
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 from golden.observations import FOLDER, OBSERVATIONS, path_of
-from support import needs_snapshots, read_jsonl
+from support import loopback, needs_snapshots, read_jsonl
+
+from gate_runner import GateRunnerBenchmark
 
 TOLERANCE = 1e-9
 FROM_SNAPSHOTS = [name for name in OBSERVATIONS if name.startswith("ecb-") or name.endswith(("ecb_fx", "ecb_fx_carry"))]
@@ -27,10 +33,26 @@ def differences(golden, seen, place):
         yield f"{place} was {golden!r}, and is {seen!r}"
 
 
+@pytest.fixture(scope="module")
+def filled_cache(tmp_path_factory):
+    """Supplied snapshots are parsed each time that a dataset is opened, and downloaded ones only once."""
+    cache = tmp_path_factory.mktemp("cache")
+    mirror = partial(SimpleHTTPRequestHandler, directory=Path(os.environ["GATE_RUNNER_DATA"]).expanduser())
+    with loopback(mirror) as url, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("GATE_RUNNER_DATA")
+        patch.setenv("GATE_RUNNER_MIRROR", url)
+        patch.setenv("GATE_RUNNER_CACHE", str(cache))
+        GateRunnerBenchmark(dataset="ecb_fx_carry")
+    return cache
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[needs_snapshots] * (name in FROM_SNAPSHOTS)) for name in OBSERVATIONS]
 )
-def test_it_is_as_released(name):
+def test_it_is_as_released(name, request, monkeypatch):
+    if name in FROM_SNAPSHOTS:
+        monkeypatch.setenv("GATE_RUNNER_CACHE", str(request.getfixturevalue("filled_cache")))
+        monkeypatch.delenv("GATE_RUNNER_DATA")
     golden, seen = read_jsonl(path_of(name)), list(OBSERVATIONS[name]())
     assert len(seen) == len(golden) > 0
     pairs = enumerate(zip(golden, seen, strict=True), 1)
