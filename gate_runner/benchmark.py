@@ -82,7 +82,7 @@ class GateRunnerBenchmark:
         require_polars("backtest")
         group = make_group(self._environment.dataset, strategies, as_of_index)
         environment = self._suited_to(next(iter(strategies)))
-        return environment.engine.ledger(environment.valid_strategies(strategies), group.as_of_index)
+        return environment.engine.ledger(environment.valid_strategies(strategies, group.as_of_index), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""

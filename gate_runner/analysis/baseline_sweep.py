@@ -88,7 +88,9 @@ class Sweep:
         answers = policy_answers(environment, cutoff) if split == "eval" else {}
         for policy, answer in answers.items():
             copies = self._score(
-                environment, environment.engine.pack(environment.valid_strategies([answer]) * self.group_size), cutoff
+                environment,
+                environment.engine.pack(environment.valid_strategies([answer], cutoff) * self.group_size),
+                cutoff,
             )
             parts.append({name: values[:1] for name, values in copies.items()})
             numbers = np.append(numbers, np.int32(POLICY_NUMBERS[policy]))

@@ -202,7 +202,7 @@ def explain_in(
         fault = environment.explained_fault(group[completion_index], result.error)
         raise GateRunnerError(f"the strategy is invalid, so it earns 0 and has no backtest: {fault}")
 
-    (parsed,) = environment.valid_strategies([group[completion_index]])
+    (parsed,) = environment.valid_strategies([group[completion_index]], as_of_index)
     market, row = environment.dataset.locate(as_of_index)
     horizon = environment.dataset.horizon
     ledger = environment.engine.ledger([parsed], as_of_index).drop("strategy").collect()

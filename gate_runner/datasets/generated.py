@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gate_runner._runtime.kernels import Floats, compiled
 from gate_runner.errors import GateRunnerError, require_integer
+from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset, Policy
 from gate_runner.markets.panel import Dates, Market, weekdays
 
@@ -96,6 +97,10 @@ class MarketGenerator:
     policies: Mapping[str, Policy] = field(default_factory=dict)
     truth_in_words: Callable[[Mapping[str, Any]], str] = _listed  # For `explain`.
     has_detailed_tools: bool = False
+    # Where markets differ in their numeric fields: one market's or, for None, those that all have.
+    fields: Callable[[MarketSeed | None], tuple[str, ...]] | None = None
+    # Lines for a brief on how the data was made, given the rows before the cutoff and what a backtest pays.
+    dictionary: Callable[[MarketSeed, Market, Execution], list[str]] | None = None
 
     def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
         def row(index: int) -> dict[str, Any]:
@@ -126,7 +131,7 @@ class OwnMarkets(Dataset):
         return require_integer("as_of_index", as_of_index, SPLIT_INDICES["train"][0], SPLIT_INDICES["eval"][-1])
 
     def locate(self, as_of_index: int) -> tuple[Market, int]:
-        recipe = MarketSeed(self.key, as_of_index, self.difficulty)
+        recipe = self._recipe(as_of_index)
         return _recent_market(self.family.market, recipe, self.horizon, self.spread_bps), self.family.cutoff_row
 
     def any_market(self) -> Market:
@@ -135,7 +140,8 @@ class OwnMarkets(Dataset):
     def history(self, as_of_index: int | None) -> tuple[Market, int]:
         if as_of_index is None:
             raise GateRunnerError(f"each {self.name} task has a market of its own: give a task's as_of_index")
-        return self.locate(self.checked_cutoff(as_of_index))
+        market, cutoff = self.locate(self.checked_cutoff(as_of_index))
+        return market.before(cutoff), cutoff
 
     def date_of(self, as_of_index: int) -> str:
         return str(nominal_dates(self.family.cutoff_row + 1)[-1])
@@ -145,6 +151,20 @@ class OwnMarkets(Dataset):
 
     def base_rates(self) -> list[str]:
         return [self.family.base_rates(self.difficulty)] if self.family.base_rates else []
+
+    def task_fields(self, as_of_index: int | None) -> tuple[str, ...]:
+        if self.family.fields is None:
+            return ()
+        return self.family.fields(None if as_of_index is None else self._recipe(as_of_index))
+
+    @property
+    def has_dictionary(self) -> bool:
+        return self.family.dictionary is not None
+
+    def dictionary(self, as_of_index: int, execution: Execution) -> list[str]:
+        if self.family.dictionary is None:
+            return []
+        return self.family.dictionary(self._recipe(as_of_index), self.history(as_of_index)[0], execution)
 
     def evidence(self, as_of_index: int) -> list[str]:
         return self.family.evidence(*self.locate(as_of_index)) if self.family.evidence else []
@@ -161,6 +181,9 @@ class OwnMarkets(Dataset):
 
     def reference_policy(self, language: str) -> Policy | None:
         return self.family.policies.get(language)
+
+    def _recipe(self, as_of_index: int) -> MarketSeed:
+        return MarketSeed(self.key, as_of_index, self.difficulty)
 
 
 @lru_cache(maxsize=16)

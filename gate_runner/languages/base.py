@@ -29,8 +29,11 @@ class Engine(Protocol):
     def closes_each_window(self) -> bool:
         """Whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
 
-    def parse(self, answer: object) -> Parsed | str:
-        """The strategy, or a short error that names why the answer is invalid. It never raises."""
+    def parse(self, answer: object, as_of_index: int | None = None) -> Parsed | str:
+        """The strategy, or a short error that names why the answer is invalid. It never raises.
+
+        With no task, it may read only the fields that all the tasks' markets have.
+        """
 
     def pack(self, strategies: Sequence[Parsed]) -> Packed:
         """The form that `track` reads. It has a length, and can be sliced."""
@@ -61,7 +64,7 @@ class Engine(Protocol):
 
     def describe_backtest(self) -> str: ...
 
-    def describe_answer(self) -> str: ...
+    def describe_answer(self, as_of_index: int | None = None) -> str: ...
 
 
 class Language(Protocol):

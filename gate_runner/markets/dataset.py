@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner.errors import GateRunnerError, quoted, require_integer
+from gate_runner.markets.costs import Execution
 from gate_runner.markets.panel import MIN_CUTOFF, YEAR, Market, sessions_a_year
 
 SPLITS = ("train", "eval")
@@ -62,6 +63,19 @@ class Dataset(ABC):
 
     def base_rates(self) -> list[str]:
         """Lines for a brief, on how often such markets have an edge. They say nothing of any one market."""
+        return []
+
+    def task_fields(self, as_of_index: int | None) -> tuple[str, ...]:
+        """Where markets differ in their numeric fields: a task's or, for None, those that all have. Otherwise empty."""
+        return ()
+
+    @property
+    def has_dictionary(self) -> bool:
+        """Whether its briefs have a data dictionary, without which its histories may mislead."""
+        return False
+
+    def dictionary(self, as_of_index: int, execution: Execution) -> list[str]:
+        """Lines for a brief, on how a task's data was made. Any backtest that they quote pays the `execution`."""
         return []
 
     def cutoff_row(self, as_of_index: int) -> int:
@@ -122,7 +136,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def any_market(self) -> Market:
-        """One whose symbols and fields are those of all."""
+        """One whose symbols and fields are those of all, but see `task_fields`."""
 
     @abstractmethod
     def history(self, as_of_index: int | None) -> tuple[Market, int]:

@@ -60,7 +60,7 @@ class ToolRunner:
         """Only the rows before the cutoff are in reach here, so no reply can leak."""
         engine = self.engine
         backtest = Backtest(engine.history(as_of_index), request.start, request.end, engine.execution)
-        period = Period(backtest, engine.vocabulary, engine.dataset.periods_per_year)
+        period = Period(backtest, engine.vocabulary_of(as_of_index), engine.dataset.periods_per_year)
         return {
             "results": self.tools[request.tool].run(period, request.trials),
             "standard_error": period.standard_error,

@@ -93,13 +93,13 @@ class ResearchEngine(FactorEngine):
         kept = min(_MAX_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
         self.history = lru_cache(kept)(partial(_history, dataset))
 
-    def parse(self, answer: object) -> Answer | str:
+    def parse(self, answer: object, as_of_index: int | None = None) -> Answer | str:
         written = read_object(answer)
-        return written if isinstance(written, str) else read_answer(written, self.vocabulary)
+        return written if isinstance(written, str) else read_answer(written, self.vocabulary_of(as_of_index))
 
     def oracle(self, as_of_index: int) -> Written:
         """The answer of one who is told the market's formula."""
-        return oracle_answer(self.hidden_backtest(as_of_index), self.vocabulary) or dict(ABSTAIN)
+        return oracle_answer(self.hidden_backtest(as_of_index), self.vocabulary_of(as_of_index)) or dict(ABSTAIN)
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
         return {"oracle_growth": self.oracle(as_of_index).get("expected_sharpe", 0.0) ** 2 / 2}
@@ -142,6 +142,7 @@ class ResearchEngine(FactorEngine):
             "",
             *brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
             *self.dataset.base_rates(),
+            *self.dataset.dictionary(as_of_index, self.execution),
             "",
         ]
         return "\n".join(lines)
@@ -153,10 +154,11 @@ class ResearchEngine(FactorEngine):
             graded = f"takes the volatility as at least {MIN_VOLATILITY:.0%} a year times your mean gross weight"
         return f"{super().describe_backtest()}\n- The Sharpe ratio that is graded {graded}."
 
-    def describe_answer(self) -> str:
+    def describe_answer(self, as_of_index: int | None = None) -> str:
         example = json.dumps(next(iter(self.examples().values())))
         return (
-            f"{brief.language_section(self.vocabulary)}\n\n## Answer\nYour last message is your answer: one "
+            f"{brief.language_section(self.vocabulary_of(as_of_index))}\n\n"
+            "## Answer\nYour last message is your answer: one "
             "JSON object and nothing else, with no prose and no code fence. It is either a strategy with one more key, "
             f'"expected_sharpe" (your claim, 0 to {MAX_SHARPE:g}), or exactly {json.dumps(ABSTAIN)}. Any other or '
             f"repeated key is invalid. This shows the form, and is no advice:\n{example}"

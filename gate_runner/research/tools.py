@@ -61,18 +61,19 @@ class Period:
 
         def study_batch(batch: slice) -> list[Figures]:
             decisions = collect_deep_plan(backtest.decisions(signals[batch]))
-            return [self._study_figures(ranks) for ranks in backtest.grids(decisions)]
+            return [self.study_figures(ranks) for ranks in backtest.grids(decisions)]
 
         return [figures for batch in in_parallel(study_batch, list(backtest.batches(signals))) for figures in batch]
 
-    def _study_figures(self, ranks: Floats) -> Figures:
+    def study_figures(self, ranks: Floats) -> Figures:
+        """What `study` says of one signal, from its `ranks` by [session, asset]."""
         sessions = self.backtest.sessions
         returns, quintile_means = _returns_by_rank(ranks, sessions.spot, sessions.carry)
         return {
             "gross_sharpe": self._sharpes(returns),
             "gross_sharpe_by_fifth": self._sharpes_by_fifth(returns),
-            "quintile_returns": _rounded(100 * self.periods_per_year * quintile_means),
-            "rank_persistence": _rounded(_persistence(ranks, PERSISTENCE_ROWS)),
+            "quintile_returns": rounded(100 * self.periods_per_year * quintile_means),
+            "rank_persistence": rounded(_persistence(ranks, PERSISTENCE_ROWS)),
         }
 
     def _run(self, strategies: list[Strategy]) -> list[Figures]:
@@ -81,16 +82,16 @@ class Period:
             "net_sharpe": self._sharpes(track.returns),
             "gross_sharpe": self._sharpes(track.facts["gross_returns"]),
             "net_sharpe_by_fifth": self._sharpes_by_fifth(track.returns),
-            "turnover": _rounded(track.turnover * self.periods_per_year / track.returns.shape[-1]),
-            "max_drawdown": _rounded(-drawdowns(track.returns).min(axis=-1)),
+            "turnover": rounded(track.turnover * self.periods_per_year / track.returns.shape[-1]),
+            "max_drawdown": rounded(-drawdowns(track.returns).min(axis=-1)),
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _sharpes(self, returns: Floats) -> Any:
-        return _rounded(self._yearly_sharpe(returns))
+        return rounded(self._yearly_sharpe(returns))
 
     def _sharpes_by_fifth(self, returns: Floats) -> Any:
-        return _rounded(np.stack([self._yearly_sharpe(part) for part in np.array_split(returns, _FIFTHS, -1)], -1))
+        return rounded(np.stack([self._yearly_sharpe(part) for part in np.array_split(returns, _FIFTHS, -1)], -1))
 
     def _yearly_sharpe(self, returns: Floats) -> Floats:
         return shape_of(np.ascontiguousarray(returns)).sharpe * math.sqrt(self.periods_per_year)
@@ -103,7 +104,7 @@ def _in_place(trials: Sequence[Trial | str], measure: Callable[[list[Trial]], li
     return [{"error": trial} if isinstance(trial, str) else next(measured) for trial in trials]
 
 
-def _rounded(values: Floats | float) -> Any:
+def rounded(values: Floats | float) -> Any:
     """To two decimals, as JSON's values: None for what is not finite, and no −0."""
     return np.where(np.isfinite(values), np.round(values, 2) + 0.0, np.array(None)).tolist()
 

@@ -31,7 +31,9 @@ from gate_runner.settings import Settings
 
 
 class Brief:
-    def __init__(self, rules: Rules, engine: Engine, runner: ToolRunner | None, *, blind: bool) -> None:
+    def __init__(
+        self, rules: Rules, engine: Engine, runner: ToolRunner | None, *, blind: bool, has_own_fields: bool
+    ) -> None:
         self._engine = engine
         self._blind = blind
         tools = (
@@ -40,11 +42,13 @@ class Brief:
             else [tools_section(runner.tools.values(), runner.budget, runner.engine.first_studied_row)]
         )
         grading = _grading_section(rules.grading, rules.language.parameters)
-        self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading, engine.describe_answer()))
+        self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading))
+        self._answer = None if has_own_fields else engine.describe_answer()
 
     @fork_safe
     def text(self, as_of_index: int) -> str:
-        return f"{self._engine.describe_market(as_of_index, blind=self._blind)}\n{self._instructions}"
+        answer = self._answer or self._engine.describe_answer(as_of_index)
+        return f"{self._engine.describe_market(as_of_index, blind=self._blind)}\n{self._instructions}\n\n{answer}"
 
 
 def _grading_section(scheme: Scheme, parameters: str) -> str:
@@ -86,7 +90,8 @@ class Environment:
         if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
             tools = self.rules.detailed_tools if self.dataset.has_detailed_tools else self.rules.tools
             self.runner = ToolRunner(self.engine, self.rules.budget, {tool.name: tool for tool in tools})
-        self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind)
+        has_own_fields = bool(self.dataset.task_fields(None))
+        self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind, has_own_fields=has_own_fields)
         self.identity = identity_of(settings, self.dataset, self.rules)
 
     @property
@@ -122,9 +127,11 @@ class Environment:
     def score_batch(self, records: Sequence[Record], groups: Sequence[Group]) -> ScoredBatch:
         return ScoredBatch(records, groups, self.evaluator.score(groups), self.dataset, self.identity)
 
-    def valid_strategies(self, strategies: Sequence[object]) -> list[Parsed]:
-        """Strategies that a user wrote, as text or dicts. Here an invalid one is an error."""
-        parsed = [self.evaluator.parse(completion_text(strategy_text(strategy))) for strategy in strategies]
+    def valid_strategies(self, strategies: Sequence[object], as_of_index: int | None = None) -> list[Parsed]:
+        """Strategies that a user wrote, as text or dicts, for one task or for all. Here an invalid one is an error."""
+        parsed = [
+            self.evaluator.parse(completion_text(strategy_text(strategy)), as_of_index) for strategy in strategies
+        ]
         for number, outcome in enumerate(parsed):
             if isinstance(outcome, str):
                 raise GateRunnerError(

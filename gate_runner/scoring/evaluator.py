@@ -47,10 +47,10 @@ class Evaluator:
         self._answer_format = answer_format
         self._of_truth = [metric.name for metric in grader.scheme.metrics if metric.is_of_truth]
 
-    def parse(self, completion: object) -> Parsed | str:
+    def parse(self, completion: object, as_of_index: int | None = None) -> Parsed | str:
         """The strategy in a completion's text, or why there is none."""
         answer = ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
-        return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer)
+        return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer, as_of_index)
 
     @fork_safe
     def score(self, groups: Sequence[Group]) -> Scores:
@@ -80,7 +80,7 @@ class Evaluator:
     def _score_together(self, groups: Sequence[Group]) -> Scores:
         scheme = self._grader.scheme
         names = [metric.name for metric in scheme.metrics]
-        parsed = [self.parse(completion) for group in groups for completion in group.completions]
+        parsed = [self.parse(completion, group.as_of_index) for group in groups for completion in group.completions]
         errors = [outcome if isinstance(outcome, str) else "" for outcome in parsed]
         valid = np.array([position for position, error in enumerate(errors) if not error], dtype=np.int64)
         trials = np.array([len(group.completions) for group in groups], dtype=np.int64)

@@ -59,7 +59,7 @@ class FactorEngine:
         fields = self._fields_of(dataset.any_market())
         groups = fields.market.groups
         self.vocabulary = Vocabulary(
-            tuple(name for name in fields.names if name not in groups),
+            dataset.task_fields(None) or tuple(name for name in fields.names if name not in groups),
             tuple(sorted(groups)),
             {operator.name: operator for operator in operators},
         )
@@ -69,9 +69,14 @@ class FactorEngine:
         """Another process makes its own fields."""
         return type(self), (tuple(self.vocabulary.operators.values()), self.dataset, self.execution, self.window_days)
 
-    def parse(self, answer: object) -> Strategy | str:
+    def vocabulary_of(self, as_of_index: int | None) -> Vocabulary:
+        """A task's. `vocabulary` has only the fields that every task's market has."""
+        fields = self.dataset.task_fields(as_of_index)
+        return self.vocabulary._replace(fields=fields) if fields else self.vocabulary
+
+    def parse(self, answer: object, as_of_index: int | None = None) -> Strategy | str:
         written = read_object(answer)
-        return written if isinstance(written, str) else read_strategy(written, self.vocabulary)
+        return written if isinstance(written, str) else read_strategy(written, self.vocabulary_of(as_of_index))
 
     def pack(self, strategies: Sequence[Strategy]) -> list[Strategy]:
         return list(strategies)
@@ -115,17 +120,17 @@ class FactorEngine:
             raise GateRunnerError(
                 'signals takes a dict of names and expressions, such as {"trend": "ts_return(close, 60)"}'
             )
+        market, stop = self.dataset.history(as_of_index)
         parts = {}
         for name, text in expressions.items():
             if not isinstance(name, str) or name in KEYS or not isinstance(text, str):
                 raise GateRunnerError(
                     f"{quoted(name)} must be a name other than date and symbol, with text as its value"
                 )
-            signal = parse_signal(text, self.vocabulary)
+            signal = parse_signal(text, self.vocabulary_of(as_of_index))
             if isinstance(signal, str):
                 raise GateRunnerError(f"signal {quoted(name)}, {signal}")
             parts[name] = signal.root
-        market, stop = self.dataset.history(as_of_index)
         numbered = {str(n): part for n, part in enumerate(parts.values())}
         frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop, runs_alone=True)
         values = (
@@ -163,7 +168,10 @@ class FactorEngine:
             "Design one trading strategy for this market. It is scored on later data that you cannot see.",
             "",
             *brief.overview(self.dataset, backtest.fields, backtest.start, blind=blind),
-            *brief.asset_table(self.dataset, backtest.fields, self.vocabulary, as_of_index, blind=blind),
+            *brief.asset_table(
+                self.dataset, backtest.fields, self.vocabulary_of(as_of_index), as_of_index, blind=blind
+            ),
+            *self.dataset.dictionary(as_of_index, self.execution),
             *self.dataset.evidence(as_of_index),
         ]
         return "\n".join(lines)
@@ -171,9 +179,9 @@ class FactorEngine:
     def describe_backtest(self) -> str:
         return brief.backtest_section(self.execution, self.dataset.horizon // self.window_days, self.window_days)
 
-    def describe_answer(self) -> str:
+    def describe_answer(self, as_of_index: int | None = None) -> str:
         example = next(iter(self.examples().values()))
-        return f"{brief.language_section(self.vocabulary)}\n\n{brief.answer_section(example)}"
+        return f"{brief.language_section(self.vocabulary_of(as_of_index))}\n\n{brief.answer_section(example)}"
 
 
 def _deviations(values: Floats, is_known: np.ndarray) -> Floats:

@@ -82,7 +82,7 @@ class SlotEngine:
         """Another process builds its own flat panel."""
         return SlotEngine, (self.grammar, self.dataset, self.plan)
 
-    def parse(self, answer: object) -> Strategy | str:
+    def parse(self, answer: object, as_of_index: int | None = None) -> Strategy | str:
         return parse(answer, self.grammar)
 
     def pack(self, strategies: Sequence[Strategy]) -> Strategies:
@@ -141,7 +141,7 @@ class SlotEngine:
         plan = self.plan
         return brief.backtest_section(plan.execution, plan.windows, plan.window_days, self.dataset.has_rates)
 
-    def describe_answer(self) -> str:
+    def describe_answer(self, as_of_index: int | None = None) -> str:
         return brief.answer_section(self.grammar, self.dataset.has_rates)
 
     def _reference_risk(self, market: Market, cutoff: int) -> float:
