@@ -17,7 +17,7 @@ import polars as pl
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner.grading.rewards import growth_paid
+from gate_runner.grading.rewards import growth_paid, reward_behind
 
 LEVEL = 0.95
 # With less than this, simulation does not bear the interval out: see scripts/interval_coverage.py.
@@ -106,7 +106,7 @@ TasksByModel = dict[str, pl.DataFrame]
 def task_means(rows: pl.DataFrame) -> pl.DataFrame:
     """A task is the unit of evidence: its rollouts share one hidden future."""
     known = [name for name in ("passed", "reward", "oracle_growth") if name in rows.columns]
-    growth = [GROWTH.mean()] if "growth" in rows.columns else []
+    growth = [] if reward_behind(rows.columns).reads_gates else [GROWTH.mean()]
     return rows.group_by(MODEL, TASK).agg(pl.col(known).mean(), *growth).sort(MODEL, TASK)
 
 
@@ -126,7 +126,7 @@ def growth_figures(tasks: pl.DataFrame, horizon: int, suffix: str = "") -> dict[
         growth, oracle, cutoffs = (tasks[name].to_numpy() for name in ("growth", "oracle_growth", "as_of_index"))
         share = estimate_ratio(growth, oracle, cutoffs, horizon) if oracle.any() else None
         figures |= with_bounds(f"oracle_share{suffix}", share)
-    if "growth" in tasks.columns:
+    if not reward_behind(tasks.columns).reads_gates:
         figures |= with_bounds(f"growth{suffix}", estimate(tasks, "growth", horizon))
     return figures
 

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gate_runner.errors import printable
 
@@ -21,16 +21,25 @@ _SAVING = Lock()
 
 def new_plot(title: str, x_label: str = "", y_label: str = "", *, height: float = 3.0) -> tuple["Figure", "Axes"]:
     """Start a plot as wide as a page's text. `height` is in inches. Returns the figure and its one set of axes."""
+    figure, grid = new_plots(1, 1, height=height)
+    axes = grid[0, 0]
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    return figure, axes
+
+
+def new_plots(rows: int, columns: int, *, height: float, **sharing: Any) -> tuple["Figure", Any]:
+    """Start so many `rows` and `columns` of plots, `sharing` axes as in `subplots`. Returns the figure and the grid."""
     # Importing Matplotlib takes half a second, which only those who plot should pay.
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8.0, height), layout="constrained")
-    axes = figure.subplots()
-    axes.set_title(title, loc="left", fontsize=11)
-    axes.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e6e8eb", linewidth=0.8)
-    return figure, axes
+    grid = figure.subplots(rows, columns, squeeze=False, **sharing)
+    for axes in grid.flat:
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e6e8eb", linewidth=0.8)
+    return figure, grid
 
 
 def label(text: str) -> str:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import chunked
+from more_itertools import chunked, nth
 
 from gate_runner._runtime.files import as_arrow
 from gate_runner.errors import GateRunnerError, quoted
@@ -109,23 +109,30 @@ _TEXT = ("model", "task_id", "response_format", "completion", "error", "binding_
 _OPTIONAL = ("model", "task_id", "response_format")
 _PLACE = {"as_of_index": pa.int64(), "completion_index": pa.int32()}
 _RECORDS_A_TABLE = 1_024
+_CHATS_A_BATCH = 16
 _NOT_RESULTS = "is not the output of gate-runner score in this format"
 
 
-def read_results(results: object) -> pa.Table:
-    """Result files, folders or tables (one, or a list) as one table. `model` defaults to the file's name."""
-    inputs: list[tuple[str, str, pa.Table | Source]] = []  # A short name, a name that is unique, and the rows.
+def _inputs(results: object) -> Iterator[tuple[str, str, pa.Table | Source]]:
+    """For each table or file: a short name, a name that is unique, and the rows."""
     for number, item in enumerate(results if isinstance(results, list | tuple) else [results], 1):
         if not isinstance(item, str | os.PathLike):
-            inputs.append(("model", f"model {number}", as_arrow(item, "results")))
+            yield "model", f"model {number}", as_arrow(item, "results")
             continue
         for source in file_sources(_results_in(Path(item))):
-            folder = source.path.parent
-            is_part = source.path.name.startswith("part-")
-            names = (
-                (folder.resolve().name, str(Path(source.name).parent)) if is_part else (source.path.stem, source.name)
-            )
-            inputs.append((*names, source))
+            if source.path.name.startswith("part-"):
+                yield source.path.parent.resolve().name, str(Path(source.name).parent), source
+            else:
+                yield source.path.stem, source.name, source
+
+
+def read_results(results: object) -> pa.Table:
+    """Read scored completions.
+
+    `results` is a file, a folder or a table, or a list of them. Returns one table, with a row for each completion.
+    Its `model` defaults to the file's name.
+    """
+    inputs = list(_inputs(results))
     owners = Counter(short for short, _ in {entry[:2] for entry in inputs})
     tables = []
     for short, unique, rows in inputs:
@@ -147,21 +154,33 @@ def _results_in(path: Path) -> Path:
     return path / RUN_RESULTS if is_run else path
 
 
+class Chat(NamedTuple):
+    """An episode's brief and the messages after it, as far as they were kept."""
+
+    question: str | None
+    messages: list[Any] | None
+
+
+def chats_in(results: object) -> Iterator[Chat]:
+    """The chat behind each row of `read_results(results)`, read one at a time."""
+    for _, _, rows in _inputs(results):
+        if isinstance(rows, Source):
+            records: Iterable[Record] = (record for _, record in rows.whole_records())
+        else:
+            records = (record for batch in rows.to_batches(_CHATS_A_BATCH) for record in batch.to_pylist())
+        is_by_group = isinstance(rows, Source) and not rows.parquet
+        for record in records:
+            kept = by_rollout(record.get(REPLY_FIELDS["transcript"]))
+            question = record.get("question") if isinstance(record.get("question"), str) else None
+            for place in range(len(record["results"])) if is_by_group else [record["completion_index"]]:
+                # A row of a table may hold its own transcript, or its whole group's.
+                is_own = kept and isinstance(kept[0], dict)
+                yield Chat(question, kept if is_own else by_rollout(kept[place]) if place < len(kept) else None)
+
+
 def transcript_at(path: Path, position: int) -> list[Any] | None:
-    """The messages of the episode on one row of `read_results(path)`, if they were kept."""
-    field = REPLY_FIELDS["transcript"]
-    for source in file_sources(_results_in(path)):
-        for _, record in source.whole_records():
-            size = 1 if source.parquet else len(record["results"])
-            if position < size:
-                kept = by_rollout(record.get(field))
-                place = record["completion_index"] if source.parquet else position
-                # A row of Parquet may hold its own transcript, or its whole group's.
-                if kept and isinstance(kept[0], dict):
-                    return kept
-                return by_rollout(kept[place]) if place < len(kept) else None
-            position -= size
-    return None
+    """The messages of the episode on the row at `position` of `read_results(path)`, if they were kept."""
+    return nth(chats_in(path), position, Chat(None, None)).messages
 
 
 def single_identity(results: pl.DataFrame) -> Identity:

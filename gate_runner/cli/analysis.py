@@ -62,6 +62,7 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     from gate_runner.analysis.replay import replay
     from gate_runner.analysis.results import single_identity, transcript_at
     from gate_runner.cli.terminal import show_replay
+    from gate_runner.grading.rewards import reward_behind
     from gate_runner.scoring.rebuilding import rebuilt_environment
 
     rows = pl.DataFrame(analysis.read_results(path)).with_row_index("position")
@@ -73,7 +74,7 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     if group["completion_index"].to_list() != list(range(chosen["trial_count"])):
         raise GateRunnerError(f"{path}: the rest of that completion's group was removed or reordered")
     invalid = GateRunnerError(f"the completion is invalid, so it earned 0 and has no backtest: {chosen['error']}")
-    transcript = transcript_at(path, chosen["position"]) if "growth" in chosen else None
+    transcript = None if reward_behind(chosen).reads_gates else transcript_at(path, chosen["position"])
     if chosen["error"] and transcript is None:
         raise invalid
 
@@ -154,12 +155,10 @@ def report(
 
 
 def present_report(summary: "Report", page: Path | None) -> None:
-    from gate_runner._runtime.files import replacing
     from gate_runner.cli.terminal import show_report
 
     if page:
-        with replacing(page) as draft:
-            draft.write_text(summary.to_html(), encoding="utf-8")
+        summary.save(page)
     show_report(summary)
     for warning in summary.warnings:
         say(f"warning: {warning}")

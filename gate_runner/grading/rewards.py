@@ -1,7 +1,7 @@
 """The rewards that a rule set can name: for passing gates, and for a true claim."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -29,6 +29,8 @@ class Reward:
     pay: Callable[[Mapping[str, Floats], Standing, int], Floats]  # From metrics, standing and the most parameters.
     meaning: str  # For the brief. {parameters} is what the language counts.
     reads_gates: bool = True
+    metrics: tuple[Metric, ...] = ()  # The columns that it adds to results.
+    headline: str = "passed"  # The metric to rank by.
 
 
 def _linear(metrics: Mapping[str, Floats], standing: Standing, max_parameters: int) -> Floats:
@@ -103,4 +105,11 @@ GROWTH = Reward(
     "when c is your honest expectation of s, so neither boasting nor modesty pays. Abstaining earns 0.1, and a false "
     "claim can earn less than 0. An invalid answer earns 0.",
     reads_gates=False,
+    metrics=CLAIM_METRICS,
+    headline="growth",
 )
+
+
+def reward_behind(columns: Container[str]) -> Reward:
+    """The kind of reward that made results with these `columns`, which may be of rules that this release lacks."""
+    return GROWTH if GROWTH.headline in columns else TIERED

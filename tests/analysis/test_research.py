@@ -2,6 +2,8 @@
 
 import json
 import re
+from itertools import product
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
@@ -98,8 +100,42 @@ def test_the_page_and_the_terminal_lead_with_the_share_and_draw_each_claim(resul
     page = (tmp_path / "page.html").read_text()
     assert "oracle share" in shown and "false discoveries" in shown and "pass rate" not in shown
     assert re.search("<h2>(.*?)</h2>", page)[1].startswith("Share of the oracle") and HOSTILE not in page
-    dots = "".join(re.findall('class="dots" d="(.*?)"', page))
-    assert dots.count("M") == len(report(results).claims) > len(TASKS)
+    summary = report(results)
+    figures = summary.figures()
+    dots = [point for axes in figures["claims"].axes for drawn in axes.collections for point in drawn.get_offsets()]
+    claims = pl.DataFrame(summary.claims).select("expected_sharpe", "graded_sharpe").rows()
+    assert sorted(map(tuple, dots)) == sorted(claims) and len(claims) > len(TASKS)
+    bars = [bar.get_width() for bar in figures["ranking"].axes[0].patches]
+    assert bars == pytest.approx(summary.models["oracle_share"].to_pylist())
+    assert page.count('<img src="data:image/svg+xml') == 1 and list(tmp_path.iterdir()) == [tmp_path / "page.html"]
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "parquet"])
+def test_the_page_links_to_the_transcript_behind_each_episode(tmp_path, extension):
+    def chat(cutoff, rollout):
+        call = {"id": "1", "function": {"name": "study", "arguments": f"arguments {cutoff} {rollout}"}}
+        return [{"role": "assistant", "reasoning": HOSTILE, "tool_calls": [call]}, {"role": "tool", "content": "reply"}]
+
+    groups = [
+        {"task_id": f"t{cutoff}", "question": "the brief", "info": {"as_of_index": cutoff}, "model": "m #1"}
+        | {"completions": [ANSWER, "no JSON"], "transcripts": [chat(cutoff, 0), chat(cutoff, 1)]}
+        for cutoff in TASKS[:2]
+    ]
+    results = tmp_path / f"out.{extension}"
+    cli("score", *LAB, "--input", write_jsonl(tmp_path / "in.jsonl", groups), "--output", results)
+    (stale := tmp_path / "my #page-episodes/episode-99.html").parent.mkdir()
+    stale.touch()
+    cli("report", results, "--output", page := tmp_path / "my #page.html")
+
+    def linked(path):
+        return [path.parent / unquote(link) for link in re.findall('href="(.*?)"', path.read_text())]
+
+    (listing,) = linked(page)
+    episodes = [path.read_text() for path in linked(listing)]
+    assert len(episodes) == 4 and not stale.exists() and "the brief" not in page.read_text()
+    for text, (cutoff, rollout) in zip(episodes, product(TASKS[:2], range(2)), strict=True):
+        assert f"study arguments {cutoff} {rollout}" in text and ("invalid: " in text) == bool(rollout)
+        assert "the brief" in text and "&lt;script&gt;" in text and HOSTILE not in text
 
 
 def test_the_interval_of_a_ratio_holds_the_truth():

@@ -3,26 +3,36 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import polars as pl
 
+from gate_runner._runtime.files import replacing
 from gate_runner._runtime.forks import require_polars
 from gate_runner.analysis.baseline_sweep import BaselineSummary
 from gate_runner.analysis.intervals import MODEL, TASK, task_means
 from gate_runner.analysis.reports import conditions, tables
-from gate_runner.analysis.reports.claims import calibration_table, claim_figures, claim_table
+from gate_runner.analysis.reports.claims import calibration_table, claim_figures, claim_table, episode_table, trap_table
 from gate_runner.analysis.reports.conditions import condition_table, name_rows
 from gate_runner.analysis.reports.contents import ReportContents
 from gate_runner.analysis.reports.page import render_page
+from gate_runner.analysis.reports.plots import claims_figure, ranking_figure, traps_figure
 from gate_runner.analysis.reports.tables import chosen_pairs, pair_table
-from gate_runner.analysis.results import prompt_hash, read_results, single_identity
+from gate_runner.analysis.reports.transcripts import write_transcripts
+from gate_runner.analysis.results import chats_in, prompt_hash, read_results, single_identity
 from gate_runner.datasets.catalog import generator_of, spec_of
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, notes_in, setting_in
 from gate_runner.scoring.rebuilding import rebuilt_environment
 from gate_runner.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # A brief takes milliseconds. Of more tasks than this, an even sample is checked.
 _MAX_BRIEFS = 1_000
@@ -76,9 +86,25 @@ _SECRET_EDGES = (
 
 @dataclass(frozen=True)
 class Report(ReportContents):
+    results: object = field(repr=False, compare=False)  # As given. Transcripts are read from there when needed.
+
     def to_html(self) -> str:
-        """One page that needs no other file and no network."""
-        return render_page(self)
+        """Returns one page that needs no other file and no network."""
+        return render_page(self, {})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to `path`. Any transcripts go in a folder beside it, so the page can be shared alone."""
+        page = Path(path)
+        folder = page.with_name(f"{page.stem}-episodes")
+        with replacing(page) as draft:
+            lists = write_transcripts(self, chats_in(self.results), folder) if self.has_claims else {}
+            links = {model: quote(os.fsencode(f"{folder.name}/{name}")) for model, name in lists.items()}
+            draft.write_text(render_page(self, links), encoding="utf-8")
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Returns Matplotlib figures by name: `ranking` and, where they apply, `claims` and `traps`."""
+        drawn = {"ranking": ranking_figure(self), "claims": claims_figure(self), "traps": traps_figure(self)}
+        return {name: figure for name, figure in drawn.items() if figure is not None}
 
 
 def report(
@@ -88,10 +114,13 @@ def report(
     compare: Sequence[str] = (),
     secret_var: str | None = None,
 ) -> Report:
-    """Summarise result files or tables. `baselines` is the Parquet output of a sweep with the same settings.
+    """Summarise and compare models.
+
+    `results` is as for `read_results`. `baselines` is the Parquet output of a sweep with the same settings.
 
     Of many models, neighbours in rank are compared. `compare` adds the pairs among the models that it names or, given
     one, that model against every other. `secret_var` names the variable that holds the secret of private markets.
+    Returns the report: its tables, its figures and its page.
     """
     require_polars("report")
     rows = pl.DataFrame(read_results(results))
@@ -112,15 +141,18 @@ def report(
     pairs = chosen_pairs(list(by_model), [compare] if isinstance(compare, str) else compare)
     truth = hidden_truth(identity, environment, tasks["as_of_index"].unique())
     edges = pl.DataFrame() if truth is None else tables.edge_table(tasks, truth)
-    claims = pl.DataFrame()
-    calibration = pl.DataFrame()
-    if "growth" in rows.columns:
+    claims = calibration = traps = episodes = pl.DataFrame()
+    if not reward_behind(rows.columns).reads_gates:
         claims = claim_table(rows)
         calibration = calibration_table(claims)
         models = _with_claim_figures(models, rows, ["model"])
         if truth is not None:
             by_edge = rows.join(truth.select(TASK, "edge"), on="as_of_index")
             edges = _with_claim_figures(edges, by_edge, ["model", "edge"])
+            traps = trap_table(rows, truth)
+        words = environment.dataset.truth_in_words if environment else family and family.truth_in_words
+        hidden = {} if truth is None or not words else {row["as_of_index"]: words(row) for row in truth.to_dicts()}
+        episodes = episode_table(rows, hidden)
     return Report(
         models=models.to_arrow(),
         pairs=pair_table(by_model, pairs, horizon).to_arrow(),
@@ -138,6 +170,9 @@ def report(
         identity=identity,
         claims=claims.to_arrow(),
         calibration=calibration.to_arrow(),
+        traps=traps.to_arrow(),
+        episodes=episodes.to_arrow(),
+        results=results,
     )
 
 

@@ -1,13 +1,10 @@
 """What models claimed, against what their strategies were worth: the part of a report that is on research episodes."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from gate_runner.analysis.intervals import MODEL, TASK
+from gate_runner.analysis.intervals import GROWTH, MODEL, TASK, estimate, frame_of, growth_figures, with_bounds
 
 # A claim this high on a market with no live edge is a *false discovery*.
 BOLD_CLAIM = 0.5
@@ -22,7 +19,7 @@ _NO_LIVE_EDGE = pl.col("oracle_growth") == 0
 
 
 def claim_figures(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Invalid answers are left out, so that they cannot pass for caution."""
+    """How the `rows` claimed, `by` these columns. Invalid answers are left out, lest they pass for caution."""
     figures = [(~_CLAIMS).filter(_VALID).mean().alias("abstention_rate"), _SHARPES.filter(_CLAIMS).mean()]
     if "oracle_growth" in rows.columns:
         is_bold = (_CLAIM >= BOLD_CLAIM).filter(_VALID & _NO_LIVE_EDGE)
@@ -46,45 +43,28 @@ def calibration_table(claims: pl.DataFrame) -> pl.DataFrame:
     return bands.sort(MODEL, "claims_from")
 
 
-Row = Mapping[str, Any]
-
-# Of more answers than this, an even sample is drawn, so that the page stays small.
-MAX_DOTS = 400
-_MIN_BAND_ANSWERS = 5
-
-
-@dataclass(frozen=True)
-class Scatter:
-    """Every model's picture has the same axes."""
-
-    max_claim: int
-    least_sharpe: int
-    max_sharpe: int
-    left: int = 38
-    right: int = 290
-    top: int = 8
-    bottom: int = 226
-
-    def x(self, claim: float) -> int:
-        return round(self.left + (self.right - self.left) * claim / self.max_claim)
-
-    def y(self, sharpe: float) -> int:
-        height = (sharpe - self.least_sharpe) / (self.max_sharpe - self.least_sharpe)
-        return round(self.bottom - (self.bottom - self.top) * height)
-
-    def dots(self, claims: Sequence[Row], *, on_no_edge: bool) -> str:
-        """A path of strokes without length, which round caps draw as dots."""
-        drawn = claims[:: math.ceil(len(claims) / MAX_DOTS) or 1]
-        return "".join(f"M{self._point(row)}h0" for row in drawn if (row["has_live_edge"] is False) == on_no_edge)
-
-    def means(self, bands: Iterable[Row]) -> str:
-        return " ".join(self._point(band) for band in bands if band["answers"] >= _MIN_BAND_ANSWERS)
-
-    def _point(self, row: Row) -> str:
-        return f"{self.x(row['expected_sharpe'])},{self.y(row['graded_sharpe'])}"
+def trap_table(rows: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
+    """Each model's bold claims and growth on the markets of each trap and twin. A market with two counts under both."""
+    if "traps" not in truth.columns:
+        return pl.DataFrame()
+    marked = pl.concat(
+        truth.select(TASK, trap=pl.col(f"{kind}s").str.extract_all(r"\w+"), kind=pl.lit(kind))
+        for kind in ("trap", "twin")
+    )
+    marked = marked.filter(pl.col("trap").list.len() > 0).explode("trap")
+    tasks = rows.group_by(MODEL, TASK).agg(GROWTH.mean(), is_bold=(_VALID & (_CLAIM >= BOLD_CLAIM)).mean())
+    keys = ("model", "trap", "kind")
+    return frame_of(
+        [
+            {**dict(zip(keys, key, strict=True)), "tasks": own.height}
+            | with_bounds("bold_claim_rate", estimate(own, "is_bold", 1, is_share=True))
+            | growth_figures(own, 1)
+            for key, own in tasks.join(marked, on="as_of_index").sort(*keys, TASK).group_by(keys, maintain_order=True)
+        ]
+    )
 
 
-def scatter_for(claims: Sequence[Row]) -> Scatter:
-    max_claim = math.ceil(max([1, *(row["expected_sharpe"] for row in claims)]))
-    sharpes = [-1, max_claim, *(row["graded_sharpe"] for row in claims)]
-    return Scatter(max_claim, math.floor(min(sharpes)), math.ceil(max(sharpes)))
+def episode_table(rows: pl.DataFrame, hidden: Mapping[int, str]) -> pl.DataFrame:
+    """A row for each of the results' `rows`, in their order. `hidden` says what each task's market hides, if known."""
+    hides = TASK.replace_strict(hidden, default=None, return_dtype=pl.String) if hidden else pl.lit(None, pl.String)
+    return rows.select(MODEL, "task_id", TASK, hides.alias("hides"), _SHARPES, "abstained", GROWTH, "error")

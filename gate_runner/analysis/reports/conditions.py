@@ -12,6 +12,7 @@ import polars as pl
 from gate_runner.analysis.baseline_sweep import BaselineSummary
 from gate_runner.analysis.intervals import MODEL, TASK, TasksByModel
 from gate_runner.analysis.results import prompt_hash
+from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.identity import Identity, setting_in
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, reply_warnings
 from gate_runner.scoring.suites import SUITES, Suite
@@ -187,7 +188,7 @@ def design_warnings(rows: pl.DataFrame, by_model: TasksByModel, baseline_summary
     """Where the models' tasks and groups are not like for like."""
     sizes = rows["trial_count"].unique().sort().to_list()
     # What a claim earns does not depend on its group.
-    groups_matter = "growth" not in rows.columns
+    groups_matter = reward_behind(rows.columns).reads_gates
     task_sets = {frozenset(tasks["as_of_index"]) for tasks in by_model.values()}
     # In whole groups, each place from 0 to trial_count − 1 is taken equally often, whatever the order of the rows.
     places = rows.group_by(MODEL, TASK, "trial_count", "completion_index").len()

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gate_runner.analysis.intervals import headline_in
 from gate_runner.analysis.reports.claims import BOLD_CLAIM
+from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.identity import Identity, later_settings
 
 # Pairs grow with the square of the models, so beyond this many only neighbours in rank are compared unasked.
@@ -17,7 +18,7 @@ MAX_MODELS_ALL_PAIRED = 10
 
 @dataclass(frozen=True)
 class ReportContents:
-    """`docs/analysis.md` describes the tables. One that does not apply has no rows."""
+    """The manual describes the tables. One that does not apply has no rows."""
 
     models: pa.Table
     pairs: pa.Table
@@ -29,6 +30,8 @@ class ReportContents:
     identity: Identity
     claims: pa.Table
     calibration: pa.Table
+    traps: pa.Table
+    episodes: pa.Table
 
     @property
     def headline(self) -> str:
@@ -38,12 +41,14 @@ class ReportContents:
     @property
     def has_claims(self) -> bool:
         """Whether answers are paid for what they claim, and not by the gates."""
-        return "growth" in self.models.column_names
+        return not reward_behind(self.models.column_names).reads_gates
 
 
 TOO_LITTLE_DATA = "too little independent data for an interval"
 _FORMATS = {
-    **dict.fromkeys(("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate"), "{:z.1%}"),
+    **dict.fromkeys(
+        ("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate", "bold_claim_rate"), "{:z.1%}"
+    ),
     **dict.fromkeys(("pass_rate_gap", "oracle_share_gap"), "{:+.1%}"),
     **dict.fromkeys(("reward", "growth"), "{:z.3f}"),
     **dict.fromkeys(("reward_gap", "growth_gap"), "{:+.3f}"),

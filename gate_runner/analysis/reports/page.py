@@ -1,13 +1,14 @@
-"""The report as one HTML page. Its charts are plain HTML and CSS, and all text is escaped."""
+"""The report as one HTML page. It runs no script, and all text is escaped."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
 import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from gate_runner.analysis.reports.claims import MAX_DOTS, scatter_for
+from gate_runner.analysis.plots import BLUE, ORANGE, image_source
 from gate_runner.analysis.reports.contents import (
     FALSE_DISCOVERY,
     ReportContents,
@@ -18,6 +19,7 @@ from gate_runner.analysis.reports.contents import (
     settings_line,
     sharpe_names,
 )
+from gate_runner.analysis.reports.plots import MAX_DOTS, MAX_MODELS_DRAWN, claims_figure, traps_figure
 from gate_runner.errors import printable
 from gate_runner.grading.gates import GATES
 from gate_runner.scoring.evaluator import INVALID_GATE
@@ -31,6 +33,7 @@ _OUTCOME_COLOURS = {
 
 
 def page_template(name: str) -> Template:
+    """The template at `name` within this package, which escapes all that it is given."""
     environment = Environment(
         loader=PackageLoader("gate_runner.analysis", "."),
         autoescape=True,
@@ -42,7 +45,9 @@ def page_template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def render_page(report: ReportContents) -> str:
+def render_page(report: ReportContents, episode_links: Mapping[str, str]) -> str:
+    """The `report`'s page, with `episode_links` from models' names to the lists of their transcripts."""
+    figures = {"claims": claims_figure(report), "traps": traps_figure(report)}
     models = report.models.to_pylist()
     pairs = report.pairs.to_pylist()
     names = [row["model"] for row in models]
@@ -64,10 +69,12 @@ def render_page(report: ReportContents) -> str:
         gap_limit=gap_limit,
         sharpe_names=sharpe_names(knows_truth=headline == "oracle_share"),
         false_discovery=FALSE_DISCOVERY,
-        scatter=scatter_for(report.claims.to_pylist()),
+        pictures={name: image_source(drawn) for name, drawn in figures.items() if drawn},
+        max_models=MAX_MODELS_DRAWN,
+        dot_colours={"a live edge": BLUE, "no live edge": ORANGE},
+        episode_links=episode_links,
         max_dots=MAX_DOTS,
-        claims=_by_model(report.claims, names),
-        calibration=_by_model(report.calibration, names),
+        traps=_by_model(report.traps, names),
         colours={outcome: colour for outcome, colour in _OUTCOME_COLOURS.items() if outcome in outcomes},
         gates=_by_model(report.gates, names),
         errors=_by_model(report.errors, names),
