@@ -90,7 +90,7 @@ def test_score_takes_string_views_and_an_empty_table():
         (lambda b: b.backtest([json.loads(MOMENTUM), "{}"], 900), "strategy 1 is invalid: missing key entry"),
         (lambda b: GateRunnerBenchmark(windows=5), "even"),
         (lambda b: GateRunnerBenchmark(window_days=19), "window_days"),
-        (lambda b: GateRunnerBenchmark(window_days=400), "lower windows"),
+        (lambda b: GateRunnerBenchmark(window_days=400).tasks(), "lower windows"),
         (lambda b: GateRunnerBenchmark(seed=True), "seed"),
         (lambda b: GateRunnerBenchmark(dataset="fx"), "ecb_fx_carry"),
         (lambda b: GateRunnerBenchmark(rules="new"), "strict"),

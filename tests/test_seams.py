@@ -1,4 +1,4 @@
-"""A dataset, metric, primitive, operator, tool or cost is added by declaring it, and reaches nothing that was released."""
+"""A dataset, metric, primitive, operator, tool or cost is one declaration, and reaches nothing released."""
 
 import ast
 import inspect

@@ -89,7 +89,7 @@ def _lock(file: BinaryIO) -> None:
 
 _MARK = b"gate-runner seal"
 _CHECKSUM_BYTES = 4
-_CHECKSUM_BYTES = len(_MARK) + _CHECKSUM_BYTES
+_MARKED_BYTES = len(_MARK) + _CHECKSUM_BYTES
 _ENDING_BYTES = 8  # A Parquet file ends with its footer's length, in four bytes, and then PAR1.
 _BYTES_A_READ = 1 << 20
 
@@ -108,7 +108,7 @@ def add_checksum(path: Path) -> None:
 def verify_checksum(path: Path, name: str) -> bool:
     """Whether a file has a checksum. One that no longer matches it is refused."""
     with path.open("rb") as file:
-        start = _footer_start(file) - _CHECKSUM_BYTES
+        start = _footer_start(file) - _MARKED_BYTES
         if start < 0:
             return False
         file.seek(start)

@@ -18,7 +18,7 @@ from gate_runner.errors import GateRunnerError, printable, quoted, require_choic
 from gate_runner.grading import gates
 from gate_runner.grading.gates import GATES, Scheme
 from gate_runner.grading.metrics import CORE_METRICS, MARKET_METRICS
-from gate_runner.grading.rewards import CLAIM_METRICS, GROWTH, LINEAR, TIERED
+from gate_runner.grading.rewards import GROWTH, LINEAR, TIERED
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Language
 from gate_runner.languages.factor.language import FactorLanguage
@@ -120,7 +120,7 @@ _RESEARCH = Rules(
     "research",
     ResearchLanguage(_OPERATORS),
     replace(_FACTOR.execution, cost_bps=2.0),
-    replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *CLAIM_METRICS), reward=GROWTH),
+    replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *GROWTH.metrics), reward=GROWTH),
     Budget(trials=64, calls=12),
     tools=(STUDY, BACKTEST),
     detailed_tools=(STUDY, BACKTEST),

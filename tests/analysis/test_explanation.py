@@ -53,7 +53,9 @@ def test_trades_have_their_fills_and_causes():
     closes = np.full((360, 1), 100.0)
     closes[275:] = 80
     explanation = explain(
-        on_panel(long_panel(closes)), strategy(entry=ALWAYS, exit={"type": "stop_loss_pct", "stop_pct": 0.1}), 270
+        on_panel(long_panel(closes), rules="standard"),
+        strategy(entry=ALWAYS, exit={"type": "stop_loss_pct", "stop_pct": 0.1}),
+        270,
     )
     dates = long_panel(closes)["date"]
     columns = ["entry_date", "entry_price", "exit_date", "exit_price", "closed_by", "net_return"]

@@ -103,13 +103,12 @@ def test_any_other_large_value_is_kept_once(score, way, make):
 @pytest.mark.parametrize(
     ("sizes", "name", "make"),
     [
-        ((600, 600), "finish_reasons", lambda _, size: ["length"] * size),
         ((256, 256), "lengths", lambda _, size: list(range(size))),
         ((8,) * 4, "thoughts", lambda number, size: thoughts(number + 1, size)),
         ((2, 2), "reasonings", lambda _, size: ["a user's own field"] * size),
     ],
 )
-def test_what_is_cheap_or_promised_is_repeated_as_it_was_released(score, way, sizes, name, make):
+def test_what_is_cheap_is_repeated(score, way, sizes, name, make):
     groups = groups_with(sizes, **{name: make})
     results, notes = score(groups)
     values = results[name].to_pylist()
