@@ -63,6 +63,9 @@ class Settings:
         written_as=str | None,
     )
     features_path: object = _table("For --rules factor: fundamentals or other data, by symbol and available_date.")
+    actions_path: object = _table(
+        "Splits, dividends and delisting returns for your own panel, by date and symbol; or none if its jumps are real."
+    )
     periods_per_year: int | None = _setting(
         None,
         "Under factor and research: sessions a year, for annual figures. By default, the panel's own.",

@@ -81,9 +81,9 @@ def rate_table(rates):
 
 
 def on_panel(panel, **settings):
-    """A benchmark on short windows. Notes on the panel, such as split warnings, are not these tests' concern."""
+    """A benchmark on short windows. Notes on the panel, and its jumps, are not these tests' concern."""
     with warnings.catch_warnings(action="ignore"):
-        return GateRunnerBenchmark(data_path=panel, **SMALL | settings)
+        return GateRunnerBenchmark(data_path=panel, **SMALL | {"actions_path": "none"} | settings)
 
 
 def cli(*arguments, stdin=None, status=0):

@@ -27,7 +27,7 @@ def list_datasets() -> None:
             status = "available"
         else:
             status = "not fetched"
-        typer.echo(f"{name:<15}{status:<13}{listing.data_hash}  {listing.source}")
+        typer.echo(f"{name:<20}{status:<13}{listing.data_hash}  {listing.source}")
 
 
 def fetch(names: Names = None) -> None:
@@ -90,30 +90,29 @@ def import_panel(
     decimal: str | None = Settings.decimal,
     encoding: str | None = Settings.encoding,
     columns: str | None = None,
-    windows: int = Settings.windows,
-    window_days: int = Settings.window_days,
+    actions_path: Path | None = None,
 ) -> None:
     """Check your own panel, and write it as clean Parquet for --data-path. No price is ever invented."""
-    import math
+    from dataclasses import replace
 
     import polars as pl
 
     from gate_runner._runtime.files import replacing, write_parquet
     from gate_runner.ingest import prices
+    from gate_runner.ingest.adjustment import with_actions
+    from gate_runner.ingest.jumps import find_jumps, jumps_note
     from gate_runner.ingest.long_table import read_long
     from gate_runner.ingest.prices import Bars, Remedy, checked_market, usable_rows
-    from gate_runner.ingest.sheet import ROW, ReadOptions
-    from gate_runner.markets.dataset import checked_windows
+    from gate_runner.ingest.sheet import INCLUDES, ROW, ReadOptions
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
     if output.suffix.lower() != ".parquet":
         raise GateRunnerError(f"{output}: the name must end in .parquet")
-    refuse_overwriting(output, source)
+    refuse_overwriting(output, source, actions_path)
     if output.resolve().parent == source.resolve():
         raise GateRunnerError(f"{output} would be read as part of {source}: write it outside that folder")
     remedy: Remedy | None = "trim" if trim else "drop_incomplete" if drop_incomplete else None
-    horizon = math.prod(checked_windows(windows, window_days))
     with replacing(output) as draft:
         reading = ReadOptions(date_order, decimal, encoding, columns)
         panel, origin = read_long(source, "source", Bars(all_columns=True), reading)
@@ -125,10 +124,18 @@ def import_panel(
             panel = prices.between(panel, origin, start.date() if start else date.min, end.date() if end else date.max)
         if last_bar:
             panel = prices.by_day(panel, origin)
+        panel, settled, includes = with_actions(prices.by_date(panel, origin), origin, actions_path)
         panel = usable_rows(panel, origin, any_panel=True, remedy=remedy)
-        summary = _summary(checked_market(panel, origin, horizon=horizon, any_panel=True))
+        market = checked_market(panel, origin, any_panel=True)
+        jumps, clear = find_jumps(market, settled)
+        if jumps:
+            origin.note(jumps_note(replace(market, jumps=jumps)))
+        summary = _summary(market)
+        del market
         clean = panel.drop(ROW).sort("symbol", "date").with_columns(pl.selectors.enum().cast(pl.String))
-        write_parquet(clean.to_arrow(), draft)
+        # So that no action is applied again. Splits that are still to be settled are refused when the file is scored.
+        metadata = {INCLUDES: " ".join(sorted(includes - {"splits"} if clear else includes))}
+        write_parquet(clean.to_arrow().replace_schema_metadata(metadata), draft)
     say(f"wrote {output}: {summary}")
 
 

@@ -273,17 +273,6 @@ def _is_erratic(history: _History) -> str | None:
     return "" if is_erratic else None
 
 
-def _split(history: _History) -> str | None:
-    """Two for one or more, or three for two. A price that was halted or stood still may catch up by as much."""
-    moves = history.moves
-    for step in np.flatnonzero(moves > np.log(1.45)).tolist():
-        is_three_for_two = history.calendar.is_daily and moves[step] < np.log(1.55) and moves[step - 1] != 0
-        is_halt = history.rows[step + 1] - history.rows[step] > _STALE_ROWS
-        if (moves[step] > np.log(1.85) or is_three_for_two) and not is_halt:
-            return f" on {history.date(step + 1)} (×{history.closes[step + 1] / history.closes[step]:.3g})"
-    return None
-
-
 _ASSET_CHECKS: dict[_Check, str] = {
     _is_a_day_early: (
         "there are Sundays but no Saturdays, or few Fridays, for {}, as when local midnights are stored in UTC and "
@@ -298,5 +287,4 @@ _ASSET_CHECKS: dict[_Check, str] = {
         "{} moves by over 15% on many days, more like a volume or an id than a price: "
         "if it is none, say which column is which with --columns"
     ),
-    _split: "a jump looks like a split, and is scored as a return unless you adjust it: {}",
 }

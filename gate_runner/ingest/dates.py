@@ -107,6 +107,15 @@ def read_dates(sheet: Sheet, position: int) -> pl.Series:
     return column.replace_strict(spellings, days.replace_strict(distinct, chosen, return_dtype=pl.Date))
 
 
+def until_end(sheet: Sheet, position: int) -> tuple[Sheet, pl.Series]:
+    """A sheet's rows whose dates, in this column, are before `ReadOptions.before`, and those dates."""
+    dates = read_dates(sheet, position)
+    if sheet.reading.before is None:
+        return sheet, dates
+    is_kept = dates < sheet.reading.before
+    return sheet.filter(is_kept), dates.filter(is_kept)
+
+
 def _within_calendar(sheet: Sheet, dates: pl.Series) -> pl.Series:
     for row in (~dates.is_between(date.min, date.max)).arg_true().head(1):
         raise sheet.error("the date is outside the years 1 to 9999, so the file is damaged: write it again", row)

@@ -10,11 +10,11 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.dates import read_dates
+from gate_runner.ingest.dates import until_end
 from gate_runner.ingest.layouts import SYMBOL_NAMES
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
 from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing
-from gate_runner.markets.panel import Market
+from gate_runner.markets.panel import Market, labels_of
 
 # These mean the same on every panel, so no further column may take their names.
 _RESERVED = ("date", "symbol", "close", "open", "high", "low", "volume", "returns", "carry")
@@ -99,11 +99,14 @@ def with_features(market: Market, sheet: Sheet) -> Market:
     available = sheet.find("available_date")
     if symbol is None or available is None:
         raise sheet.error("features need a symbol column, and an available_date column that says when each was public")
+    sheet, dates = until_end(sheet, available)
+    if dates.is_empty():
+        return market
     others = [position for position in range(len(sheet.headers)) if position not in (symbol, available)]
     fields = read_fields(sheet, others, taken=market.columns)
     if not fields:
         raise sheet.error("there is no column of features beside symbol and available_date")
-    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: read_dates(sheet, available)}
+    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: dates}
     # join_asof is silently wrong on unsorted rows.
     table = pl.DataFrame(keys | fields).with_row_index(ROW).drop_nulls(_ASSET).sort(_ASSET, _AVAILABLE, ROW)
     features = {}
@@ -114,8 +117,8 @@ def with_features(market: Market, sheet: Sheet) -> Market:
         features[name] = _as_known(market, known.drop(ROW))
         if np.isnan(features[name]).all():
             sheet.note(f"the feature {name} is known on none of the panel's dates: check its available_date")
-    groups = {name for name, values in fields.items() if values.dtype == pl.Enum}
-    return replace(market, features=features, groups=market.groups | groups)
+    labels = {**market.group_labels, **labels_of(table)}
+    return replace(market, features=features, groups=frozenset(labels), group_labels=labels)
 
 
 def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.dates import holds_dates, holds_times, read_dates, read_times
+from gate_runner.ingest.dates import holds_dates, holds_times, read_times, until_end
 from gate_runner.ingest.numbers import read_numbers
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, Sheet, header_key
 
@@ -38,8 +38,11 @@ class Quantity:
         return {self.name: read_numbers(sheet, [position])[0]}
 
 
-def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
-    """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns. `symbol` is an enum of all, sorted."""
+def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, Sheet] | None:
+    """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns, with the sheet whose rows `ROW` counts.
+
+    `symbol` is an enum of all, sorted. None where no row is before `ReadOptions.before`.
+    """
     date = sheet.find("date", *DATE_NAMES)
     if date is None:
         date = _first_of_dates(sheet)
@@ -50,21 +53,24 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout]:
             f"there is a symbol column but no {quantity.name} column, among {quoted(sheet.headers, 120)}: "
             f"name it, as in --columns {quantity.name}={len(sheet.headers)}"
         )
+    sheet, dates = until_end(sheet, date)
+    if dates.is_empty():
+        return None
     time = next((position for position, column in enumerate(sheet.columns) if holds_times(column)), date)
-    frame = pl.DataFrame({"date": read_dates(sheet, date)}).with_row_index(ROW)
+    frame = pl.DataFrame({"date": dates}).with_row_index(ROW)
     if (times := read_times(sheet.columns[time])) is not None:
         frame = frame.with_columns(times.alias(TIME))
     keys = {date, time}
     if value is None:
-        return _from_wide(sheet, frame, keys, quantity.name), "wide"
+        return _from_wide(sheet, frame, keys, quantity.name), "wide", sheet
     if symbol is None:
         _require_one_symbol(sheet, frame, keys | {value})
         _note_unexplained_columns(sheet, quantity, value, keys)
         frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
-        return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol"
+        return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol", sheet
     symbols = sheet.symbols(symbol)
     frame = frame.with_columns(symbol=symbols.cast(_symbol_enum(sheet, symbols.unique().to_list())))
-    return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long"
+    return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long", sheet
 
 
 def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:

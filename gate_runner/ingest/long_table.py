@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from gate_runner._runtime.kernels import Integers
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.layouts import DATE_NAMES, TIME, Layout, Quantity, long_form, stacked
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, ReadOptions, Sheet
@@ -61,7 +62,9 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
     cells = 0
     for raw in read_sheets(_as_frame(source, quantity.name), argument, reading, DATE_NAMES):
         sheet = stacked(raw, quantity).with_roles(("date", "symbol", quantity.name, *quantity.further_roles))
-        frame, layout = long_form(sheet, quantity)
+        if (form := long_form(sheet, quantity)) is None:
+            continue
+        frame, layout, sheet = form
         sheet.forget_cells()
         frames.append(frame.with_columns(pl.col(ROW) + rows) if rows else frame)
         sheets.append(sheet)
@@ -70,6 +73,8 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
         cells += frame.height
         if cells > MAX_CELLS:
             raise GateRunnerError(f"{name}: the tables are past the limit of {MAX_CELLS:,} values")
+    if not frames:
+        raise GateRunnerError(f"{name}: there are no rows before {reading.before}")
     # Arrow would keep the memory that it read into, which Polars and NumPy cannot use.
     pa.default_memory_pool().release_unused()
     origin = Origin(name, reading, sheets, "wide" in layouts)
@@ -78,9 +83,7 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
 
 def refuse_repeats(frame: pl.DataFrame, origin: Origin) -> None:
     """Require at most one row for each symbol and date."""
-    cells = frame["symbol"].to_physical().to_numpy().astype(np.int64)
-    cells <<= 32
-    cells += frame["date"].to_physical().to_numpy()
+    cells = cell_keys(frame)
     cells.sort()
     if not (cells[1:] == cells[:-1]).any():
         return
@@ -96,6 +99,14 @@ def refuse_repeats(frame: pl.DataFrame, origin: Origin) -> None:
         if origin.is_wide and (len(origin.sheets) > 1 or repeats.height == frame.height):
             cause += ", or, if that header is no symbol, say which column is which with --columns"
     raise origin.error(cause, second[ROW])
+
+
+def cell_keys(frame: pl.DataFrame) -> Integers:
+    """A number for each row, which sorts by symbol and then by date. Its lower half is the date's."""
+    keys: Integers = frame["symbol"].to_physical().to_numpy().astype(np.int64)
+    keys <<= 32
+    keys += frame["date"].to_physical().to_numpy() + (1 << 30)
+    return keys
 
 
 def cell_of(row: dict[str, Any]) -> str:

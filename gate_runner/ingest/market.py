@@ -1,16 +1,19 @@
 """The market that a user's settings describe: their panel, with any rates and features."""
 
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.adjustment import with_actions
 from gate_runner.ingest.checks import Inspection
-from gate_runner.ingest.dates import read_dates
+from gate_runner.ingest.dates import read_dates, until_end
 from gate_runner.ingest.features import with_features
+from gate_runner.ingest.jumps import find_jumps, jumps_note, splits_refusal
 from gate_runner.ingest.long_table import read_long
 from gate_runner.ingest.numbers import read_numbers
-from gate_runner.ingest.prices import Bars, checked_market, usable_rows
+from gate_runner.ingest.prices import Bars, by_date, checked_market, usable_rows, with_priced_symbols
 from gate_runner.ingest.sheet import ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheet
 from gate_runner.markets.panel import Market
@@ -24,11 +27,12 @@ def read_rates(sheet: Sheet) -> pl.DataFrame:
     """`currency, available_date, rate_percent`, and an `observation_date` that settles ties."""
     currency, available, rate = (_column(sheet, name) for name in ("currency", "available_date", "rate_percent"))
     observed = sheet.find("observation_date")
+    sheet, dates = until_end(sheet, available)
     rates = pl.DataFrame(
         {
             "currency": sheet.text(currency).str.to_uppercase(),
-            "available_date": read_dates(sheet, available),
-            "observation_date": read_dates(sheet, available if observed is None else observed),
+            "available_date": dates,
+            "observation_date": dates if observed is None or dates.is_empty() else read_dates(sheet, observed),
             "rate_percent": read_numbers(sheet, [rate])[0],
         }
     ).with_row_index("row")
@@ -59,14 +63,28 @@ def _column(sheet: Sheet, name: str) -> int:
     return position
 
 
-def user_market(settings: Settings, *, any_panel: bool) -> Market:
+def user_market(settings: Settings, *, any_panel: bool, before: date | None = None) -> Market:
+    """The checked market of `settings.data_path`, however short. With `any_panel`, it may have holes and fields.
+
+    With `before`, the files are read as if they ended the day before it.
+    """
     if settings.features_path is not None and not any_panel:
         raise GateRunnerError("these rules cannot use features_path: pass --rules factor")
-    reading = ReadOptions.of(settings)
+    reading = replace(ReadOptions.of(settings), before=before)
     panel, origin = read_long(settings.data_path, "data_path", Bars(all_columns=any_panel), reading)
+    if before is not None:
+        panel = with_priced_symbols(panel, origin)
+    panel, settled, _ = with_actions(by_date(panel, origin), origin, settings.actions_path)
     panel = usable_rows(panel, origin, any_panel=any_panel)
-    market = checked_market(panel, origin, horizon=settings.horizon, any_panel=any_panel)
+    market = checked_market(panel, origin, any_panel=any_panel)
     del panel
+    jumps, clear = find_jumps(market, settled)
+    market = replace(market, jumps=jumps)
+    # With no windows there is no score: an audit or a project gives its figures with and without the jumps.
+    if clear and settings.windows:
+        raise origin.error(splits_refusal(market, clear))
+    if jumps:
+        origin.note(jumps_note(market))
     if any_panel and settings.periods_per_year is None:
         for doubt in Inspection(market).calendar_misfit():
             origin.note(doubt)

@@ -1,20 +1,32 @@
 """A user's prices: their columns, what `data import` can select, and the checked panel. No price is ever invented."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from gate_runner.errors import quoted
+from gate_runner.ingest.actions import (
+    ACTION_NAMES,
+    BASIS,
+    DELISTING,
+    DIVIDEND,
+    SPLIT,
+    Basis,
+    action_column,
+    read_action_columns,
+)
+from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.checks import Inspection
 from gate_runner.ingest.features import read_field, read_fields
 from gate_runner.ingest.layouts import TIME, Quantity, require_cells
 from gate_runner.ingest.long_table import Origin, cell_of, refuse_repeats, symbols_of
 from gate_runner.ingest.numbers import decimal_shown, read_numbers
 from gate_runner.ingest.sheet import ROW, Sheet, listing
-from gate_runner.markets.panel import Market, market_from_panel
+from gate_runner.markets.panel import Delisting, Market, market_from_panel
 
 _CLOSE_NAMES = ("close", "closeprice", "closingprice", "closelast", "price")
 _ADJUSTED_NAMES = (
@@ -23,6 +35,7 @@ _ADJUSTED_NAMES = (
     "adjusted",
 )
 _PRICE_NAMES = {name: (name, f"{name}price") for name in ("open", "high", "low")}
+_SPREAD_NAMES = ("spreadbps", "spreadbp")
 _BAR_NAMES = _PRICE_NAMES | {"volume": ("volume", "vol")}
 
 
@@ -32,7 +45,7 @@ class Bars(Quantity):
 
     name: str = "close"
     headers: tuple[str, ...] = (*_CLOSE_NAMES, *_ADJUSTED_NAMES)
-    further_roles: tuple[str, ...] = ("adjusted", *_BAR_NAMES)
+    further_roles: tuple[str, ...] = ("adjusted", *_BAR_NAMES, *ACTION_NAMES, "spread_bps")
     all_columns: bool = False
 
     def find(self, sheet: Sheet) -> int | None:
@@ -49,12 +62,20 @@ class Bars(Quantity):
         if "volume" in columns and not (columns["volume"] != 0).any():
             sheet.tell("every volume is 0, so the column is ignored")
             del columns["volume"]
+        decimal = decimal_shown(sheet, position)
+        actions, basis = read_action_columns(sheet, decimal, is_panel=True)
+        columns |= actions | _given_spreads(sheet, decimal)
+        if basis := basis | _stated_basis(sheet, adjusted):
+            columns[BASIS] = pl.repeat(int(basis), len(sheet.numbering), dtype=pl.UInt8, eager=True)
         if self.all_columns:
-            columns |= _other_columns(sheet, keys | set(positions.values()), decimal_shown(sheet, position))
+            # A delisting's return is no field: on the row of the last close, it is not yet known.
+            no_fields = {action_column(sheet, DELISTING, is_panel=True), _spread_column(sheet)}
+            used = keys | set(positions.values()) | {at for at in no_fields if at is not None}
+            columns |= _other_columns(sheet, used, decimal)
         if adjusted_close is None:
             return columns
-        used = sheet.headers[positions["adjusted"]]
-        sheet.tell(f"{quoted(used)} is used in place of {quoted(sheet.headers[position])}")
+        header = sheet.headers[positions["adjusted"]]
+        sheet.tell(f"{quoted(header)} is used in place of {quoted(sheet.headers[position])}")
         # The day's other prices keep their size relative to the close.
         ratio = adjusted_close / columns["close"]
         scaled = {name: (columns[name] * ratio).fill_nan(None) for name in _PRICE_NAMES if name in columns}
@@ -64,6 +85,39 @@ class Bars(Quantity):
 def _adjusted(sheet: Sheet) -> int | None:
     """A close that the user chose gives way only to an adjusted close that they chose too."""
     return sheet.roles.get("adjusted") if "close" in sheet.roles else sheet.find("adjusted", *_ADJUSTED_NAMES)
+
+
+def _stated_basis(sheet: Sheet, adjusted: int | None) -> Basis:
+    basis = Basis(0)
+    if adjusted is not None or "splits" in sheet.includes:
+        basis |= Basis.INCLUDES_SPLITS
+    if adjusted is not None or "dividends" in sheet.includes:
+        return basis | Basis.INCLUDES_DIVIDENDS
+    # The user chose the close over the adjusted close beside it.
+    return basis if set(sheet.free_keys()).isdisjoint(_ADJUSTED_NAMES) else basis | Basis.EXCLUDES_DIVIDENDS
+
+
+def _spread_column(sheet: Sheet) -> int | None:
+    """Its header must give its unit, perhaps in brackets."""
+    headers = (re.sub(r"[\W_]", "", header.casefold()) for header in sheet.headers)
+    return sheet.roles.get("spread_bps", next((at for at, key in enumerate(headers) if key in _SPREAD_NAMES), None))
+
+
+def _given_spreads(sheet: Sheet, decimal: str | None) -> dict[str, pl.Series]:
+    """A column of spreads, or else half the gap between bid and ask, which is what a trade pays."""
+    bid, ask = (sheet.find(name, name, f"{name}price") for name in ("bid", "ask"))
+    if (position := _spread_column(sheet)) is not None:
+        spreads = read_numbers(sheet, [position], decimal)[0]
+    elif bid is not None and ask is not None:
+        bids, asks = read_numbers(sheet, [bid, ask], decimal)
+        # A quote that is crossed or one-sided gives none, so the last spread stands.
+        spreads = (10_000 * (asks - bids) / (asks + bids)).set(~((bids > 0) & (asks >= bids)).fill_null(False), None)
+        sheet.tell("a trade pays half the gap between bid and ask as its spread")
+    else:
+        if "spread" in sheet.free_keys():
+            sheet.tell("the column spread has no unit, so it is not charged: if it is a cost, head it spread_bps")
+        return {}
+    return {"spread_bps": spreads} if spreads.count() else {}
 
 
 def _spread_columns(sheet: Sheet) -> dict[str, int]:
@@ -104,6 +158,12 @@ def with_symbols(panel: pl.DataFrame, origin: Origin, symbols: list[str]) -> pl.
     return kept.with_columns(pl.col("symbol").cast(pl.String).cast(pl.Enum(sorted(set(symbols)))))
 
 
+def with_priced_symbols(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """Without a word of the others: a wide table has a column for a symbol that lists after the rows that are read."""
+    priced = panel.select("symbol", "close").drop_nulls()["symbol"].unique().to_list()
+    return with_symbols(panel, origin, priced) if priced else panel
+
+
 def between(panel: pl.DataFrame, origin: Origin, start: date, end: date) -> pl.DataFrame:
     """Both ends are included. Symbols with no price between them go."""
     kept = panel.filter(pl.col("date").is_between(start, end))
@@ -136,6 +196,7 @@ def by_day(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
         "low": pl.col("low").min(),
         # A running sum adds in one order, so that its last bits never vary.
         "volume": volume.drop_nulls().cum_sum().last(),
+        **{name: pl.col(name).drop_nulls().last() for name in (SPLIT, DIVIDEND, DELISTING)},
     }
     columns = [whole_day.get(name, pl.col(name).last()) for name in bars.columns if name not in _DAY]
     return bars.group_by(_DAY).agg(columns).select(bars.columns)
@@ -156,12 +217,16 @@ _DATE = pl.col("date")
 _CLOSE = pl.col("close")
 
 
-def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool, remedy: Remedy | None = None) -> pl.DataFrame:
-    """A long table's rows that belong to the panel. With `any_panel` and no remedy, it keeps its holes."""
+def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """A long table with no times of day, if its symbols are symbols and none has two rows for a date."""
     if origin.is_wide:
         _refuse_field_words(origin, symbols_of(panel).to_list())
     refuse_repeats(panel, origin)
-    panel = panel.drop(TIME, strict=False)
+    return panel.drop(TIME, strict=False)
+
+
+def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool, remedy: Remedy | None = None) -> pl.DataFrame:
+    """A long table's rows that belong to the panel. With `any_panel` and no remedy, it keeps its holes."""
     priced = panel.select("date", "symbol", "close").drop_nulls("close")
     if priced.is_empty():
         raise origin.error("there are no prices")
@@ -179,10 +244,15 @@ def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool, remedy:
     return panel.filter(is_filled, *(pl.col(key).is_in(priced[key].unique().implode()) for key in ("date", "symbol")))
 
 
-def checked_market(panel: pl.DataFrame, origin: Origin, *, horizon: int, any_panel: bool) -> Market:
+def checked_market(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> Market:
     """The market of these usable rows, unless its numbers are refused. Findings about them are noted."""
     require_cells(origin.name, panel["date"].n_unique(), panel["symbol"].n_unique())
-    market = market_from_panel(panel.drop(ROW), any_panel=any_panel)
+    unused = [ROW, DELISTING] if any_panel else [ROW, DELISTING, UNADJUSTED]
+    market = market_from_panel(panel.drop(unused, strict=False), any_panel=any_panel)
+    if DELISTING in panel.columns:
+        market = replace(market, delistings=_delistings(panel, market))
+    if len(market.dates) < 2:
+        raise origin.error(f"there are prices for {market.dates[0]} alone, and a return takes two dates")
     inspection = Inspection(market)
     for misreading in inspection.misread_columns():
         # A long table says itself what its symbols are, so there it is only noted.
@@ -192,12 +262,23 @@ def checked_market(panel: pl.DataFrame, origin: Origin, *, horizon: int, any_pan
     _refuse_bad_values(origin, panel, any_panel)
     for misreading in inspection.misread_dates():
         raise origin.error(misreading)
-    _require_history(origin, market, horizon)
     for doubt in inspection.doubts(any_panel=any_panel):
         origin.note(doubt)
     if _has_range(panel) and panel.select((~_CLOSE.is_between("low", "high")).sum()).item() > panel.height / 10:
         origin.note("many closes lie outside their low and high, so spreads are wrong: adjust all three alike")
     return market
+
+
+def _delistings(panel: pl.DataFrame, market: Market) -> tuple[Delisting, ...]:
+    """Each falls in the session after the last close, or in that of its own date if it is later."""
+    delistings = []
+    for symbol, day, value in panel.select("symbol", "date", DELISTING).drop_nulls(DELISTING).rows():
+        asset = market.symbols.index(symbol)
+        after_last = int(np.flatnonzero(~np.isnan(market.close[:, asset]))[-1]) + 1
+        row = max(after_last, int(market.dates.searchsorted(np.datetime64(day))))
+        if row < len(market.dates):
+            delistings.append(Delisting(row, asset, value))
+    return tuple(sorted(delistings))
 
 
 def _has_range(panel: pl.DataFrame) -> bool:
@@ -262,27 +343,21 @@ def _without_incomplete(origin: Origin, panel: pl.DataFrame) -> pl.DataFrame:
 def _refuse_bad_values(origin: Origin, panel: pl.DataFrame, any_panel: bool) -> None:
     price_way_out = "correct it, or delete it and pass --rules factor"
     checks = [
-        ("close", _CLOSE > 0, f"is not positive: {price_way_out}"),
+        ("close", _CLOSE > 0, f"is not positive: {price_way_out}; a total loss is a delisting_return of -1"),
         ("close", _CLOSE.is_between(*_PRICE_BOUNDS), f"is outside 1e-15..1e15: {price_way_out}"),
         ("low", pl.col("low").is_between(*_PRICE_BOUNDS), "is not a positive price: correct it, or remove the column"),
         ("high", pl.col("high").is_between("low", _PRICE_BOUNDS[1]), "is not a price at or above the low: correct it"),
         ("volume", pl.col("volume").is_between(0, 1e300), "is not 0 or more: correct it, or remove the column"),
+        ("spread_bps", pl.col("spread_bps").is_between(0, 10_000), "is not from 0 to 10,000: correct it"),
     ]
     scored = {"close", "high", "low"} if _has_range(panel) else {"close", "volume"} & set(panel.columns)
+    scored |= {"spread_bps"} & set(panel.columns)
     for name, holds, fault in checks:
         if name not in scored:
             continue
         # Where a panel may have holes, so may the columns that give its spread.
-        for bad in panel.filter(_CLOSE.is_not_null(), ~holds.fill_null(any_panel)).head(1).to_dicts():
+        for bad in (
+            panel.filter(_CLOSE.is_not_null(), ~holds.fill_null(any_panel or name == "spread_bps")).head(1).to_dicts()
+        ):
             value = "missing" if bad[name] is None else f"{bad[name]:g}"
             raise origin.error(f"the {name} of {cell_of(bad)} ({value}) {fault}", bad[ROW])
-
-
-def _require_history(origin: Origin, market: Market, horizon: int) -> None:
-    dates = market.dates
-    if horizon and len(dates) < (needed := market.first_cutoff + horizon):
-        raise origin.error(
-            f"there are {len(dates):,} dates, {dates[0]} to {dates[-1]}, but {needed:,} are needed "
-            f"({market.first_cutoff} of history and {horizon:,} hidden): "
-            "add history, or lower --windows or --window-days"
-        )

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -32,6 +33,8 @@ class ReadOptions:
     percents_as_fractions: bool = False
     # Each column is one series, so several rows of headers make one name, as for the parameters of a sweep.
     joins_headers: bool = False
+    # Tables are read as if they ended the day before, so that no note or refusal depends on a later row.
+    before: date | None = field(default=None, kw_only=True)
     notes: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
 
@@ -81,6 +84,8 @@ MAX_CELLS = 50_000_000
 MAX_HEADER_LINES = 100
 # The column that says where in its sheet a row came from. With a space, it is no field's name.
 ROW = "source row"
+# The key of `Sheet.includes` in a Parquet file's metadata.
+INCLUDES = b"gate_runner.closes_include"
 _LISTED = 10
 # A long table has a row for each price. One with more columns than this is wide, with a field for each.
 _MAX_LONG_COLUMNS = 100
@@ -100,6 +105,7 @@ class Sheet:
     upper_headers: list[str] | None = None  # Where there are two rows of headers.
     stem: str = "ASSET"  # The symbol of a sheet that names none: its file's name.
     roles: dict[str, int] = field(default_factory=dict)  # The positions that the user chose with `columns`.
+    includes: tuple[str, ...] = ()  # "splits" and "dividends", where `data import` knew that the closes do.
 
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         return GateRunnerError(f"{self.name}{'' if row is None else ', ' + self.place(row)}: {cause}")
@@ -116,6 +122,11 @@ class Sheet:
     def forget_cells(self) -> None:
         """Free the cells' memory once they have been read. What stays is enough to word messages."""
         self.columns.clear()
+
+    def filter(self, is_kept: pl.Series) -> "Sheet":
+        """This sheet with only some of its rows."""
+        columns = [column.filter(is_kept) for column in self.columns]
+        return replace(self, columns=columns, numbering=self.numbering.filter(is_kept))
 
     def text(self, position: int) -> pl.Series:
         try:

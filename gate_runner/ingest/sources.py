@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 from gate_runner._runtime.files import as_arrow, verify_checksum
 from gate_runner.errors import GateRunnerError, printable, quoted
-from gate_runner.ingest.sheet import ReadOptions, Sheet, listing, require_size, sheet_from
+from gate_runner.ingest.sheet import INCLUDES, ReadOptions, Sheet, listing, require_size, sheet_from
 from gate_runner.ingest.text import read_text
 
 
@@ -164,7 +164,11 @@ def _read_file(
     extension = next(extension for extension in _EXTENSIONS if file_name.lower().endswith(extension))
     stem = file_name[: -len(extension)]
     if extension in _PARQUET:
-        yield replace(sheet_from(name, reading, _read_parquet(name, file)), stem=stem)
+        table = _read_parquet(name, file)
+        includes = (table.schema.metadata or {}).get(INCLUDES, b"").decode().split()
+        sheet = replace(sheet_from(name, reading, table), stem=stem, includes=tuple(includes))
+        del table
+        yield sheet
     elif extension == ".xlsx":
         worksheets = worksheets_as_csv(name, BytesIO(file.read()), reading)
         for title, text in worksheets.items():

@@ -48,8 +48,13 @@ class Fields:
 
     @cached_property
     def last_quoted_rows(self) -> Integers:
-        """By asset. An asset that is never quoted cannot be bought, so its value does not matter."""
+        """By asset: the row of its last close or, if it has one, of its delisting's return. It is sold there.
+
+        An asset that is never quoted cannot be bought, so its value does not matter.
+        """
         rows: Integers = self.rows - 1 - self.quoted[::-1].argmax(axis=0)
+        for delisting in self.market.delistings:
+            rows[delisting.asset] = delisting.row
         return rows
 
     @cached_property
@@ -59,12 +64,14 @@ class Fields:
 
     @cached_property
     def spot(self) -> Floats:
-        """The price's return since its last close; 0 where there is none."""
+        """The price's return since its last close, or a delisting's; 0 where there is none."""
         if self._is_complete:
             return self.market.spot
         spot = np.zeros(self.market.close.shape)
         spot[1:] = self.last_close[1:] / self.last_close[:-1] - 1
         spot[np.isnan(spot)] = 0.0
+        for row, asset, value in self.market.delistings:
+            spot[row, asset] = value
         return spot
 
     @cached_property

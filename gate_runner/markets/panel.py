@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ MIN_CUTOFF = 260
 _CALENDARS = (12, 52, YEAR, 365)
 DEFAULT_SPREAD_BPS = 5.0
 SPREAD_BOUNDS_BPS = (1.0, 25.0)
+_MAX_SPREAD_FROM_VOLUME_BPS = 100.0
 _CELLS_A_BATCH = 200_000
 
 Dates = NDArray[np.datetime64]
@@ -33,6 +35,24 @@ class ShortRates:
     @cached_property
     def differential(self) -> Floats:
         return self.base - self.quote
+
+
+class Jump(NamedTuple):
+    """A move of a close that may be a split or a bad price. A position that is held in session `row` earns it."""
+
+    row: int
+    asset: int
+    ratio: float  # The close, over the one before it.
+    factor: float  # The part of that ratio which is suspect: 0.5 for a 2-for-1 split.
+    looks_like: str  # Such as "a 2-for-1 split".
+
+
+class Delisting(NamedTuple):
+    """The return from an asset's last close to what its holders got. A position held in session `row` earns it."""
+
+    row: int
+    asset: int
+    value: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +75,14 @@ class Market:
     features: Mapping[str, Floats] = field(default_factory=dict)
     # Which of those two hold text. Each of their texts is a whole number, from 0.
     groups: frozenset[str] = frozenset()
+    # Each group's texts, by number.
+    group_labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
     # Findings about the data, as sentences for the user. They name no file.
     notes: tuple[str, ...] = ()
+    jumps: tuple[Jump, ...] = field(default=(), kw_only=True)
+    delistings: tuple[Delisting, ...] = field(default=(), kw_only=True)
+    # Where some estimate in `spread_bps` was cut to its upper bound: the estimates with no such bound.
+    uncapped_spread_bps: Floats | None = field(default=None, kw_only=True)
     truth: Truth | None = None
 
     @cached_property
@@ -92,10 +118,40 @@ class Market:
             columns={name: values[:row] for name, values in self.columns.items()},
             features={name: values[:row] for name, values in self.features.items()},
             groups=self.groups,
+            group_labels=self.group_labels,
+            jumps=tuple(jump for jump in self.jumps if jump.row < row),
+            delistings=tuple(delisting for delisting in self.delistings if delisting.row < row),
+            uncapped_spread_bps=None if self.uncapped_spread_bps is None else self.uncapped_spread_bps[:row],
         )
 
     def with_flat_spread(self, spread_bps: float | None) -> "Market":
-        return self if spread_bps is None else replace(self, spread_bps=np.full(self.close.shape, spread_bps))
+        """The market with one spread for every trade, or as it is for None."""
+        if spread_bps is None:
+            return self
+        return replace(self, spread_bps=np.full(self.close.shape, spread_bps), uncapped_spread_bps=None)
+
+    def with_uncapped_spreads(self) -> "Market":
+        """The market with the spreads that its ranges or volumes imply, however wide."""
+        if self.uncapped_spread_bps is None:
+            return self
+        return replace(self, spread_bps=self.uncapped_spread_bps, uncapped_spread_bps=None)
+
+    def without_jumps(self, jumps: Iterable[Jump] | None = None) -> "Market":
+        """The market with these suspect jumps undone, by default all. Each changes the rows from its own on."""
+        undone = set(self.jumps if jumps is None else jumps)
+        if not undone:
+            return self
+        close = self.close.copy()
+        scaled = {name: grid.copy() for name, grid in self.columns.items() if name in ("open", "high", "low", "volume")}
+        for jump in sorted(undone):
+            for name, grid in {"close": close, **scaled}.items():
+                grid[jump.row :, jump.asset] *= jump.factor if name == "volume" else 1 / jump.factor
+        left = tuple(jump for jump in self.jumps if jump not in undone)
+        return replace(self, close=close, columns={**self.columns, **scaled}, jumps=left)
+
+    def describe(self, jump: Jump) -> str:
+        """A jump in words: its symbol, date and ratio, and what it looks like."""
+        return f"{self.symbols[jump.asset]} on {self.dates[jump.row]} (×{jump.ratio:.3g}, like {jump.looks_like})"
 
     def content_hash(self) -> str:
         """A digest of everything that can reach a brief or a score."""
@@ -108,6 +164,8 @@ class Market:
             for name in sorted(grids):
                 digest.update(f"{kind} {name} {name in self.groups}".encode())
                 digest.update(_canonical(grids[name]).data)
+        if self.delistings:
+            digest.update(json.dumps(self.delistings).encode())
         return digest.hexdigest()[:16]
 
 
@@ -160,7 +218,7 @@ def weekdays(first: str, count: int) -> Dates:
 
 
 def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market:
-    """A market from a long panel: `date, symbol, close`, and maybe `high, low, volume`.
+    """A market from a long panel: `date, symbol, close`, and maybe `high, low, volume` or `spread_bps`.
 
     With `any_panel`, it may have holes, and its other columns are kept: numbers, or enums for groups.
     """
@@ -176,16 +234,26 @@ def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market
 
     close = grid("close")
     others = {name: grid(name) for name in panel.columns if name not in ("date", "symbol", "close")}
-    market = Market(dates, symbols, close, _spreads(close, others))
+    spreads = _spreads(close, others)
+    market = Market(dates, symbols, close, spreads)
+    if "spread_bps" not in others and spreads.max() > SPREAD_BOUNDS_BPS[1]:
+        market = replace(market, spread_bps=np.minimum(spreads, SPREAD_BOUNDS_BPS[1]), uncapped_spread_bps=spreads)
     if not any_panel:
         return market
-    groups = frozenset(name for name in others if panel.schema[name] == pl.Enum)
-    return replace(market, first_cutoff=warm_up_rows(sessions_a_year(dates)), columns=others, groups=groups)
+    labels = labels_of(panel.select(list(others)))
+    first_cutoff = warm_up_rows(sessions_a_year(dates))
+    return replace(market, first_cutoff=first_cutoff, columns=others, groups=frozenset(labels), group_labels=labels)
+
+
+def labels_of(fields: pl.DataFrame) -> dict[str, tuple[str, ...]]:
+    """The texts of each column that is a group, by number."""
+    return {name: tuple(kind.categories) for name, kind in fields.schema.items() if isinstance(kind, pl.Enum)}
 
 
 def _spreads(close: Floats, columns: Mapping[str, Floats]) -> Floats:
     """Each asset's spread over its own rows. The last one stands, and it is 0 until the asset lists."""
-    inputs = {"close": close} | {name: columns[name] for name in ("high", "low", "volume") if name in columns}
+    sources = ("spread_bps", "high", "low", "volume")
+    inputs = {"close": close} | {name: columns[name] for name in sources if name in columns}
     spread = _spread_bps(list(inputs)).forward_fill().over("asset").fill_null(DEFAULT_SPREAD_BPS)
     spreads = np.empty(close.shape)
     step = max(1, _CELLS_A_BATCH // len(close))
@@ -201,11 +269,14 @@ def _spreads(close: Floats, columns: Mapping[str, Floats]) -> Floats:
 
 
 def _spread_bps(columns: list[str]) -> pl.Expr:
+    if "spread_bps" in columns:
+        return pl.col("spread_bps")
     if "high" in columns and "low" in columns:
-        return (0.02 * (pl.col("high") - pl.col("low")) / pl.col("close") * 10_000).clip(*SPREAD_BOUNDS_BPS)
+        return (0.02 * (pl.col("high") - pl.col("low")) / pl.col("close") * 10_000).clip(SPREAD_BOUNDS_BPS[0])
     if "volume" in columns:
         volume = pl.col("volume")
         usual = volume.rolling_median(YEAR, min_samples=1)
         # No volume at all is as illiquid as it gets, even where that is usual (0/0).
-        return (4 / (volume / usual).sqrt()).fill_nan(SPREAD_BOUNDS_BPS[1]).clip(*SPREAD_BOUNDS_BPS)
+        widest = _MAX_SPREAD_FROM_VOLUME_BPS
+        return (4 / (volume / usual).sqrt()).fill_nan(widest).clip(SPREAD_BOUNDS_BPS[0], widest)
     return pl.repeat(DEFAULT_SPREAD_BPS, pl.len())

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
-from support import SMALL, SMALL_OPTIONS, cli, long_panel, random_closes
+from support import SMALL, cli, long_panel, random_closes
 
 from gate_runner import GateRunnerError
 from gate_runner.datasets.catalog import open_dataset
@@ -58,7 +58,7 @@ def test_other_columns_become_fields_and_survive_import(tmp_path):
     assert market.groups == {"sector"} and market.columns["sector"][60].tolist() == [1, 0, 1]
     assert market.columns["member"][60].tolist() == [1, 0, 0]
     np.testing.assert_array_equal(market.columns["open"], CLOSES * 3 * 0.5)
-    cli("data", "import", tmp_path / "panel.csv", "--output", tmp_path / "panel.parquet", *SMALL_OPTIONS)
+    cli("data", "import", tmp_path / "panel.csv", "--output", tmp_path / "panel.parquet")
     assert market_of(tmp_path / "panel.parquet").content_hash() == market.content_hash()
 
 

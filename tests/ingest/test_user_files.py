@@ -9,6 +9,8 @@ from support import SMALL, SMALL_OPTIONS, cli, long_panel, on_panel, random_clos
 from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.benchmark import environment_of
 from gate_runner.ingest import sheet
+from gate_runner.ingest.market import user_market
+from gate_runner.settings import Settings
 
 SYMBOLS = ["007", "LOW", "NA", "Nestlé"]
 CLOSES = random_closes(0, 420).round(2)
@@ -180,7 +182,7 @@ def with_line(number, text):
         ({"day": lambda day: day.toordinal() - 693_594}, ["serial number"]),
         ({"encoding": "cp1252"}, ["CSV UTF-8", "--encoding"]),
         ({"encoding": "utf-16"}, ["CSV UTF-8", "--encoding"]),
-        ({"frame": CLEAN.head(4 * 339)}, ["339 dates", "340 are needed", "--windows"]),
+        ({"frame": CLEAN.head(4)}, ["a return takes two dates"]),
         ({"header": ["date", "Name", "close"]}, ["no symbol column", "'Name'", "--columns symbol=2"]),
         ({"frame": CLEAN.with_columns(high=1.0, low=2.0)}, ["the high of '007'"]),
         ({"frame": WIDE, "header": ["date", "A", "A", "B", "C"]}, ["2 columns are named 'A'"]),
@@ -210,18 +212,19 @@ def test_a_panel_past_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeyp
 )
 def test_import_says_what_it_drops_and_invents_nothing(tmp_path, flag, said, kept):
     late = CLEAN.with_row_index().filter(~pl.col("index").is_in([2, 6])).drop("index")
-    arguments = "data", "import", saved(tmp_path, late), "--output", tmp_path / "clean.parquet", *SMALL_OPTIONS
+    arguments = "data", "import", saved(tmp_path, late), "--output", tmp_path / "clean.parquet"
     assert said in cli(*arguments, flag).stderr
     assert pl.read_parquet(tmp_path / "clean.parquet").equals(kept.sort("symbol", "date"))
     assert on_panel(tmp_path / "clean.parquet").identity == on_panel(kept).identity
 
 
-def test_import_warns_of_a_split(tmp_path):
-    closes = CLOSES.copy()
-    closes[10:, 1] /= 2
-    source = saved(tmp_path, long_panel(closes, SYMBOLS))
-    said = cli("data", "import", source, "--output", tmp_path / "clean.parquet", *SMALL_OPTIONS).stderr
-    assert "looks like a split" in said and "LOW on 2012-01-17" in said
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dates", [2, 3, 12, 70])
+def test_a_short_panel_is_read_and_imported(tmp_path, dates):
+    cli("data", "import", saved(tmp_path, CLEAN.head(4 * dates)), "--output", tmp_path / "short.parquet")
+    for any_panel in (False, True):
+        market = user_market(Settings(data_path=tmp_path / "short.parquet"), any_panel=any_panel)
+        assert np.array_equal(market.close, CLOSES[:dates])
 
 
 @pytest.mark.parametrize(

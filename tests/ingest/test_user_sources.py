@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from support import SMALL, SMALL_OPTIONS, cli, long_panel, on_panel, random_closes, refusal
+from support import SMALL, cli, long_panel, on_panel, random_closes, refusal
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.ingest import sources
@@ -33,8 +33,8 @@ def assert_reads_as(clean, source, **options):
 
 def imported(tmp_path, source, *options):
     if isinstance(source, pl.DataFrame):
-        sources.write_csv(source := tmp_path / "source.csv")
-    cli("data", "import", source, "--output", tmp_path / "out.parquet", *SMALL_OPTIONS, *options)
+        source.write_csv(source := tmp_path / "source.csv")
+    cli("data", "import", source, "--output", tmp_path / "out.parquet", *options)
     return pl.read_parquet(tmp_path / "out.parquet")
 
 

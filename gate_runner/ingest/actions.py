@@ -1,0 +1,178 @@
+"""Reading corporate *actions*: splits, dividends and delistings, from a panel's columns or a table of their own."""
+
+import os
+from dataclasses import replace
+from enum import IntFlag, auto
+
+import polars as pl
+
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.dates import until_end
+from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
+from gate_runner.ingest.numbers import is_number, read_numbers
+from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing
+from gate_runner.ingest.sources import read_sheets
+
+# In place of a table: the closes need no further adjusting, so every jump in them is real.
+NO_ACTIONS = "none"
+
+# Columns of a long table. With a space, they are no field's name.
+SPLIT = "split ratio"
+DIVIDEND = "cash dividend"
+BASIS = "basis of closes"
+DELISTING = "delisting_return"
+
+_YAHOO_SPLITS = "stocksplits"
+_PLAIN_DIVIDENDS = ("dividend", "dividends")
+ACTION_NAMES = {
+    "split": ("split", "splits", _YAHOO_SPLITS, "stocksplit", "splitfactor", "splitratio", "splitcoefficient"),
+    "dividend": (*_PLAIN_DIVIDENDS, "divcash", "dividendamount", "exdividend", "cashdividend", "divamt"),
+    DELISTING: ("delistingreturn", "delistreturn", "dlret", "delret"),
+}
+_DATE_NAMES = ("exdate", "exdividenddate", "effectivedate", "executiondate", *DATE_NAMES)
+_RATIO = r"(?i)^([0-9]+(?:\.[0-9]+)?)[ -]*(?::|/|for)[ -]*([0-9]+(?:\.[0-9]+)?)$"
+
+
+class Basis(IntFlag):
+    """What a sheet's headers say of its closes."""
+
+    INCLUDES_SPLITS = auto()
+    INCLUDES_DIVIDENDS = auto()
+    EXCLUDES_DIVIDENDS = auto()
+    LISTS_SPLITS = auto()
+    # Yahoo's closes always include splits, and yfinance's by default include dividends too.
+    FROM_YAHOO = auto()
+    # Other vendors give closes as traded, but their users often keep the adjusted ones in their place.
+    FROM_VENDOR = auto()
+
+
+def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) -> tuple[dict[str, pl.Series], Basis]:
+    """The sheet's `SPLIT`, `DIVIDEND` and `DELISTING` columns, null where nothing happens, and what their headers say.
+
+    `decimal` is the mark that its prices have shown.
+    """
+    split, dividend, delisting = (action_column(sheet, role, is_panel=is_panel) for role in ACTION_NAMES)
+    columns = {}
+    basis = Basis(0)
+    if split is not None:
+        ratios = _ratios(sheet, split, decimal)
+        # In a table, a ratio of 1 says that the day's move is real.
+        columns[SPLIT] = ratios.replace([0.0, 1.0] if is_panel else [0.0], None)
+        basis |= Basis.FROM_YAHOO if header_key(sheet.headers[split]) == _YAHOO_SPLITS else 0
+        basis |= Basis.LISTS_SPLITS if is_panel else 0
+    if dividend is not None:
+        is_plain = header_key(sheet.headers[dividend]) in _PLAIN_DIVIDENDS
+        amounts = _amounts(sheet, dividend, decimal)
+        if "dividend" in sheet.roles or header_key(sheet.headers[dividend]) == "cashdividend":
+            basis |= Basis.EXCLUDES_DIVIDENDS
+        elif not is_plain:
+            basis |= Basis.FROM_VENDOR
+        if is_panel and not basis & ~Basis.LISTS_SPLITS and _stands(amounts):
+            sheet.tell(
+                f"{quoted(sheet.headers[dividend])} repeats from row to row, so it is no list of payments, and is not "
+                f"added to returns: if each row is a payment, pass --columns dividend={dividend + 1}"
+            )
+        else:
+            columns[DIVIDEND] = amounts
+    if delisting is not None:
+        fractions = replace(sheet, reading=replace(sheet.reading, percents_as_fractions=True))
+        columns[DELISTING] = read_numbers(fractions, [delisting], decimal)[0]
+        _require(
+            sheet, delisting, columns[DELISTING].is_between(-1, 100), "a return of -1 or more, as -0.3 is for -30%"
+        )
+    return columns, basis
+
+
+def action_column(sheet: Sheet, role: str, *, is_panel: bool) -> int | None:
+    """An action's position. A panel's column of words only shares its name, as a split into train and test does."""
+    position = sheet.find(role, *ACTION_NAMES[role])
+    is_action = position is not None and (not is_panel or role in sheet.roles or _has_numbers(sheet.columns[position]))
+    return position if is_action else None
+
+
+def _has_numbers(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    texts = column.drop_nulls().unique()
+    return bool((is_number(texts) | texts.str.contains(_RATIO)).any())
+
+
+def _ratios(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    """New shares for each old one, written as 4, 4:1, 4/1 or 4-for-1."""
+    column = sheet.columns[position]
+    if column.dtype == pl.String and (is_pair := column.str.contains(_RATIO)).any():
+        new, old = (column.str.extract(_RATIO, group).cast(pl.Float64) for group in (1, 2))
+        others = replace(sheet, headers=[sheet.headers[position]], columns=[column.set(is_pair, None)])
+        ratios = (new / old).fill_null(read_numbers(others, [0], decimal)[0])
+    else:
+        ratios = read_numbers(sheet, [position], decimal)[0]
+    _require(sheet, position, (ratios == 0) | ratios.is_between(1e-6, 1e6), "a split's ratio, such as 2 or 2:1")
+    return ratios
+
+
+def _amounts(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    amounts = read_numbers(sheet, [position], decimal)[0]
+    _require(sheet, position, amounts.is_between(0, 1e15), "an amount of 0 or more for each share")
+    return amounts.replace(0.0, None)
+
+
+def _stands(amounts: pl.Series) -> bool:
+    """As a year's dividends do, where they are given on every row."""
+    return 2 * amounts.count() > len(amounts)
+
+
+def _require(sheet: Sheet, position: int, holds: pl.Series, what: str) -> None:
+    for row in (~holds).arg_true().head(1):
+        cell = sheet.columns[position][row]
+        raise sheet.error(f"{quoted(cell)} under {quoted(sheet.headers[position])} is not {what}: correct it", row)
+
+
+def is_none(source: object) -> bool:
+    """Whether `actions_path` is the word that says that no table is needed."""
+    return isinstance(source, str | os.PathLike) and str(source) == NO_ACTIONS
+
+
+def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl.DataFrame:
+    """A source of actions, as `symbol`, `date`, `BASIS` and some of the actions' columns, for the panel's `symbols`."""
+    frames = []
+    # `columns` describes the panel alone.
+    for sheet in read_sheets(source, "actions_path", replace(reading, columns=None), _DATE_NAMES):
+        date = sheet.find("date", *_DATE_NAMES)
+        if date is None or all(action_column(sheet, role, is_panel=False) is None for role in ACTION_NAMES):
+            raise sheet.error(
+                "actions need date and symbol columns, and one of split, dividend and delisting_return, "
+                f"but there are {quoted(sheet.headers, 120)}"
+            )
+        sheet, dates = until_end(sheet, date)
+        columns, basis = read_action_columns(sheet, None, is_panel=False)
+        frame = pl.DataFrame({"date": dates, **columns})
+        frame = frame.with_columns(_symbols(sheet, symbols).alias("symbol"), pl.lit(int(basis), pl.UInt8).alias(BASIS))
+        _refuse_repeats(sheet, frame, list(columns))
+        frames.append(frame)
+    table = pl.concat(frames, how="diagonal")
+    named = set(table["symbol"])
+    if named and named.isdisjoint(symbols):
+        raise GateRunnerError(
+            f"no action's symbol is in the panel: they have {quoted(min(named))}, and the panel {quoted(symbols[0])}"
+        )
+    if unknown := sorted(named - set(symbols)):
+        reading.tell("actions_path", f"the actions of symbols that the panel lacks are skipped: {listing(unknown)}")
+    return table.with_columns(pl.col("symbol").cast(pl.Enum(symbols), strict=False)).drop_nulls("symbol")
+
+
+def _symbols(sheet: Sheet, symbols: list[str]) -> pl.Series | pl.Expr:
+    position = sheet.find("symbol", *SYMBOL_NAMES)
+    if position is not None:
+        return sheet.symbols(position)
+    if sheet.stem not in symbols and len(symbols) > 1:
+        raise sheet.error("there is no symbol column: add one, or name the file after its symbol")
+    return pl.lit(sheet.stem if sheet.stem in symbols else symbols[0])
+
+
+def _refuse_repeats(sheet: Sheet, frame: pl.DataFrame, names: list[str]) -> None:
+    """A special dividend may share its date with a regular one, but the same amount twice is a repeated row."""
+    for name in names:
+        key = pl.struct("symbol", "date", *([name] if name == DIVIDEND else []))
+        given = frame.with_row_index().drop_nulls(name)
+        for row in given.filter(~key.is_first_distinct())["index"].head(1):
+            raise sheet.error(f"an earlier row gives this {name} for that symbol and date: keep one", row)
