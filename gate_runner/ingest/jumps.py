@@ -11,8 +11,8 @@ from gate_runner.markets.panel import Jump, Market
 
 JUMPS_NOTE = "some jumps may be splits or bad prices"
 _WAY_OUT = (
-    "correct bad prices; list splits in a table of date, symbol and split, where 1 marks a real move, and pass it as --actions-path; "
-    "or pass --actions-path none if every jump is real"
+    "correct bad prices; list splits in a table of date, symbol and split, where 1 marks a real move, and pass it as "
+    "--actions-path; or pass --actions-path none if every jump is real"
 )
 _BAD_PRICE = "a bad price"
 _MIN_JUMP = 1.85

@@ -87,7 +87,7 @@ def test_a_supplied_folder_is_checked_and_never_written(monkeypatch, tmp_path):
 def test_with_no_data_the_error_says_what_to_do(monkeypatch):
     monkeypatch.delenv("GATE_RUNNER_DATA", raising=False)
     assert f"put {ECB_PRICES.name} in a folder, and set GATE_RUNNER_DATA" in refusal("tasks", "--dataset", "ecb_fx")
-    assert "ecb_fx         not fetched" in cli("data", "list").stdout
+    assert "ecb_fx              not fetched" in cli("data", "list").stdout
     assert cli("data", "verify").stdout.count(": ok ") == sum(not entry.snapshots for entry in CATALOG.values())
     assert "data fetch" in cli("data", "verify", "ecb_fx", status=2).stderr
 
