@@ -73,6 +73,13 @@ def median(values: Floats) -> Floats:
     return middle
 
 
+def frozen_grid(values: Floats) -> Floats:
+    """A contiguous, read-only view or copy of `values`. Numba compiles a kernel anew for each other kind of array."""
+    view = np.ascontiguousarray(values).view()
+    view.setflags(write=False)
+    return view
+
+
 def compiled(function: Function) -> Function:
     """Compile without fast-math, so that every sum keeps the order in which it is written."""
     kernel = numba.njit(nogil=True, error_model="numpy")(function)

@@ -1,6 +1,6 @@
-"""Running a Polars plan, and handing its columns to a compiled kernel."""
+"""Running a Polars plan, making a lazy frame of other work, and handing columns to a compiled kernel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,48 +18,25 @@ def collect_as_written(frames: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
     return collected
 
 
-def collect_deep_plan(frame: pl.LazyFrame) -> pl.DataFrame:
-    """As `collect_as_written`, for a plan that may have hundreds of stages: it runs on the caller's own stack.
+def deferred(
+    compute: Callable[[Sequence[str]], pl.DataFrame], schema: Mapping[str, pl.DataType], name: str, detail: str
+) -> pl.LazyFrame:
+    """A lazy frame with this `schema`, whose `explain()` shows the `name` and `detail`.
 
-    Polars recurses once for each stage. A thread of its pool has a small stack, and starts other callers' plans on
-    top of the one that it is running, so deep plans there can crash the process.
+    When it is collected, `compute` is told the columns that the query reads, and returns a frame with at least those.
     """
-    collected: pl.DataFrame = frame.collect(engine="in-memory", **_without_optimiser())
-    return collected
-
-
-def always_in_memory(plan: pl.LazyFrame) -> pl.LazyFrame:
-    """A plan for a user, which runs in memory whichever engine collects it. Its `explain()` still shows the plan.
-
-    A plain `collect` streams. Kernels need whole columns, so cutting those up and joining them again takes several
-    times as long as the work. Polars marks the way around that unstable, so without it the plan is returned as it is.
-    """
-    return _as_source(plan) if _has_sources() else plan
-
-
-def _as_source(plan: pl.LazyFrame) -> pl.LazyFrame:
-    schema = plan.collect_schema()
 
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        query = plan if rows is None else plan.head(rows)
+        wanted = list(schema) if columns is None else columns
+        frame = compute(wanted)
+        query = frame.lazy() if rows is None else frame.lazy().head(rows)
         query = query if predicate is None else query.filter(predicate)
         # By position, since a name may look like a pattern.
-        query = query if columns is None else query.select(pl.nth(list(map(schema.names().index, columns))))
-        yield query.collect(engine="in-memory")
+        yield query.select(pl.nth(list(map(frame.columns.index, wanted)))).collect(engine="in-memory")
 
-    detail = plan.explain()
-    return pl.io.plugins.register_io_source(source, schema=schema, explain_name="in memory", explain_detail=detail)
-
-
-@cache
-def _has_sources() -> bool:
-    try:
-        trial = _as_source(pl.LazyFrame({"kept": [0, 1, 2], "dropped": 0})).head(2).filter(kept=1).select("kept")
-        return trial.collect().rows() == [(1,)]
-    except Exception:
-        return False
+    return pl.io.plugins.register_io_source(source, schema=schema, explain_name=name, explain_detail=detail)
 
 
 def frozen(column: pl.Series) -> NDArray[Any]:

@@ -1,15 +1,18 @@
 """The threads on which batches are scored."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import current_thread
 from typing import TypeVar
 
 import polars as pl
+from more_itertools import spy
 
 _THREAD_NAME = "gate-runner-worker"
+_TASKS_AHEAD = 3  # For each core.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,10 +20,34 @@ Result = TypeVar("Result")
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on each item, in parallel unless Polars has one thread (`POLARS_MAX_THREADS`)."""
-    # A worker that waited for other workers could leave none to do the work.
-    if min(len(items), pl.thread_pool_size()) <= 1 or current_thread().name.startswith(_THREAD_NAME):
+    if len(items) <= 1 or not _can_share():
         return [work(item) for item in items]
     return list(_workers(os.getpid()).map(work, items))
+
+
+def in_order(tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """The results of `tasks`, which run in parallel but only a few ahead of the caller, so that few wait in memory."""
+    first, tasks = spy(tasks, 2)
+    if len(first) <= 1 or not _can_share():
+        yield from (task() for task in tasks)
+        return
+    under_way: deque[tuple[Callable[[], Result], Future[Result]]] = deque()
+    for task in tasks:
+        under_way.append((task, _workers(os.getpid()).submit(task)))
+        if len(under_way) > _TASKS_AHEAD * pl.thread_pool_size():
+            yield _finished(*under_way.popleft())
+    while under_way:
+        yield _finished(*under_way.popleft())
+
+
+def _finished(task: Callable[[], Result], future: Future[Result]) -> Result:
+    """The caller runs a task that has not begun: every worker may be waiting for it, through a lazy frame."""
+    return task() if future.cancel() else future.result()
+
+
+def _can_share() -> bool:
+    # A worker that waited for other workers could leave none to do the work.
+    return pl.thread_pool_size() > 1 and not current_thread().name.startswith(_THREAD_NAME)
 
 
 @cache

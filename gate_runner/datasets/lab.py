@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner._runtime.plans import collect_as_written
 from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
-from gate_runner.languages.factor.signals import signal_frame
+from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import YEAR, Market
 from gate_runner.markets.truth import TrueMoments
@@ -210,10 +209,10 @@ def _expected_in_deviations(edge: Edge, plain: Market) -> Floats:
         fields = Fields(plain)
         signal = parse_signal(f"fill_null(zscore({edge.formula}), 0)", Vocabulary(fields.names, ()))
         assert not isinstance(signal, str)
-        (frame,) = collect_as_written([signal_frame(fields, {"edge": signal.root}, 0, rows - _SIGNAL_LAG)])
+        (scores,) = signal_grids(fields, [signal.root], 0, rows - _SIGNAL_LAG)
         # Each asset and session is a separate bet, and Sharpe ratios add in squares.
         strength = edge.gross_sharpe / math.sqrt(assets * YEAR)
-        expected[_SIGNAL_LAG:] = strength * frame["edge"].to_numpy().reshape(-1, assets)
+        expected[_SIGNAL_LAG:] = strength * scores
         expected[edge.end_row or rows :] = 0.0
     return expected
 

@@ -18,8 +18,7 @@ from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import TrackRecord
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor import brief
-from gate_runner.languages.factor.accounting import Holdings
-from gate_runner.languages.factor.backtest import Backtest
+from gate_runner.languages.factor.backtest import Backtest, Observer
 from gate_runner.languages.factor.language import FactorEngine, FactorLanguage
 from gate_runner.languages.factor.operators import Operator
 from gate_runner.languages.factor.parser import Vocabulary, number
@@ -120,8 +119,10 @@ class ResearchEngine(FactorEngine):
         }
         return replace(track, facts={**track.facts, **facts})
 
-    def observe(self, backtest: Backtest, holdings: Holdings) -> dict[str, float]:
-        return {"true_sharpe": true_sharpe(backtest, holdings)} if self.dataset.knows_true_sharpe else {}
+    def observer(self, backtest: Backtest) -> Observer | None:
+        if not self.dataset.knows_true_sharpe:
+            return None
+        return lambda holdings: {"true_sharpe": true_sharpe(backtest, holdings)}
 
     def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         if isinstance(strategy, Answer) and strategy.abstains:

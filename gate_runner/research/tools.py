@@ -8,13 +8,12 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled
-from gate_runner._runtime.plans import collect_deep_plan
-from gate_runner._runtime.threads import in_parallel
 from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import drawdowns
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.operators import FUNCTIONS
 from gate_runner.languages.factor.parser import Part, Vocabulary, applied, parse_signal
+from gate_runner.languages.factor.plan import each_piece
 from gate_runner.languages.factor.strategy import FactorStrategy, Portfolio, Strategy, read_strategy
 from gate_runner.languages.strict_json import read_object, shortened
 
@@ -57,13 +56,8 @@ class Period:
         return read_strategy({key: written[key] for key in written if key != "expected_sharpe"}, self.vocabulary)
 
     def _study(self, signals: list[Part]) -> list[Figures]:
-        backtest = self.backtest
-
-        def study_batch(batch: slice) -> list[Figures]:
-            decisions = collect_deep_plan(backtest.decisions(signals[batch]))
-            return [self.study_figures(ranks) for ranks in backtest.grids(decisions)]
-
-        return [figures for batch in in_parallel(study_batch, list(backtest.batches(signals))) for figures in batch]
+        fields, rows = self.backtest.fields, self.backtest.decision_rows
+        return list(each_piece(fields, signals, rows, lambda piece: self.study_figures(piece.grid), whole=True))
 
     def study_figures(self, ranks: Floats) -> Figures:
         """What `study` says of one signal, from its `ranks` by [session, asset]."""

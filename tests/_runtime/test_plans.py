@@ -62,17 +62,10 @@ def test_this_polars_runs_a_plan_as_written():
     assert seen == [3]
 
 
-def test_signals_show_their_plan_with_or_without_polars_way_to_run_it_in_memory(monkeypatch):
-    def signals():
-        return benchmark_for(rules="factor").signals({"trend": "rank(ts_return(close, 5))"}, 300)
-
-    in_memory = signals()
-    monkeypatch.delattr(pl.io.plugins, "register_io_source")
-    monkeypatch.setattr(plans, "_has_sources", plans._has_sources.__wrapped__)
-    plain = signals()
-    assert "in memory" in in_memory.explain() and "in memory" not in plain.explain()
-    assert all('alias("ts_return(close, 5)")' in frame.explain() for frame in (in_memory, plain))
-    assert in_memory.collect().equals(plain.collect())
+def test_signals_show_their_steps():
+    signals = benchmark_for(rules="factor").signals({"trend": "rank(ts_return(close, 5))"}, 300)
+    lines = [line.strip() for line in signals.explain().splitlines()]
+    assert lines.index("ts_return(close, 5)") < lines.index("rank(ts_return(close, 5))")
 
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])

@@ -1,6 +1,7 @@
 """From target weights to what is held, traded and paid. Weights drift between sessions, so this is a scan."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,94 +75,151 @@ class Totals(NamedTuple):
 
 
 def hold(targets: Floats, rebalance_days: int, market: Sessions) -> tuple[Totals, Holdings]:
-    """`targets` has a row for each rebalance. The run starts flat and ends flat."""
-    return _run(targets, rebalance_days, market, kept_sessions=len(market.spot))
+    """One run's totals and holdings. `targets` has a row for each rebalance. The run starts flat and ends flat."""
+    accounts = Accounts(market, [rebalance_days])
+    holdings = accounts.hold(0, targets)
+    return Totals(*(values[0] for values in accounts.totals)), holdings
 
 
 def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
-    """As `hold`, but each session's holdings overwrite the last's, which spares much memory and time."""
-    return _run(targets, rebalance_days, market, kept_sessions=1)[0]
+    """As `hold`, but the holdings are not kept, which spares much memory and time."""
+    accounts = Accounts(market, [rebalance_days])
+    accounts.advance(0, targets, range(len(market.spot)))
+    return Totals(*(values[0] for values in accounts.totals))
 
 
-def _run(targets: Floats, rebalance_days: int, market: Sessions, kept_sessions: int) -> tuple[Totals, Holdings]:
-    sessions, assets = market.spot.shape
-    totals = Totals(*np.empty((len(Totals._fields), sessions)))
-    weight, traded, cost = np.empty((3, kept_sessions, assets))
-    holdings = Holdings(weight, traded, cost, closed=np.zeros(assets))
-    _scan(targets, rebalance_days, market, holdings, totals)
-    return totals, holdings
+_NOT_KEPT = np.empty((3, 0, 0))
+
+
+class Accounts:
+    """The runs of several strategies in one `market`, each with its own `rebalance_days`."""
+
+    def __init__(self, market: Sessions, rebalance_days: Sequence[int]) -> None:
+        sessions, assets = market.spot.shape
+        self._market = tuple(market)  # Numba takes longer to recognise a named tuple.
+        self._rebalance_days = rebalance_days
+        self._totals = np.empty((len(Totals._fields), len(rebalance_days), sessions))
+        self._drifted = np.zeros((len(rebalance_days), assets))
+
+    @property
+    def totals(self) -> Totals:
+        """By [strategy, session], once every run has reached its end."""
+        return Totals(*self._totals)
+
+    def advance(self, strategy: int, targets: Floats, sessions: range, kept: Floats = _NOT_KEPT) -> None:
+        """Run a `strategy`'s next `sessions`. `targets` has a row for each rebalance among them."""
+        days = self._rebalance_days[strategy]
+        _scan(targets, days, self._market, sessions.start, sessions.stop, strategy, self._drifted, self._totals, kept)
+
+    def hold(self, strategy: int, targets: Floats) -> Holdings:
+        """Run all of a `strategy`'s sessions, with all its `targets`, and return its holdings."""
+        sessions = self._totals.shape[-1]
+        weight, traded, cost = kept = np.zeros((3, sessions, self._drifted.shape[1]))
+        self.advance(strategy, targets, range(sessions), kept)
+        return Holdings(weight, traded, cost, closed=np.abs(self._drifted[strategy]))
 
 
 @compiled
-def _scan(targets: Floats, rebalance_days: int, market: Sessions, holdings: Holdings, totals: Totals) -> None:
+def _scan(
+    targets: Floats,
+    rebalance_days: int,
+    market: tuple[Any, ...],
+    start: int,
+    stop: int,
+    strategy: int,
+    all_drifted: Floats,
+    totals: Floats,
+    kept: Floats,
+) -> None:
+    """Only the *members* are visited: the assets that are held or wanted. The others would add 0 to every sum."""
     spot, carry, can_trade, spread_bps, forced_sales, fee_bps, impact_bps, short_bps = market
-    weights, traded, costs, closed = holdings
     sessions, assets = spot.shape
-    drifted = np.zeros(assets)
-    for session in range(sessions):
-        row = min(session, len(weights) - 1)
-
+    drifted = all_drifted[strategy]
+    members = np.empty(assets, np.uint64)  # Unsigned, which spares Numba's test for a negative index.
+    weights = np.empty(assets)  # These two are by member.
+    costs = np.empty(assets)
+    count = 0
+    for asset in range(assets):
+        members[count] = asset
+        count += drifted[asset] != 0
+    rebalance = 0
+    next_rebalance = start + -start % rebalance_days
+    for session in range(max(0, start), stop):
         # Trade.
-        rebalances = session % rebalance_days == 0
-        rebalance = session // rebalance_days
-        for asset in range(assets):
-            target = targets[rebalance, asset]
-            weight = target if rebalances & can_trade[session, asset] else drifted[asset]
-            weights[row, asset] = 0.0 if session >= forced_sales[asset] else weight
-        for asset in range(assets):
-            change = weights[row, asset] - drifted[asset]
-            traded[row, asset] = change
-            costs[row, asset] = abs(change) * (fee_bps + spread_bps[session, asset]) / 10_000
-        if len(impact_bps):
+        rebalances = session == next_rebalance
+        if rebalances:
+            count = 0
             for asset in range(assets):
-                size = abs(traded[row, asset])
-                costs[row, asset] += size * np.sqrt(size) * impact_bps[session, asset] / 10_000
-        if len(short_bps):
-            for asset in range(assets):
-                costs[row, asset] += max(-weights[row, asset], 0.0) * short_bps[session, asset] / 10_000
-
-        # Drift.
-        growth = 0.0
-        for asset in range(assets):
-            growth += weights[row, asset] * (spot[session, asset] + carry[session, asset])
-        equity = max(0.01, 1 + growth)
-        for asset in range(assets):
-            grown = weights[row, asset] * (1 + spot[session, asset] + carry[session, asset]) / equity
-            drifted[asset] = min(max(grown, -_MAX_WEIGHT), _MAX_WEIGHT)
-        if session == sessions - 1:
-            for asset in range(assets):
-                closed[asset] = abs(drifted[asset])
-                costs[row, asset] += closed[asset] * (fee_bps + spread_bps[sessions, asset]) / 10_000
+                members[np.uint64(count)] = asset
+                count += (drifted[asset] != 0) | (targets[rebalance, asset] != 0)
+        growth = turnover = 0.0
+        for place in range(count):
+            member = members[place]
+            weight = targets[rebalance, member] if rebalances and can_trade[session, member] else drifted[member]
+            weight = 0.0 if session >= forced_sales[member] else weight
+            growth += weight * (spot[session, member] + carry[session, member])
+            cost = 0.0
+            if weight != drifted[member]:
+                size = abs(weight - drifted[member])
+                turnover += size
+                cost = size * (fee_bps + spread_bps[session, member]) / 10_000
                 if len(impact_bps):
-                    costs[row, asset] += closed[asset] * np.sqrt(closed[asset]) * impact_bps[sessions, asset] / 10_000
+                    cost += size * np.sqrt(size) * impact_bps[session, member] / 10_000
+            if len(short_bps):
+                cost += max(-weight, 0.0) * short_bps[session, member] / 10_000
+            weights[place] = weight
+            costs[place] = cost
+        for place in range(count if kept.size else 0):
+            kept[0, session, members[place]] = weights[place]
+            kept[1, session, members[place]] = weights[place] - drifted[members[place]]
+        if rebalances:
+            rebalance += 1
+            next_rebalance += rebalance_days
 
-        # Sum.
-        net = 0.0
-        gross = 0.0
-        exposure = 0.0
-        net_exposure = 0.0
-        concentration = 0.0
-        largest = 0.0
-        turnover = 0.0
-        interest = 0.0
-        for asset in range(assets):
-            weight = weights[row, asset]
-            carried = weight * carry[session, asset]
-            earned = weight * spot[session, asset] + carried
-            net += earned - costs[row, asset]
+        # Drift, and close at the end.
+        equity = max(0.01, 1 + growth)
+        for place in range(count):
+            member = members[place]
+            grown = weights[place] * (1 + spot[session, member] + carry[session, member]) / equity
+            drifted[member] = min(max(grown, -_MAX_WEIGHT), _MAX_WEIGHT)
+        closed = 0.0
+        for place in range(count if session == sessions - 1 else 0):
+            member = members[place]
+            size = abs(drifted[member])
+            closed += size
+            costs[place] += size * (fee_bps + spread_bps[sessions, member]) / 10_000
+            if len(impact_bps):
+                costs[place] += size * np.sqrt(size) * impact_bps[sessions, member] / 10_000
+        for place in range(count if kept.size else 0):
+            kept[2, session, members[place]] = costs[place]
+
+        # Sum, and keep as members those that are still held.
+        net = gross = exposure = net_exposure = concentration = largest = interest = 0.0
+        held = 0
+        for place in range(count):
+            member = members[place]
+            weight = weights[place]
+            carried = weight * carry[session, member]
+            earned = weight * spot[session, member] + carried
+            net += earned - costs[place]
             gross += earned
             exposure += abs(weight)
             net_exposure += weight
             concentration += weight * weight
             largest = max(largest, abs(weight))
-            turnover += abs(traded[row, asset])
             interest += carried
-        totals.returns[session] = max(net, WORST_SESSION)
-        totals.gross_returns[session] = gross
-        totals.exposure[session] = exposure
-        totals.net_exposure[session] = net_exposure
-        totals.concentration[session] = concentration
-        totals.largest_weight[session] = largest
-        totals.turnover[session] = turnover
-        totals.carry[session] = interest
-    totals.turnover[sessions - 1] += closed.sum()
+            members[np.uint64(held)] = member
+            held += weight != 0
+        count = held
+        sums = (
+            max(net, WORST_SESSION),
+            gross,
+            exposure,
+            net_exposure,
+            concentration,
+            largest,
+            turnover + closed,
+            interest,
+        )
+        for kind in range(len(sums)):  # In the order of `Totals`.
+            totals[kind, strategy, session] = sums[kind]

@@ -1,36 +1,26 @@
 """Factor strategies over a span of one market's sessions: their totals, their ledger, and why one never traded."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
-from more_itertools import divide
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner._runtime.plans import collect_deep_plan, frozen
-from gate_runner._runtime.threads import in_parallel
+from gate_runner._runtime.plans import deferred, frozen
 from gate_runner.errors import quoted
 from gate_runner.grading.track import TrackRecord
-from gate_runner.languages.factor.accounting import Holdings, Sessions, Totals, hold, totals_of
+from gate_runner.languages.factor.accounting import Accounts, Holdings, Sessions, hold
 from gate_runner.languages.factor.parser import Part
-from gate_runner.languages.factor.signals import MAX_PARTS_A_PLAN, signal_frame
+from gate_runner.languages.factor.plan import Piece, each_piece
+from gate_runner.languages.factor.signals import signal_frame, signal_grids
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.fields import Fields
 
 # A session's decision sees the close this many rows before it, and fills at the next.
 DECISION_LAG = 2
-# A batch's strategies share parts. Even if all its parts were in memory at once, they would fit in this many cells.
-_CELLS_A_BATCH = 48_000_000
-_MAX_STRATEGIES_A_BATCH = 32
-# So that a large group's memory does not grow with the machine's cores.
-_MAX_BATCHES_AT_ONCE = 8
-# A large panel's signals are computed a *span* of sessions at a time, so that memory is reused and cores are shared.
-_CELLS_A_SPAN = 2_000_000
-# Each span reads its lookback anew, so it is at least this many times as long.
-_MIN_LOOKBACKS_A_SPAN = 3
 
 # Further facts about one strategy's run, for its track record.
 Observer = Callable[[Holdings], dict[str, float]]
@@ -47,14 +37,25 @@ class Backtest:
     def sessions(self) -> Sessions:
         return Sessions.of(self.fields, self.start, self.stop, self.execution)
 
+    @property
+    def decision_rows(self) -> range:
+        """The rows from which the sessions are decided."""
+        return range(self.start - DECISION_LAG, self.stop - DECISION_LAG)
+
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
-        """Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives."""
-        batches = [strategies[batch] for batch in self.batches([strategy.signal for strategy in strategies])]
-        queues = divide(min(len(batches), _MAX_BATCHES_AT_ONCE), batches)
-        finished = in_parallel(lambda queue: [run for batch in queue for run in self._run(observe, batch)], queues)
-        runs = [run for queue in finished for run in queue]
-        totals = Totals(*(np.array(values) for values in zip(*(totals for totals, _ in runs), strict=True)))
-        facts = {name: np.array([observed[name] for _, observed in runs]) for name in runs[0][1]}
+        """The track record of `strategies`, which compute their common parts once.
+
+        Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives.
+        """
+        accounts = Accounts(self.sessions, [strategy.rebalance_days for strategy in strategies])
+        observed = []
+        for position, sessions, targets in self._targets(strategies, whole=observe is not None):
+            if observe is None:
+                accounts.advance(position, targets, sessions)
+            else:
+                observed.append(observe(accounts.hold(position, targets)))
+        totals = accounts.totals
+        facts = {name: np.array([each[name] for each in observed]) for name in observed[0]} if observed else {}
         facts["parameter_count"] = np.array([strategy.part_count for strategy in strategies], dtype=np.float64)
         facts["gross_returns"] = totals.gross_returns
         return TrackRecord(
@@ -67,22 +68,6 @@ class Backtest:
             totals.carry.sum(axis=1),
             facts,
         )
-
-    def batches(self, signals: Sequence[Part]) -> Iterator[slice]:
-        first = 0
-        parts = 0
-        lookback = 0
-        for position, signal in enumerate(signals):
-            parts += signal.size
-            lookback = max(lookback, signal.lookback)
-            cells = parts * (self.stop - max(0, self.start - lookback)) * self.fields.assets
-            is_too_large = cells > _CELLS_A_BATCH or parts > MAX_PARTS_A_PLAN
-            if position > first and (is_too_large or position - first == _MAX_STRATEGIES_A_BATCH):
-                yield slice(first, position)
-                first = position
-                parts = signal.size
-                lookback = signal.lookback
-        yield slice(first, len(signals))
 
     def decisions(self, signals: Sequence[Part]) -> pl.LazyFrame:
         """`date`, `symbol` and a column for each signal, on the rows from which the sessions are decided."""
@@ -98,32 +83,22 @@ class Backtest:
         targets = strategy.portfolio.targets(signal[:: strategy.rebalance_days])
         return hold(targets, strategy.rebalance_days, self.sessions)[1]
 
-    def _run(self, observe: Observer | None, strategies: Sequence[Strategy]) -> list[tuple[Totals, dict[str, float]]]:
-        by_span = in_parallel(partial(self._targets_in, strategies), self._spans(strategies))
-        runs: list[tuple[Totals, dict[str, float]]] = []
-        for strategy, pieces in zip(strategies, zip(*by_span, strict=True), strict=True):
-            targets = np.concatenate(pieces)
-            if observe is None:
-                runs.append((totals_of(targets, strategy.rebalance_days, self.sessions), {}))
-            else:
-                totals, holdings = hold(targets, strategy.rebalance_days, self.sessions)
-                runs.append((totals, observe(holdings)))
-        return runs
+    def each_holdings(self, strategies: Sequence[Strategy]) -> Iterator[Holdings]:
+        """The holdings of `strategies`, one after another."""
+        for position, _, targets in self._targets(strategies, whole=True):
+            yield hold(targets, strategies[position].rebalance_days, self.sessions)[1]
 
-    def _spans(self, strategies: Sequence[Strategy]) -> list["Backtest"]:
-        lookback = max(strategy.signal.lookback for strategy in strategies)
-        length = max(1, _CELLS_A_SPAN // self.fields.assets, _MIN_LOOKBACKS_A_SPAN * lookback)
-        starts = range(self.start, self.stop, length)
-        return [replace(self, start=start, stop=min(start + length, self.stop)) for start in starts]
+    def _targets(self, strategies: Sequence[Strategy], *, whole: bool) -> Iterator[tuple[int, range, Floats]]:
+        """A strategy's position, its next sessions, and its weights for each rebalance among them."""
+        rows = self.decision_rows
 
-    def _targets_in(self, strategies: Sequence[Strategy], span: "Backtest") -> list[Floats]:
-        """Each strategy's weights, for those of its rebalances that fall in the span."""
-        decisions = collect_deep_plan(span.decisions([strategy.signal for strategy in strategies]))
-        targets = []
-        for strategy, signal in zip(strategies, span.grids(decisions), strict=True):
-            first_rebalance = (self.start - span.start) % strategy.rebalance_days
-            targets.append(strategy.portfolio.targets(signal[first_rebalance :: strategy.rebalance_days]))
-        return targets
+        def weighed(piece: Piece) -> tuple[int, range, Floats]:
+            sessions = range(piece.span.start - rows.start, piece.span.stop - rows.start)
+            return piece.position, sessions, strategies[piece.position].portfolio.targets(piece.grid)
+
+        signals = [strategy.signal for strategy in strategies]
+        periods = [strategy.rebalance_days for strategy in strategies]
+        return each_piece(self.fields, signals, rows, weighed, every=periods, whole=whole)
 
 
 _SCANNED = ("weight", "traded", "closed", "cost")
@@ -134,18 +109,8 @@ def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: i
     market = _market_frame(backtest, window_days)
     keys = market.select("date", "symbol")
     schema = pl.Schema({"strategy": pl.Int32(), **keys.schema, **dict.fromkeys(_SCANNED, pl.Float64())})
-    plans = (
-        backtest.decisions([strategy.signal for strategy in strategies[batch]]).map_batches(
-            partial(_scan, backtest, keys, strategies[batch], batch.start),
-            schema=schema,
-            predicate_pushdown=False,
-            projection_pushdown=False,
-            slice_pushdown=False,
-        )
-        for batch in backtest.batches([strategy.signal for strategy in strategies])
-    )
-    # Side by side, several deep plans could end up on one thread's stack.
-    holdings = pl.concat(plans, parallel=False)
+    signals = "\n".join(strategy.signal.text for strategy in strategies)
+    holdings = deferred(lambda columns: _scan(backtest, keys, strategies), schema, "holdings", signals)
     weight = pl.col("weight")
     return (
         holdings.join(market.lazy(), on=["date", "symbol"], how="left", maintain_order="left")
@@ -181,12 +146,9 @@ def _market_frame(backtest: Backtest, window_days: int) -> pl.DataFrame:
     )
 
 
-def _scan(
-    backtest: Backtest, keys: pl.DataFrame, strategies: Sequence[Strategy], first_number: int, decisions: pl.DataFrame
-) -> pl.DataFrame:
+def _scan(backtest: Backtest, keys: pl.DataFrame, strategies: Sequence[Strategy]) -> pl.DataFrame:
     frames = []
-    for number, (strategy, signal) in enumerate(zip(strategies, backtest.grids(decisions), strict=True), first_number):
-        holdings = backtest.holdings(strategy, signal)
+    for number, holdings in enumerate(backtest.each_holdings(strategies)):
         closed = np.zeros(holdings.weight.shape)
         closed[-1] = holdings.closed
         grids = holdings._asdict() | {"closed": closed}
@@ -205,7 +167,7 @@ _LONGEST_QUOTE = 120
 def why_idle(backtest: Backtest, strategy: Strategy) -> str:
     def known_counts(part: Part) -> np.ndarray:
         """On each rebalance, how many assets have a value."""
-        (grid,) = backtest.grids(backtest.decisions([part]).collect())
+        (grid,) = signal_grids(backtest.fields, [part], backtest.decision_rows.start, backtest.decision_rows.stop)
         counts: np.ndarray = np.isfinite(grid[:: strategy.rebalance_days]).sum(axis=1)
         return counts
 

@@ -10,11 +10,10 @@ from typing import get_args
 import numpy as np
 
 from gate_runner._runtime.kernels import median
-from gate_runner._runtime.plans import collect_as_written
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.operators import FUNCTIONS, MAX_DAYS
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, MAX_PARTS, Vocabulary, applied, field
-from gate_runner.languages.factor.signals import signal_frame
+from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Portfolio
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
@@ -51,8 +50,7 @@ def asset_table(
         applied(FUNCTIONS["ts_std_dev"], field("returns"), days=month),
         *map(field, others),
     ]
-    (frame,) = collect_as_written([signal_frame(fields, {part.text: part for part in shown}, cutoff - 1, cutoff)])
-    values = frame.drop("date", "symbol").to_numpy()
+    values = np.concatenate(signal_grids(fields, shown, cutoff - 1, cutoff)).T
 
     listed = np.flatnonzero(np.isfinite(fields.grid("close")[cutoff - 1]))
     lines = ["Some signals' latest values:"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -10,16 +10,15 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner._runtime.plans import always_in_memory
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.metrics import reference_window_risk
 from gate_runner.grading.track import TrackRecord
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor import brief
-from gate_runner.languages.factor.accounting import CHARGED_BASES, Holdings
-from gate_runner.languages.factor.backtest import Backtest, ledger_of, why_idle
+from gate_runner.languages.factor.accounting import CHARGED_BASES
+from gate_runner.languages.factor.backtest import Backtest, Observer, ledger_of, why_idle
 from gate_runner.languages.factor.operators import Operator
-from gate_runner.languages.factor.parser import Vocabulary, field, parse_signal
+from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import KEYS, signal_frame
 from gate_runner.languages.factor.strategy import FactorStrategy, Strategy, read_strategy, sample_strategy
 from gate_runner.languages.strict_json import json_schema_of, read_object
@@ -93,7 +92,7 @@ class FactorEngine:
 
     def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
         backtest = self.hidden_backtest(as_of_index)
-        track = backtest.track(strategies, partial(self.observe, backtest))
+        track = backtest.track(strategies, self.observer(backtest))
         returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
         is_known = np.isfinite(returns)
         risk = reference_window_risk(_deviations(backtest.sessions.spot, is_known), self.window_days)
@@ -104,9 +103,9 @@ class FactorEngine:
         }
         return replace(track, facts={**track.facts, **facts})
 
-    def observe(self, backtest: Backtest, holdings: Holdings) -> dict[str, float]:
-        """Further facts about one strategy's run over the hidden sessions."""
-        return {}
+    def observer(self, backtest: Backtest) -> Observer | None:
+        """What finds further facts about one strategy's run in the hidden `backtest`, if there are any."""
+        return None
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
         return {}
@@ -131,14 +130,7 @@ class FactorEngine:
             if isinstance(signal, str):
                 raise GateRunnerError(f"signal {quoted(name)}, {signal}")
             parts[name] = signal.root
-        numbered = {str(n): part for n, part in enumerate(parts.values())}
-        frame = signal_frame(self._fields_of(market), numbered | {"close": field("close")}, 0, stop, runs_alone=True)
-        values = (
-            pl.when((value := pl.col(str(n))).is_finite()).then(value).alias(name) for n, name in enumerate(parts)
-        )
-        # A row of nulls would give away an asset that lists later.
-        listed = frame.filter(pl.col("close").is_finite())
-        return always_in_memory(listed.select("date", pl.col("symbol").cast(pl.String), *values))
+        return signal_frame(self._fields_of(market), parts, 0, stop, for_user=True)
 
     def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         return why_idle(self.hidden_backtest(as_of_index), strategy)

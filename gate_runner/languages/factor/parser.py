@@ -81,7 +81,7 @@ def tokens_of(text: str) -> Iterator[Token]:
 
 
 class Part(NamedTuple):
-    text: str  # In one spelling, so that equal parts are computed once. It names the part's column.
+    text: str  # In one spelling, so that equal parts are computed once.
     operator: Operator | None = None
     inputs: tuple["Part", ...] = ()
     days: int = 0
@@ -118,7 +118,7 @@ def applied(operator: Operator, *inputs: Part, days: int = 0) -> Part:
         days,
         lookback=operator.reach(days) + max(part.lookback for part in inputs),
         size=1 + sum(part.size for part in inputs),
-        follows_close=operator.keeps_nulls and (operator.reads_grids or any(part.follows_close for part in inputs)),
+        follows_close=operator.keeps_nulls and (operator.axis != "cell" or any(part.follows_close for part in inputs)),
     )
 
 

@@ -10,11 +10,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.operators import Series
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, Part, Vocabulary, parse_signal
-from gate_runner.languages.factor.section_kernels import demean
+from gate_runner.languages.factor.rank_kernels import ranking
+from gate_runner.languages.factor.section_kernels import centred
 from gate_runner.languages.strict_json import StrictModel, model_fault, shortened
 
 
@@ -26,9 +27,8 @@ class TopK(StrictModel):
     direction: Literal["long", "short", "market_neutral"]
 
     def targets(self, signal: Floats) -> Floats:
-        known = np.where(np.isfinite(signal), signal, np.inf)
         long_share = {"long": 1.0, "short": 0.0, "market_neutral": 0.5}[self.direction]
-        return _top_weights(known, np.sort(known, axis=1), self.k, long_share)
+        return _top_weights(*ranking(frozen_grid(signal)), self.k, long_share)
 
 
 class Proportional(StrictModel):
@@ -55,53 +55,51 @@ Portfolio = TopK | Proportional | Direct
 
 
 @compiled
-def _top_weights(signal: Floats, ascending: Floats, k: int, long_share: float) -> Floats:
-    """Nulls are +infinity here. Assets tied at the edge share the places that are left."""
-    weights = np.zeros(signal.shape)
-    for row in range(len(signal)):
-        known = int(np.searchsorted(ascending[row], np.inf))
+def _top_weights(order: Integers, doubled: Integers, counts: Integers, k: int, long_share: float) -> Floats:
+    """From a signal's ranking. Assets tied at the edge share the places that are left."""
+    weights = np.zeros(order.shape)
+    for row in range(len(order)):
+        known = counts[row]
         places = min(k, known // 2 if long_share == 0.5 else known)
-        for sign, share in ((1.0, long_share), (-1.0, 1 - long_share)):
+        for sign, share in ((1, long_share), (-1, 1 - long_share)):
             if places == 0 or share == 0:
                 continue
-            edge = ascending[row, known - places if sign > 0 else places - 1]
-            below = int(np.searchsorted(ascending[row], edge))
-            tied = int(np.searchsorted(ascending[row], edge, side="right")) - below
-            inside = known - below - tied if sign > 0 else below
+            best = known - 1 if sign > 0 else 0
+            edge = doubled[row, order[row, best - sign * (places - 1)]]
             full = sign * share / places
-            partial = full * ((places - inside) / tied)
-            for asset in range(signal.shape[1]):
-                value = signal[row, asset]
-                weight = partial if value == edge else full if sign * value > sign * edge else 0.0
-                weights[row, asset] += weight if value < np.inf else 0.0
+            inside = 0
+            while doubled[row, order[row, best - sign * inside]] != edge:
+                weights[row, order[row, best - sign * inside]] += full
+                inside += 1
+            # The edge's doubled place is the sum of its first and last.
+            first_tied = best - sign * inside
+            tied = abs(edge - 2 * first_tied) + 1
+            for step in range(tied):
+                weights[row, order[row, first_tied - sign * step]] += full * ((places - inside) / tied)
     return weights
 
 
 def _scaled_weights(signal: Floats, direction: str, *, min_gross: float) -> Floats:
-    weights = np.array(signal, order="C")
+    values = frozen_grid(signal)
     if direction == "market_neutral":
-        centred = np.empty(weights.shape)
-        weights.flags.writeable = False  # As the plan's columns are, so that the kernel is compiled once.
-        demean(weights, centred)
-        weights = centred
-    _scale_in_place(
-        weights, 0.0 if direction == "long" else -np.inf, 0.0 if direction == "short" else np.inf, min_gross
-    )
-    return weights
+        values = frozen_grid(centred(values, as_zscore=False))
+    return _scaled(values, 0.0 if direction == "long" else -np.inf, 0.0 if direction == "short" else np.inf, min_gross)
 
 
 @compiled
-def _scale_in_place(weights: Floats, lowest: float, highest: float, min_gross: float) -> None:
-    for row in range(len(weights)):
-        for asset in range(weights.shape[1]):
-            value = weights[row, asset]
+def _scaled(values: Floats, lowest: float, highest: float, min_gross: float) -> Floats:
+    weights = np.empty(values.shape)
+    for row in range(len(values)):
+        for asset in range(values.shape[1]):
+            value = values[row, asset]
             weights[row, asset] = min(max(value, lowest), highest) if abs(value) < np.inf else 0.0
         gross = 0.0
-        for asset in range(weights.shape[1]):
+        for asset in range(values.shape[1]):
             gross += abs(weights[row, asset])
         divisor = max(gross, min_gross) if gross > 0 else 1.0
-        for asset in range(weights.shape[1]):
+        for asset in range(values.shape[1]):
             weights[row, asset] /= divisor
+    return weights
 
 
 MAX_REBALANCE_DAYS = 10_000

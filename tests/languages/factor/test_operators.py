@@ -9,7 +9,8 @@ from languages.factor.making import OPERATORS, as_grid, call
 from scipy.stats import rankdata
 from support import weekdays
 
-from gate_runner.languages.factor import section_kernels
+from gate_runner._runtime.kernels import frozen_grid
+from gate_runner.languages.factor import rank_kernels
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_frame
 from gate_runner.markets.fields import Fields
@@ -133,12 +134,29 @@ def test_a_field_named_inf_is_not_the_number():
 
 @pytest.mark.parametrize("assets", [256, 257, 513, 1_100])
 def test_ranks_across_many_assets(assets):
-    """Wide rows are sorted in runs, which are then merged."""
+    """The more assets, the rougher the keys by which they are first sorted."""
     random = np.random.default_rng(assets)
     normal = random.normal(size=assets)
     holes = np.where(random.random(assets) < 0.4, np.nan, normal)
     values = np.array([normal, np.sort(normal), -np.sort(normal), normal.round(), 1 + normal * 1e-14, holes])
-    found = np.empty(values.shape)
-    section_kernels.rank(values, found)
+    extremes = [np.r_[1e300, normal[1:]], 1e308 * np.sign(normal) + normal * 1e300, normal * 1e-320, normal**41]
+    values = np.array([*values, *extremes, 0 * normal])
+    found = rank_kernels.rank(frozen_grid(values))
     known = np.isfinite(values).sum(axis=1, keepdims=True)
     np.testing.assert_array_equal(found, (rankdata(values, axis=1, nan_policy="omit") - 1) / (known - 1))
+
+
+@pytest.mark.parametrize("every", [1, 7])
+@pytest.mark.parametrize("days", [2, 100, 1_260])
+def test_both_ways_to_rank_over_time_are_right(days, every, monkeypatch):
+    """The history is longer than can be counted at once."""
+    random = np.random.default_rng(days)
+    noise = random.normal(size=6_000)
+    x = np.column_stack([noise, noise.round(), np.sort(noise), 1 + noise * 1e-15, np.where(noise > 3.3, np.inf, noise)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, days, axis=0)[::every]
+    balance = (windows < windows[..., -1:]).sum(axis=-1) - (windows > windows[..., -1:]).sum(axis=-1)
+    expected = np.where(np.isfinite(windows).all(axis=-1), (days - 1 + balance) / (2 * (days - 1)), np.nan)
+    rows = np.arange(days - 1, len(x), every)
+    for comparisons in (0, np.inf):
+        monkeypatch.setattr(rank_kernels, "_COMPARISONS_A_COUNT", comparisons)
+        np.testing.assert_array_equal(rank_kernels.ts_rank(frozen_grid(x[: rows[-1] + 1]), days, rows), expected)

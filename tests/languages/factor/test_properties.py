@@ -24,7 +24,7 @@ from support import SMALL_OPTIONS, cli, group_record, run_python, weekdays, writ
 
 from gate_runner import GateRunnerError
 from gate_runner.benchmark import environment_of
-from gate_runner.languages.factor import backtest, signals
+from gate_runner.languages.factor import plan
 
 LEAVES = ("close", "returns", "value", "returns", "value", "2", "0.5", "(1 + 2)")
 SIGNALS = every_operator() | {f"random {seed}": random_signal(Random(seed), LEAVES) for seed in range(40)}
@@ -83,16 +83,16 @@ def test_results_are_the_same_alone_and_in_any_batch(monkeypatch):
     alone = [scored([strategy])[0] for strategy in GROUP]
     assert scored(GROUP) == alone
     assert scored([written("ts_ema(ts_mean(returns, 7), 1260)"), *GROUP[::-1]])[:0:-1] == alone
-    monkeypatch.setattr(backtest, "_CELLS_A_BATCH", 50_000)
-    monkeypatch.setattr(signals, "_CELLS_UNDER_WAY", 1)
+    monkeypatch.setattr(plan, "_MAX_SHARED_CELLS", 500)
+    monkeypatch.setattr(plan, "_MIN_CELLS_A_TASK", 1)
     assert scored(GROUP) == alone
 
 
 @pytest.mark.parametrize("sessions", [3, 37])
 def test_results_are_the_same_when_computed_a_span_at_a_time(monkeypatch, sessions):
     whole = ragged().evaluate_group(GROUP, CUTOFF)
-    monkeypatch.setattr(backtest, "_CELLS_A_SPAN", 7 * sessions)
-    monkeypatch.setattr(backtest, "_MIN_LOOKBACKS_A_SPAN", 0)
+    monkeypatch.setattr(plan, "_CELLS_A_SPAN", 7 * sessions)
+    monkeypatch.setattr(plan, "_LOOKBACKS_A_SPAN", (0,))
     assert ragged().evaluate_group(GROUP, CUTOFF) == whole
 
 
@@ -107,12 +107,10 @@ def test_results_are_the_same_on_any_number_of_threads(tmp_path, threads):
 
 
 def test_many_deep_signals_do_not_overflow_a_stack():
-    """In another process, since the fault is a crash. Each part gets a stage of its own, as on a large panel."""
+    """In another process, since the fault is a crash."""
     code = """
 import json
 from gate_runner import GateRunnerBenchmark
-from gate_runner.strategies.factors import signals
-signals._CELLS_UNDER_WAY = 1
 benchmark = GateRunnerBenchmark(rules="factor", windows=4, window_days=20)
 texts = {str(n): "-" * 124 + f"(close + {n})" for n in range(24)}
 portfolio = {"method": "direct", "direction": "both"}
@@ -155,8 +153,7 @@ QUERIES = {
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 @pytest.mark.parametrize("kind", ["signals", "backtest"])
-def test_a_query_on_a_lazy_frame_equals_that_on_the_collected_one(kind, engine, monkeypatch):
-    monkeypatch.setattr(signals, "MAX_PARTS_A_PLAN", 300)
+def test_a_query_on_a_lazy_frame_equals_that_on_the_collected_one(kind, engine):
     lazy = ragged().signals(SIGNALS) if kind == "signals" else ragged().backtest(GROUP, CUTOFF)
     whole = lazy.collect(optimizations=pl.QueryOptFlags.none(), engine="in-memory")
     with pl.Config(streaming_chunk_size=100):
