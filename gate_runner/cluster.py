@@ -1,22 +1,19 @@
-"""Running a job on Dask distributed, as Parquet parts that a rerun can skip.
+"""Running `score` or `baselines` on Dask, as Parquet parts that a rerun can skip.
 
 A part holds whole groups and is written whole under a fixed name, so running it twice doubles nothing.
 """
 
 import hashlib
 import json
-import logging
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.baseline_sweep import Sweep
-from gate_runner.errors import GateRunnerError, quoted, require_extra
+from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.scoring.bulk import InputCheck, Span, score_to_file
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, rules_of
@@ -64,23 +61,15 @@ def _score_span(span: Span, extras: Extras, size: int, environment: Environment,
     score_to_file(environment, output, [span], extras, advance=lambda groups: None)
 
 
-_CONNECT_SECONDS = 10
-_WORKER_SECONDS = 300
-
-
 class Cluster:
     def __init__(
         self, settings: Mapping[str, Any], output: str | Path, workers: int | None, scheduler: str | None
     ) -> None:
-        require_extra("distributed", "cluster")
-        if workers is not None and scheduler is not None:
-            raise GateRunnerError("choose --workers or --scheduler, not both")
+        self._workers = Workers(workers, scheduler)
         self._folder = Path(output).absolute()
         if output == "-" or self._folder.is_file() or self._folder.suffix.lower() == ".jsonl":
             raise GateRunnerError("on a cluster, --output must be a folder, for the Parquet parts")
         self._settings = settings
-        self._workers = workers
-        self._scheduler = scheduler
 
     def run(self, environment: Environment, parts: Sequence[Part], advance: Callable[[int], object]) -> str:
         """Write the parts that are missing, and say how many there were."""
@@ -105,56 +94,23 @@ class Cluster:
         return self._folder / f"part-{number:06d}-{digest}.parquet"
 
     def _write(self, parts: Mapping[Path, Part], identity: Identity, advance: Callable[[int], object]) -> None:
-        from distributed import KilledWorker, as_completed
+        from distributed import as_completed
 
         paths = {name: str(value.absolute()) for name, value in self._settings.items() if isinstance(value, Path)}
         arguments = json.dumps({**self._settings, **paths, "rules": rules_of(identity)})
-        with self._client() as client:
+        with self._workers.client() as client:
             futures = {
                 client.submit(write_part, arguments, identity, part, path, pure=False): path
                 for path, part in parts.items()
             }
-            try:
-                for future in as_completed(futures):
-                    # Dropping the future tells the scheduler not to redo this part if its worker dies later.
-                    path = futures.pop(future)
-                    if refusal := future.result():
-                        raise GateRunnerError(refusal)
-                    if not path.exists():
-                        raise GateRunnerError(f"a worker wrote {path}, but it is not here: use a shared file system")
-                    advance(parts[path].size)
-            except KilledWorker:
-                raise GateRunnerError("workers keep dying, perhaps for lack of memory: rerun to go on") from None
-            except CancelledError:
-                raise GateRunnerError("the scheduler was lost: rerun to go on from the finished parts") from None
-
-    @contextmanager
-    def _client(self) -> Iterator[Any]:
-        from distributed import Client, LocalCluster
-
-        with ExitStack() as stack:
-            address: Any = self._scheduler
-            if self._workers is not None:
-                address = stack.enter_context(
-                    LocalCluster(
-                        n_workers=self._workers,
-                        threads_per_worker=1,
-                        host="127.0.0.1",
-                        # With no address, the scheduler would still open port 8787 to every interface.
-                        dashboard_address="127.0.0.1:0",
-                        silence_logs=logging.CRITICAL,
-                        env={"POLARS_MAX_THREADS": str(max(1, (os.cpu_count() or 1) // self._workers))},
-                    )
-                )
-            try:
-                client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
-            except (OSError, ValueError):
-                raise GateRunnerError(f"no Dask scheduler answers at {quoted(self._scheduler, 100)}") from None
-            try:
-                client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-            except TimeoutError:
-                raise GateRunnerError(f"no worker joined the cluster in {_WORKER_SECONDS} seconds") from None
-            yield client
+            for future in as_completed(futures, loop=client.loop):
+                # Dropping the future tells the scheduler not to redo this part if its worker dies later.
+                path = futures.pop(future)
+                if refusal := future.result():
+                    raise GateRunnerError(refusal)
+                if not path.exists():
+                    raise GateRunnerError(f"a worker wrote {path}, but it is not here: use a shared file system")
+                advance(parts[path].size)
 
 
 def _is_whole(part: Path) -> bool:
