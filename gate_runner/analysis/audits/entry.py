@@ -1,82 +1,48 @@
 """`audit`: from whatever the user has to a history, and from there to the findings."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
-import numpy as np
+import polars as pl
 
-from gate_runner.analysis.audits.benchmarks import MIN_COVER, read_benchmark, with_benchmark
+from gate_runner.analysis.audits import verdicts
+from gate_runner.analysis.audits.backtests import CAPACITY, EVENTS, Backtests
+from gate_runner.analysis.audits.benchmarks import NONE
+from gate_runner.analysis.audits.blanks import BLANKS
+from gate_runner.analysis.audits.cash import CASH_MEANINGS, is_currency, with_stated_cash
 from gate_runner.analysis.audits.findings import Audit, findings_of
-from gate_runner.analysis.audits.history import MIN_PERIODS, History, known_span, periods_a_year
-from gate_runner.analysis.audits.panel import Day, Panel
-from gate_runner.analysis.audits.series import MEANINGS, Series, convert_to_returns, read_series, unit_of
-from gate_runner.analysis.audits.significance import MAX_TRIALS, judge
+from gate_runner.analysis.audits.history import History
+from gate_runner.analysis.audits.panel import Day, Panel, with_costs
+from gate_runner.analysis.audits.returns import history_of_returns
+from gate_runner.analysis.audits.significance import MAX_TRIALS, Judgement, judge
 from gate_runner.analysis.audits.strategies import (
     DEFAULT_RULES,
     Grid,
     history_of_strategies,
+    holdings_of_strategy,
     named_strategies,
     rules_for,
+    sessions_for,
 )
-from gate_runner.analysis.audits.weights import history_of_weights
-from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer, require_number
-from gate_runner.ingest.sheet import ReadOptions, listing
+from gate_runner.analysis.audits.units import MEANINGS
+from gate_runner.analysis.audits.weights import history_of_weights, holdings_of_weights, read_weights
+from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
+from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.scoring.rules import load_rules
 from gate_runner.settings import Settings
 
-
-def history_of_returns(
-    source: object, against: object, values: str | None, against_values: str | None, reading: ReadOptions
-) -> History:
-    if values is not None:
-        require_choice("values", values, MEANINGS)
-    series = read_series(source, "returns", replace(reading, percents_as_fractions=values != "percent"))
-    if len(series.dates) < MIN_PERIODS:
-        raise series.error(f"there are {len(series.dates)} dates, but an audit needs at least {MIN_PERIODS}")
-    benchmark = None
-    if isinstance(against, str | int) and str(against) in series.names:
-        row = series.names.index(str(against))
-        benchmark = series.only([row])
-        series = series.only([other for other in range(len(series.names)) if other != row])
-        against_values = against_values or values
-        if not series.names:
-            raise series.error(f"there is no strategy beside the benchmark {quoted(against)}")
-    elif against is not None:
-        benchmark = read_benchmark(against, against_values, reading, series.names)
-
-    unit = unit_of(series, values, "--values")
-    convert_to_returns(series, unit)
-    _fill_holes(series, reading, has_benchmark=benchmark is not None)
-    basis = f"The numbers are read as {MEANINGS[unit]}, with whatever costs they already include."
-    history = History(series.dates, series.names, series.values, periods_a_year(series.dates), basis)
-    return history if benchmark is None else with_benchmark(history, benchmark, against_values, reading)
-
-
-def _fill_holes(series: Series, reading: ReadOptions, *, has_benchmark: bool) -> None:
-    holed = []
-    for name, returns in zip(series.names, series.values, strict=True):
-        life = returns[known_span(returns)]
-        holes = np.isnan(life)
-        if not holes.any():
-            continue
-        if has_benchmark and 1 - holes.mean() < MIN_COVER:
-            raise series.error(
-                f"{quoted(name)} has no value on {holes.mean():.0%} of its dates, so its beta would be wrong: "
-                "write 0 where it earned nothing, or put all the columns on one calendar"
-            )
-        life[holes] = 0.0
-        holed.append(name)
-    if holed:
-        reading.note(series.source, f"a missing value inside a series counts as a return of 0, in {listing(holed)}")
-
-
+_MAX_DELAY = 100
 _READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
-_PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "spread_bps")
+_PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "actions_path", "spread_bps")
+_PANEL_OPTIONS = ("look_ahead", "start", "end", "cost_bps", "borrow_bps", "capital", *_PANEL_SETTINGS)
 # What each kind of input takes, beside the options that all do.
 _OPTIONS = {
     "returns": ("values",),
-    "weights": ("values", "delay", "start", "end", "cost_bps", *_PANEL_SETTINGS),
-    "strategies": ("grid", "rules", "start", "end", "cost_bps", *_PANEL_SETTINGS),
+    "weights": ("values", "delay", *_PANEL_OPTIONS),
+    "strategies": ("grid", "rules", *_PANEL_OPTIONS),
 }
 
 
@@ -85,53 +51,180 @@ def audit(
     trials: int | None = None,
     against: object = None,
     *,
+    cash: object = None,
     values: str | None = None,
     against_values: str | None = None,
+    cash_values: str | None = None,
+    blanks: str | None = None,
     hurdle: float = 0.0,
     weights: object = None,
     delay: int | None = None,
+    look_ahead: str | None = None,
     strategies: object = None,
     grid: Grid | None = None,
     start: Day = None,
     end: Day = None,
     cost_bps: float | None = None,
+    borrow_bps: float | None = None,
+    capital: float | None = None,
     **settings: Any,
 ) -> Audit:
     """Whether the best of these backtests shows skill, once the search for it is allowed for.
 
-    `returns` is a path, a pandas or Polars frame or an Arrow table, of returns or of equity curves. `trials` is how
-    many were tried in all, and `against` is a benchmark: a column's name, a path or a frame. In place of `returns`,
-    give `weights` or `strategies`, with a panel as `data_path` or `dataset`. docs/audit.md explains the rest.
+    Give one of `returns`, `weights` and `strategies`. A table is a path, a pandas or Polars frame, or an Arrow table.
+
+    Args:
+        returns: A table of returns or equity curves, wide or long.
+        trials: How many strategies were tried in all; by default, those given.
+        against: The benchmark: a column, a symbol, a table or "none". With a panel, by default equal weight.
+        cash: What cash earned: a currency such as "USD", a column, a symbol, a table or "none". By default, both no
+            interest and the US policy rate are tried.
+        values: What the numbers are: "returns", "percent", "log", "equity" or "cumulative"; for weights, "weights" or
+            "percent". It is asked for where that is unclear.
+        against_values: The same, for the benchmark.
+        cash_values: The same, for cash: "returns", "percent", "equity", or "rate" for percent a year.
+        blanks: What a blank inside a record is: "flat" if nothing was held, or "missing".
+        hurdle: The yearly Sharpe ratio that `psr` and `least_years` must beat.
+        weights: A table of weights by date and symbol, a list of them, or a dict by name.
+        delay: How many closes after their date the weights trade; by default 0.
+        look_ahead: "none", to vouch that nothing uses later data and skip the check.
+        strategies: A strategy as a dict, a list of them, a dict by name, or a JSON file of any of these.
+        grid: Values for the strategy's `$names`, as `{"k": [3, 5]}` or `["k=3,5", "days=20:200:20"]`.
+        start: With a panel, the first session.
+        end: With a panel, the last session.
+        cost_bps: The fee on each trade; by default 10.
+        borrow_bps: What a short position pays a year; by default 50 on your own panel.
+        capital: The money that is run. With volumes, its trades pay square-root impact.
+        **settings: The panel, as `data_path` or `dataset`, with `rates_path`, `features_path`, `actions_path`,
+            `spread_bps` and `rules`; and how to read tables: `date_order`, `decimal`, `encoding`, `columns` and
+            `periods_per_year`.
+
+    Returns:
+        An `Audit`, with the `verdict` in words, Arrow tables such as `summary` and `strategies`, `figures()` and
+        `to_html()`. In `summary`, `significant` is null where the data cannot settle it, and `doubts` then says why.
+
+    Raises:
+        GateRunnerError: If an argument or a table is bad, or could be read in two ways.
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     inputs = {"returns": returns, "weights": weights, "strategies": strategies}
-    options = {"values": values, "delay": delay, "grid": grid, "start": start, "end": end, "cost_bps": cost_bps}
+    options: dict[str, object] = {"values": values, "delay": delay, "look_ahead": look_ahead, "grid": grid}
+    options |= {"start": start, "end": end, "cost_bps": cost_bps, "borrow_bps": borrow_bps, "capital": capital}
     _require_one_input(inputs, options | settings)
-    hurdle = require_number("hurdle", hurdle, -10, 10)
-    if trials is not None:
-        require_integer("trials", trials, 1, MAX_TRIALS)
-    if against_values is not None:
-        require_choice("against_values", against_values, MEANINGS)
     chosen = Settings(**settings)
-    if chosen.periods_per_year is not None:
-        require_integer("periods_per_year", chosen.periods_per_year, 1, 366)
-
-    reading = ReadOptions.of(chosen)
+    request = _Request(
+        ReadOptions.of(chosen),
+        require_number("hurdle", hurdle, -10, 10),
+        trials,
+        chosen.periods_per_year,
+        against,
+        against_values,
+        cash,
+        cash_values,
+        blanks,
+        look_ahead,
+    )
     if returns is not None:
-        history = history_of_returns(returns, against, values, against_values, reading)
-    else:
-        if weights is not None:
-            panel = Panel.open(chosen, DEFAULT_RULES[0], start, end, cost_bps)
-            history = history_of_weights(weights, panel, delay or 0, values, reading)
-        else:
-            named = named_strategies(strategies, grid)
-            rules = rules_for(next(iter(named.values()))) if chosen.rules is None else load_rules(chosen.rules)
-            panel = Panel.open(chosen, rules, start, end, cost_bps)
-            history = history_of_strategies(named, panel)
-        reading.notes.extend(panel.dataset.notes)
-        history = panel.compared(history, against, against_values, reading)
-    history = replace(history, periods_per_year=chosen.periods_per_year or history.periods_per_year)
-    return findings_of(judge(history, trials), hurdle, reading.notes)
+        return request.of_returns(returns, values)
+
+    named = {} if strategies is None else named_strategies(strategies, grid)
+    delay = require_integer("delay", 0 if delay is None else delay, 0, _MAX_DELAY)
+    rules = rules_for(next(iter(named.values()))) if named else DEFAULT_RULES[0]
+    rules = rules if chosen.rules is None else load_rules(chosen.rules)
+    panel = Panel.open(chosen, with_costs(rules, cost_bps, borrow_bps, capital, "data_path" in settings), start, end)
+    request.reading.notes.extend(panel.dataset.notes)
+    if named:
+        # Each keeps its sessions when it is run again alone.
+        panel = replace(panel, start=panel.market.dates[sessions_for(named, panel).start])
+        return request.of_backtests(Backtests(panel, named, history_of_strategies, holdings_of_strategy))
+    targets = read_weights(weights, panel, values, request.reading)
+    run, holdings_of = partial(history_of_weights, delay=delay), partial(holdings_of_weights, delay=delay)
+    return request.of_backtests(Backtests(panel, targets, run, holdings_of), run(targets, panel, further=1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    """The arguments that every kind of audit takes."""
+
+    reading: ReadOptions
+    hurdle: float
+    trials: int | None
+    periods_per_year: int | None
+    against: object
+    against_values: str | None
+    cash: object
+    cash_values: str | None
+    blanks: str | None
+    look_ahead: str | None
+
+    def __post_init__(self) -> None:
+        for name, most in (("trials", MAX_TRIALS), ("periods_per_year", 366)):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), 1, most)
+        choices = {"against_values": MEANINGS, "cash_values": CASH_MEANINGS, "blanks": BLANKS, "look_ahead": [NONE]}
+        for name, allowed in choices.items():
+            if getattr(self, name) is not None:
+                require_choice(name, getattr(self, name), allowed)
+
+    def of_returns(self, source: object, values: str | None) -> Audit:
+        if values is not None:
+            require_choice("values", values, MEANINGS)
+        history = history_of_returns(
+            source, self.reading, self.against, values, self.against_values, self.cash, self.cash_values, self.blanks
+        )
+        judgement = judge(self._on_calendar(history), self.trials)
+        doubts = verdicts.unstated_benchmark(judgement) if self.against is None else ()
+        verdict = verdicts.decide(
+            judgement,
+            chain(doubts, self._cash_doubts(judgement)),
+            chain(self._other_cash(judgement), verdicts.unstated_blanks(judgement.history)),
+        )
+        events, capacity = pl.DataFrame(schema=EVENTS), pl.DataFrame(schema=CAPACITY)
+        return findings_of(judgement, verdict, self.hurdle, self.reading.notes, events, capacity)
+
+    def of_backtests(self, bare: Backtests, late: History | None = None) -> Audit:
+        """`bare` runs without the benchmark and cash. `late` is such a run with one more session of delay."""
+        backtests = replace(bare, run=lambda named, panel: self._compared(bare.run(named, panel), panel))
+        panel = backtests.panel
+        judgement = judge(backtests.run(backtests.named, panel), self.trials)
+        holdings = backtests.holdings(judgement)
+        events = backtests.events(judgement, holdings)
+        doubts = []
+        alternatives = backtests.alternatives(events)
+        if self.look_ahead is None and (sign := backtests.look_ahead(judgement, holdings)):
+            remedy = "correct its data's dates" if late is None else "correct its dates or pass --delay"
+            doubts.append(f"suspect look-ahead, since {sign}; {remedy}, or pass --look-ahead none if it has none")
+        if backtests.lacks_interest and not (isinstance(self.cash, str) and self.cash == NONE):
+            doubts.append(
+                "these exchange rates leave out the interest that each currency pays; give --rates-path or --dataset "
+                "ecb_fx_recent, or pass --cash none to test the prices alone"
+            )
+        elif panel.market.rates is None:
+            doubts += self._cash_doubts(judgement)
+            alternatives = chain(alternatives, self._other_cash(judgement))
+        verdict = verdicts.decide(judgement, doubts, alternatives)
+        delayed = verdicts.outcome_of(judgement, "one session later", self._compared(late, panel)) if late else None
+        capacity = backtests.capacity(judgement)
+        return findings_of(judgement, verdict, self.hurdle, self.reading.notes, events, capacity, delayed)
+
+    def _compared(self, history: History, panel: Panel) -> History:
+        history = panel.compared(history, self.against, self.against_values, self.reading, self.blanks)
+        if panel.market.rates is None:
+            fund = panel.returns_of(self.cash)
+            cash, unit = (fund, "returns") if fund else (self.cash, self.cash_values)
+            history = with_stated_cash(history, cash, unit, self.reading, list(panel.market.symbols))
+        return self._on_calendar(history)
+
+    def _on_calendar(self, history: History) -> History:
+        return replace(history, periods_per_year=self.periods_per_year or history.periods_per_year)
+
+    def _cash_doubts(self, judgement: Judgement) -> Iterator[str]:
+        if self.cash is None or is_currency(self.cash):
+            yield from verdicts.steady_as_interest(judgement)
+
+    def _other_cash(self, judgement: Judgement) -> Iterator[verdicts.Alternative]:
+        if self.cash is None:
+            yield from verdicts.unstated_cash(judgement.history)
 
 
 def _require_one_input(inputs: dict[str, object], options: dict[str, object]) -> None:

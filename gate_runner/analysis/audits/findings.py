@@ -1,55 +1,97 @@
 """What an audit found."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import polars as pl
 import pyarrow as pa
 
 from gate_runner.analysis.audits import tables, wording
-from gate_runner.analysis.audits.plots import pictures_of
+from gate_runner.analysis.audits.plots import Picture, pictures_of
 from gate_runner.analysis.audits.second_opinions import cross_validate, superiority_of
 from gate_runner.analysis.audits.significance import Judgement
-from gate_runner.analysis.audits.wording import cautions
+from gate_runner.analysis.audits.verdicts import Outcome, Verdict
+from gate_runner.analysis.plots import image_source
 from gate_runner.analysis.reports.page import page_template
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_OUTCOMES = pl.Schema(Outcome.__annotations__)
 
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    verdict: str
+    verdict: str  # It ends with `reasons`.
+    reasons: str  # The main figures, in words.
+    doubts: tuple[str, ...]  # Why there is no verdict, if there is none: each a cause and the option that settles it.
     basis: str  # How the returns were read or made.
-    warnings: tuple[str, ...]  # Reasons to doubt the verdict.
+    warnings: tuple[str, ...]  # What else to know of the best and the search.
     notes: tuple[str, ...]  # Findings about the files, which were also raised as Python warnings.
     summary: pa.Table  # One row.
     strategies: pa.Table  # The best first.
     periods: pa.Table  # The best's returns, equity and drawdown, and any benchmark's.
     years: pa.Table
     splits: pa.Table  # Each split of the history into halves, from which PBO is counted.
+    alternatives: pa.Table  # The verdict and the best's figures under each other reading of the data.
+    events: pa.Table  # Every suspect jump in a panel, and each asset that the best held when it ended.
+    capacity: pa.Table  # The best's Sharpe by capital, where there are volumes.
 
     def __repr__(self) -> str:
         return self.verdict
 
+    def figures(self) -> dict[str, "Figure"]:
+        """The page's plots, as new Matplotlib figures.
+
+        They are `equity`, `drawdowns`, `years` and `sharpes`; `halves` and `winners` where there are strategies to
+        rank; and `capacity` where there are volumes.
+        """
+        return {name: picture.figure for name, picture in self._pictures().items()}
+
     def to_html(self) -> str:
         """One page, which needs no network and runs no script."""
-        (summary,) = self.summary.to_pylist()
+        pictures = [
+            (image_source(figure), figure.axes[0].get_title("left"), caption)
+            for figure, caption in self._pictures().values()
+        ]
         return page_template("audits/page.html").render(
-            audit=self,
-            summary=summary,
-            wording=wording,
-            pictures=pictures_of(summary, self.strategies, self.periods, self.years, self.splits),
+            audit=self, summary=self.summary.to_pylist()[0], wording=wording, pictures=pictures
         )
 
+    def _pictures(self) -> dict[str, Picture]:
+        frames = self.strategies, self.periods, self.years, self.splits, self.capacity
+        return pictures_of(self.summary.to_pylist()[0], *map(pl.DataFrame, frames))
 
-def findings_of(judgement: Judgement, hurdle: float, notes: list[str]) -> Audit:
-    splits = cross_validate(judgement.evidence) if judgement.luck.tested > 1 else None
+
+def findings_of(
+    judgement: Judgement,
+    verdict: Verdict,
+    hurdle: float,
+    notes: list[str],
+    events: pl.DataFrame,
+    capacity: pl.DataFrame,
+    delayed: Outcome | None = None,
+) -> Audit:
+    splits = cross_validate(judgement)
     superiority = superiority_of(judgement)
     strategies = tables.strategy_table(judgement, superiority)
-    summary = tables.summary_table(judgement, strategies.row(0, named=True), splits, superiority, hurdle)
+    stated = {
+        "significant": verdict.significant,
+        "delayed_sharpe": delayed and delayed.sharpe,
+        "delayed_p_value": delayed and delayed.p_value,
+    }
+    summary = tables.summary_table(judgement, strategies.row(0, named=True), splits, superiority, hurdle, stated)
     periods = tables.period_table(judgement)
     row = summary.row(0, named=True)
-    frames = summary, strategies, periods, tables.year_table(periods), tables.split_table(judgement, splits)
+    frames = [summary, strategies, periods, tables.year_table(periods), tables.split_table(judgement, splits)]
+    frames += [pl.DataFrame(verdict.outcomes, _OUTCOMES, orient="row"), events, capacity]
+    reasons = wording.reasons(row, verdict)
     return Audit(
-        f"{wording.headline(row)}. {wording.reasons(row)}",
+        f"{wording.headline(verdict)}. {reasons}",
+        reasons,
+        tuple(verdict.doubts),
         judgement.history.basis,
-        tuple(cautions(judgement, row)),
+        tuple(wording.cautions(judgement, row, events)),
         tuple(notes),
         *(frame.to_arrow() for frame in frames),
     )

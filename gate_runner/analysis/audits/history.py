@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Flags, Floats, Integers
 from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.sheet import MAX_CELLS
 from gate_runner.markets.panel import Dates, sessions_a_year
@@ -18,40 +18,85 @@ _LONGEST_STEP = 10
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
+    """A series to compare with: a market, or cash."""
+
     name: str
     returns: Floats  # By period, with none missing.
+
+    def during(self, periods: slice) -> "Benchmark":
+        return Benchmark(self.name, self.returns[periods])
 
 
 @dataclass(frozen=True, eq=False)
 class History:
     dates: Dates  # The end of each period.
     names: list[str]
-    returns: Floats  # By [strategy, period]. NaN before a strategy starts and after it ends, and nowhere else.
+    returns: Floats  # By [strategy, period]. NaN before a strategy starts, after it ends, and where it is missing.
     periods_per_year: int
-    basis: str  # A sentence that says where the returns came from.
+    basis: str  # Sentences that say where the returns came from.
     benchmark: Benchmark | None = None
-    delayed: "History | None" = None  # For weights: the same, traded one session later.
+    cash: Benchmark | None = None  # What cash earned. Tests are of the returns over it.
+    opening: np.datetime64 | None = None  # The start of the first period, where that is known.
+    # By [strategy, period]. For a backtest whose returns leave out the interest on idle capital: its net weight.
+    net_exposure: Floats | None = None
+    turnover: Floats | None = None  # By strategy, for a backtest: the weight that it traded in its whole run.
+    filled: Flags | None = None  # By [strategy, period]: brief blanks, which were taken for returns of 0.
 
-    def against(self, benchmark: Benchmark) -> "History":
-        return replace(self, benchmark=benchmark, delayed=self.delayed and self.delayed.against(benchmark))
+    @property
+    def benchmark_excess(self) -> Floats | None:
+        if self.benchmark is None:
+            return None
+        return self.benchmark.returns if self.cash is None else self.benchmark.returns - self.cash.returns
+
+    @property
+    def edges(self) -> Dates:
+        """The start of the first period, and the end of each."""
+        return edges_of(self.dates) if self.opening is None else np.append(self.opening, self.dates)
+
+    def with_cash(self, cash: Benchmark) -> "History":
+        """Tested over `cash`. A backtest earns it on what it does not invest, and pays it on what it borrows."""
+        if self.net_exposure is None:
+            return replace(self, cash=cash)
+        returns = self.returns + (1 - self.net_exposure) * cash.returns
+        return replace(self, returns=returns, cash=cash, net_exposure=None)
 
     def during(self, periods: slice) -> "History":
         return replace(
             self,
             dates=self.dates[periods],
             returns=self.returns[:, periods],
-            benchmark=self.benchmark and replace(self.benchmark, returns=self.benchmark.returns[periods]),
-            delayed=self.delayed and self.delayed.during(periods),
+            benchmark=self.benchmark and self.benchmark.during(periods),
+            cash=self.cash and self.cash.during(periods),
+            opening=self.edges[periods.start],
+            net_exposure=None if self.net_exposure is None else self.net_exposure[:, periods],
+            filled=None if self.filled is None else self.filled[:, periods],
         )
 
-    def life(self, strategy: int) -> slice:
-        """The periods from a strategy's first return to its last."""
-        return known_span(self.returns[strategy])
+    def without(self, cells: Flags) -> "History":
+        """With no return in these `cells`, by period or by [strategy, period]."""
+        return replace(self, returns=np.where(cells, np.nan, self.returns))
+
+    def saying(self, sentence: str) -> "History":
+        return replace(self, basis=f"{self.basis} {sentence}")
+
+    def life(self, strategy: int) -> Integers:
+        """The periods in which a strategy has a return."""
+        return np.flatnonzero(~np.isnan(self.returns[strategy]))
 
 
 def known_span(values: Floats) -> slice:
     known = np.flatnonzero(~np.isnan(values))
     return slice(int(known[0]), int(known[-1]) + 1) if len(known) else slice(0, 0)
+
+
+def usual_step(dates: Dates) -> int:
+    """In days."""
+    return round(float(np.median(np.diff(dates).astype(np.int64))))
+
+
+def edges_of(dates: Dates) -> Dates:
+    """These dates, after the likely start of the period that the first of them ends."""
+    return np.append(dates[0] - usual_step(dates), dates)
 
 
 def periods_a_year(dates: Dates) -> int:

@@ -3,84 +3,146 @@
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.benchmarks import read_benchmark, with_benchmark
+from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
 from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History
 from gate_runner.analysis.audits.series import Series
 from gate_runner.datasets.catalog import USER_DATASET, open_dataset
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.markets.costs import BorrowingFee, Cost, MarketImpact
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import Market
 from gate_runner.scoring.rules import Rules
 from gate_runner.settings import Settings
 
-NO_BENCHMARK = "none"
+DEFAULT_BORROW_BPS = 50.0
+_MAX_CAPITAL = 1e18
 
 Day = str | date | None
+
+
+class Run(NamedTuple):
+    returns: Floats  # By [strategy, session].
+    net_exposure: Floats
+    turnover: Floats  # By strategy.
+
+
+def with_costs(
+    rules: Rules, cost_bps: float | None, borrow_bps: float | None, capital: float | None, is_own_panel: bool
+) -> Rules:
+    """The `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by default."""
+    execution = rules.execution
+    if cost_bps is not None:
+        execution = replace(execution, cost_bps=require_number("cost_bps", cost_bps, 0, 1_000))
+    costs = {type(cost): cost for cost in execution.other_costs}
+    if borrow_bps is not None:
+        costs[BorrowingFee] = BorrowingFee(require_number("borrow_bps", borrow_bps, 0, 100_000))
+    elif is_own_panel:
+        costs.setdefault(BorrowingFee, BorrowingFee(DEFAULT_BORROW_BPS))
+    if capital is not None:
+        costs[MarketImpact] = MarketImpact(require_number("capital", capital, 1, _MAX_CAPITAL))
+    charged = tuple(cost for cost in costs.values() if cost != BorrowingFee(0))
+    return replace(rules, execution=replace(execution, other_costs=charged))
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
     dataset: SharedMarket
     rules: Rules
-    start: np.datetime64 | None
-    end: np.datetime64 | None
+    start: np.datetime64 | None = None
+    end: np.datetime64 | None = None
 
     @classmethod
-    def open(cls, settings: Settings, rules: Rules, start: Day, end: Day, cost_bps: float | None) -> "Panel":
-        if cost_bps is not None:
-            fee = require_number("cost_bps", cost_bps, 0, 1_000)
-            rules = replace(rules, execution=replace(rules.execution, cost_bps=fee))
+    def open(cls, settings: Settings, rules: Rules, start: Day, end: Day) -> "Panel":
+        days = day_of("start", start), day_of("end", end)
         if settings.spread_bps is not None:
             require_number("spread_bps", settings.spread_bps, 0, 1_000)
-        # No rows are hidden, so the panel needs no room for windows.
+        # No rows are hidden, and suspect jumps are for the audit to weigh.
         dataset = open_dataset(replace(settings, windows=0), any_panel=rules.language.takes_any_panel)
         if not isinstance(dataset, SharedMarket):
             raise GateRunnerError(f"{dataset.name} has a market for each task, and no one history to audit")
-        return cls(dataset, rules, day_of("start", start), day_of("end", end))
+        return cls(dataset, rules, *days).on(dataset.market.with_uncapped_spreads())
+
+    @property
+    def market(self) -> Market:
+        return self.dataset.market
 
     @cached_property
     def fields(self) -> Fields:
-        return Fields(self.dataset.market)
+        return Fields(self.market)
+
+    def on(self, market: Market) -> "Panel":
+        return replace(self, dataset=replace(self.dataset, market=market))
+
+    def charging(self, costs: list[Cost]) -> "Panel":
+        """With these costs, beside the fee and the spread, and no others."""
+        execution = replace(self.rules.execution, other_costs=tuple(costs))
+        return replace(self, rules=replace(self.rules, execution=execution))
 
     def sessions(self, first: int, stop: int) -> slice:
         """The rows between these that are also between `start` and `end`."""
-        dates = self.dataset.market.dates
+        dates = self.market.dates
         if self.start is not None:
             first = max(first, int(dates.searchsorted(self.start)))
         stop = min(stop, len(dates) if self.end is None else int(dates.searchsorted(self.end, "right")))
         if stop - first < MIN_PERIODS:
             raise GateRunnerError(
-                f"there are {max(0, stop - first)} sessions to trade, but an audit needs {MIN_PERIODS}: "
-                f"the panel runs from {dates[0]} to {dates[-1]}"
+                f"there are {max(0, stop - first)} sessions to trade after the first {first:,}, but an audit needs "
+                f"{MIN_PERIODS}: the panel runs from {dates[0]} to {dates[-1]}"
             )
         return slice(first, stop)
 
-    def history(self, names: list[str], returns: Floats, sessions: slice, how: str) -> History:
+    def history(self, names: list[str], run: Run, sessions: slice, how: str) -> History:
         """`how` is a sentence on when trades are made."""
         prices = "your panel" if self.dataset.name == USER_DATASET else f"the dataset {self.dataset.name}"
-        basis = f"Run on {prices}. {how} A trade costs {self.rules.execution.cost_bps:g} bps and the asset's spread."
-        return History(self.dataset.market.dates[sessions], names, returns, self.dataset.calendar, basis)
+        execution = self.rules.execution
+        sentences = [f"Run on {prices}.", how, f"A trade costs {execution.cost_bps:g} bps and the asset's spread."]
+        sentences += [cost.meaning for cost in execution.other_costs]
+        if self.market.rates is not None:
+            sentences.append("Its returns are already net of interest, so no cash is charged.")
+        return History(
+            self.market.dates[sessions],
+            names,
+            run.returns,
+            self.dataset.stated_periods_per_year or self.dataset.calendar,
+            " ".join(sentences),
+            opening=self.market.dates[sessions.start - 1],
+            net_exposure=run.net_exposure,
+            turnover=run.turnover,
+        )
 
-    def compared(self, history: History, against: object, against_values: str | None, reading: ReadOptions) -> History:
+    def compared(
+        self,
+        history: History,
+        against: object,
+        against_values: str | None,
+        reading: ReadOptions,
+        blanks: str | None = None,
+    ) -> History:
         """With its benchmark: by default, equal weights in all that has a price, restored each session at no cost."""
-        market = self.dataset.market
-        returns = self.fields.grid("returns")
         if against is None:
-            rows = returns[market.dates.searchsorted(history.dates)]
+            rows = self.fields.grid("returns")[self.market.dates.searchsorted(history.dates)]
             equal_weight = np.nansum(rows, axis=1) / np.maximum(1, np.isfinite(rows).sum(axis=1))
-            return history.against(Benchmark("equal weight", equal_weight))
-        if isinstance(against, str) and against in market.symbols:
-            series = Series(against, market.dates, [against], returns[:, [market.symbols.index(against)]].T)
-            return with_benchmark(history, series, "returns", reading)
-        if isinstance(against, str) and against == NO_BENCHMARK:
+            return replace(history, benchmark=Benchmark("equal weight", equal_weight))
+        if series := self.returns_of(against):
+            return with_benchmark(history, series, "returns", blanks, reading)
+        if isinstance(against, str) and against == NONE:
             return history
-        series = read_benchmark(against, against_values, reading, list(market.symbols))
-        return with_benchmark(history, series, against_values, reading)
+        series = read_one_series(against, "against", reading, list(self.market.symbols))
+        return with_benchmark(history, series, against_values, blanks, reading)
+
+    def returns_of(self, symbol: object) -> Series | None:
+        """None unless `symbol` is one of the panel's."""
+        if not isinstance(symbol, str) or symbol not in self.market.symbols:
+            return None
+        returns = self.fields.grid("returns")[:, [self.market.symbols.index(symbol)]].T
+        return Series(symbol, self.market.dates, [symbol], returns, [""])
 
 
 def day_of(name: str, value: Day) -> np.datetime64 | None:

@@ -1,169 +1,112 @@
-"""An audit's pictures."""
+"""An audit's plots."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.tables import Row
+from gate_runner.analysis.plots import BLUE, GREY, ORANGE, label, new_plot
 
-_MAX_TICKS = 7
-_MARGIN_LEFT = 68
-_MARGIN = 12
-_MARGIN_BELOW = 42
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-
-class Axis(NamedTuple):
-    low: float
-    high: float
-    ticks: dict[float, str]
-    title: str = ""
-
-    def share(self, values: ArrayLike) -> Floats:
-        return np.clip((np.asarray(values, dtype=np.float64) - self.low) / (self.high - self.low), 0, 1)
-
-
-def linear_axis(low: float, high: float, label: Callable[[float], str], title: str = "", min_step: float = 0) -> Axis:
-    """With ticks at round numbers."""
-    high = max(high, low + 0.01)
-    rough = max((high - low) / _MAX_TICKS, min_step)
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
-    ticks = (round(step * count, 12) for count in range(math.ceil(low / step), math.floor(high / step) + 1))
-    return Axis(low, high, {tick: label(tick) for tick in ticks}, title)
-
-
-def log_axis(low: float, high: float) -> Axis:
-    """For values that are given as their logarithms to base 10."""
-    if high - low < 1:
-        ticks = linear_axis(10**low, 10**high, "{:g}".format).ticks
-        return Axis(low, max(high, low + 0.004), {math.log10(tick): label for tick, label in ticks.items()})
-    powers = list(linear_axis(math.floor(low), high, str, min_step=1).ticks)
-    values = [multiple * 10**power for power in powers for multiple in ((1, 2, 5) if high - low < 2.5 else (1,))]
-    return Axis(low, high, {math.log10(value): f"{value:g}" for value in values if low <= math.log10(value) <= high})
-
-
-@dataclass
-class Plot:
-    title: str
-    caption: str
-    x: Axis
-    y: Axis
-    width: int = 440
-    height: int = 260
-    keys: dict[str, str] = field(default_factory=dict)  # What each style stands for.
-    paths: list[tuple[str, str]] = field(default_factory=list)  # A style's classes, and SVG path data.
-
-    def across(self, values: ArrayLike) -> Floats:
-        return (_MARGIN_LEFT + self.x.share(values) * (self.width - _MARGIN_LEFT - _MARGIN)).round(1)
-
-    def down(self, values: ArrayLike) -> Floats:
-        below = _MARGIN_BELOW if self.x.title else 2 * _MARGIN
-        return (_MARGIN + (1 - self.y.share(values)) * (self.height - _MARGIN - below)).round(1)
-
-    def line(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
-        points = dict.fromkeys(zip(self.across(x), self.down(y), strict=True))
-        self.paths.append((f"line {style}", "M" + "L".join(f"{left} {top}" for left, top in points)))
-
-    def upright(self, style: str, x: float) -> None:
-        self.line(style, [x, x], [self.y.low, self.y.high])
-
-    def bars(self, style: str, lefts: ArrayLike, rights: ArrayLike, heights: ArrayLike) -> None:
-        corners = zip(self.across(lefts), self.across(rights), self.down(heights), strict=True)
-        base = self.down(0)
-        self.paths.append((f"bars {style}", "".join(f"M{a} {base}V{top}H{b}V{base}Z" for a, b, top in corners)))
-
-    def dots(self, style: str, x: ArrayLike, y: ArrayLike) -> None:
-        points = zip(self.across(x), self.down(y), strict=True)
-        self.paths.append((f"dots {style}", "".join(f"M{left} {top}h0" for left, top in points)))
-
-
-_WIDE = 920
 _SHARPE_BINS = 30
 _RANK_BINS = 10
 _MAX_DOTS = 2_000
-# A ruined curve is drawn down to here.
-_MIN_EQUITY = 1e-4
-_RANKS = {0.0: "worst", 0.5: "median", 1.0: "best"}
+# A curve is drawn within these, so that ruin has a place on a log scale.
+_EQUITY_BOUNDS = (1e-4, 1e100)
+_RANKS = ([0, 0.5, 1], ["worst", "median", "best"])
 
 
-def pictures_of(summary: Row, *tables: pa.Table) -> list[Plot]:
-    strategies, periods, years, splits = map(pl.DataFrame, tables)
-    # The prefix of each series' columns, by its style. The best is drawn last.
-    series = {"other": "benchmark_", "best": ""} if summary["against"] else {"best": ""}
-    pictures = [_equity(summary, periods, series), _drawdowns(periods, series), _years(years, series)]
+class Picture(NamedTuple):
+    figure: "Figure"
+    caption: str
+
+
+class _Line(NamedTuple):
+    prefix: str  # Of its columns.
+    name: str
+    colour: str
+
+
+def pictures_of(
+    summary: Row,
+    strategies: pl.DataFrame,
+    periods: pl.DataFrame,
+    years: pl.DataFrame,
+    splits: pl.DataFrame,
+    capacity: pl.DataFrame,
+) -> dict[str, Picture]:
+    """By name, from an audit's tables."""
+    # The best is drawn last.
+    lines = [_Line("benchmark_", label(summary["against"]), GREY)] if summary["against"] else []
+    lines.append(_Line("", label(summary["best"]), BLUE))
     tested = strategies.filter("tested")
-    pictures.append(_sharpes(summary, tested))
+    pictures = {
+        "equity": _equity(periods, lines),
+        "drawdowns": _drawdowns(periods, lines),
+        "years": _years(years, lines),
+        "sharpes": _sharpes(summary, tested),
+    }
     if not splits.is_empty():
-        pictures += [_halves(tested), _winners(summary, splits)]
+        pictures |= {"halves": _halves(tested), "winners": _winners(summary, splits)}
+    if not capacity.is_empty():
+        pictures["capacity"] = _capacity(summary, capacity)
     return pictures
 
 
-def _timeline(periods: pl.DataFrame) -> tuple[Floats, Axis]:
-    """Each date, in years, and an axis for them."""
-    date = pl.col("date").dt
-    years = periods.select(date.year() + (date.ordinal_day() - 1) / 366).to_series().to_numpy()
-    if years[-1] - years[0] >= 3:
-        return years, linear_axis(years[0], years[-1], "{:.0f}".format, min_step=1)
-    rows = [len(years) * eighths // 8 for eighths in (1, 4, 7)]
-    return years, Axis(years[0], years[-1], {years[row]: str(periods["date"][row]) for row in rows})
+def _in_percent(axes: "Axes") -> None:
+    axes.yaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 9) + 0:g}%")
 
 
-def _percent(value: float) -> str:
-    return f"{100 * value:g}%"
+def _sharpe_name(summary: Row) -> str:
+    return "Sharpe" + " after beta" * bool(summary["against"])
 
 
-def _equity(summary: Row, periods: pl.DataFrame, series: dict[str, str]) -> Plot:
-    years, timeline = _timeline(periods)
-    logs = {style: periods[f"{prefix}equity"].clip(_MIN_EQUITY).log10().to_numpy() for style, prefix in series.items()}
-    plot = Plot(
-        "Growth of 1",
-        "On a log scale, where a steady rate of growth is a straight line.",
-        timeline,
-        log_axis(min(0, np.min([*logs.values()])), max(0, np.max([*logs.values()]))),
-        _WIDE,
-        320,
-        keys={"best": summary["best"]} | ({"other": summary["against"]} if summary["against"] else {}),
-    )
-    for style, values in logs.items():
-        plot.line(style, years, values)
-    return plot
+def _over_time(axes: "Axes", periods: pl.DataFrame, lines: list[_Line], column: str) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    for prefix, name, colour in lines:
+        axes.plot(periods["date"].to_numpy(), periods[prefix + column], color=colour, label=name, linewidth=1.2)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 
-def _drawdowns(periods: pl.DataFrame, series: dict[str, str]) -> Plot:
-    years, timeline = _timeline(periods)
-    falls = {style: periods[f"{prefix}drawdown"].to_numpy() for style, prefix in series.items()}
-    depth = linear_axis(min(-0.01, np.min([*falls.values()])), 0, _percent)
-    plot = Plot("Drawdowns", "The fall from the highest value so far.", timeline, depth, _WIDE, 190)
-    for style, values in falls.items():
-        plot.line(style, years, values)
-    return plot
+def _equity(periods: pl.DataFrame, lines: list[_Line]) -> Picture:
+    figure, axes = new_plot("Growth of 1")
+    _over_time(axes, periods.with_columns(pl.selectors.ends_with("equity").clip(*_EQUITY_BOUNDS)), lines, "equity")
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
+    axes.legend(frameon=False, loc="upper left")
+    return Picture(figure, "On a log scale, where a steady rate of growth is a straight line.")
 
 
-def _years(table: pl.DataFrame, series: dict[str, str]) -> Plot:
-    years = table["year"].to_numpy()
-    returns = {style: table[f"{prefix}return"].to_numpy() for style, prefix in reversed(series.items())}
-    plot = Plot(
-        "Yearly returns",
-        "The first and the last year may be partial.",
-        linear_axis(years[0] - 0.5, years[-1] + 0.5, "{:.0f}".format, min_step=1),
-        linear_axis(min(0, np.min([*returns.values()])), max(0, np.max([*returns.values()])), _percent),
-    )
-    width = 0.8 / len(returns)
-    for place, (style, values) in enumerate(returns.items()):
-        lefts = years - 0.4 + place * width
-        plot.bars(style, lefts, lefts + width, values)
-    return plot
+def _drawdowns(periods: pl.DataFrame, lines: list[_Line]) -> Picture:
+    figure, axes = new_plot("Drawdowns", height=2.0)
+    _over_time(axes, periods, lines, "drawdown")
+    _in_percent(axes)
+    return Picture(figure, "The fall from the highest value so far.")
 
 
-def _sharpes(summary: Row, tested: pl.DataFrame) -> Plot:
+def _years(table: pl.DataFrame, lines: list[_Line]) -> Picture:
+    figure, axes = new_plot("Yearly returns", height=2.4)
+    width = 0.8 / len(lines)
+    for place, (prefix, name, colour) in enumerate(reversed(lines)):
+        lefts = table["year"].to_numpy() - 0.4 + place * width
+        heights = table[f"{prefix}return"].clip(upper_bound=_EQUITY_BOUNDS[1])
+        axes.bar(lefts, heights, width, align="edge", color=colour, label=name)
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.xaxis.set_major_formatter("{x:.0f}")
+    _in_percent(axes)
+    return Picture(figure, "The first and the last year may be partial.")
+
+
+def _sharpes(summary: Row, tested: pl.DataFrame) -> Picture:
     sharpes = tested["sharpe"].to_numpy()
     # With no skill, a Sharpe is about normal, and its deviation is 1 ÷ √years.
     deviations = np.sqrt(summary["periods_per_year"] / tested["periods"].to_numpy())
@@ -171,48 +114,50 @@ def _sharpes(summary: Row, tested: pl.DataFrame) -> Plot:
     low = min(sharpes.min(), -reach)
     high = max(sharpes.max(), summary["luck_sharpe"], reach)
     edges = np.linspace(low - 0.03 * (high - low), high + 0.03 * (high - low), _SHARPE_BINS + 1)
-    counts, _ = np.histogram(sharpes, edges)
     by_luck = np.diff(ndtr(edges / deviations[:, None])).sum(axis=0)
-    plot = Plot(
-        "The trials' Sharpes against luck",
-        "The curve is how unrelated trials with no skill would spread. Trials that move together bunch up.",
-        linear_axis(edges[0], edges[-1], "{:g}".format, "Sharpe" + " after beta" * bool(summary["against"])),
-        linear_axis(0, max(counts.max(), by_luck.max()), "{:g}".format, "strategies", min_step=1),
-        keys={"best": f"the best, {summary['sharpe']:.2f}", "luck": f"luck's best, {summary['luck_sharpe']:.2f}"},
-    )
-    plot.bars("other", edges[:-1], edges[1:], counts)
-    plot.line("luck", (edges[:-1] + edges[1:]) / 2, by_luck)
-    plot.upright("luck dashed", summary["luck_sharpe"])
-    plot.upright("best", summary["sharpe"])
-    return plot
+    figure, axes = new_plot("The trials' Sharpes against luck", _sharpe_name(summary), "strategies")
+    axes.hist(sharpes, edges.tolist(), color=GREY)
+    axes.plot((edges[:-1] + edges[1:]) / 2, by_luck, color=ORANGE)
+    axes.axvline(summary["luck_sharpe"], color=ORANGE, ls="--", label=f"luck's best, {summary['luck_sharpe']:.2f}")
+    axes.axvline(summary["sharpe"], color=BLUE, label=f"the best, {summary['sharpe']:.2f}")
+    axes.locator_params("y", integer=True)
+    axes.legend(frameon=False, loc="upper left")
+    caption = "The curve is how unrelated trials with no skill would spread. Trials that move together bunch up."
+    return Picture(figure, caption)
 
 
-def _halves(tested: pl.DataFrame) -> Plot:
+def _halves(tested: pl.DataFrame) -> Picture:
     early, late = (((tested[name].rank() - 0.5) / tested.height).to_numpy() for name in ("sharpe_early", "sharpe_late"))
-    plot = Plot(
-        "In-sample against out-of-sample rank",
-        "Each dot is a strategy. If the ranking carries over, they lie along the diagonal.",
-        Axis(-0.04, 1.04, _RANKS, "rank in the first half of the history"),
-        Axis(-0.04, 1.04, _RANKS, "rank in the second half"),
-        keys={"best": "the best over the whole history"},
-    )
-    plot.line("luck dashed", [0, 1], [0, 1])
+    figure, axes = new_plot("In-sample against out-of-sample rank", "rank in the first half", "rank in the second half")
+    axes.plot([0, 1], [0, 1], color=ORANGE, ls="--")
     step = math.ceil(tested.height / _MAX_DOTS)
-    plot.dots("other", early[::step], late[::step])
-    plot.dots("best", early[:1], late[:1])
-    return plot
+    axes.scatter(early[::step], late[::step], s=12, color=GREY)
+    axes.scatter(early[:1], late[:1], s=70, color=BLUE)
+    axes.set_xticks(*_RANKS)
+    axes.set_yticks(*_RANKS)
+    caption = "Each dot is a strategy; the large one is the best. If the ranking carries over, they follow the line."
+    return Picture(figure, caption)
 
 
-def _winners(summary: Row, splits: pl.DataFrame) -> Plot:
+def _winners(summary: Row, splits: pl.DataFrame) -> Picture:
     counts, edges = np.histogram(splits["rank_out"], _RANK_BINS, (0, 1))
-    shares = counts / splits.height
-    plot = Plot(
-        "The winner's rank out of sample",
-        f"Over {splits.height:,} ways to halve the history. PBO, {summary['pbo']:.2f}, is the share below the median.",
-        Axis(-0.04, 1.04, _RANKS, "rank out of sample"),
-        linear_axis(0, shares.max(), _percent),
-    )
-    middle = _RANK_BINS // 2
-    plot.bars("luck", edges[:middle], edges[1 : middle + 1], shares[:middle])
-    plot.bars("best", edges[middle:-1], edges[middle + 1 :], shares[middle:])
-    return plot
+    figure, axes = new_plot("The winner's rank out of sample", height=2.4)
+    colours = [ORANGE if edge < 0.5 else BLUE for edge in edges[:-1]]
+    axes.bar(edges[:-1], counts / splits.height, 1 / _RANK_BINS, align="edge", color=colours, edgecolor="white")
+    axes.set_xticks(*_RANKS)
+    _in_percent(axes)
+    ways = f"Over {splits.height:,} ways to halve the history."
+    return Picture(figure, f"{ways} PBO, {summary['pbo']:.2f}, is the share below the median.")
+
+
+def _capacity(summary: Row, capacity: pl.DataFrame) -> Picture:
+    from matplotlib.ticker import EngFormatter
+
+    figure, axes = new_plot("Sharpe against capital", "capital, in the prices' currency", _sharpe_name(summary))
+    axes.semilogx(capacity["capital"], capacity["sharpe"], color=BLUE, marker=".")
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for capital in capacity.filter("is_yours")["capital"]:
+        axes.axvline(capital, color=ORANGE, ls="--", label="your capital")
+        axes.legend(frameon=False, loc="lower left")
+    return Picture(figure, "A trade moves the price by the square root of its share of a session's volume.")

@@ -2,7 +2,7 @@
 define it; and, from `arch`, Hansen's test of superior predictive ability (SPA) and Romano and Wolf's StepM.
 
 The history is cut into *slices*, and a *split* takes half of them as in sample. A strategy's Sharpe on either side is
-that of its returns pooled. The gates' PBO, in `grading/overfitting.py`, takes the mean of the slices' Sharpes instead.
+that of its returns pooled. The gates' PBO, in `grading/groups.py`, takes the mean of the slices' Sharpes instead.
 """
 
 import math
@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.analysis.audits.significance import LEVEL, SEED, Evidence, Judgement, block_starts
+from gate_runner.analysis.audits.evidence import block_starts
+from gate_runner.analysis.audits.significance import LEVEL, SEED, Judgement
 from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.sharpe import NO_MOVEMENT
 
@@ -36,9 +37,12 @@ class Splits(NamedTuple):
         return float(np.mean(1 + np.sign(0.5 - self.rank_out)) / 2)
 
 
-def cross_validate(evidence: Evidence) -> Splits:
-    strategies = np.flatnonzero(evidence.is_tested)
-    slices = np.array_split(evidence.tested, SLICES, axis=1)
+def cross_validate(judgement: Judgement) -> Splits | None:
+    """None if there are not two strategies to rank. A blend has seen both halves, so it is left out."""
+    strategies = np.flatnonzero(judgement.is_single)
+    if len(strategies) < 2:
+        return None
+    slices = np.array_split(judgement.evidence.tested, SLICES, axis=1)
     counts = np.array([part.shape[1] for part in slices])
     sums = np.array([part.sum(axis=1)[strategies] for part in slices])
     squares = np.array([np.einsum("sp,sp->s", part, part)[strategies] for part in slices])
@@ -76,9 +80,12 @@ def superiority_of(judgement: Judgement) -> Superiority:
     from arch.bootstrap import StepM  # It takes seconds, with pandas and statsmodels.
 
     evidence = judgement.evidence
+    singles = judgement.is_single
+    if judgement.merit.max() <= 0:
+        return Superiority(1.0, np.zeros_like(singles))
     periods = evidence.tested.shape[1]
     blocks = block_starts(periods)
-    gains = np.add.reduceat(evidence.tested, blocks, axis=1)[evidence.is_tested]
+    gains = np.add.reduceat(evidence.tested, blocks, axis=1)[singles]
     # Unscaled, the most volatile columns would decide the test. `arch` can studentise, but far more slowly.
     gains /= np.maximum(gains.std(axis=1, keepdims=True), NO_MOVEMENT)
     test = StepM(
@@ -93,11 +100,12 @@ def superiority_of(judgement: Judgement) -> Superiority:
     test.compute()
     test.spa.compute()  # StepM leaves the p-values of its last step.
     survives = np.zeros(len(evidence.is_tested), np.bool_)
-    survives[np.flatnonzero(evidence.is_tested)[np.array(test.superior_models, np.int64)]] = True
-    if judgement.luck.unsupplied:
-        # StepM knows only of the columns that it is given.
-        survives &= judgement.p_values <= LEVEL
-    highest_score = float(evidence.score[evidence.is_tested].max())
+    survives[np.flatnonzero(singles)[np.array(test.superior_models, np.int64)]] = True
+    # StepM knows only of the columns that it is given, and nothing of blends.
+    passes = judgement.p_values <= LEVEL
+    survives &= passes | ((judgement.gains == 0) & (not judgement.luck.unsupplied))
+    survives |= passes & ~singles
+    highest_score = float(evidence.score[singles].max())
     # Hansen's statistic is never below 0, but that of `arch` can be.
-    p_value = float(test.spa.pvalues["consistent"]) if judgement.merit.max() > 0 else 1.0
+    p_value = float(test.spa.pvalues["consistent"]) if judgement.merit[singles].max() > 0 else 1.0
     return Superiority(judgement.luck.with_unsupplied(p_value, highest_score), survives)

@@ -1,18 +1,17 @@
-"""A user's table of named series as one grid of returns. What could be either returns or equity curves is refused."""
+"""A user's table of named series as one grid of numbers."""
 
-import math
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner.analysis.audits.history import MIN_PERIODS, periods_a_year, require_room
+from gate_runner.analysis.audits.history import require_room
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.ingest.dates import holds_dates, read_dates, read_times
 from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
@@ -22,7 +21,12 @@ from gate_runner.ingest.text import joined_name
 from gate_runner.markets.panel import Dates
 
 _STRATEGY_HEADERS = ("strategy", "name", "trial", "variable", *SYMBOL_NAMES)
-_VALUE_HEADERS = ("return", "returns", "ret", "equity", "nav", "value", "adjclose", "close", "price")
+_RETURN_HEADERS = ("return", "returns", "ret", "logreturn", "logreturns", "logret")
+_VALUE_HEADERS = (*_RETURN_HEADERS, "equity", "nav", "value", "adjclose", "close", "price")
+# Added to the header of a column whose cells have the sign.
+PERCENT_CELLS = "\t%"
+# As a unit. After a number, as in "stop 5%", it is part of a strategy's name.
+_SAYS_PERCENT = re.compile(r"(^|\t|[^\d\s]\s*)%|(^|[^\d\W_])[\W_]*(percent(age)?|in pct)(?![a-z]|.change)", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +35,27 @@ class Series:
     dates: Dates  # Rising.
     names: list[str]
     values: Floats  # By [name, date]; NaN where there is none.
+    headers: list[str]  # By name: what stands over its numbers.
+
+    @property
+    def rows_in_percent(self) -> list[int]:
+        return [row for row, header in enumerate(self.headers) if _SAYS_PERCENT.search(header)]
 
     def error(self, cause: str) -> GateRunnerError:
         return GateRunnerError(f"{self.source}: {cause}")
 
     def only(self, rows: list[int]) -> "Series":
-        return replace(self, names=[self.names[row] for row in rows], values=self.values[rows])
+        names, headers = ([texts[row] for row in rows] for texts in (self.names, self.headers))
+        return replace(self, names=names, values=self.values[rows], headers=headers)
 
 
 def read_series(source: object, argument: str, reading: ReadOptions) -> Series:
-    """`argument` names a frame in messages. A folder's or a workbook's tables are put side by side."""
+    """`argument` names a frame in messages. A folder's or a workbook's tables are put side by side.
+
+    Numbers are as written: `1.5%` is 1.5.
+    """
     label = str(source) if isinstance(source, str | os.PathLike) else argument
-    reading = replace(reading, joins_headers=True)
+    reading = replace(reading, joins_headers=True, percents_as_fractions=False)
     sheets = read_sheets(_plain_frame(source, argument), argument, reading, DATE_NAMES)
     parts = [(sheet.stem, _from_sheet(sheet.with_roles(("date", "strategy", "value")))) for sheet in sheets]
     series = replace(parts[0][1], source=label) if len(parts) == 1 else _side_by_side(label, parts)
@@ -84,6 +97,7 @@ def _from_sheet(sheet: Sheet) -> Series:
         values = np.empty((len(names), len(dates)))
         for row, numbers in zip(values, read_numbers(sheet, positions), strict=True):
             row[days] = numbers.to_numpy()
+        headers = [_header(sheet, position) for position in positions]
     else:
         labels = sheet.symbols(strategy)
         names = sorted(labels.unique())
@@ -93,8 +107,18 @@ def _from_sheet(sheet: Sheet) -> Series:
         values = np.full((len(names), len(dates)), np.nan)
         value = _value_column(sheet, [position for position in others if position != strategy])
         values[rows, days] = read_numbers(sheet, [value])[0].to_numpy()
+        headers = [_header(sheet, value)] * len(names)
     sheet.forget_cells()
-    return Series(sheet.name, dates, names, values)
+    return Series(sheet.name, dates, names, values, headers)
+
+
+def _header(sheet: Sheet, position: int) -> str:
+    column = sheet.columns[position]
+    if column.dtype != pl.String or not (has_sign := column.str.ends_with("%")).any():
+        return sheet.headers[position]
+    for row in (~has_sign & column.str.contains("[1-9]")).arg_true().head(1):
+        raise sheet.error(f"{quoted(column[row])} has no % sign, though others in its column do: write all alike", row)
+    return sheet.headers[position] + PERCENT_CELLS
 
 
 def _date_column(sheet: Sheet) -> int:
@@ -165,118 +189,4 @@ def _side_by_side(label: str, parts: list[tuple[str, Series]]) -> Series:
     for _, part in parts:
         values[first : first + len(part.names), dates.searchsorted(part.dates)] = part.values
         first += len(part.names)
-    return Series(label, dates, names, values)
-
-
-MEANINGS = {
-    "returns": "returns",
-    "percent": "returns in percent",
-    "equity": "equity curves",
-    "cumulative": "cumulative returns",
-}
-CURVES = ("equity", "cumulative")
-# A typical return is far below this, and a typical price above it.
-_MIN_PRICE = 0.5
-# Returns that are more volatile than this, in a year, are likelier to be percentages.
-MAX_VOLATILITY = 1.0
-
-
-class _Look(NamedTuple):
-    """How a series that moves looks."""
-
-    name: str
-    least: float
-    is_priced: bool  # It is never negative, and starts too high for a return.
-    is_large: bool  # It is never negative, and is typically too large for a return.
-    wanders: bool  # Each value is near the last, as on a curve.
-    surely_wanders: bool  # So much so that chance would not do it to one column of thousands.
-    jumps: bool  # Each value is unrelated to the last, as returns are.
-    size: float  # The root mean square of its values that are not 0.
-
-
-def unit_of(series: Series, stated: str | None, option: str) -> str:
-    """A key of `MEANINGS`. `option` is the one that states it."""
-    if stated in CURVES:
-        return stated
-    looks = [look for name, values in zip(series.names, series.values, strict=True) if (look := _look(name, values))]
-    if not looks:
-        return stated or "returns"
-    priced = [look for look in looks if look.is_priced]
-    if priced and _most([look.jumps for look in priced]) and stated is None:
-        raise series.error(
-            f"{quoted(priced[0].name)} is always positive, but does not move as a curve does: if it is 1 + the return, "
-            f"subtract 1; otherwise pass {option} equity or {option} percent"
-        )
-    if len(priced) == len(looks) and stated is None:
-        return "equity"
-    suspects = priced or [look for look in looks if look.is_large and stated]
-    # Cash, in percent, is always positive too.
-    if suspects and (stated != "percent" or _most([look.is_large and look.wanders for look in looks])):
-        raise series.error(
-            f"{quoted(suspects[0].name)} looks like prices or equity, not returns: pass {option} equity if all the "
-            "columns are, or else leave it out with --columns ignore=NAME"
-        )
-    if stated is None:
-        _refuse_doubtful_returns(series, looks, option)
-    return stated or "returns"
-
-
-def _look(name: str, values: Floats) -> _Look | None:
-    known = values[~np.isnan(values)]
-    moved = known[known != 0]
-    if len(moved) < MIN_PERIODS or (variance := known.var()) <= NO_MOVEMENT**2:
-        return None
-    # Von Neumann's ratio is about 2 for independent values. For a random walk, 99% are under 40/n.
-    ratio = float(np.mean(np.diff(known) ** 2) / variance)
-    walk = max(0.05, 40 / len(known))
-    return _Look(
-        name,
-        least=float(known.min()),
-        is_priced=bool(known.min() >= 0 and known[0] > _MIN_PRICE),
-        is_large=bool(known.min() >= 0 and np.median(moved) > _MIN_PRICE),
-        wanders=ratio < min(1.0, walk),
-        surely_wanders=ratio < min(0.25, walk),
-        jumps=ratio > 1.0,
-        size=math.sqrt(np.mean(moved * moved)),
-    )
-
-
-def _most(flags: list[bool]) -> bool:
-    return 2 * sum(flags) > len(flags)
-
-
-def _refuse_doubtful_returns(series: Series, looks: list[_Look], option: str) -> None:
-    max_wander = _most([look.wanders for look in looks])
-    for look in looks:
-        if look.surely_wanders or (max_wander and look.wanders):
-            raise series.error(
-                f"{quoted(look.name)} moves as a curve does, but starts too low for equity: if all the columns are "
-                f"alike, pass {option} cumulative (0.5 is a gain of 50%), {option} equity or {option} returns; to "
-                "profits in money, first add the starting capital"
-            )
-    ways_out = f"pass {option} percent if 1.5 means 1.5%, or {option} returns if it means 150%"
-    worst = min(looks, key=lambda look: look.least)
-    if worst.least < -1:
-        raise series.error(f"{quoted(worst.name)} has a return of {worst.least:g}, which loses everything: {ways_out}")
-    volatility = np.median([look.size for look in looks]) * math.sqrt(periods_a_year(series.dates))
-    if volatility > MAX_VOLATILITY:
-        raise series.error(f"as fractions, the returns would have a volatility of {volatility:.0%} a year: {ways_out}")
-
-
-def convert_to_returns(series: Series, unit: str) -> None:
-    """In place, since a table may be large. A curve has no return on its first date, or where it has no value."""
-    for name, values in zip(series.names, series.values, strict=True):
-        if unit == "percent":
-            values /= 100
-        elif unit in CURVES:
-            known = np.flatnonzero(~np.isnan(values))
-            levels = values[known] + (unit == "cumulative")
-            for day in known[levels < 0][:1]:
-                raise series.error(
-                    f"{quoted(name)} is {values[day]:g} on {series.dates[day]}, but {MEANINGS[unit]} cannot fall so "
-                    "low: to profits in money, first add the starting capital"
-                )
-            values[:] = np.nan
-            # Before it is funded and after it is ruined, a curve is at 0.
-            is_funded = levels[:-1] > 0
-            values[known[1:][is_funded]] = levels[1:][is_funded] / levels[:-1][is_funded] - 1
+    return Series(label, dates, names, values, [header for _, part in parts for header in part.headers])

@@ -5,28 +5,34 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import product
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
+import polars as pl
+from more_itertools import chunked
 
+from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
+from gate_runner.analysis.audits.backtests import Holdings
 from gate_runner.analysis.audits.history import History, require_room
-from gate_runner.analysis.audits.panel import Panel
+from gate_runner.analysis.audits.panel import Panel, Run
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.text import joined_name
 from gate_runner.languages.answers import strategy_text
-from gate_runner.languages.base import Written
+from gate_runner.languages.base import Engine, Parsed, Written
 from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.markets.costs import BorrowingFee
 from gate_runner.scoring.rules import RULE_SETS, Rules
 
 MAX_STRATEGIES = 100_000
 # For each language, the rules that take all of it and trade a close after they decide.
 DEFAULT_RULES = (RULE_SETS["factor"], RULE_SETS["strict"])
 
-Grid = Mapping[str, Iterable[Any]]
+Grid = Mapping[str, Iterable[Any]] | list[str] | tuple[str, ...] | str
 
 
 def named_strategies(strategies: object, grid: Grid | None) -> dict[str, Written]:
@@ -71,11 +77,17 @@ def _read_json(path: Path) -> object:
 
 
 def _swept(template: Written, grid: Grid) -> dict[str, Written]:
+    options = [grid] if isinstance(grid, str) else grid
+    if isinstance(options, list | tuple) and all(isinstance(option, str) for option in options):
+        grid = _grid_from_options(options)
+    if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
+        raise GateRunnerError(f'grid must be as {{"k": [3, 5]}} or ["k=3,5", "days=20:250:10"], not {quoted(grid)}')
     axes = {}
     for name, values in grid.items():
-        if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+        is_list = np.iterable(values) and not isinstance(values, str | bytes | Mapping)
+        axes[name] = list(islice(values, MAX_STRATEGIES + 1)) if is_list else []
+        if not axes[name]:
             raise GateRunnerError(f"the grid's {quoted(name)} must have a list of values")
-        axes[name] = listed
     used = set(Template(repr(template)).get_identifiers())
     for name in sorted(used ^ set(axes))[:1]:
         lacking = "the grid gives it no values" if name in used else "the strategy does not use it"
@@ -97,7 +109,7 @@ def _filled(part: Any, point: dict[str, Any]) -> Any:
     return Template(part).safe_substitute(point)
 
 
-def grid_from_options(options: Iterable[str]) -> dict[str, list[Any]]:
+def _grid_from_options(options: Iterable[str]) -> dict[str, list[Any]]:
     """From `k=3,5,10`, or `days=20:250:10` for whole numbers from 20 to 250 in steps of 10."""
     grid: dict[str, list[Any]] = {}
     for option in options:
@@ -122,28 +134,74 @@ def _values(text: str) -> list[Any]:
 
 
 def history_of_strategies(strategies: dict[str, Written], panel: Panel) -> History:
-    """By default they start after a year of warm-up, so that usual lookbacks all start together."""
-    market = panel.dataset.market
-    rules = panel.rules
-    may_start_early = panel.start is not None and rules.language.takes_any_panel
-    sessions = panel.sessions(DECISION_LAG if may_start_early else market.first_cutoff, len(market.dates))
+    """Each as one unbroken run on the `panel`, under its rules. All start together."""
+    sessions = sessions_for(strategies, panel)
     length = sessions.stop - sessions.start
     require_room(len(strategies), length)
-    # To the engine, the whole run is one task with one window.
-    engine = rules.language.engine(replace(panel.dataset, horizon=length), rules.execution, length)
+    engine, fees = _engine(panel, sessions)
+    parsed = _parsed(strategies, engine, panel.rules)
+    batches = list(chunked(parsed, engine.batch_size))
+    run = Run(np.empty((len(parsed), length)), np.empty((len(parsed), length)), np.empty(len(parsed)))
+    with progress("backtesting", "strategies", len(parsed)) as bar:
+        for number, results in enumerate(map(partial(backtest_batch, engine, sessions.start, fees), batches)):
+            rows = slice(number * engine.batch_size, (number + 1) * engine.batch_size)
+            run.returns[rows], run.net_exposure[rows], run.turnover[rows] = results
+            bar.update(len(batches[number]))
+    fill = "the next close" if panel.rules.execution.fill_lag else "that close"
+    how = f"Under the rules {panel.rules.name}, a strategy decides on one close and trades at {fill}."
+    return panel.history(list(strategies), run, sessions, how)
+
+
+def backtest_batch(engine: Engine, first_row: int, fees: Floats, batch: list[Parsed]) -> Run:
+    """Run a `batch` from `first_row`. Beside what the `engine` charges, a short pays `fees`, by session."""
+    tracks = list(engine.track(engine.pack(batch), [first_row], np.array([len(batch)])))
+    runs = [(t.returns - fees * (t.exposure - t.net_exposure) / 2, t.net_exposure, t.turnover) for t in tracks]
+    return Run(*map(np.concatenate, zip(*runs, strict=True)))
+
+
+def holdings_of_strategy(strategy: Written, panel: Panel) -> Holdings:
+    market = panel.market
+    sessions = sessions_for({"strategy": strategy}, panel)
+    engine, _ = _engine(panel, sessions)
+    ledger = engine.ledger([engine.parse(strategy_text(strategy))], sessions.start)
+    assets = pl.col("symbol").cast(pl.String).cast(pl.Enum(market.symbols)).to_physical()
+    held = ledger.select("date", assets, "weight").collect()
+    weights = np.zeros(market.close.shape)
+    np.add.at(weights, (market.dates.searchsorted(held["date"].to_numpy()), held["symbol"]), held["weight"].to_numpy())
+    return Holdings(weights, None)
+
+
+def sessions_for(strategies: dict[str, Written], panel: Panel) -> slice:
+    """From a year into the panel, so that usual lookbacks have all passed. In a short panel, from the longest."""
+    market = panel.market
+    rows = len(market.dates)
+    first = market.first_cutoff
+    if panel.rules.language.takes_any_panel and panel.start is not None:
+        first = DECISION_LAG
+    elif panel.rules.language.takes_any_panel and rows < 2 * first:
+        engine, _ = _engine(panel, slice(0, rows))
+        lookback = max(strategy.signal.lookback for strategy in _parsed(strategies, engine, panel.rules))
+        first = min(first, DECISION_LAG + lookback)
+    return panel.sessions(first, rows)
+
+
+def _engine(panel: Panel, sessions: slice) -> tuple[Engine, Floats]:
+    """To it, the whole run is one task with one window. And, by session, the borrowing fee that it cannot charge."""
+    length = sessions.stop - sessions.start
+    fees = np.zeros(length)
+    if not panel.rules.language.takes_any_panel:
+        costs = panel.rules.execution.other_costs
+        for cost in costs:
+            if isinstance(cost, BorrowingFee):
+                fees += cost.bps(panel.fields)[sessions, 0] / 10_000
+        panel = panel.charging([cost for cost in costs if not isinstance(cost, BorrowingFee)])
+    return panel.rules.language.engine(replace(panel.dataset, horizon=length), panel.rules.execution, length), fees
+
+
+def _parsed(strategies: dict[str, Written], engine: Engine, rules: Rules) -> list[Parsed]:
     parsed = []
     for name, written in strategies.items():
         parsed.append(engine.parse(strategy_text(written)))
         if isinstance(parsed[-1], str):
             raise GateRunnerError(f"{quoted(name, 80)} is invalid under the rules {rules.name}: {parsed[-1]}")
-
-    returns = np.empty((len(parsed), length))
-    with progress("backtesting", "strategies", len(parsed)) as bar:
-        for first in range(0, len(parsed), engine.batch_size):
-            batch = parsed[first : first + engine.batch_size]
-            tracks = engine.track(engine.pack(batch), [sessions.start], np.array([len(batch)]))
-            returns[first : first + len(batch)] = np.concatenate([track.returns for track in tracks])
-            bar.update(len(batch))
-    fill = "the next close" if rules.execution.fill_lag else "that close"
-    how = f"Under the rules {rules.name}, a strategy decides on one close and trades at {fill}."
-    return panel.history(list(strategies), returns, sessions, how)
+    return parsed

@@ -9,47 +9,52 @@ from scipy.special import ndtri
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.second_opinions import Splits, Superiority
-from gate_runner.analysis.audits.significance import LEVEL, Judgement, judge
+from gate_runner.analysis.audits.significance import LEVEL, Judgement
 from gate_runner.grading.sharpe import (
     Shape,
-    deflated_sharpe_ratio,
     expected_maximum_sharpe,
     min_track_record,
     probabilistic_sharpe_ratio,
     shape_of,
     sharpe_variance,
 )
+from gate_runner.grading.track import drawdowns
 
 Row = dict[str, Any]
 # Growth is capped here, far beyond any real record, so that it cannot overflow.
 _MAX_LOG = 700.0
+# Autocorrelation that multiplies the variance of a mean by more than this is no chance.
+MAX_INFLATION = 1.5
 
 
 def summary_table(
-    judgement: Judgement, best: Row, splits: Splits | None, superiority: Superiority, hurdle: float
+    judgement: Judgement, best: Row, splits: Splits | None, superiority: Superiority, hurdle: float, stated: Row
 ) -> pl.DataFrame:
-    """`best` is the best's row of `strategy_table`."""
+    """`best` is the best's row of `strategy_table`, and `stated` has `significant` and the delayed figures."""
     history = judgement.history
     benchmark = history.benchmark
     life = history.life(judgement.best)
     row = {
         "best": best["strategy"],
-        "significant": judgement.significant,
+        "significant": stated["significant"],
         "p_value": judgement.p_value,
         **_sharpe_figures(judgement, hurdle),
         **{name: best[name] for name in ("own_sharpe", "alpha", "beta", "growth", "volatility", "max_drawdown")},
-        **_delayed_figures(judgement),
+        **{name: stated[name] for name in ("delayed_sharpe", "delayed_p_value")},
         "pbo": splits.pbo if splits else None,
         "spa_p_value": superiority.spa_p_value,
         "survivors": int(superiority.survives.sum()),
         "strategies": len(history.names),
         "trials": judgement.trials,
+        "blend_of": best["blend_of"],
         "against": benchmark.name if benchmark else None,
         "benchmark_growth": growth(benchmark.returns[life], history.periods_per_year) if benchmark else None,
+        "cash_growth": growth(history.cash.returns[life], history.periods_per_year) if history.cash else None,
         **{name: best[name] for name in ("first_date", "last_date", "periods")},
         "periods_per_year": history.periods_per_year,
     }
-    return pl.DataFrame([row], schema_overrides={"against": pl.String}).cast({pl.Null: pl.Float64})
+    types = {"against": pl.String, "significant": pl.Boolean}
+    return pl.DataFrame([row], schema_overrides=types).cast({pl.Null: pl.Float64})
 
 
 def _sharpe_figures(judgement: Judgement, hurdle: float) -> Row:
@@ -60,37 +65,34 @@ def _sharpe_figures(judgement: Judgement, hurdle: float) -> Row:
     periods = int(evidence.periods[best])
     shape = Shape(*(values[best] for values in evidence.shape))
     margin = ndtri(1 - LEVEL / 2) * math.sqrt(evidence.inflation[best] * sharpe_variance(shape) / (periods - 1))
+    # The published formulas are for independent periods, so those that are clearly not count for less.
+    overlap = evidence.inflation[best] if evidence.inflation[best] > MAX_INFLATION else 1.0
+    independent = max(2, round(periods / overlap))
     # As under the rules `sized`: the trials' own scatter, but no less than luck alone gives.
-    scatter = judgement.merit[evidence.is_tested].std(ddof=1) / math.sqrt(periods) if judgement.luck.tested > 1 else 0
-    dispersion = max(scatter, 1 / math.sqrt(periods - 1))
+    singles = judgement.merit[judgement.is_single]
+    scatter = singles.std(ddof=1) / math.sqrt(periods) if len(singles) > 1 else 0
+    dispersion = max(scatter, 1 / math.sqrt(independent - 1))
     effective_trials = judgement.luck.effective_trials(LEVEL)
-    min_periods = min_track_record(shape, hurdle / root, 1 - LEVEL)
+
+    def deflated(trials: int) -> Floats:
+        bar = expected_maximum_sharpe(dispersion, trials) + judgement.gains[best] / math.sqrt(independent - 1)
+        return probabilistic_sharpe_ratio(shape, bar, independent)
+
     figures = {
         "sharpe": shape.sharpe * root,
         "sharpe_low": (shape.sharpe - margin) * root,
         "sharpe_high": (shape.sharpe + margin) * root,
-        "luck_sharpe": expected_maximum_sharpe(1 / math.sqrt(periods - 1), round(effective_trials)) * root,
+        "luck_sharpe": judgement.luck_sharpe * math.sqrt(overlap),
         "hurdle": hurdle,
-        "psr": probabilistic_sharpe_ratio(shape, np.array(hurdle / root), periods),
-        "least_years": min_periods / year,
-        "dsr": deflated_sharpe_ratio(shape, dispersion, judgement.trials, periods),
-        "effective_dsr": deflated_sharpe_ratio(shape, dispersion, round(effective_trials), periods),
+        "psr": probabilistic_sharpe_ratio(shape, np.array(hurdle / root), independent),
+        "least_years": min_track_record(shape, hurdle / root, 1 - LEVEL) * overlap / year,
+        "dsr": deflated(judgement.trials),
+        "effective_dsr": deflated(round(effective_trials)),
         "effective_trials": effective_trials,
         "skew": shape.skew,
         "kurtosis": shape.kurtosis,
     }
     return {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
-
-
-def _delayed_figures(judgement: Judgement) -> Row:
-    if judgement.history.delayed is None:
-        return {"delayed_sharpe": None, "delayed_p_value": None}
-    late = judge(judgement.history.delayed, judgement.trials)
-    root = math.sqrt(judgement.history.periods_per_year)
-    return {
-        "delayed_sharpe": float(late.evidence.shape.sharpe[judgement.best]) * root,
-        "delayed_p_value": float(np.nan_to_num(late.p_values[judgement.best], nan=1.0)),
-    }
 
 
 def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFrame:
@@ -100,8 +102,9 @@ def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFra
     year = history.periods_per_year
     own = np.full((4, len(history.names)), np.nan)
     for strategy in np.flatnonzero(evidence.is_tested).tolist():
-        returns = history.returns[strategy, history.life(strategy)]
-        shape = shape_of(returns)
+        life = history.life(strategy)
+        returns = history.returns[strategy, life]
+        shape = shape_of(returns - history.cash.returns[life] if history.cash else returns)
         own[:, strategy] = shape.sharpe, shape.deviation, growth(returns, year), drawdowns(returns).min()
     early, late = (shape_of(half).sharpe for half in np.array_split(evidence.tested, 2, axis=1))
     if_compared = 1.0 if history.benchmark else np.nan
@@ -123,14 +126,15 @@ def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFra
             "strategy": history.names,
             "tested": evidence.is_tested,
             "survivor": superiority.survives,
+            "blend_of": judgement.parts,
             **{name: np.where(evidence.is_tested, values, np.nan) for name, values in figures.items()},
             "first_date": history.dates[evidence.starts],
-            "last_date": history.dates[evidence.starts + evidence.periods - 1],
+            "last_date": history.dates[evidence.ends],
             "periods": evidence.periods,
         },
         nan_to_null=True,
     ).with_columns(pl.when(has_lived).then(pl.col("first_date", "last_date")))
-    return table[np.argsort(-judgement.merit, kind="stable")]
+    return table[np.lexsort((-judgement.merit, np.arange(table.height) != judgement.best))]
 
 
 def period_table(judgement: Judgement) -> pl.DataFrame:
@@ -145,6 +149,8 @@ def period_table(judgement: Judgement) -> pl.DataFrame:
         columns[f"{prefix}return"] = returns
         columns[f"{prefix}equity"] = np.exp(_log_equity(returns))
         columns[f"{prefix}drawdown"] = drawdowns(returns)
+    if history.cash:
+        columns["cash_return"] = history.cash.returns[life]
     return pl.DataFrame(columns)
 
 
@@ -168,14 +174,9 @@ def split_table(judgement: Judgement, splits: Splits | None) -> pl.DataFrame:
 
 
 def growth(returns: Floats, periods_per_year: int) -> float:
+    if not len(returns):
+        return 0.0
     return math.expm1(min(_MAX_LOG, _log_equity(returns)[-1] * periods_per_year / len(returns)))
-
-
-def drawdowns(returns: Floats) -> Floats:
-    """The fall from the highest equity so far, which starts at 1."""
-    logs = _log_equity(returns)
-    falls: Floats = np.expm1(logs - np.maximum.accumulate(np.maximum(logs, 0)))
-    return falls
 
 
 def _log_equity(returns: Floats) -> Floats:

@@ -4,60 +4,69 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
+from gate_runner.analysis.audits.backtests import Holdings
 from gate_runner.analysis.audits.history import History, require_room
-from gate_runner.analysis.audits.panel import Panel
-from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
+from gate_runner.analysis.audits.look_ahead import Targets
+from gate_runner.analysis.audits.panel import Panel, Run
+from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.layouts import Quantity
 from gate_runner.ingest.long_table import cell_of, read_long, refuse_repeats
 from gate_runner.ingest.sheet import ROW, ReadOptions, listing
-from gate_runner.languages.factor.accounting import Sessions, totals_of
+from gate_runner.languages.factor.accounting import Sessions, hold, totals_of
 
 _WEIGHT = Quantity("weight", ("weight", "weights", "targetweight"))
 _SCALES = {"weights": 1, "percent": 100}
 # Weights whose sizes add up to more are likelier to be percentages, shares or money.
 _MAX_LEVERAGE = 5
-_MAX_DELAY = 100
 
 
-class _Targets(NamedTuple):
-    rows: Integers  # The panel's rows at whose closes they are set; rising.
-    weights: Floats  # By [one of those rows, asset].
-
-    def stop(self, panel_rows: int) -> int:
-        """The last weights are held for as long as the longest before them, or to the end if they are the only ones."""
-        return int(self.rows[-1] + 1 + np.diff(self.rows).max()) if len(self.rows) > 1 else panel_rows
-
-
-def history_of_weights(weights: object, panel: Panel, delay: int, values: str | None, reading: ReadOptions) -> History:
-    delay = require_integer("delay", delay, 0, _MAX_DELAY)
+def read_weights(weights: object, panel: Panel, values: str | None, reading: ReadOptions) -> dict[str, Targets]:
+    """By name. `weights` is a table, a list of them or a dict, and `values` is as `audit` takes it."""
     if values is not None:
         require_choice("for weights, values", values, _SCALES)
     # `columns` describes the panel.
     reading = replace(reading, columns=None, percents_as_fractions=values != "percent")
     sources = _named(weights)
     require_room(len(sources), panel.fields.rows)
-    returns = np.full((2, len(sources), panel.fields.rows), np.nan)
-    with progress("accounting", "tables", len(sources)) as bar:
-        for strategy, (name, source) in enumerate(sources.items()):
-            targets = _read_targets(source, name, panel, values, reading)
-            first = int(targets.rows[targets.weights.any(axis=1)][0]) + delay + 1
-            sessions = panel.sessions(first, targets.stop(panel.fields.rows) + delay)
-            for further in (0, 1):
-                returns[further, strategy, sessions] = _run(targets, delay + further, panel, sessions)
+    return {name: _read_targets(source, name, panel, values, reading) for name, source in sources.items()}
+
+
+def history_of_weights(named: dict[str, Targets], panel: Panel, delay: int = 0, further: int = 0) -> History:
+    """Each trades `delay` closes after its date. `further` delays it more, but leaves the sessions as they were."""
+    returns, net_exposure = np.full((2, len(named), panel.fields.rows), np.nan)
+    turnover = np.empty(len(named))
+    with progress("accounting", "tables", len(named)) as bar:
+        for strategy, targets in enumerate(named.values()):
+            sessions = _sessions(targets, panel, delay)
+            totals = totals_of(*_orders(targets, delay + further, panel, sessions))
+            returns[strategy, sessions], net_exposure[strategy, sessions] = totals.returns, totals.net_exposure
+            turnover[strategy] = totals.turnover.sum()
             bar.update()
-    traded = np.flatnonzero(~np.isnan(returns[0]).all(axis=0))
+    traded = np.flatnonzero(~np.isnan(returns).all(axis=0))
     span = slice(traded[0], traded[-1] + 1)
-    on_time, late = (
-        panel.history(list(sources), returns[further, :, span], span, _timing(delay + further)) for further in (0, 1)
+    return panel.history(
+        list(named), Run(returns[:, span], net_exposure[:, span], turnover), span, _timing(delay + further)
     )
-    return replace(on_time, delayed=late)
+
+
+def holdings_of_weights(targets: Targets, panel: Panel, delay: int) -> Holdings:
+    sessions = _sessions(targets, panel, delay)
+    weights = np.zeros(panel.market.close.shape)
+    weights[sessions] = hold(*_orders(targets, delay, panel, sessions))[1].weight
+    return Holdings(weights, targets._replace(rows=targets.rows + delay))
+
+
+def _sessions(targets: Targets, panel: Panel, delay: int) -> slice:
+    """The last weights are held for as long as the longest before them, or to the end if they are the only ones."""
+    rows = targets.rows
+    stop = int(rows[-1] + 1 + np.diff(rows).max()) if len(rows) > 1 else panel.fields.rows
+    return panel.sessions(int(rows[targets.weights.any(axis=1)][0]) + delay + 1, stop + delay)
 
 
 def _timing(delay: int) -> str:
@@ -80,7 +89,7 @@ def _named(weights: object) -> dict[str, object]:
     return named
 
 
-def _read_targets(source: object, name: str, panel: Panel, values: str | None, reading: ReadOptions) -> _Targets:
+def _read_targets(source: object, name: str, panel: Panel, values: str | None, reading: ReadOptions) -> Targets:
     market = panel.dataset.market
     frame, origin = read_long(source, name, _WEIGHT, reading)
     frame = frame.drop_nulls("weight").with_columns(pl.col("weight") / _SCALES[values or "weights"])
@@ -106,22 +115,18 @@ def _read_targets(source: object, name: str, panel: Panel, values: str | None, r
             f"a date's weights add up to {usual:.4g} times the capital: pass --values percent if 5 means 5%, or "
             "--values weights if that leverage is meant; shares and money must first be divided by the equity"
         )
-    targets = _Targets(rows[kept], weights[kept])
-    for row, asset in np.argwhere((targets.weights != 0) & ~panel.fields.quoted[targets.rows])[:1]:
-        origin.note(
-            "an asset is not traded on a date on which it has no close, "
-            f"as {quoted(market.symbols[asset])} on {market.dates[targets.rows[row]]}"
-        )
-    return targets
+    return Targets(rows[kept], weights[kept])
 
 
-def _run(targets: _Targets, delay: int, panel: Panel, sessions: slice) -> Floats:
-    """Between their dates, weights drift. A run that starts between two takes up the earlier."""
+def _orders(targets: Targets, delay: int, panel: Panel, sessions: slice) -> tuple[Floats, int, Sessions]:
+    """What the accounting takes. Between their dates, weights drift. A run that starts between two takes the earlier.
+
+    An asset that has no close on a date, as on its exchange's holiday, trades at its next.
+    """
     market = Sessions.of(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
-    first_earning = targets.rows + delay + 1
-    rows = np.arange(sessions.start, sessions.stop)
-    latest = first_earning.searchsorted(rows, "right") - 1
-    weights = np.where(latest[:, None] >= 0, targets.weights[latest], 0.0)
-    trades = np.isin(rows, first_earning) | (rows == sessions.start)
-    market = market._replace(can_trade=market.can_trade & trades[:, None])
-    return totals_of(weights, 1, market).returns
+    targets = targets._replace(rows=targets.rows + delay)
+    steps = np.arange(sessions.stop - sessions.start)
+    ordered = np.maximum.accumulate(np.where(np.isin(steps + sessions.start - 1, targets.rows), steps, 0))
+    closes_before = market.can_trade.cumsum(axis=0, dtype=np.int32) - market.can_trade
+    trades = market.can_trade & (closes_before == closes_before[ordered])
+    return targets.held(sessions), 1, market._replace(can_trade=trades)

@@ -3,41 +3,44 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
+from gate_runner.analysis.audits.backtests import DELISTING, ENDING, JUMP
 from gate_runner.analysis.audits.history import MIN_PERIODS
-from gate_runner.analysis.audits.series import MAX_VOLATILITY
 from gate_runner.analysis.audits.significance import LEVEL, Judgement
-from gate_runner.analysis.audits.tables import Row
+from gate_runner.analysis.audits.tables import MAX_INFLATION, Row
+from gate_runner.analysis.audits.units import MAX_VOLATILITY
+from gate_runner.analysis.audits.verdicts import Verdict
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import listing
 
 _IMPLAUSIBLE_SHARPE = 4.0
-_SMOOTH_INFLATION = 2.0
 _CRASH_SKEW = -1.5
 _MAX_WINNING = 0.8
-_STALE_BETA = 0.25
+_MIN_GROWTH_CHANGE = 0.001
+_MIN_SHARPE_CHANGE = 0.05
 _SHORT_YEARS = 2.0
 
 
-def cautions(judgement: Judgement, summary: Row) -> list[str]:
-    return [*_on_delay(summary), *_on_the_best(judgement, summary), *_on_the_search(judgement, summary)]
+def cautions(judgement: Judgement, summary: Row, events: pl.DataFrame) -> list[str]:
+    return [*_on_events(events), *_on_the_best(judgement, summary), *_on_the_search(judgement, summary)]
 
 
-def fades_with_delay(summary: Row) -> bool:
-    """Weights that are significant only if they trade on time, and lose over half of their Sharpe if not."""
-    if summary["delayed_sharpe"] is None or not summary["significant"]:
-        return False
-    return bool(summary["delayed_sharpe"] < summary["sharpe"] / 2)
+def _on_events(events: pl.DataFrame) -> Iterator[str]:
+    words = {
+        JUMP: "the best held these through a suspect jump",
+        DELISTING: "the best held these when they were delisted",
+        ENDING: "the best held these when their prices ended, and sold at the last close, with no delisting_return",
+    }
+    for kind, opening in words.items():
+        if held := events.filter(pl.col("weight") != 0, kind=kind).to_dicts():
+            yield f"{opening}: {listing([_event(row) for row in held])}"
 
 
-def _on_delay(summary: Row) -> Iterator[str]:
-    if fades_with_delay(summary):
-        yield (
-            "most of the Sharpe is lost with one more session of delay: either the weights use prices that were not "
-            "known when they trade, or the edge is too brief to rely on. If they need their date's own close, "
-            "pass --delay 1"
-        )
+def _event(row: Row) -> str:
+    earned = "" if row["return"] is None else f"a return of {row['return']:.0%} on "
+    return f"{row['symbol']} on {row['date']} ({earned}a weight of {row['weight']:.1%})"
 
 
 def _on_the_best(judgement: Judgement, summary: Row) -> Iterator[str]:
@@ -48,10 +51,10 @@ def _on_the_best(judgement: Judgement, summary: Row) -> Iterator[str]:
         yield "so high a Sharpe is rarely real: look for look-ahead, missing costs, stale prices or interest on cash"
     if summary["volatility"] > MAX_VOLATILITY:
         yield f"the best's volatility is {summary['volatility']:.0%} a year: check that its column is not in percent"
-    if evidence.inflation[best] > _SMOOTH_INFLATION:
+    if evidence.inflation[best] > MAX_INFLATION:
         yield (
-            "the best's returns are autocorrelated, as smoothed or stale prices are, so its Sharpe, PSR and DSR "
-            "flatter it; the p-value and the interval allow for this"
+            "the best's returns are autocorrelated, as smoothed or stale prices are, so its Sharpe and volatility "
+            "flatter it; the tests and the interval allow for this"
         )
     winning = np.count_nonzero(returns > 0) / np.count_nonzero(returns)
     if summary["skew"] < _CRASH_SKEW or winning > _MAX_WINNING:
@@ -59,10 +62,10 @@ def _on_the_best(judgement: Judgement, summary: Row) -> Iterator[str]:
             f"the best gains in {winning:.0%} of its periods, with a skew of {summary['skew']:.1f}, as a seller of "
             "insurance might: no test can allow for a crash that is not in the record"
         )
-    if summary["beta"] is not None and evidence.stale_beta[best] - summary["beta"] > _STALE_BETA:
+    if evidence.is_stale[best]:
         yield (
-            f"with the benchmark's neighbouring periods, the best's beta is {evidence.stale_beta[best]:.2f}, not "
-            f"{summary['beta']:.2f}: check that the dates line up; the p-value allows for this, but alpha does not"
+            "the best moves with the benchmark's neighbouring periods, so its beta and alpha count those too: "
+            "check that the dates line up"
         )
     if (years := summary["periods"] / summary["periods_per_year"]) < _SHORT_YEARS:
         yield f"the best has only {years:.1f} years of returns, which is too few to have met many kinds of market"
@@ -91,34 +94,39 @@ def _on_the_search(judgement: Judgement, summary: Row) -> Iterator[str]:
 
 
 _LEADERS = 10
-SKILL = "Unlikely to be luck"
+SKILL, LUCK, NO_VERDICT = "Unlikely to be luck", "Could be luck", "No verdict"
 UNSEEN = (
     "An audit cannot see trials that you did not count, look-ahead or survivorship in your data, costs that are "
     "missing from it, or a crash that has not happened yet."
 )
 
 
-def headline(summary: Row) -> str:
-    if fades_with_delay(summary):
-        return "Significant as given, but suspect look-ahead"
-    return SKILL if summary["significant"] else "Could be luck"
+def headline(verdict: Verdict) -> str:
+    if verdict.significant is None:
+        return f"{NO_VERDICT}: {'. Also, '.join(verdict.doubts)}"
+    return SKILL if verdict.significant else LUCK
 
 
-def reasons(summary: Row) -> str:
+def reasons(summary: Row, verdict: Verdict) -> str:
     trials = summary["trials"]
     best = quoted(summary["best"], 80) + (f", the best of {trials:,} trials," if trials > 1 else "")
     after = f" after its beta to {quoted(summary['against'])}" if summary["against"] else ""
-    sentences = [
-        f"{best} has a Sharpe of {summary['sharpe']:.2f}{after}.",
+    sentences = [f"{best} has a Sharpe of {summary['sharpe']:.2f}{after}."]
+    if summary["blend_of"]:
+        sentences.append(f"It moves as a blend of {summary['blend_of']:,} others, so it faces the bar for blends.")
+    sentences.append(
         f"With no skill, {'such a search' if trials > 1 else 'one trial'} would do as well with a probability "
-        f"{'under 0.001' if summary['p_value'] < 0.001 else 'of ' + chance(summary['p_value'])}.",
-    ]
+        f"{'under 0.001' if summary['p_value'] < 0.001 else 'of ' + chance(summary['p_value'])}."
+    )
     if summary["delayed_sharpe"] is not None:
         sentences.append(f"Traded one session later, its Sharpe is {summary['delayed_sharpe']:.2f}.")
+    for outcome in verdict.outcomes:
+        regrows = abs(outcome.growth - summary["growth"]) >= _MIN_GROWTH_CHANGE
+        if regrows or abs(outcome.sharpe - summary["sharpe"]) >= _MIN_SHARPE_CHANGE:
+            grows = f", and it grows {outcome.growth:.1%} a year, not {summary['growth']:.1%}" if regrows else ""
+            sentences.append(f"{outcome.case[0].upper()}{outcome.case[1:]}, its Sharpe is {outcome.sharpe:.2f}{grows}.")
     if summary["significant"] and trials == summary["strategies"]:
         sentences.append("This holds only if you tried nothing else: if you did, give --trials.")
-    if summary["significant"] and not summary["against"]:
-        sentences.append("With no benchmark, market exposure counts as skill: give one with --against.")
     return " ".join(sentences)
 
 
@@ -166,7 +174,7 @@ def search_figures(summary: Row) -> list[Row]:
     pbo = "-" if summary["pbo"] is None else f"{summary['pbo']:.3f}"
     return _rows(
         [
-            ("p-value", chance(summary["p_value"]), "the verdict: significant at 0.05 or less"),
+            ("p-value", chance(summary["p_value"]), "significant at 0.05 or less"),
             ("Trials", f"{summary['trials']:,}", f"{summary['strategies']:,} supplied"),
             ("Effective trials", f"{summary['effective_trials']:,.1f}", "independent trials that are as easy to win"),
             ("Luck's best Sharpe", f"{summary['luck_sharpe']:.2f}", "what such a search finds with no skill"),
@@ -190,6 +198,19 @@ def leaders(strategies: pa.Table) -> list[Row]:
         }
         for row in strategies.slice(0, _LEADERS).to_pylist()
         if row["tested"]
+    ]
+
+
+def event_rows(events: pa.Table) -> list[Row]:
+    return [
+        {
+            "symbol": row["symbol"],
+            "date": str(row["date"]),
+            "event": row["kind"] + (f", like {row['looks_like']}" if row["looks_like"] else ""),
+            "return": "-" if row["return"] is None else f"{row['return']:.1%}",
+            "the best's weight": f"{row['weight']:.1%}",
+        }
+        for row in events.to_pylist()
     ]
 
 

@@ -10,6 +10,9 @@ from gate_runner.analysis import audit
 from gate_runner.analysis.audits.history import Benchmark, History
 from gate_runner.analysis.audits.significance import judge
 
+# Neither a benchmark nor cash is needed.
+ALONE = {"against": "none", "cash": "none"}
+
 
 def noise(seed, strategies=5, periods=300):
     return np.random.default_rng(seed).normal(0, 0.01, (strategies, periods))

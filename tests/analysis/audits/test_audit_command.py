@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from analysis.audits.backtests import audited, noise, wide
@@ -37,6 +38,23 @@ def test_a_grid_on_the_command_line(tmp_path):
     assert "is not JSON" in refusal(*options)
 
 
+def test_no_verdict_names_its_cause_and_option_on_the_first_line(returns):
+    first = cli("audit", returns).stdout.splitlines()[0]
+    assert first.startswith("No verdict: without a benchmark") and "--against none" in first
+    assert cli("audit", returns, "--against", "none", "--cash", "usd").stdout.startswith("Unlikely to be luck.")
+
+
+def test_the_figures_draw_the_tables(returns):
+    found = audited(pl.read_csv(returns).rename({"market": r"$\bad$"}), against=r"$\bad$")
+    figures = found.figures()
+    assert list(figures) == ["equity", "drawdowns", "years", "sharpes", "halves", "winners"]
+    market, best = figures["equity"].axes[0].lines
+    assert best.get_ydata().tolist() == found.periods["equity"].to_pylist()
+    assert market.get_ydata().tolist() == found.periods["benchmark_equity"].to_pylist()
+    page = found.to_html()
+    assert page.count('<img src="data:image/svg+xml') == 6 and "img-src data:;" in page and "<script" not in page
+
+
 def test_no_input_is_overwritten(returns, tmp_path):
     assert "must end in .html" in refusal("audit", returns, "--output", returns)
     assert "is an input too" in refusal("audit", tmp_path / "strategies.parquet", "--tables", tmp_path)
@@ -44,7 +62,7 @@ def test_no_input_is_overwritten(returns, tmp_path):
 
 def test_other_analyses_do_not_load_it():
     code = "import sys, gate_runner.analysis, gate_runner.cli; print(*sys.modules)"
-    assert not {"arch", "gate_runner.analysis.auditing"} & set(run_python(code).split())
+    assert not {"arch", "gate_runner.analysis.audits"} & set(run_python(code).split())
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
@@ -57,11 +75,8 @@ def test_the_page_in_a_browser(returns, tmp_path):
         page.on("request", lambda request: events.append(request.url))
         page.on("console", lambda message: events.append(message.text))
         page.goto(path.as_uri())
-        assert events == [path.as_uri()] and page.locator("img, script").count() == 0
-        assert HOSTILE[:-4] in page.inner_text("body") and page.locator("svg").count() == 6
-        best, market, table = (
-            page.locator(part).first.bounding_box() for part in (".line.best", ".line.other", "table")
-        )
-        assert best["y"] < market["y"] < table["y"] and best["width"] == pytest.approx(market["width"], abs=3)
+        assert [event for event in events if not event.startswith("data:")] == [path.as_uri()]
+        assert HOSTILE[:-4] in page.inner_text("body") and page.locator("script").count() == 0
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
         page.set_viewport_size({"width": 380, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -47,7 +47,7 @@ def test_a_session_of_delay_exposes_look_ahead():
     peeking = tomorrow.eq(tomorrow.max(axis=1), axis=0).astype(float)
     found = audited(weights={"peeking": peeking, "late start": peeking[::-1].set_axis(peeking.index)[100:]}, **FREE)
     row = found.summary.to_pylist()[0]
-    assert found.verdict.startswith("Significant as given, but suspect look-ahead") and "--delay 1" in found.warnings[0]
+    assert found.verdict.startswith("No verdict: suspect look-ahead") and row["significant"] is None
     assert row["sharpe"] > 10 and abs(row["delayed_sharpe"]) < 2 and row["delayed_p_value"] > 0.05
     assert found.strategies["periods"].to_pylist() == [499, 399]
     late = audited(weights=peeking.stack(), delay=1, against="none", **FREE)
@@ -79,7 +79,7 @@ def test_a_grid_is_each_of_its_strategies():
     alone = {"signal": "ts_return(close, 60)", "portfolio": TREND["portfolio"] | {"k": 1}}
     row = summary(strategies={"mine": alone}, data_path=PANEL, against="A")
     assert sorted(sharpes) == ["days=5, k=1", "days=5, k=2", "days=60, k=1", "days=60, k=2"]
-    assert (row["best"], row["sharpe"], row["periods"]) == ("mine", sharpes["days=60, k=1"], 240)
+    assert (row["best"], row["sharpe"], row["periods"]) == ("mine", sharpes["days=60, k=1"], 438)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from analysis.audits.backtests import audited, noise, summary, wide
 from support import weekdays
 
 from gate_runner import GateRunnerError
-from gate_runner.analysis.audits.entry import history_of_returns
+from gate_runner.analysis.audits.returns import history_of_returns
 from gate_runner.ingest.sheet import ReadOptions
 
 BACKTESTERS = Path(__file__).parent / "backtesters"
@@ -25,8 +25,8 @@ NUMBERS = pl.exclude("date")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def read(source, against=None, values=None, against_values=None, **reading):
-    return history_of_returns(source, against, values, against_values, ReadOptions(**reading))
+def read(source, against=None, values=None, against_values=None, blanks=None, **reading):
+    return history_of_returns(source, ReadOptions(**reading), against, values, against_values, blanks=blanks)
 
 
 def saved(path, text, encoding="utf-8"):
@@ -143,7 +143,7 @@ def test_a_curve_that_loses_most_of_its_capital_is_still_one():
 
 
 def test_a_break_in_the_record_changes_no_calendar():
-    assert read(pl.concat([TABLE.head(50), TABLE.tail(50)])).periods_per_year == 252
+    assert read(pl.concat([TABLE.head(50), TABLE.tail(50)]), blanks="missing").periods_per_year == 252
 
 
 def test_a_ruined_curve_ends():

@@ -5,13 +5,13 @@ from itertools import combinations
 import audit_evidence
 import numpy as np
 import pytest
-from analysis.audits.backtests import audited, history, judged, noise, summary, wide, with_sharpe
+from analysis.audits.backtests import ALONE, audited, history, judged, noise, summary, wide, with_sharpe
 from scipy import stats
 from scipy.signal import lfilter
 
 from gate_runner import GateRunnerError
 from gate_runner.analysis.audits import second_opinions
-from gate_runner.analysis.audits.significance import weigh
+from gate_runner.analysis.audits.evidence import weigh
 
 
 def warned(found, words):
@@ -45,7 +45,7 @@ def test_the_figures_follow_their_formulas():
     assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-3)
     assert (row["best"], row["significant"], row["strategies"], row["trials"]) == ("s2", True, 4, 50)
     assert row["sharpe_high"] - row["sharpe_low"] == pytest.approx(2 * 1.96 * 0.252**0.5, rel=0.15)
-    assert row["p_value"] == judged(returns, 50, market).p_value
+    assert row["p_value"] == judged(returns, 50, np.expm1(np.log1p(market))).p_value
 
 
 @pytest.mark.parametrize("case", audit_evidence.PUBLISHED_YEARS)
@@ -81,8 +81,8 @@ def test_one_score_in_twenty_is_high_by_luck(name):
 
 def test_trials_that_were_not_supplied_count_as_independent():
     survivor = [with_sharpe(noise(4, 1, 2520)[0], 0.95)]
-    alone = summary(wide(survivor))
-    among = summary(wide(survivor), trials=300)
+    alone = summary(wide(survivor), **ALONE)
+    among = summary(wide(survivor), trials=300, **ALONE)
     assert alone["significant"] and alone["survivors"] == 1 and alone["pbo"] is None
     assert among["p_value"] == pytest.approx(1 - (1 - alone["p_value"]) ** 300)
     assert not among["significant"] and among["survivors"] == 0 and among["spa_p_value"] > 0.05
@@ -103,11 +103,11 @@ def test_correlated_trials_get_the_exact_p_value():
 def test_the_quietest_strategy_is_found_by_every_test():
     returns = noise(7, 30, 2520)
     returns[3] = with_sharpe(returns[3], 1.5) / 20
-    found = audited(wide(returns))
+    found = audited(wide(returns), **ALONE)
     row = found.summary.to_pylist()[0]
     assert (row["best"], row["significant"], row["survivors"]) == ("s3", True, 1)
     assert row["spa_p_value"] < 0.01 and row["pbo"] < 0.05 and found.verdict.startswith("Unlikely to be luck")
-    assert found.summary.equals(audited(wide(returns)).summary)
+    assert found.summary.equals(audited(wide(returns), **ALONE).summary)
 
 
 def test_copies_and_leverage_change_no_verdict():
@@ -132,7 +132,7 @@ def test_smoothing_raises_the_sharpe_but_not_the_verdict():
     smoothed = lfilter(np.full(10, 0.1), [1], with_sharpe(noise(10, 1, 2520)[0], 0.4))
     found = audited(wide([smoothed]))
     row = found.summary.to_pylist()[0]
-    assert row["sharpe"] > 1 and row["psr"] > 0.999
+    assert row["sharpe"] > 1 and row["psr"] < 0.95
     assert not row["significant"] and row["sharpe_low"] < 0 and warned(found, "autocorrelated")
 
 
@@ -153,7 +153,8 @@ def test_market_exposure_is_no_skill_even_when_it_is_out_of_step(shift):
     found = audited(table, against="market")
     assert not found.summary["significant"][0].as_py()
     assert warned(found, "check that the dates line up") == bool(shift)
-    assert "market exposure counts as skill" in audited(table.drop("market")).verdict
+    row = found.summary.to_pylist()[0]
+    assert (row["beta"], row["alpha"]) == pytest.approx((1, 0), abs=0.05) and abs(row["sharpe"]) < 0.3
 
 
 def test_columns_that_cannot_be_tested_are_named():

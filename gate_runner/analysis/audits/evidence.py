@@ -1,0 +1,198 @@
+"""How strongly each strategy's returns, taken alone, speak against a mean of zero.
+
+The answer is a *score*: a t-statistic, turned into the standard normal value that has the same p-value.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import dct
+from scipy.special import ndtri, stdtr
+
+from gate_runner._runtime.kernels import Flags, Floats, Integers
+from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.grading.metrics import beta
+from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, shape_of
+
+_CELLS_A_BATCH = 1_000_000
+# What is left of the benchmark itself, as a share of its deviation, is no more than this.
+_ROUNDING = 1e-6
+_MAX_PERSISTENCE = 0.97
+_MAX_LAGS = 10
+_MIN_STALE_BETA = 0.1
+_MIN_STALE_ERRORS = 4
+_MIN_BLOCKS = 500
+# Beyond this, a p-value underflows.
+_MAX_SCORE = 37.0
+
+
+class Evidence(NamedTuple):
+    """By strategy, and of the *tested* returns: a strategy's own over cash, less its beta times any benchmark's."""
+
+    tested: Floats  # By [strategy, period]; 0 outside a strategy's life.
+    is_tested: Flags  # Where it is false, the figures below mean nothing.
+    is_replica: Flags  # It is its benchmark and cash, and nothing else.
+    starts: Integers
+    ends: Integers  # The last period with a return.
+    periods: Integers
+    shape: Shape
+    beta: Floats
+    is_stale: Flags  # Its exposure shows in the benchmark's next or last few periods, so its beta is the sum on all.
+    inflation: Floats  # How many times autocorrelation multiplies the variance of the mean; at least 1.
+    score: Floats
+    # By [strategy, block]: what no benchmark explains, centred and of length 1. A dot product is a correlation.
+    directions: Floats
+
+
+def block_starts(periods: int) -> range:
+    """A long history is summed over *blocks* of a few periods. That saves time, and shows how trials drift together."""
+    return range(0, periods, max(1, periods // _MIN_BLOCKS))
+
+
+def weigh(history: History) -> Evidence:
+    count = len(history.names)
+    is_known = ~np.isnan(history.returns)
+    evidence = Evidence(
+        tested=np.zeros(history.returns.shape),
+        is_tested=np.zeros(count, np.bool_),
+        is_replica=np.zeros(count, np.bool_),
+        starts=is_known.argmax(axis=1),
+        ends=len(history.dates) - 1 - is_known[:, ::-1].argmax(axis=1),
+        periods=is_known.sum(axis=1),
+        shape=Shape(*np.zeros((len(Shape._fields), count))),
+        beta=np.zeros(count),
+        is_stale=np.zeros(count, np.bool_),
+        inflation=np.ones(count),
+        score=np.zeros(count),
+        directions=np.zeros((count, len(block_starts(len(history.dates))))),
+    )
+    for strategies, life in _cohorts(is_known, max(1, _CELLS_A_BATCH // len(history.dates))):
+        _fill(evidence, history, strategies, life)
+    return evidence
+
+
+def _cohorts(is_known: Flags, size: int) -> Iterator[tuple[Integers, Integers]]:
+    """Strategies that have returns in the same periods, at most `size` at a time, and those periods."""
+    cohorts = defaultdict(list)
+    for strategy, key in enumerate(np.packbits(is_known, axis=1)):
+        cohorts[key.tobytes()].append(strategy)
+    for members in cohorts.values():
+        life = np.flatnonzero(is_known[members[0]])
+        if len(life) >= MIN_PERIODS:
+            for first in range(0, len(members), size):
+                yield np.array(members[first : first + size]), life
+
+
+def _fill(evidence: Evidence, history: History, strategies: Integers, life: Integers) -> None:
+    own = history.returns[strategies].take(life, axis=1)
+    returns = own if history.cash is None else own - history.cash.returns[life]
+    market = history.benchmark_excess
+    betas = np.zeros(len(returns)) if market is None else beta(returns, market[life])
+    tested = returns if market is None else returns - betas[:, None] * market[life]
+    varies = (np.count_nonzero(own, axis=1) >= MIN_PERIODS) & (own.std(axis=1) > NO_MOVEMENT)
+    rounding = np.maximum(NO_MOVEMENT, _ROUNDING * returns.std(axis=1))
+    kept = varies & (tested.std(axis=1) > rounding)
+    evidence.is_replica[strategies] = varies & ~kept & (np.abs(tested.mean(axis=1)) <= rounding)
+    evidence.beta[strategies] = betas
+    if not kept.any():
+        return
+    strategies, returns, tested, betas = strategies[kept], returns[kept], tested[kept], betas[kept]
+
+    fit = _fit(returns, np.empty((0, len(life))) if market is None else market[None, life])
+    scores, inflation = fit.score, fit.inflation
+    if market is not None:
+        # Stale prices, or dates that are one period out, hide exposure from a plain beta (Dimson, 1979).
+        neighbours = _shifted(market, min(_MAX_LAGS, max(1, len(life) // 50)))[:, life]
+        fit = _fit(returns, neighbours)
+        scores = np.minimum(scores, fit.score)
+        total = fit.slopes.sum(axis=1)
+        error = fit.residuals.std(axis=1) * math.sqrt(len(neighbours) / len(life)) / max(market.std(), NO_MOVEMENT)
+        is_stale = np.abs(total - betas) > np.maximum(_MIN_STALE_BETA, _MIN_STALE_ERRORS * error)
+        tested[is_stale] = returns[is_stale] - fit.slopes[is_stale] @ neighbours
+        betas, inflation = np.where(is_stale, total, betas), np.where(is_stale, fit.inflation, inflation)
+        evidence.is_stale[strategies] = is_stale
+
+    periods = evidence.tested.shape[1]
+    evidence.is_tested[strategies] = True
+    evidence.tested[strategies] = _padded(tested, life, periods)
+    evidence.beta[strategies] = betas
+    evidence.inflation[strategies] = inflation
+    evidence.score[strategies] = scores
+    for whole, part in zip(evidence.shape, shape_of(tested), strict=True):
+        whole[strategies] = part
+    # Exposure that all share would make them look like fewer trials, so this comes from the fuller fit.
+    sums = np.add.reduceat(_padded(fit.residuals, life, periods), block_starts(periods), axis=1)
+    evidence.directions[strategies] = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), NO_MOVEMENT)
+
+
+def _padded(values: Floats, life: Integers, periods: int) -> Floats:
+    if len(life) == periods:
+        return values
+    padded = np.zeros((len(values), periods))
+    padded[:, life] = values
+    return padded
+
+
+def _shifted(market: Floats, lags: int) -> Floats:
+    """The next period's returns, this one's, and those of a few before."""
+    padded = np.pad(market, (lags, 1), constant_values=market.mean())
+    return np.lib.stride_tricks.sliding_window_view(padded, len(market))
+
+
+class _Fit(NamedTuple):
+    score: Floats
+    inflation: Floats
+    slopes: Floats
+    residuals: Floats
+
+
+def _fit(returns: Floats, regressors: Floats) -> _Fit:
+    """Test the intercept of a regression. Of the scores with and without autocorrelation, the lower stands."""
+    periods = returns.shape[1]
+    means = regressors.mean(axis=1)
+    centred = regressors - means[:, None]
+    solver = np.linalg.pinv(centred)
+    slopes = returns @ solver
+    intercepts = returns.mean(axis=1) - slopes @ means
+    residuals = returns - returns.mean(axis=1, keepdims=True) - slopes @ centred
+    # Each period's part in the intercept's error, which includes the error in the betas.
+    errors = residuals * (1 - periods * solver @ means)
+    freedom = periods - 1 - len(regressors)
+    shape = shape_of(errors)
+    deviation = np.maximum(shape.deviation, NO_MOVEMENT) * math.sqrt((periods - 1) / freedom)
+    plain = intercepts * math.sqrt(periods) / deviation
+    inflation, cosines = _inflation(errors)
+    skew_of_mean = shape.skew / math.sqrt(periods)
+    scores = _score(plain, skew_of_mean, freedom), _score(plain / np.sqrt(inflation), skew_of_mean, cosines)
+    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes, residuals)
+
+
+def _inflation(errors: Floats) -> tuple[Floats, int]:
+    """The long-run variance ÷ the plain one, and the degrees of freedom of that estimate.
+
+    It is the mean square of the slowest cosine waves in the series (Lazarus, Lewis, Stock and Watson, 2018). Where
+    returns persist, faster waves are weaker, so each is first scaled up as an AR(1) process would have it.
+    """
+    periods = errors.shape[1]
+    cosines = min(round(2 * math.sqrt(periods)), periods // 3)
+    squares = np.maximum((errors * errors).sum(axis=1), NO_MOVEMENT**2)
+    persistence = np.clip((errors[:, 1:] * errors[:, :-1]).sum(axis=1) / squares, 0, _MAX_PERSISTENCE)[:, None]
+    frequencies = np.pi * np.arange(1, cosines + 1) / periods
+    gains = 1 + 2 * persistence * (1 - np.cos(frequencies)) / (1 - persistence) ** 2
+    waves = dct(errors, norm="ortho")[:, 1 : cosines + 1]
+    long_run = (gains * waves * waves).mean(axis=1)
+    return np.maximum(long_run * (periods - 1) / squares, NO_MOVEMENT), cosines
+
+
+def _score(statistic: Floats, skew_of_mean: Floats, freedom: int) -> Floats:
+    """Rare large losses make a high t-statistic likelier, so it is shrunk. Rare large gains earn nothing.
+
+    `log(1 + ct)/c`, with `c = −⅔ skew/√n`, has the leading term of Johnson's (1978) correction, and always rises.
+    """
+    bend = np.maximum(-2 / 3 * skew_of_mean, NO_MOVEMENT)
+    shrunk = np.minimum(statistic, np.log1p(bend * np.maximum(statistic, 0)) / bend)
+    score: Floats = np.clip(-ndtri(stdtr(freedom, -shrunk)), -_MAX_SCORE, _MAX_SCORE)
+    return score
