@@ -11,6 +11,7 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 from random import Random
 from threading import Thread
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,8 @@ from gate_runner import GateRunnerBenchmark
 from gate_runner.cli import app
 from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES
 from gate_runner.grading.metrics import CORE_METRICS
+from gate_runner.ingest.checks import ACCEPTABLE
+from gate_runner.ingest.long_table import Origin
 from gate_runner.languages.slot.grammar import EXAMPLES, sample_strategy
 from gate_runner.scoring.rules import RULE_SETS
 
@@ -81,9 +84,15 @@ def rate_table(rates):
 
 
 def on_panel(panel, **settings):
-    """A benchmark on short windows. Notes on the panel, and its jumps, are not these tests' concern."""
+    """A benchmark on short windows. The panel may be one that no market would make, so every finding is accepted."""
+    with patch.object(Origin, "accepted", set(ACCEPTABLE)):
+        return on_checked_panel(panel, **{"actions_path": "none"} | settings)
+
+
+def on_checked_panel(panel, **settings):
+    """A benchmark on short windows, whose panel is checked as a user's is."""
     with warnings.catch_warnings(action="ignore"):
-        return GateRunnerBenchmark(data_path=panel, **SMALL | {"actions_path": "none"} | settings)
+        return GateRunnerBenchmark(data_path=panel, **SMALL | settings)
 
 
 def cli(*arguments, stdin=None, status=0):

@@ -86,6 +86,12 @@ def import_panel(
     utc_midnights: Annotated[
         bool, typer.Option("--utc-midnights", help="The timestamps are local midnights that were stored in UTC.")
     ] = False,
+    drop_filled: Annotated[
+        bool, typer.Option("--drop-filled", help="Drop the copies of a price that stands still for a month or more.")
+    ] = False,
+    accept: Annotated[
+        str | None, typer.Option(help="Innocent findings, as refusals name them, with commas between them.")
+    ] = None,
     date_order: str | None = Settings.date_order,
     decimal: str | None = Settings.decimal,
     encoding: str | None = Settings.encoding,
@@ -93,17 +99,17 @@ def import_panel(
     actions_path: Path | None = None,
 ) -> None:
     """Check your own panel, and write it as clean Parquet for --data-path. No price is ever invented."""
-    from dataclasses import replace
-
     import polars as pl
 
     from gate_runner._runtime.files import replacing, write_parquet
-    from gate_runner.ingest import prices
+    from gate_runner.ingest import selection
     from gate_runner.ingest.adjustment import with_actions
-    from gate_runner.ingest.jumps import find_jumps, jumps_note
+    from gate_runner.ingest.checks import ACCEPTABLE
+    from gate_runner.ingest.jumps import jumps_note
     from gate_runner.ingest.long_table import read_long
-    from gate_runner.ingest.prices import Bars, Remedy, checked_market, usable_rows
-    from gate_runner.ingest.sheet import INCLUDES, ROW, ReadOptions
+    from gate_runner.ingest.panel import by_date, checked_market, usable_rows
+    from gate_runner.ingest.prices import Bars
+    from gate_runner.ingest.sheet import ACCEPTED, INCLUDES, ROW, ReadOptions
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
@@ -112,29 +118,38 @@ def import_panel(
     refuse_overwriting(output, source, actions_path)
     if output.resolve().parent == source.resolve():
         raise GateRunnerError(f"{output} would be read as part of {source}: write it outside that folder")
-    remedy: Remedy | None = "trim" if trim else "drop_incomplete" if drop_incomplete else None
+    kinds = () if accept is None else accept.split(",")
+    accepted = tuple(require_choice("--accept", kind.strip(), ACCEPTABLE) for kind in kinds)
     with replacing(output) as draft:
-        reading = ReadOptions(date_order, decimal, encoding, columns)
+        reading = ReadOptions(date_order, decimal, encoding, columns, accepted=accepted)
         panel, origin = read_long(source, "source", Bars(all_columns=True), reading)
         if symbols is not None:
-            panel = prices.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
+            panel = selection.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
         if utc_midnights:
-            panel = prices.on_local_dates(panel, origin)
+            panel = selection.on_local_dates(panel, origin)
         if start or end:
-            panel = prices.between(panel, origin, start.date() if start else date.min, end.date() if end else date.max)
+            panel = selection.between(
+                panel, origin, start.date() if start else date.min, end.date() if end else date.max
+            )
         if last_bar:
-            panel = prices.by_day(panel, origin)
-        panel, settled, includes = with_actions(prices.by_date(panel, origin), origin, actions_path)
-        panel = usable_rows(panel, origin, any_panel=True, remedy=remedy)
-        market = checked_market(panel, origin, any_panel=True)
-        jumps, clear = find_jumps(market, settled)
-        if jumps:
-            origin.note(jumps_note(replace(market, jumps=jumps)))
+            panel = selection.by_day(panel, origin)
+        panel = by_date(panel, origin)
+        if drop_filled:
+            panel = selection.without_filled(panel, origin)
+        panel, settled, includes = with_actions(panel, origin, actions_path)
+        if (trim or drop_incomplete) and panel["close"].count():
+            panel = (selection.trimmed if trim else selection.without_incomplete)(panel, origin)
+        else:
+            panel = usable_rows(panel, origin, any_panel=True)
+        market, clear = checked_market(panel, origin, settled, any_panel=True)
+        if market.jumps:
+            origin.note(jumps_note(market))
         summary = _summary(market)
         del market
         clean = panel.drop(ROW).sort("symbol", "date").with_columns(pl.selectors.enum().cast(pl.String))
         # So that no action is applied again. Splits that are still to be settled are refused when the file is scored.
-        metadata = {INCLUDES: " ".join(sorted(includes - {"splits"} if clear else includes))}
+        said = {INCLUDES: includes - {"splits"} if clear else includes, ACCEPTED: origin.accepted}
+        metadata = {key: " ".join(sorted(words)) for key, words in said.items()}
         write_parquet(clean.to_arrow().replace_schema_metadata(metadata), draft)
     say(f"wrote {output}: {summary}")
 

@@ -10,7 +10,7 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import until_end
 from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
 from gate_runner.ingest.numbers import is_number, read_numbers
-from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing
+from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing, refuse_respelled
 from gate_runner.ingest.sources import read_sheets
 
 # In place of a table: the closes need no further adjusting, so every jump in them is real.
@@ -155,6 +155,7 @@ def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl
         raise GateRunnerError(
             f"no action's symbol is in the panel: they have {quoted(min(named))}, and the panel {quoted(symbols[0])}"
         )
+    refuse_respelled("actions_path", named, symbols)
     if unknown := sorted(named - set(symbols)):
         reading.tell("actions_path", f"the actions of symbols that the panel lacks are skipped: {listing(unknown)}")
     return table.with_columns(pl.col("symbol").cast(pl.Enum(symbols), strict=False)).drop_nulls("symbol")

@@ -7,7 +7,7 @@ from itertools import pairwise
 import polars as pl
 
 from gate_runner.errors import quoted
-from gate_runner.ingest.sheet import DATE_ORDERS, Sheet
+from gate_runner.ingest.sheet import DATE_ORDERS, MIN_SHARE_TO_OVERRULE, Sheet
 
 # Not `calendar.month_name`, which follows the locale.
 _MONTHS = "january february march april may june july august september october november december"
@@ -99,7 +99,11 @@ def read_dates(sheet: Sheet, position: int) -> pl.Series:
                     f"pass --date-order {name} or --date-order {other} (date_order in Python)",
                     row_of(day),
                 )
-    if order not in (None, name):
+    if order is not None and order != name:
+        misfits = [day for day, read in zip(distinct, readings[order], strict=True) if read is None]
+        if 0 < len(misfits) < MIN_SHARE_TO_OVERRULE * len(distinct):
+            cause = f"{quoted(misfits[0])} is not a date in the order {order}: correct it, or pass --date-order {name}"
+            raise sheet.error(cause, row_of(misfits[0]))
         sheet.note(
             f"the dates are read in the order {name}, since some cannot be {order}: "
             "correct those, or leave out --date-order"

@@ -13,7 +13,7 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import until_end
 from gate_runner.ingest.layouts import SYMBOL_NAMES
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
-from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing
+from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing, refuse_respelled
 from gate_runner.markets.panel import Market, labels_of
 
 # These mean the same on every panel, so no further column may take their names.
@@ -129,6 +129,7 @@ def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:
         raise sheet.error(
             f"no symbol is in the panel: this has {quoted(symbols[0])}, and the panel {quoted(market.symbols[0])}"
         )
+    refuse_respelled(sheet.name, named, market.symbols)
     if (lacking := sorted(set(market.symbols) - named)) and (unused := sorted(named - set(market.symbols))):
         sheet.note(
             f"there are no features for {listing(lacking)}, but some for symbols that the panel lacks, "

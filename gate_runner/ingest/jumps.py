@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner.ingest.screening import Screen
 from gate_runner.ingest.sheet import listing
 from gate_runner.markets.panel import Jump, Market
 
@@ -57,7 +58,7 @@ def usual_moves(moves: Floats, assets: Integers, places: Integers) -> Floats:
     return np.where(counts >= 5, np.maximum(1.25 * means, _MIN_USUAL_MOVE), _DEFAULT_USUAL_MOVE)
 
 
-def find_jumps(market: Market, settled: Settled) -> tuple[tuple[Jump, ...], list[Jump]]:
+def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[Jump, ...], list[Jump]]:
     """Every suspect jump that is not settled, by row, and those among them that are too clean to be real.
 
     Whether a move is suspect, and what it looks like, depend on no later row.
@@ -66,8 +67,9 @@ def find_jumps(market: Market, settled: Settled) -> tuple[tuple[Jump, ...], list
         return (), []
     jumps = []
     clear = []
-    sessions = np.count_nonzero(market.close == market.close)
-    for asset in _assets_that_may_jump(market.close).tolist():
+    sessions = screen.closes.sum()
+    least = _THREE_FOR_TWO[1]
+    for asset in np.flatnonzero(screen.largest_step >= (1 - least) / (1 + least)).tolist():
         symbol = market.symbols[asset]
         rows = np.flatnonzero(~np.isnan(market.close[:, asset]))
         closes = market.close[rows, asset]
@@ -82,21 +84,6 @@ def find_jumps(market: Market, settled: Settled) -> tuple[tuple[Jump, ...], list
             if is_unlikely and symbol not in settled.symbols and _has_shape_of_fault(jump, moves, place, usual):
                 clear.append(jump)
     return tuple(sorted(jumps)), sorted(clear)
-
-
-def _assets_that_may_jump(close: Floats) -> Integers:
-    """A quick look at the whole grid. A move across a hole does not show in it, so it passes too."""
-    may_jump = np.zeros(close.shape[1], dtype=np.bool_)
-    has_listed = ~np.isnan(close[0])
-    for first in range(0, len(close) - 1, 64):
-        block = close[first : first + 65]
-        ratios = block[1:] / block[:-1]
-        may_jump |= ((ratios < _THREE_FOR_TWO[1]) | (ratios > _MIN_JUMP)).any(axis=0)
-        if (is_missing := np.isnan(block)).any():
-            starts = (is_missing[:-1] & ~is_missing[1:]).sum(axis=0)
-            may_jump |= starts + has_listed > 1
-            has_listed |= starts > 0
-    return np.flatnonzero(may_jump)
 
 
 def _suspect_places(moves: Floats, rows: Integers) -> Integers:

@@ -1,5 +1,6 @@
 """Recognising a sheet's layout, and bringing it to one long form. Nothing here assumes that the numbers are prices."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -9,7 +10,7 @@ import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import holds_dates, holds_times, read_times, until_end
-from gate_runner.ingest.numbers import read_numbers
+from gate_runner.ingest.numbers import is_number, read_numbers
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, Sheet, header_key
 
 DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
@@ -17,6 +18,7 @@ SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair
 # The column of times of day, where a sheet has more than one.
 TIME = "time of day"
 _LONGEST_SYMBOL = 64
+_GAP = re.compile(r"[ _.:|/-]+")
 
 Layout = Literal["long", "wide", "one symbol"]
 
@@ -32,6 +34,14 @@ class Quantity:
 
     def find(self, sheet: Sheet) -> int | None:
         return sheet.find(self.name, *self.headers)
+
+    def field_of(self, words: str) -> str | None:
+        """What these words of a header name, such as Close in Close_AAPL. None if they name nothing."""
+        return None
+
+    def could_be(self, column: pl.Series) -> bool:
+        """Whether a column could hold this quantity, for a symbol of its own."""
+        return column.dtype.is_numeric() or (column.dtype == pl.String and bool(is_number(column.head(100)).any()))
 
     def read(self, sheet: Sheet, position: int, keys: set[int]) -> dict[str, pl.Series]:
         """A long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
@@ -65,7 +75,7 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, S
         return _from_wide(sheet, frame, keys, quantity.name), "wide", sheet
     if symbol is None:
         _require_one_symbol(sheet, frame, keys | {value})
-        _note_unexplained_columns(sheet, quantity, value, keys)
+        _refuse_other_symbols(sheet, quantity, value, keys)
         frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
         return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol", sheet
     symbols = sheet.symbols(symbol)
@@ -77,6 +87,8 @@ def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
     """A sheet with a row of symbols and a row of fields above its columns, in either order, as a long sheet."""
     date = _first_of_dates(sheet)
     has_symbol_column = any(key in quantity.symbol_headers for at, key in enumerate(sheet.free_keys()) if at != date)
+    if sheet.upper_headers is None and not has_symbol_column and not _names_roles(sheet):
+        sheet = _with_headers_split(sheet, quantity, date)
     if sheet.upper_headers is None or has_symbol_column:
         return sheet
     positions = [at for at, column in enumerate(sheet.columns) if at != date and (sheet.headers[at] or column.count())]
@@ -107,6 +119,35 @@ def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
     return replace(sheet, headers=["date", "symbol", *places], upper_headers=None, columns=columns, numbering=long[ROW])
 
 
+def _names_roles(sheet: Sheet) -> bool:
+    return any(role != "date" for role, _ in sheet.reading.chosen_columns())
+
+
+def _with_headers_split(sheet: Sheet, quantity: Quantity, date: int) -> Sheet:
+    """Two rows of headers that were joined into one, as in Close_A, Adj Close_A or A.Volume, as two rows again."""
+    positions = [at for at, header in enumerate(sheet.headers) if header and at != date]
+    if any(quantity.field_of(sheet.headers[at]) for at in positions):
+        return sheet
+    for field_is_first in (True, False):
+        pairs = {at: _split(sheet.headers[at], quantity, field_is_first) for at in positions}
+        found = {at: pair for at, pair in pairs.items() if pair}
+        fields = {field for field, _ in found.values()}
+        # With a single field, the headers serve as symbols.
+        if len(found) == len(pairs) and len(fields) > 1 and not fields.isdisjoint(quantity.headers):
+            upper, lower = zip(*(found.get(at, ("", "")) for at in range(len(sheet.headers))), strict=True)
+            return replace(sheet, upper_headers=list(upper), headers=list(lower))
+    return sheet
+
+
+def _split(header: str, quantity: Quantity, field_is_first: bool) -> tuple[str, str] | None:
+    """The longest field at one end, and the symbol that is left."""
+    cuts = [(header[: gap.start()], header[gap.end() :]) for gap in _GAP.finditer(header)]
+    for words, symbol in reversed(cuts) if field_is_first else (cut[::-1] for cut in cuts):
+        if symbol and (field := quantity.field_of(words)):
+            return field, symbol
+    return None
+
+
 def _first_of_dates(sheet: Sheet) -> int:
     return next((position for position, column in enumerate(sheet.columns) if holds_dates(column)), 0)
 
@@ -126,13 +167,17 @@ def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> No
             )
 
 
-def _note_unexplained_columns(sheet: Sheet, quantity: Quantity, value: int, keys: set[int]) -> None:
+def _refuse_other_symbols(sheet: Sheet, quantity: Quantity, value: int, keys: set[int]) -> None:
     """A symbol may be spelled as a field is, and would make a wide table pass for one symbol's."""
-    others = [key for at, key in enumerate(sheet.free_keys()) if key and at not in keys and key not in quantity.headers]
-    if others and quantity.name not in sheet.roles and set(others).isdisjoint(quantity.further_roles):
-        sheet.note(
-            f"the table is read as one symbol's, since {quoted(sheet.headers[value])} heads a column: if each column "
-            f"is a symbol, rename that one, and if not, pass --columns {quantity.name}={value + 1}"
+    free = sheet.free_keys()
+    others = [at for at, key in enumerate(free) if key and at not in keys and key not in quantity.headers]
+    is_explained = quantity.name in sheet.roles or any(
+        free[at] in quantity.further_roles or quantity.field_of(free[at]) for at in others
+    )
+    if others and not is_explained and all(quantity.could_be(sheet.columns[at]) for at in others):
+        raise sheet.error(
+            f"{quoted(sheet.headers[value])} heads a column, so this may be one symbol's table: if it is, pass "
+            f"--columns {quantity.name}={value + 1}, and if each column is a symbol, rename that one"
         )
 
 

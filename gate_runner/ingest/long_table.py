@@ -26,6 +26,11 @@ class Origin:
     sheets: list[Sheet]
     is_wide: bool  # Headers were taken for symbols.
 
+    @property
+    def accepted(self) -> set[str]:
+        """The kinds of finding that the user has accepted, now or when they imported every one of the sheets."""
+        return set(self.reading.accepted) | set.intersection(*(set(sheet.accepted) for sheet in self.sheets))
+
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         if row is None:
             return GateRunnerError(f"{self.name}: {cause}")
@@ -116,6 +121,16 @@ def cell_of(row: dict[str, Any]) -> str:
 def symbols_of(frame: pl.DataFrame) -> pl.Series:
     """All the symbols that were read, with those that have no row left."""
     return frame["symbol"].dtype.categories  # type: ignore[attr-defined, no-any-return]
+
+
+def absent(before: pl.Series, after: pl.Series) -> list[str]:
+    """The values of the first that the second lacks, as sorted text."""
+    return sorted(map(str, set(before.unique()) - set(after.unique())))
+
+
+def complete_symbols(frame: pl.DataFrame) -> pl.Series:
+    """Those with a row for every date."""
+    return frame["symbol"].value_counts().filter(pl.col("count") == frame["date"].n_unique())["symbol"]
 
 
 def _as_frame(source: Any, name: str) -> object:

@@ -7,13 +7,15 @@ import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.adjustment import with_actions
-from gate_runner.ingest.checks import Inspection
+from gate_runner.ingest.checks import of_fixed_year, of_nearest_calendar
 from gate_runner.ingest.dates import read_dates, until_end
 from gate_runner.ingest.features import with_features
-from gate_runner.ingest.jumps import find_jumps, jumps_note, splits_refusal
+from gate_runner.ingest.jumps import jumps_note, splits_refusal
 from gate_runner.ingest.long_table import read_long
 from gate_runner.ingest.numbers import read_numbers
-from gate_runner.ingest.prices import Bars, by_date, checked_market, usable_rows, with_priced_symbols
+from gate_runner.ingest.panel import by_date, checked_market, refuse, usable_rows
+from gate_runner.ingest.prices import Bars
+from gate_runner.ingest.selection import with_priced_symbols
 from gate_runner.ingest.sheet import ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheet
 from gate_runner.markets.panel import Market
@@ -76,18 +78,17 @@ def user_market(settings: Settings, *, any_panel: bool, before: date | None = No
         panel = with_priced_symbols(panel, origin)
     panel, settled, _ = with_actions(by_date(panel, origin), origin, settings.actions_path)
     panel = usable_rows(panel, origin, any_panel=any_panel)
-    market = checked_market(panel, origin, any_panel=any_panel)
+    market, clear = checked_market(panel, origin, settled, any_panel=any_panel)
     del panel
-    jumps, clear = find_jumps(market, settled)
-    market = replace(market, jumps=jumps)
     # With no windows there is no score: an audit or a project gives its figures with and without the jumps.
     if clear and settings.windows:
         raise origin.error(splits_refusal(market, clear))
-    if jumps:
+    if market.jumps:
         origin.note(jumps_note(market))
     if any_panel and settings.periods_per_year is None:
-        for doubt in Inspection(market).calendar_misfit():
-            origin.note(doubt)
+        refuse(origin, of_nearest_calendar(market.dates))
+    elif not any_panel and settings.windows:
+        refuse(origin, of_fixed_year(market.dates))
     # `columns` describes the panel alone. The notes are shared.
     reading = replace(reading, columns=None)
     if settings.rates_path is not None:

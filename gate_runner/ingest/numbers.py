@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from gate_runner.errors import quoted
-from gate_runner.ingest.sheet import DECIMALS, Sheet
+from gate_runner.ingest.sheet import DECIMALS, MIN_SHARE_TO_OVERRULE, Sheet
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _SPACING = "'’ \u00a0\u202f\u2009"
@@ -85,6 +85,9 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series
                 doubtful[0] % rows,
             )
     elif decimal is not None and decimal == sheet.reading.decimal:
+        if len(misfits := (~fits[decimal]).arg_true()) < MIN_SHARE_TO_OVERRULE * texts.str.contains("[.,]").sum():
+            cause = f"{quoted(cells[misfits[0]])} is not a number with a decimal {decimal}"
+            raise sheet.error(f"{cause}: correct it, or pass --decimal {possible[0]}", misfits[0] % rows)
         sheet.note(
             f"the numbers are read with a decimal {possible[0]}, since some cannot have a {decimal}: "
             "correct those, or leave out --decimal"

@@ -19,6 +19,8 @@ from gate_runner.settings import Settings
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 DECIMALS = ("point", "comma")
+# A file overrules `date_order` or `decimal` if this share of its values does. Fewer may be slips of typing.
+MIN_SHARE_TO_OVERRULE = 0.05
 # In `columns`, the one role that may be given more than once.
 IGNORE = "ignore"
 
@@ -35,6 +37,7 @@ class ReadOptions:
     joins_headers: bool = False
     # Tables are read as if they ended the day before, so that no note or refusal depends on a later row.
     before: date | None = field(default=None, kw_only=True)
+    accepted: tuple[str, ...] = field(default=(), kw_only=True)  # Kinds of finding that are only noted.
     notes: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
 
@@ -84,8 +87,9 @@ MAX_CELLS = 50_000_000
 MAX_HEADER_LINES = 100
 # The column that says where in its sheet a row came from. With a space, it is no field's name.
 ROW = "source row"
-# The key of `Sheet.includes` in a Parquet file's metadata.
+# The keys of `Sheet.includes` and `Sheet.accepted` in a Parquet file's metadata.
 INCLUDES = b"gate_runner.closes_include"
+ACCEPTED = b"gate_runner.accepted"
 _LISTED = 10
 # A long table has a row for each price. One with more columns than this is wide, with a field for each.
 _MAX_LONG_COLUMNS = 100
@@ -106,6 +110,7 @@ class Sheet:
     stem: str = "ASSET"  # The symbol of a sheet that names none: its file's name.
     roles: dict[str, int] = field(default_factory=dict)  # The positions that the user chose with `columns`.
     includes: tuple[str, ...] = ()  # "splits" and "dividends", where `data import` knew that the closes do.
+    accepted: tuple[str, ...] = ()  # The kinds of finding that `data import` was told to accept.
 
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         return GateRunnerError(f"{self.name}{'' if row is None else ', ' + self.place(row)}: {cause}")
@@ -198,6 +203,22 @@ def listing(items: list[str], most: int = _LISTED) -> str:
 def header_key(header: str) -> str:
     """A header without its case, spaces, punctuation or a trailing unit in brackets. "(adjusted)" is no unit."""
     return re.sub(r"[(\[](?!.*adj).*[)\]]\s*$|[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def bare_symbol(symbol: str) -> str:
+    """A symbol without its case, its punctuation or the encoding of its letters, in which sources differ."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", symbol).casefold())
+
+
+def refuse_respelled(name: str, named: Collection[str], symbols: Collection[str]) -> None:
+    """A table that spells one of the panel's `symbols` another way would leave it without its rows."""
+    lacking = {bare_symbol(symbol): symbol for symbol in set(symbols).difference(named)}
+    for symbol in sorted(set(named).difference(symbols)):
+        if bare_symbol(symbol) in lacking:
+            raise GateRunnerError(
+                f"{name}: it has {quoted(symbol)} where the panel has {quoted(lacking[bare_symbol(symbol)])}: "
+                "spell each symbol as the panel does"
+            )
 
 
 def require_size(name: object, rows: int, columns: int) -> None:

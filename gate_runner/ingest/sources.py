@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 from gate_runner._runtime.files import as_arrow, verify_checksum
 from gate_runner.errors import GateRunnerError, printable, quoted
-from gate_runner.ingest.sheet import INCLUDES, ReadOptions, Sheet, listing, require_size, sheet_from
+from gate_runner.ingest.sheet import ACCEPTED, INCLUDES, ReadOptions, Sheet, listing, require_size, sheet_from
 from gate_runner.ingest.text import read_text
 
 
@@ -79,6 +79,8 @@ MAX_BYTES = 4 * 1024**3
 _TEXT = (".csv", ".tsv", ".txt")
 _PARQUET = (".parquet", ".pq")
 _EXTENSIONS = (*_TEXT, *(f"{extension}.gz" for extension in _TEXT), *_PARQUET, ".xlsx")
+# To skip one of these would lose a symbol.
+_OTHER_TABLES = (".xls", ".xlsm", ".xlsb", ".ods", ".feather")
 _UNREADABLE = (
     *(OSError, EOFError, UnicodeError, NotImplementedError, csv.Error, zipfile.BadZipFile, zlib.error),
     *(pa.ArrowException, pl.exceptions.PolarsError),
@@ -153,6 +155,9 @@ def _tables_among(path: Path, entries: list[str], reading: ReadOptions) -> list[
     tables = [entry for entry in visible if entry.lower().endswith(_EXTENSIONS)]
     if not tables:
         raise GateRunnerError(f"{path} holds no .csv, .csv.gz, .xlsx or .parquet file")
+    for entry in visible:
+        if entry.lower().endswith(_OTHER_TABLES):
+            raise GateRunnerError(f"{path}: {quoted(entry)} cannot be read: save it as .csv or .xlsx, or move it away")
     if others := sorted(set(visible) - set(tables)):
         reading.tell(str(path), f"what is not a table's file is skipped: {listing(others)}")
     return tables
@@ -165,8 +170,9 @@ def _read_file(
     stem = file_name[: -len(extension)]
     if extension in _PARQUET:
         table = _read_parquet(name, file)
-        includes = (table.schema.metadata or {}).get(INCLUDES, b"").decode().split()
-        sheet = replace(sheet_from(name, reading, table), stem=stem, includes=tuple(includes))
+        metadata = table.schema.metadata or {}
+        includes, accepted = (tuple(metadata.get(key, b"").decode().split()) for key in (INCLUDES, ACCEPTED))
+        sheet = replace(sheet_from(name, reading, table), stem=stem, includes=includes, accepted=accepted)
         del table
         yield sheet
     elif extension == ".xlsx":

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import polars as pl
 import pytest
-from support import cli, long_panel, on_panel, weekdays
+from support import cli, long_panel, on_checked_panel, weekdays
 
 from gate_runner import GateRunnerError
 from gate_runner.ingest.market import user_market
@@ -176,7 +176,7 @@ def test_a_split_is_not_scored_and_a_real_crash_has_a_way_out():
     with pytest.raises(
         GateRunnerError, match=f"unadjusted splits or bad prices: B on {DATES[200]} .* --actions-path none"
     ):
-        on_panel(panel(closes), actions_path=None)
+        on_checked_panel(panel(closes))
     for actions in ("none", pl.DataFrame({"date": DATES[200:201], "symbol": "B", "split": 1})):
         market = market_of(panel(closes), actions_path=actions)
         assert np.array_equal(market.close, closes) and not market.jumps and not market.notes
@@ -194,7 +194,7 @@ def delisted(value, row):
 @pytest.mark.parametrize("value", [-1, -0.3, 0.2])
 @pytest.mark.parametrize(("given", "earned"), [(299, 300), (300, 300), (slice(0, 300), 300), (320, 320)])
 def test_a_held_position_earns_its_delisting_return(value, given, earned):
-    benchmark = on_panel(delisted(value, given), rules="factor")
+    benchmark = on_checked_panel(delisted(value, given), rules="factor")
     strategy = {"signal": "1", "portfolio": {"method": "proportional", "direction": "long"}, "rebalance_days": 999}
     ledger = benchmark.backtest([json.dumps(strategy)], 280).collect().filter(symbol="A")
     last, sale = ledger.tail(2).to_dicts()

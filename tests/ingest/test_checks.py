@@ -7,11 +7,20 @@ from importlib.resources import files
 import numpy as np
 import polars as pl
 import pytest
-from support import MOMENTUM, SMALL_OPTIONS, benchmark_for, cli, needs_snapshots, on_panel, random_closes, weekdays
+from support import (
+    MOMENTUM,
+    SMALL_OPTIONS,
+    benchmark_for,
+    cli,
+    needs_snapshots,
+    on_checked_panel,
+    random_closes,
+    weekdays,
+)
 
 from gate_runner import GateRunnerError
 from gate_runner.benchmark import environment_of
-from gate_runner.ingest.checks import Inspection
+from gate_runner.ingest.checks import Inspection, of_fixed_year
 
 ROWS = 700
 A, B, C = random_closes(1, ROWS, 3).round(2).T
@@ -34,7 +43,13 @@ def every(step, panel=CLEAN):
 
 
 def notes_on(panel, **settings):
-    return on_panel(panel, **settings).identity.get("notes", "")
+    return on_checked_panel(panel, **settings).identity.get("notes", "")
+
+
+def imported(tmp_path, panel, *options):
+    panel.write_csv(tmp_path / "source.csv")
+    cli("data", "import", tmp_path / "source.csv", "--output", tmp_path / "imported.parquet", *options)
+    return tmp_path / "imported.parquet"
 
 
 def long(panel):
@@ -48,6 +63,7 @@ def long(panel):
         (CLEAN.with_columns(id=10**6 - ROW**2), "id counts"),
         (CLEAN.with_columns(Jahr=DAY.year()), "Jahr counts"),
         (CLEAN.select("date").with_columns(**FOREIGN), "one asset's prices .* --columns"),
+        (CLEAN.rename({"B": "PRICE"}), "may be one symbol's table: if it is, pass --columns close=3"),
         (swapped(CLEAN), "day and month are swapped"),
         (swapped(every((1, "d"))), "day and month are swapped"),
         (pl.concat([long(CLEAN.drop("B")), long(swapped(CLEAN.select("date", "B")))]), "swapped .* so B have"),
@@ -55,11 +71,14 @@ def long(panel):
 )
 def test_a_misreading_is_refused(panel, cause):
     with pytest.raises(GateRunnerError, match=cause):
-        on_panel(panel, rules="factor")
+        on_checked_panel(panel, rules="factor")
 
 
 def test_a_column_can_be_ignored():
-    assert on_panel(CLEAN.with_row_index("n"), columns={"ignore": ["n"]}).identity == on_panel(CLEAN).identity
+    assert (
+        on_checked_panel(CLEAN.with_row_index("n"), columns={"ignore": ["n"]}).identity
+        == on_checked_panel(CLEAN).identity
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,18 +98,48 @@ def test_a_column_can_be_ignored():
             "factor",
             "for B, as when local midnights",
         ),
-        (CLEAN.rename({"B": "PRICE"}), "standard", "read as one symbol's"),
+        (CLEAN.with_columns(Monat=DAY.month()), "standard", "Monat counts"),
+        (every((1, "mo")).rename({"B": "Market Cap"}), "factor", "Market Cap is named as no price is"),
+        (long(CLEAN).with_columns(high=pl.col("close") * 4.2, low=pl.col("close") * 4), "strict", "adjust all three"),
         (every((1, "d")), "strict", "run through weekends"),
         (every((1, "w")), "standard", "more than four days apart"),
         (every((3, "mo")), "factor", "--periods-per-year 4"),
     ],
 )
-def test_a_doubt_is_noted(panel, rules, note):
-    assert note in notes_on(panel, rules=rules)
+def test_a_fault_is_refused_until_it_is_accepted(tmp_path, panel, rules, note):
+    with pytest.raises(GateRunnerError, match=note) as refusal:
+        on_checked_panel(panel, rules=rules)
+    accepted = imported(tmp_path, panel, "--accept", str(refusal.value).rpartition("--accept ")[2])
+    assert note in notes_on(accepted, rules=rules)
+
+
+@pytest.mark.parametrize("header", ["{field}_{symbol}", "{symbol}.{field}", "{symbol} - {field}"])
+def test_headers_that_join_a_field_and_a_symbol_are_read_as_both(header):
+    symbols = {"BRK.B": A, "LOW": B}
+    bars = {symbol: {"Close": 2 * closes, "Adj Close": closes, "Volume": C} for symbol, closes in symbols.items()}
+    columns = {header.format(field=field, symbol=name): bars[name][field] for name in bars for field in bars[name]}
+    clean = long(pl.DataFrame({"date": weekdays(ROWS), **symbols})).with_columns(volume=np.tile(C, 2))
+    assert on_checked_panel(CLEAN.select("date").with_columns(**columns)).identity == on_checked_panel(clean).identity
+
+
+def test_filled_prices_can_be_dropped(tmp_path):
+    listed = CLEAN.with_columns(A=pl.when(ROW > 99).then("A"), B=pl.when(ROW < 600).then("B"))
+    listed = listed.with_columns(C=pl.when(~ROW.is_between(300, 330)).then("C"))
+    filled = listed.fill_null(strategy="forward").fill_null(strategy="backward")
+    assert "C for 32 rows" in notes_on(filled.select("date", "C"))
+    dropped = imported(tmp_path, filled, "--drop-filled")
+    assert on_checked_panel(dropped, rules="factor").identity == on_checked_panel(listed, rules="factor").identity
+
+
+def test_a_symbol_that_another_table_spells_differently_is_refused():
+    table = pl.DataFrame({"symbol": ["A", "BRK-B"], "date": date(2012, 6, 1), "dividend": 1.0})
+    for settings in ({"actions_path": table}, {"features_path": table.rename({"date": "available_date"})}):
+        with pytest.raises(GateRunnerError, match=r"'BRK-B' where the panel has 'BRK\.B'"):
+            on_checked_panel(CLEAN.rename({"B": "BRK.B"}), rules="factor", **settings)
 
 
 def test_a_note_shows_in_explain_and_report(tmp_path):
-    every((1, "d")).write_csv(tmp_path / "crypto.csv")
+    crypto = imported(tmp_path, every((1, "d")), "--accept", "calendar")
     (tmp_path / "strategy.json").write_text(MOMENTUM)
     shown = cli(
         "explain",
@@ -99,12 +148,12 @@ def test_a_note_shows_in_explain_and_report(tmp_path):
         "--cutoff",
         300,
         "--data-path",
-        tmp_path / "crypto.csv",
+        crypto,
         *SMALL_OPTIONS,
     )
     assert "run through weekends" in " ".join(shown.stdout.split())
     groups = json.dumps({"as_of_index": 300, "completions": [MOMENTUM]})
-    options = ("--data-path", tmp_path / "crypto.csv", *SMALL_OPTIONS)
+    options = ("--data-path", crypto, *SMALL_OPTIONS)
     cli("score", "--input", "-", "--output", tmp_path / "results.parquet", *options, stdin=groups)
     assert "run through weekends" in cli("report", tmp_path / "results.parquet", "--output", tmp_path / "r.html").stderr
     assert "run through weekends" in (tmp_path / "r.html").read_text(encoding="utf-8")
@@ -120,6 +169,9 @@ def test_a_note_shows_in_explain_and_report(tmp_path):
         (CLEAN.with_columns(peg=1.9558, crawl=7.45 + (ROW // 100) / 1000, follows=pl.col("A") * 3.6725), "standard"),
         (CLEAN.with_columns(cash=1.0001**ROW, yen=pl.col("A").reverse().round()), "standard"),
         (CLEAN.with_columns(B=pl.when(~ROW.is_between(100, 400)).then("B")), "factor"),
+        (CLEAN.with_columns(penny=np.random.default_rng(0).integers(1, 5, ROWS) / 100), "standard"),
+        (long(CLEAN.with_columns(B=pl.when(ROW > 99).then("B").backward_fill())).with_columns(volume=ROW), "factor"),
+        (CLEAN.select("date", close="A", sentiment=pl.col("B").diff()), "factor"),
         *((every(step), "factor") for step in [(1, "d"), (1, "w"), (1, "mo")]),
     ],
 )
@@ -127,10 +179,11 @@ def test_realistic_clean_data_gets_no_note(panel, rules):
     assert notes_on(panel, rules=rules) == ""
 
 
-@pytest.mark.parametrize("dataset", ["synthetic", "ecb_fx_recent", pytest.param("ecb_fx", marks=needs_snapshots)])
+@pytest.mark.parametrize("dataset", ["synthetic", "ecb_fx_recent_spot", pytest.param("ecb_fx", marks=needs_snapshots)])
 def test_a_built_in_dataset_raises_no_doubt(dataset):
     inspection = Inspection(environment_of(benchmark_for(dataset=dataset)).dataset.market)
-    found = [inspection.misread_columns(), inspection.misread_dates(), inspection.doubts(any_panel=False)]
+    found = inspection.of_columns(is_wide=True), inspection.of_prices(), inspection.halts()
+    found += (of_fixed_year(inspection.market.dates),)
     assert [text for texts in found for text in texts] == []
 
 
@@ -144,9 +197,10 @@ def test_the_ecb_history_imports_whole_and_without_a_note(tmp_path):
 
 
 @pytest.mark.parametrize("spelling", ["brk.b", "BRK-B", "\uff22RK.B"])
-def test_a_symbol_with_two_spellings_is_noted(spelling):
+def test_a_symbol_with_two_spellings_is_refused(spelling):
     panel = CLEAN.rename({"A": "BRK.B"})
     later = (pl.col("symbol") == "BRK.B") & (DAY.year() > panel["date"][0].year)
     split = long(panel).with_columns(symbol=pl.when(later).then(pl.lit(spelling)).otherwise("symbol"))
-    assert "may be split in two: BRK" in notes_on(split, rules="factor")
+    with pytest.raises(GateRunnerError, match="may be split in two: BRK"):
+        on_checked_panel(split, rules="factor")
     assert not notes_on(panel.rename({"B": spelling}), rules="factor")

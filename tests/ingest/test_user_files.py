@@ -176,7 +176,7 @@ def with_line(number, text):
             ["line 11", "on line 8"],
         ),
         ({"frame": WIDE, "header": ["Date", "Open", "High", "Low", "Last"]}, ["price fields", 'frame["Close"]']),
-        ({"frame": WIDE, "header": ["Date", "Close_A", "Volume_A", "Close_B", "Volume_B"]}, ["price fields"]),
+        ({"frame": WIDE, "header": ["Date", "Close_A", "Volume_A", "Close_B", "C"]}, ["price fields"]),
         ({"frame": WIDE, "number": lambda value: f"{value / 1000 + 1:.3f}", "delimiter": "\t"}, ["--decimal"]),
         ({"edit": lambda text: ""}, ["no header"]),
         ({"day": lambda day: day.toordinal() - 693_594}, ["serial number"]),
@@ -227,16 +227,13 @@ def test_a_short_panel_is_read_and_imported(tmp_path, dates):
         assert np.array_equal(market.close, CLOSES[:dates])
 
 
-@pytest.mark.parametrize(
-    ("panel", "note"),
-    [
-        (CLEAN.with_columns(pl.col("date") - pl.duration(days=1)), "local midnights"),
-        (CLEAN.with_columns(high=pl.col("close") * 4.2, low=pl.col("close") * 4), "adjust all three"),
-    ],
-)
-def test_doubts_get_a_note(panel, note):
-    with pytest.warns(UserWarning, match=note):
-        GateRunnerBenchmark(data_path=panel, **SMALL)
+def test_a_slip_of_typing_does_not_overrule_an_option(tmp_path):
+    early_days = long_panel(random_closes(0, 1000, 2).round() + 1000).filter(pl.col("date").dt.day() <= 12)
+    path = saved(tmp_path, early_days, day="%d/%m/%Y", edit=with_line(8, "01/13/2012,EURAAA,1000"))
+    assert "line 8: '01/13/2012' is not" in refusal("demo", "--data-path", path, "--date-order", "dmy")
+    edit = with_line(8, "2012-01-06;EURAAA;1.5")
+    path = saved(tmp_path, early_days, number=lambda value: european(value)[:-3], delimiter=";", edit=edit)
+    assert "line 8: '1.5' is not" in refusal("demo", "--data-path", path, "--decimal", "comma")
 
 
 def test_symbols_that_are_also_words():

@@ -1,0 +1,145 @@
+"""From a long table of prices to a market, unless its rows or numbers would make scores wrong."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from gate_runner.errors import quoted
+from gate_runner.ingest.actions import DELISTING
+from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.ingest.checks import Finding, Inspection
+from gate_runner.ingest.jumps import Settled, find_jumps
+from gate_runner.ingest.layouts import TIME, require_cells
+from gate_runner.ingest.long_table import Origin, absent, cell_of, complete_symbols, refuse_repeats, symbols_of
+from gate_runner.ingest.sheet import ROW, listing
+from gate_runner.markets.panel import MIN_CUTOFF, Delisting, Jump, Market, market_from_panel
+
+# Outside these, powers of returns could overflow.
+_PRICE_BOUNDS = (1e-15, 1e15)
+_FIELD_WORDS = r"open|high|low|close|last|volume|eröffnung|hoch|tief|schluss|schlusskurs|volumen"
+_SYMBOL = pl.col("symbol")
+_CLOSE = pl.col("close")
+
+
+def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """A long table with no times of day, if its symbols are symbols and none has two rows for a date."""
+    if origin.is_wide:
+        _refuse_field_words(origin, symbols_of(panel).to_list())
+    refuse_repeats(panel, origin)
+    return panel.drop(TIME, strict=False)
+
+
+def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> pl.DataFrame:
+    """A long table's rows that belong to the panel. With `any_panel`, it keeps its holes."""
+    priced = panel.select("date", "symbol", "close").drop_nulls("close")
+    if priced.is_empty():
+        raise origin.error("there are no prices")
+    if not any_panel:
+        _refuse_holes(origin, priced)
+    elif unpriced := absent(symbols_of(panel), priced["symbol"]):
+        origin.tell(f"symbols with no price at all are left out: {listing(unpriced)}")
+    if priced.height == panel.height:
+        return panel
+    # A row with no close may still give another field, for one of the panel's dates and symbols.
+    is_filled = pl.any_horizontal(pl.exclude(ROW, "date", "symbol").is_not_null())
+    return panel.filter(is_filled, *(pl.col(key).is_in(priced[key].unique().implode()) for key in ("date", "symbol")))
+
+
+def checked_market(
+    panel: pl.DataFrame, origin: Origin, settled: Settled, *, any_panel: bool
+) -> tuple[Market, list[Jump]]:
+    """The market of these usable rows, unless it is refused, and those of its jumps that are too clean to be real."""
+    require_cells(origin.name, panel["date"].n_unique(), panel["symbol"].n_unique())
+    no_fields = [ROW, DELISTING] if any_panel else [ROW, DELISTING, UNADJUSTED]
+    # The checks read the other columns, whatever the rules.
+    market = market_from_panel(panel.drop(no_fields, strict=False), any_panel=True)
+    if len(market.dates) < 2:
+        raise origin.error(f"there are prices for {market.dates[0]} alone, and a return takes two dates")
+    inspection = Inspection(market)
+    refuse(origin, inspection.of_columns(is_wide=origin.is_wide))
+    _refuse_bad_values(origin, panel, any_panel)
+    refuse(origin, inspection.of_prices())
+    is_estimated = _has_range(panel) and "spread_bps" not in panel.columns
+    if is_estimated and panel.select((~_CLOSE.is_between("low", "high")).sum()).item() > panel.height / 10:
+        cause = "many closes lie outside their low and high, so spreads would be wrong"
+        refuse(origin, [Finding(f"{cause}: adjust all three alike, or pass --columns ignore=high,ignore=low", "range")])
+    for halts in inspection.halts():
+        origin.note(halts)
+    jumps, clear = find_jumps(market, inspection.screen, settled)
+    market = replace(market, jumps=jumps, delistings=_delistings(panel, market) if DELISTING in panel.columns else ())
+    return (market if any_panel else replace(market, columns={}, first_cutoff=MIN_CUTOFF)), clear
+
+
+def refuse(origin: Origin, findings: Iterable[Finding]) -> None:
+    """Refuse the first finding that the user has not accepted. One that they have is noted."""
+    for text, kind in findings:
+        if kind is None:
+            raise origin.error(text)
+        if kind not in origin.accepted:
+            raise origin.error(
+                f"{text}; if the data is right as it is, run gate-runner data import with --accept {kind}"
+            )
+        origin.note(f"accepted on import: {text}")
+
+
+def _delistings(panel: pl.DataFrame, market: Market) -> tuple[Delisting, ...]:
+    """Each falls in the session after the last close, or in that of its own date if it is later."""
+    delistings = []
+    for symbol, day, value in panel.select("symbol", "date", DELISTING).drop_nulls(DELISTING).rows():
+        asset = market.symbols.index(symbol)
+        after_last = int(np.flatnonzero(~np.isnan(market.close[:, asset]))[-1]) + 1
+        row = max(after_last, int(market.dates.searchsorted(np.datetime64(day))))
+        if row < len(market.dates):
+            delistings.append(Delisting(row, asset, value))
+    return tuple(sorted(delistings))
+
+
+def _has_range(panel: pl.DataFrame) -> bool:
+    return "high" in panel.columns and "low" in panel.columns
+
+
+def _refuse_field_words(origin: Origin, symbols: list[str]) -> None:
+    """LOW and OPEN are tickers too, so it takes many such headers to show that the columns are not all closes."""
+    fields = [set(re.findall(rf"(?<![^\W_])(?:{_FIELD_WORDS})(?![^\W_])", symbol.casefold())) for symbol in symbols]
+    words = set().union(*fields)
+    if 2 * sum(map(bool, fields)) >= len(symbols) and words not in ({"close"}, {"last"}, {"low"}, {"open"}):
+        raise origin.error(
+            f"the columns {quoted(symbols, 80)} are price fields, not symbols: for one asset, name its close, as in "
+            '--columns close=5; for several, keep one column of closes for each (in pandas, frame["Close"])'
+        )
+
+
+def _refuse_holes(origin: Origin, panel: pl.DataFrame) -> None:
+    if incomplete := absent(symbols_of(panel), complete_symbols(panel)):
+        missing = absent(panel["date"], panel.filter(incomplete[0] == _SYMBOL)["date"])
+        raise origin.error(
+            f"{quoted(incomplete[0])} has no price on {missing[0]} (dates that it lacks: {len(missing):,}; incomplete "
+            f"symbols: {len(incomplete):,}): pass --rules factor, which takes any panel, or run "
+            "gate-runner data import with --trim to keep the dates that all symbols share, or with --drop-incomplete"
+        )
+
+
+def _refuse_bad_values(origin: Origin, panel: pl.DataFrame, any_panel: bool) -> None:
+    price_way_out = "correct it, or delete it and pass --rules factor"
+    checks = [
+        ("close", _CLOSE > 0, f"is not positive: {price_way_out}; a total loss is a delisting_return of -1"),
+        ("close", _CLOSE.is_between(*_PRICE_BOUNDS), f"is outside 1e-15..1e15: {price_way_out}"),
+        ("low", pl.col("low").is_between(*_PRICE_BOUNDS), "is not a positive price: correct it, or remove the column"),
+        ("high", pl.col("high").is_between("low", _PRICE_BOUNDS[1]), "is not a price at or above the low: correct it"),
+        ("volume", pl.col("volume").is_between(0, 1e300), "is not 0 or more: correct it, or remove the column"),
+        ("spread_bps", pl.col("spread_bps").is_between(0, 10_000), "is not from 0 to 10,000: correct it"),
+    ]
+    scored = {"close", "high", "low"} if _has_range(panel) else {"close", "volume"} & set(panel.columns)
+    scored |= {"spread_bps"} & set(panel.columns)
+    for name, holds, fault in checks:
+        if name not in scored:
+            continue
+        # Where a panel may have holes, so may the columns that give its spread.
+        for bad in (
+            panel.filter(_CLOSE.is_not_null(), ~holds.fill_null(any_panel or name == "spread_bps")).head(1).to_dicts()
+        ):
+            value = "missing" if bad[name] is None else f"{bad[name]:g}"
+            raise origin.error(f"the {name} of {cell_of(bad)} ({value}) {fault}", bad[ROW])

@@ -1,0 +1,72 @@
+"""One quick pass over a panel's closes. It shows which few assets the slower checks need to look at."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats, Integers, compiled
+
+
+class Screen(NamedTuple):
+    """Each is by asset. A *step* is from one of its closes to its next; its size is |b − a|/(b + a)."""
+
+    closes: Floats
+    whole_closes: Floats
+    steps: Floats  # Their sizes, summed.
+    large_steps: Floats  # How many are over 14%.
+    largest_step: Floats
+    longest_still: Floats  # The most steps of 0 in a row.
+    by_weekday: Floats  # Closes, by [weekday, asset].
+    reordered_steps: Floats  # As `steps`, with the rows in another order.
+
+
+def screen(close: Floats, weekdays: Integers, other_order: Integers) -> Screen:
+    """`weekdays` gives each row's, from 0, and `other_order` the rows in the order for `reordered_steps`."""
+    assets = close.shape[1]
+    closes, whole, steps, large, largest, still, reordered = np.zeros((7, assets))
+    by_weekday = np.zeros((7, assets))
+    _count_closes(close, weekdays.astype(np.int64), by_weekday, whole)
+    _measure_steps(close, steps, large, largest, still)
+    _sum_steps(close, other_order.astype(np.int64), reordered)
+    by_weekday.sum(axis=0, out=closes)
+    return Screen(closes, whole, steps, large, largest, still, by_weekday, reordered)
+
+
+# The loops over assets have no branches, so that they are vectorised.
+@compiled
+def _count_closes(close: Floats, weekdays: Integers, by_weekday: Floats, whole: Floats) -> None:
+    for row in range(len(close)):
+        values = close[row]
+        counts = by_weekday[weekdays[row]]
+        for asset in range(len(values)):
+            counts[asset] += values[asset] == values[asset]
+            whole[asset] += values[asset] == np.floor(values[asset])
+
+
+@compiled
+def _measure_steps(close: Floats, steps: Floats, large: Floats, largest: Floats, longest_still: Floats) -> None:
+    latest = np.full(close.shape[1], np.nan)
+    still = np.zeros(close.shape[1])
+    for values in close:
+        for asset in range(len(values)):
+            value = values[asset]
+            size = abs(value - latest[asset]) / (value + latest[asset])
+            still[asset] = 0.0 if size > 0 else still[asset] + (size == 0)
+            size = size if size > 0 else 0.0
+            latest[asset] = value if value == value else latest[asset]
+            steps[asset] += size
+            large[asset] += size > 0.07
+            largest[asset] = size if size > largest[asset] else largest[asset]
+            longest_still[asset] = still[asset] if still[asset] > longest_still[asset] else longest_still[asset]
+
+
+@compiled
+def _sum_steps(close: Floats, order: Integers, steps: Floats) -> None:
+    latest = np.full(close.shape[1], np.nan)
+    for row in order:
+        values = close[row]
+        for asset in range(len(values)):
+            value = values[asset]
+            size = abs(value - latest[asset]) / (value + latest[asset])
+            steps[asset] += size if size > 0 else 0.0
+            latest[asset] = value if value == value else latest[asset]
