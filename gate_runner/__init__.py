@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gate_runner.adapters.verifiers_legacy import load_environment as load_environment
     from gate_runner.benchmark import GateRunnerBenchmark as GateRunnerBenchmark
     from gate_runner.errors import GateRunnerError as GateRunnerError
+    from gate_runner.projects.project import Project as Project
 
 __version__ = "2.0.0"
 
@@ -17,6 +18,7 @@ __version__ = "2.0.0"
 _CORE = {
     "GateRunnerBenchmark": "benchmark",
     "GateRunnerError": "errors",
+    "Project": "projects.project",
     "load_environment": "adapters.verifiers_legacy",
 }
 _VERIFIERS = dict.fromkeys(("GateRunnerTaskset", "GateRunnerEnv", "GateRunnerHarness"), "adapters.verifiers")

@@ -1,4 +1,4 @@
-"""A suite's tasks, served to any agent over the Model Context Protocol, on the standard streams."""
+"""A suite's tasks, or a project, served to any agent over the Model Context Protocol, on the standard streams."""
 
 from gate_runner.errors import GateRunnerError, require_extra
 
@@ -6,9 +6,10 @@ require_extra("mcp", "mcp")
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -17,10 +18,23 @@ from mcp.server.stdio import stdio_server
 from gate_runner import __version__
 from gate_runner.sampling.agent_run import AgentRun
 
+if TYPE_CHECKING:
+    from gate_runner.projects.agents import AgentTools
+
+# From a tool's name and arguments to the texts of its reply.
+Replies = Callable[[str, Mapping[str, Any]], list[str]]
+
 _INSTRUCTIONS = (
     "You are taking a benchmark of quantitative research. Call next_task, study that market with the other tools, and "
     "call submit. Repeat until no task is left. Each task is a separate market, with a budget of its own."
 )
+_PROJECT_INSTRUCTIONS = (
+    "This is a research project on a user's market data. Call brief first. Every signal and strategy that you try is "
+    "recorded and counted. End by calling propose, unless you find no edge."
+)
+# The brief is written for a chat, where the last message is the answer.
+_IN_A_MESSAGE = "Your last message is your answer: one JSON object and nothing else, with no prose and no code fence."
+_BY_SUBMIT = "Call the tool submit with your answer, which is one JSON object. A message is not an answer."
 _NEXT_TASK = types.Tool(
     name="next_task",
     description="Get a task's brief. Until you submit, it gives the same task, with your earlier calls. It is free.",
@@ -38,43 +52,58 @@ _SUBMIT = types.Tool(
 
 
 def serve(agent_run: AgentRun) -> None:
-    """Until the client closes the input."""
+    """Serve a suite's `agent_run`, until the client closes the input."""
+    _serve(_INSTRUCTIONS, [_NEXT_TASK, *_as_tools(agent_run.tools), _SUBMIT], partial(_replies, agent_run))
 
+
+def serve_project(agent: "AgentTools") -> None:
+    """Serve an `agent`'s tools for a project, until the client closes the input."""
+
+    def replies(name: str, arguments: Mapping[str, Any]) -> list[str]:
+        return [agent.brief() if name == "brief" else agent.call(name, arguments)]
+
+    _serve(_PROJECT_INSTRUCTIONS, _as_tools(agent.tools), replies)
+
+
+def _as_tools(schemas: Iterable[Mapping[str, Any]]) -> list[types.Tool]:
+    return [
+        types.Tool(name=function["name"], description=function["description"], input_schema=function["parameters"])
+        for function in (schema["function"] for schema in schemas)
+    ]
+
+
+def _serve(instructions: str, tools: list[types.Tool], replies: Replies) -> None:
     async def run(server: Server[Any]) -> None:
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
     # One thread, so that calls run one at a time, in the order in which they came, even if the client cancels some.
     with ThreadPoolExecutor(1) as worker:
-        asyncio.run(run(_server(agent_run, worker)))
+        asyncio.run(run(_server(instructions, tools, replies, worker)))
 
 
-def _server(agent_run: AgentRun, worker: Executor) -> Server[Any]:
-    research_tools = [
-        types.Tool(name=function["name"], description=function["description"], input_schema=function["parameters"])
-        for function in (tool["function"] for tool in agent_run.tools)
-    ]
-
+def _server(instructions: str, tools: list[types.Tool], replies: Replies, worker: Executor) -> Server[Any]:
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_NEXT_TASK, *research_tools, _SUBMIT])
+        return types.ListToolsResult(tools=tools)
 
     async def call_tool(context: object, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            texts = await asyncio.wrap_future(worker.submit(_replies, agent_run, request.name, request.arguments or {}))
+            texts = await asyncio.wrap_future(worker.submit(replies, request.name, request.arguments or {}))
         except GateRunnerError as error:
             texts = [json.dumps({"error": str(error)})]
-        is_error = "error" in json.loads(texts[-1])
+        is_error = texts[-1].startswith("{") and "error" in json.loads(texts[-1])
         return types.CallToolResult(content=[types.TextContent(text=text) for text in texts], is_error=is_error)
 
     return Server(
-        "gate-runner", version=__version__, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
+        "gate-runner", version=__version__, instructions=instructions, on_list_tools=list_tools, on_call_tool=call_tool
     )
 
 
 def _replies(agent_run: AgentRun, name: str, arguments: Mapping[str, Any]) -> list[str]:
     """The last is always a JSON object."""
     if name == _NEXT_TASK.name:
-        return agent_run.next_task()
+        *briefs, standing = agent_run.next_task()
+        return [*(brief.replace(_IN_A_MESSAGE, _BY_SUBMIT) for brief in briefs), standing]
     if name != _SUBMIT.name:
         return [agent_run.call(name, json.dumps(arguments))]
     answer = arguments.get("answer")

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, audit, core, data, export, mcp, sampling
+from gate_runner.cli import analysis, audit, core, data, export, mcp, project, sampling
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,6 +27,13 @@ for command in (
     audit.audit,
 ):
     app.command()(plainly(command))
+
+project_app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Research on your own data, with counted trials and sealed dates."
+)
+app.add_typer(project_app, name="project")
+for name, command in project.COMMANDS.items():
+    project_app.command(name, context_settings=project.PARSING.get(name))(plainly(command))
 
 data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, get, check and import data.")
 app.add_typer(data_app, name="data")

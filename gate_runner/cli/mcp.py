@@ -12,13 +12,43 @@ from gate_runner.scoring.suites import SUITES
 
 
 def mcp(
-    suite: Annotated[str, typer.Option(help="A suite whose tasks have tools, such as lab-v1.")],
-    model: Annotated[str, typer.Option(help="The agent's name in results.")],
-    output: Annotated[Path, typer.Option(help="A .jsonl file, for `score`. Start again with the same one to resume.")],
+    suite: Annotated[str | None, typer.Option(help="A suite whose tasks have tools, such as lab-v1.")] = None,
+    folder: Annotated[Path | None, typer.Option("--project", help="In place of a suite: a project's folder.")] = None,
+    model: Annotated[str | None, typer.Option(help="The agent's name, in results or in a project's ledger.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="For a suite: a .jsonl file, for `score`. Give the same one again to resume.")
+    ] = None,
     secret_var: str | None = None,
     examples: Annotated[int | None, typer.Option(help="How many tasks. Fewer than all make the run partial.")] = None,
+    trials: Annotated[int | None, typer.Option(help="For a project: the most trials under the agent's name.")] = None,
+    hides: Annotated[bool, typer.Option("--blind", help="For a project: hide dates and symbols.")] = False,
 ) -> None:
-    """Serve a suite to any agent, over the Model Context Protocol on the standard streams."""
+    """Serve a suite or a project to any agent, over the Model Context Protocol on the standard streams."""
+    if folder is not None:
+        if any(option is not None for option in (suite, output, secret_var, examples)):
+            raise GateRunnerError("--suite, --output, --secret-var and --examples do not apply to a project")
+        _serve_project(folder, model or "agent", trials, blind=hides)
+    elif suite is None or model is None or output is None:
+        raise GateRunnerError("give --project, or all of --suite, --model and --output")
+    elif trials is not None or hides:
+        raise GateRunnerError("--trials and --blind apply to a project: a suite fixes its own")
+    else:
+        _serve_suite(suite, model, output, secret_var, examples)
+
+
+def _serve_project(folder: Path, author: str, trials: int | None, *, blind: bool) -> None:
+    from gate_runner.adapters.mcp import serve_project
+    from gate_runner.projects.agents import AgentTools
+    from gate_runner.projects.project import Project
+
+    project = Project.open(folder, author=author, budget=trials)
+    say(f"serving {folder}, which has {len(project.market.dates):,} open dates")
+    if project.terms.sealed_path is None:
+        say("note: an agent that can read files can read the sealed ones. See project init --sealed-path.")
+    serve_project(AgentTools(project, blind))
+
+
+def _serve_suite(suite: str, model: str, output: Path, secret_var: str | None, examples: int | None) -> None:
     from gate_runner.adapters.mcp import serve
     from gate_runner.sampling.agent_run import open_agent_run
 

@@ -1,0 +1,352 @@
+"""`project`: research on a user's own data."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gate_runner.cli import sampling
+from gate_runner.cli.support import Scheduler, Workers, refuse_overwriting, say
+from gate_runner.errors import GateRunnerError, printable
+
+if TYPE_CHECKING:
+    from gate_runner.projects.project import Project
+
+_MAX_SHOWN = 20
+_MAX_DETAILED = 3
+
+Folder = Annotated[Path, typer.Argument(help="The project's folder.")]
+Author = Annotated[str, typer.Option(help="Whose trials they are.")]
+Note = Annotated[str, typer.Option(help="Why you try them. It is kept with each.")]
+Page = Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")]
+Table = Annotated[Path | None, typer.Option(help="Also write the whole table, to a .parquet file.")]
+Dataset = Annotated[str | None, typer.Option("--dataset", help="In place of --data-path: a name from `data list`.")]
+Against = Annotated[str | None, typer.Option(help="The benchmark: a symbol, a file or none. By default, equal weight.")]
+AgainstValues = Annotated[str | None, typer.Option(help="What that file holds: returns, percent or equity.")]
+Cash = Annotated[str | None, typer.Option(help="What cash earned: a currency such as USD, a file or none.")]
+CashValues = Annotated[str | None, typer.Option(help="What that file holds: returns, percent, equity or rate.")]
+MovedFile = Annotated[Path | None, typer.Option(help="Where the sealed file is, if it has moved.")]
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="A new folder for the project.")],
+    data_path: Path | None = None,
+    named_panel: Dataset = None,
+    holdout_from: Annotated[
+        str | None, typer.Option(help="The first sealed date. By default, the last quarter of the dates is sealed.")
+    ] = None,
+    looks: Annotated[int, typer.Option(help="How many strategies `confirm` may test on the same sealed dates.")] = 1,
+    sealed_path: Annotated[
+        Path | None, typer.Option(help="A place for the sealed file, out of an agent's reach.")
+    ] = None,
+    against: Against = None,
+    against_values: AgainstValues = None,
+    cash: Cash = None,
+    cash_values: CashValues = None,
+    cost_bps: Annotated[float | None, typer.Option(help="The fee on each trade; by default 10.")] = None,
+    borrow_bps: Annotated[
+        float | None, typer.Option(help="What a short pays a year; by default 50 on your data.")
+    ] = None,
+    capital: Annotated[float | None, typer.Option(help="With volumes: the money that you run, for its impact.")] = None,
+    spread_bps: float | None = None,
+    rates_path: Path | None = None,
+    features_path: Path | None = None,
+    actions_path: Path | None = None,
+    periods: Annotated[
+        int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
+    ] = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    columns: str | None = None,
+) -> None:
+    """Make a project from a panel, and seal its last dates."""
+    options = dict(locals())
+    from gate_runner.projects.project import Project
+
+    options |= {"dataset": options.pop("named_panel"), "periods_per_year": options.pop("periods")}
+    project = Project.create(**options)
+    market = project.market
+    vocabulary = project.simulator.engine.vocabulary
+    _show_paragraphs(
+        f"{len(market.dates):,} dates are open, from {market.dates[0]} to {market.dates[-1]}, with "
+        f"{len(market.symbols):,} symbols. The fields are {', '.join((*vocabulary.fields, *vocabulary.groups))}.",
+        project.holdout.described(),
+        " ".join(project.simulator.described()),
+    )
+
+
+def study(
+    folder: Folder,
+    signals: Annotated[list[str] | None, typer.Argument(help="Formulas, such as 'ts_return(close, 252)'.")] = None,
+    values: Annotated[
+        list[Path] | None, typer.Option(help="A table of date, symbol and value, as a signal. Repeat it for several.")
+    ] = None,
+    lag: Annotated[int, typer.Option(help="Closes from the one that a signal sees to its trade.")] = 1,
+    horizon: Annotated[
+        list[int] | None, typer.Option(help="Sessions to hold for. Repeat it; by default 1, 5, 10, 21 and 63.")
+    ] = None,
+    output: Page = None,
+    tables: Annotated[Path | None, typer.Option(help="Also write the tables, as Parquet files in this folder.")] = None,
+    note: Note = "",
+    author: Author = "owner",
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    columns: str | None = None,
+) -> None:
+    """See how well signals rank later returns, on the open dates. Each is a trial."""
+    from gate_runner.analysis.tear_sheets.sheet import TABLES
+    from gate_runner.cli.terminal import show_table
+
+    for signal in signals or ():
+        # Unknown options come here, so that a formula may start with a minus.
+        if signal.startswith("--"):
+            raise GateRunnerError(f"there is no option {signal.partition('=')[0]}")
+        if signal.lower().endswith((".csv", ".parquet", ".xlsx", ".gz")):
+            raise GateRunnerError(f"{signal} is no formula: give a table as --values {signal}")
+    project = _opened(folder, author, {".html": output})
+    paths = {name: tables / f"{name}.parquet" for name in TABLES} if tables else {}
+    for path in paths.values():
+        refuse_overwriting(path, *(values or ()), project.terms.sealed_path)
+    reading = {"date_order": date_order, "decimal": decimal, "encoding": encoding, "columns": columns}
+    sheet = project.study([*(signals or ()), *(values or ())], lag=lag, horizons=horizon or None, note=note, **reading)
+    _show_paragraphs(sheet.basis)
+    show_table("Signals", sheet.shown("summary"))
+    for row in sheet.strongest(_MAX_DETAILED):
+        for table, title in (("horizons", "by horizon"), ("groups", "by group"), ("correlations", "is most like")):
+            show_table(f"Trial {row['trial']} {title}", sheet.shown(table, row["trial"]))
+    _write_page(output, sheet)
+    for name, path in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_table(path, getattr(sheet, name))
+
+
+def backtest(
+    folder: Folder,
+    strategies: Annotated[Path, typer.Option(help="A JSON file with a strategy, or a list of them.")],
+    grid: Annotated[
+        list[str] | None, typer.Option(help="Values for a $name in the strategy, as k=3,5,10 or days=20:250:10.")
+    ] = None,
+    output: Table = None,
+    note: Note = "",
+    author: Author = "owner",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run strategies on the open dates, after costs. Each is a trial."""
+    project = _opened(folder, author, {".parquet": output})
+    trials = project.backtest(strategies, grid or None, note=note, workers=workers, scheduler=scheduler)
+    _show_new(trials.to_pylist())
+    _write_table(output, trials)
+
+
+def add(
+    folder: Folder,
+    returns: Annotated[Path, typer.Argument(help="Returns or equity curves, wide or long.")],
+    values: Annotated[
+        str | None, typer.Option(help="What the numbers are, if that is unclear: returns, percent, equity and so on.")
+    ] = None,
+    blanks: Annotated[str | None, typer.Option(help="What a blank inside a record is: flat or missing.")] = None,
+    sealed_dates: Annotated[
+        str | None, typer.Option(help="If the returns run into the sealed dates: seen (gives those up) or unseen.")
+    ] = None,
+    note: Note = "",
+    author: Author = "owner",
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    columns: str | None = None,
+) -> None:
+    """Count the trials of another backtester."""
+    reading = {"date_order": date_order, "decimal": decimal, "encoding": encoding, "columns": columns}
+    project = _opened(folder, author, {})
+    trials = project.add(returns, values=values, blanks=blanks, sealed_dates=sealed_dates, note=note, **reading)
+    _show_new(trials.to_pylist())
+
+
+def status(
+    folder: Folder,
+    top: Annotated[int, typer.Option(min=0, help="How many of the best trials to show.")] = 10,
+    output: Annotated[Path | None, typer.Option(help="Also write every trial, to a .parquet file.")] = None,
+) -> None:
+    """Rank the trials, and set the best beside luck."""
+    from gate_runner.cli.terminal import show_table
+    from gate_runner.projects.trials import strategy_in_words
+
+    project = _opened(folder, "owner", {".parquet": output})
+    found = project.status()
+    _show_paragraphs(found.text)
+    leaders = found.ranking[:top].to_pylist()
+    show_table("The best", (_trial_row(row, kind=row["kind"], tried=row["description"]) for row in leaders))
+    for title, table in (("Proposals", found.proposals), ("Looks (confirm --look shows a verdict)", found.looks)):
+        rows = table[-_MAX_SHOWN:].to_pylist()
+        show_table(title, (row | {"strategy": strategy_in_words(row["strategy"])} for row in rows))
+    _write_table(output, project.trials() if output else None)
+
+
+def confirm(
+    folder: Folder,
+    strategy: Annotated[Path | None, typer.Option(help="A JSON file with the strategy.")] = None,
+    trial: Annotated[int | None, typer.Option(help="Instead, the number of a backtest.")] = None,
+    proposal: Annotated[int | None, typer.Option(help="Instead, the number of an agent's proposal.")] = None,
+    look: Annotated[int | None, typer.Option(help="Instead, the number of an earlier look, to see it again.")] = None,
+    claim: Annotated[float | None, typer.Option(help="The Sharpe ratio that you expect, from 0 to 4.")] = None,
+    output: Page = None,
+    sealed_path: MovedFile = None,
+    author: Author = "owner",
+) -> None:
+    """Spend a look: test one strategy on the sealed dates."""
+    from gate_runner.cli.terminal import show, show_table
+    from gate_runner.projects.trials import strategy_in_words
+
+    project = _opened(folder, author, {".html": output})
+    verdict = project.confirm(strategy, claim, trial=trial, proposal=proposal, look=look, sealed_path=sealed_path)
+    _show_paragraphs(repr(verdict))
+    show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
+    if verdict.basis:
+        show()
+        _show_paragraphs(verdict.basis)
+    for warning in verdict.warnings:
+        say(f"warning: {warning}")
+    _write_page(output, verdict)
+
+
+def update(
+    folder: Folder,
+    data_path: Path | None = None,
+    named_panel: Dataset = None,
+    sealed_path: MovedFile = None,
+    against: Annotated[str | None, typer.Option(help="The benchmark's file, if the project has one.")] = None,
+    against_values: AgainstValues = None,
+    cash: Annotated[str | None, typer.Option(help="The file of what cash earned, if the project has one.")] = None,
+    cash_values: CashValues = None,
+    rates_path: Path | None = None,
+    features_path: Path | None = None,
+    actions_path: Path | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    columns: str | None = None,
+) -> None:
+    """Add newer dates, which are sealed."""
+    options = dict(locals())
+    project = _opened(options.pop("folder"), "owner", {})
+    added = project.update(dataset=options.pop("named_panel"), **options)
+    _show_paragraphs(f"{added:,} new date{'s are' if added > 1 else ' is'} sealed, up to {project.holdout.last_date}.")
+
+
+def run(
+    folder: Folder,
+    model: sampling.Model,
+    trials: Annotated[int, typer.Option(min=1, help="The most trials under the model's name, over all its runs.")],
+    hides: Annotated[bool, typer.Option("--blind", help="Hide dates and symbols.")] = False,
+    base_url: sampling.BaseUrl = None,
+    endpoint: sampling.EndpointName = None,
+    api_key_var: sampling.ApiKeyVar = None,
+    temperature: sampling.Temperature = None,
+    max_tokens: Annotated[int, typer.Option(min=0, help="The longest reply; by default, the server's limit.")] = 0,
+    system_prompt: sampling.SystemPrompt = None,
+    extra_body: sampling.ExtraBody = "{}",
+    retries: sampling.Retries = 5,
+    timeout: sampling.Timeout = 600,
+) -> None:
+    """Let a model on any OpenAI-compatible server search the open dates, and propose a strategy."""
+    import asyncio
+
+    from gate_runner.cli.terminal import show
+    from gate_runner.projects.agents import AgentTools
+    from gate_runner.projects.model_run import run_model
+    from gate_runner.projects.project import Project
+    from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
+
+    agent = AgentTools(Project.open(folder, author=model, budget=trials), hides)
+    asking = sampling.sampling_from(
+        model,
+        n=1,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        extra_body=extra_body,
+        json_schema=False,
+        system_prompt=system_prompt,
+    )
+    server = sampling.connect(endpoint, base_url, api_key_var, retries=retries, timeout=timeout)
+    reply = asyncio.run(run_model(server, asking, agent))
+    for line in reply.completion.splitlines():
+        show(f"> {line}")
+    if reply.finish_reason in CUT_OFF_FINISH_REASONS:
+        say("warning: the model's last reply was cut off: raise --max-tokens, and run again to go on")
+    _show_paragraphs(f"{model} has made {agent.trials_used:,} of its {trials:,} trials.", "")
+    status(folder)
+
+
+def _opened(folder: Path, author: str, outputs: dict[str, Path | None]) -> "Project":
+    """`outputs`, by the ending that each must have, are checked before any trial or look is spent."""
+    from gate_runner.projects.folder import OPEN_FILE, SEALED_FILE
+    from gate_runner.projects.project import Project
+
+    project = Project.open(folder, author=author)
+    for ending, path in outputs.items():
+        if path is None:
+            continue
+        if path.suffix.lower() != ending:
+            raise GateRunnerError(f"{path}: the name must end in {ending}")
+        if not path.parent.is_dir():
+            raise GateRunnerError(f"cannot write {path}: there is no folder {path.parent}")
+        refuse_overwriting(path, folder / OPEN_FILE, folder / SEALED_FILE, project.terms.sealed_path)
+    return project
+
+
+def _show_paragraphs(*paragraphs: str) -> None:
+    import textwrap
+
+    from gate_runner.cli.terminal import show
+
+    for paragraph in paragraphs:
+        for line in textwrap.wrap(paragraph, 100, break_on_hyphens=False) or [""]:
+            show(line)
+
+
+def _show_new(trials: list[dict[str, Any]]) -> None:
+    from gate_runner.cli.terminal import show_table
+
+    unranked = [row for row in trials if row["residual_sharpe"] is None]
+    ranked = sorted(
+        (row for row in trials if row["residual_sharpe"] is not None), key=lambda row: -row["residual_sharpe"]
+    )
+    best = f", of which the best {_MAX_SHOWN}" if len(trials) > _MAX_SHOWN else ""
+    title = f"{len(trials):,} trial{'s' * (len(trials) > 1)} on the open dates{best}"
+    show_table(title, (_trial_row(row, name=row["name"]) for row in (ranked + unranked)[:_MAX_SHOWN]))
+    if unranked:
+        say(
+            f"note: {len(unranked):,} of them, such as trial {unranked[0]['trial']}, cannot be ranked: they hardly "
+            "trade, only follow the benchmark, or have far fewer dates a year than the project"
+        )
+
+
+def _trial_row(row: dict[str, Any], **texts: str) -> dict[str, Any]:
+    forms = {"sharpe": "z.2f", "residual_sharpe": "z.2f", "beta": "z.2f"}
+    forms |= {"annual_return": "z.1%", "max_drawdown": "z.1%", "turnover": ".1f"}
+    figures = {name: None if row[name] is None else format(row[name], form) for name, form in forms.items()}
+    return {"trial": row["trial"], **figures, **texts}
+
+
+def _write_page(path: Path | None, result: Any) -> None:
+    from gate_runner._runtime.files import replacing
+
+    if path:
+        with replacing(path) as draft:
+            draft.write_text(result.to_html(), encoding="utf-8")
+
+
+def _write_table(path: Path | None, table: Any) -> None:
+    from gate_runner._runtime.files import replacing, write_parquet
+
+    if path:
+        with replacing(path) as draft:
+            write_parquet(table, draft)
+
+
+COMMANDS = {command.__name__: command for command in (init, study, backtest, add, status, confirm, update, run)}
+# A formula may start with a minus.
+PARSING = {"study": {"ignore_unknown_options": True}}

@@ -1,0 +1,218 @@
+"""A project's SQLite file: its trials, and the *events* that say what else was done. Rows are only ever added."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from more_itertools import chunked
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.errors import GateRunnerError
+
+# Of the whole folder. Every earlier one must still open.
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"GATE")
+_WAIT_SECONDS = 300
+_NUMBERS_A_QUERY = 500
+# Returns and sketches have their trial's number. They are apart so that a list of trials need not read them.
+_TABLES = {
+    "events": "",
+    "trials": ", key TEXT NOT NULL UNIQUE, author TEXT NOT NULL",
+    "returns": "",
+    "sketches": "",
+}
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
+
+Record = dict[str, Any]
+
+
+class NewTrial(NamedTuple):
+    key: str  # The same for a repeat.
+    record: Record
+    returns: Floats  # By open row; NaN where it has none.
+    sketch: bytes
+
+
+class BudgetError(GateRunnerError):
+    """An author has too few trials left."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Each use has a connection of its own, so a ledger may be shared by threads and processes."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path, terms: Record) -> None:
+        """Write a new ledger, whose first event holds the project's `terms`, to an empty file."""
+        ledger = cls(path)
+        with ledger._connected("BEGIN IMMEDIATE") as connection:
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            for table, more in _TABLES.items():
+                columns = f"number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL{more}, content BLOB NOT NULL"
+                connection.execute(f"CREATE TABLE {table} ({columns})")
+                for change in ("UPDATE", "DELETE"):
+                    connection.execute(
+                        f"CREATE TRIGGER no_{change.lower()}_of_{table} BEFORE {change} ON {table} "
+                        "BEGIN SELECT RAISE(ABORT, 'a ledger only grows'); END"
+                    )
+            connection.execute("CREATE INDEX by_author ON trials (author)")
+            Transaction(connection).add_event("init", **terms)
+
+    @contextmanager
+    def reading(self) -> Iterator["Transaction"]:
+        """One unchanging view of the ledger."""
+        with self._connected("BEGIN") as connection:
+            yield self._checked(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator["Transaction"]:
+        """No other process writes meanwhile. All that the block adds is on disk when it ends, or none is."""
+        with self._connected("BEGIN IMMEDIATE") as connection:
+            yield self._checked(connection)
+
+    def _checked(self, connection: sqlite3.Connection) -> "Transaction":
+        if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+            raise _DamageError("it is no project's ledger")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise GateRunnerError(
+                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade Gate Runner"
+            )
+        return Transaction(connection)
+
+    @contextmanager
+    def _connected(self, begin: str) -> Iterator[sqlite3.Connection]:
+        # With `mode=rw`, a ledger that is missing is not made anew.
+        address = f"{self.path.resolve().as_uri()}?mode=rw"
+        try:
+            with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as connection:
+                connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute(begin)
+                yield connection
+                connection.execute("COMMIT")
+        except (sqlite3.Error, _DamageError) as error:
+            if getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE):
+                raise GateRunnerError(f"{self.path} is damaged ({error}): restore it from a copy") from None
+            raise GateRunnerError(
+                f"cannot use {self.path} ({error}), so nothing was recorded: check the disk's room and the folder's "
+                "permissions, and try again"
+            ) from None
+
+
+class _DamageError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Transaction:
+    _connection: sqlite3.Connection
+
+    def events(self) -> list[Record]:
+        """All of them, in order. Each has its `kind` and `time`."""
+        events = [json.loads(content) for content in self._all("events")]
+        if not events:
+            raise _DamageError("it is empty")
+        return events
+
+    def add_event(self, kind: str, **details: Any) -> None:
+        self._insert("events", self._count("events") + 1, _encoded({"kind": kind, "time": _now(), **details}))
+
+    def trial_count(self, author: str | None = None) -> int:
+        """Of one `author`, or of all."""
+        if author is None:
+            return self._count("trials")
+        return int(self._connection.execute("SELECT count(*) FROM trials WHERE author = ?", [author]).fetchone()[0])
+
+    def numbers_of(self, keys: Sequence[str]) -> dict[str, int]:
+        """For those of the `keys` that were tried."""
+        return dict(self._where("key, number", "trials", "key", keys))
+
+    def require_budget(self, keys: Sequence[str], author: str, budget: int | None) -> None:
+        """Refuse `keys` whose new ones would take the `author` past a `budget` of trials."""
+        if budget is None:
+            return
+        new, left = len(set(keys) - self.numbers_of(keys).keys()), max(0, budget - self.trial_count(author))
+        if new > left:
+            raise BudgetError(f"that is {new:,} new trial{'s' * (new > 1)}, and {left:,} of {budget:,} are left")
+
+    def add_trials(self, trials: Sequence[NewTrial], author: str, note: str) -> dict[str, int]:
+        """Store those of the `trials` that are new. Returns the numbers of all, by key."""
+        numbers = self.numbers_of([trial.key for trial in trials])
+        number = self._count("trials")
+        for trial in trials:
+            if trial.key not in numbers:
+                numbers[trial.key] = number = number + 1
+                record = {"time": _now(), "author": author, "note": note, **trial.record}
+                self._insert("trials", number, _encoded(record), trial.key, author)
+                self._insert("returns", number, trial.returns.astype("<f8").tobytes())
+                self._insert("sketches", number, trial.sketch)
+        return numbers
+
+    def trials(self, numbers: Sequence[int] | None = None) -> list[Record]:
+        """The records of the trials with these `numbers`, or of all, each with its number as `trial`."""
+        contents = self._all("trials") if numbers is None else self._some("trials", numbers)
+        numbers = range(1, len(contents) + 1) if numbers is None else numbers
+        return [{"trial": number, **json.loads(content)} for number, content in zip(numbers, contents, strict=True)]
+
+    def returns(self, numbers: Sequence[int], rows: int) -> Floats:
+        """By [trial, open row]."""
+        returns = np.empty((len(numbers), rows))
+        for first in range(0, len(numbers), _NUMBERS_A_QUERY):
+            for place, content in enumerate(self._some("returns", numbers[first : first + _NUMBERS_A_QUERY]), first):
+                returns[place] = np.frombuffer(content, "<f8")
+        return returns
+
+    def sketches(self) -> list[bytes]:
+        """Of all trials, in order."""
+        return self._all("sketches")
+
+    def require_whole(self) -> None:
+        """Check the structure of the whole file, which takes as long as reading it."""
+        (finding,) = self._connection.execute("PRAGMA integrity_check(1)").fetchone()
+        if finding != "ok":
+            raise _DamageError("its pages do not fit together")
+
+    def _count(self, table: str) -> int:
+        return int(self._connection.execute(f"SELECT ifnull(max(number), 0) FROM {table}").fetchone()[0])
+
+    def _insert(self, table: str, number: int, content: bytes, *others: str) -> None:
+        values = (number, zlib.crc32(content, number), *others, content)
+        self._connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
+
+    def _all(self, table: str) -> list[bytes]:
+        rows = self._connection.execute(f"SELECT checksum, content FROM {table} ORDER BY number")
+        return [_verified(table, number, *row) for number, row in enumerate(rows, 1)]
+
+    def _some(self, table: str, numbers: Sequence[int]) -> list[bytes]:
+        found = {number: row for number, *row in self._where("number, checksum, content", table, "number", numbers)}
+        return [_verified(table, number, *found.get(number, (None, None))) for number in numbers]
+
+    def _where(self, columns: str, table: str, column: str, values: Sequence[object]) -> Iterator[tuple[Any, ...]]:
+        for some in chunked(values, _NUMBERS_A_QUERY):
+            query = f"SELECT {columns} FROM {table} WHERE {column} IN ({', '.join('?' * len(some))})"
+            yield from self._connection.execute(query, some)
+
+
+def _verified(table: str, number: int, checksum: object, content: object) -> bytes:
+    """SQLite does not check what is in a row. The checksum starts from the row's number, so a lost row shows too."""
+    if not isinstance(content, bytes) or zlib.crc32(content, number) != checksum:
+        raise _DamageError(f"row {number:,} of its {table} does not match its checksum")
+    return content
+
+
+def _encoded(record: Record) -> bytes:
+    return json.dumps(record, allow_nan=False).encode()
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

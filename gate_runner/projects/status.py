@@ -1,0 +1,98 @@
+"""How a project's search stands. It never calls a trial proven."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from gate_runner.analysis.audits.significance import NothingToTestError, judge
+from gate_runner.ingest.sheet import MAX_CELLS
+from gate_runner.projects.ledger import Ledger, Record
+from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.terms import Simulator
+from gate_runner.projects.trials import ADDED, BACKTEST, STUDY, description, trial_table
+
+_KINDS = {STUDY: "studied", BACKTEST: "backtested", ADDED: "added"}
+_PROPOSALS = pa.schema(
+    {"proposal": pa.int64(), "claim": pa.float64(), **dict.fromkeys(("strategy", "author", "note"), pa.string())}
+)
+_LOOKS = pa.schema(
+    {"look": pa.int64(), "claim": pa.float64(), **dict.fromkeys(("strategy", "first_date", "last_date"), pa.string())}
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Status:
+    text: str
+    trials: int
+    luck_sharpe: float | None  # The residual Sharpe ratio that the best of such a search would reach with no edge.
+    ranking: pa.Table  # The trials that can be ranked, the best first, each with a `description`.
+    proposals: pa.Table
+    looks: pa.Table  # Without their outcomes, which only `confirm` shows.
+    holdout: Holdout
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def status_of(ledger: Ledger, simulator: Simulator) -> Status:
+    """Of a project with this `ledger`, whose open rows the `simulator` has."""
+    rows = len(simulator.data.market.dates)
+    with ledger.reading() as view:
+        looks, records = Looks(view.events()), view.trials()
+        ranked = sorted((record for record in records if record.get("residual_sharpe") is not None), key=_rank)
+        # Past the audit's limit, the rest count as independent trials.
+        judged = sorted(record["trial"] for record in ranked[: MAX_CELLS // rows])
+        returns = view.returns(judged, rows)
+    try:
+        history = simulator.history(list(map(str, judged)), returns)
+        # A strategy that never traded had no chance to be lucky.
+        tried = sum(record["kind"] == ADDED or record["sessions"] > 0 for record in records)
+        luck = float(judge(history, tried).luck_sharpe) if judged else None
+    except NothingToTestError:
+        luck = None
+    ranking = trial_table(ranked).append_column("description", pa.array(map(description, ranked), pa.string()))
+    holdout = looks.holdout()
+    sentences = [_count(records), *_search(ranked, luck), holdout.described(), *_spent(looks)]
+    proposals = pa.Table.from_pylist(looks.of_kind("proposal"), _PROPOSALS)
+    return Status(
+        " ".join(sentences), len(records), luck, ranking, proposals, pa.Table.from_pylist(looks.made, _LOOKS), holdout
+    )
+
+
+def _rank(record: Record) -> float:
+    """As in an audit, a short lucky run does not lead."""
+    return -float(record["residual_sharpe"]) * math.sqrt(record["sessions"])
+
+
+def _count(records: list[Record]) -> str:
+    counts = Counter(record["kind"] for record in records)
+    kinds = ", ".join(f"{counts[kind]:,} {word}" for kind, word in _KINDS.items() if counts[kind])
+    return f"{len(records):,} trial{'s' * (len(records) > 1)}: {kinds}." if records else "There is no trial yet."
+
+
+def _search(ranked: list[Record], luck: float | None) -> list[str]:
+    if luck is None:
+        return []
+    best = ranked[0]
+    costs = ", before costs" if best["kind"] == STUDY else ""
+    return [
+        f"The best is trial {best['trial']}, with a residual Sharpe ratio of {best['residual_sharpe']:z.2f}{costs}.",
+        f"Luck alone would reach about {luck:z.2f} in such a search, and more if trials built on one another.",
+        "Only the sealed dates can confirm a strategy.",
+    ]
+
+
+def _spent(looks: Looks) -> list[str]:
+    """From the looks' rows alone. Whether a round has ended would tell of an outcome."""
+    stops = [event["stop"] for event in looks.of_kind("look", "seen")]
+    sentences = (
+        [f"{len(looks.made)} look{'s have' if len(looks.made) > 1 else ' has'} been spent."] if looks.made else []
+    )
+    if seen := [event["stop"] for event in looks.of_kind("seen")]:
+        sentences.append(f"The dates up to {looks.dates[np.max(seen) - 1]} were seen, and are given up.")
+    if stops:
+        sentences.append(f"{len(looks.dates) - max(stops):,} of the sealed dates are fresh.")
+    return sentences

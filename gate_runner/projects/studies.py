@@ -1,0 +1,107 @@
+"""Studying signals on a project's open rows. Each is a trial, whose returns are those of holding assets by its rank."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from more_itertools import chunked
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.progress import progress
+from gate_runner.analysis.tear_sheets.measures import Outcomes
+from gate_runner.analysis.tear_sheets.sheet import TearSheet
+from gate_runner.analysis.tear_sheets.tables import tables_of
+from gate_runner.analysis.tear_sheets.values import read_values
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.languages.factor.parser import Part, parse_signal
+from gate_runner.languages.factor.signals import signal_grids
+from gate_runner.projects.ledger import NewTrial, Record
+from gate_runner.projects.terms import Simulator
+from gate_runner.projects.trials import STUDY, description, key_of, new_trials
+
+MAX_SIGNALS = 1_000
+_CELLS_A_BATCH = 16_000_000
+_CORRELATION_SCHEMA = {"other_trial": pl.Int64, "other": pl.String, "correlation": pl.Float64}
+
+
+class Signal(NamedTuple):
+    name: str
+    text: str
+    source: Part | Floats  # A formula, or a table's values.
+    key: str
+
+
+class Studied(NamedTuple):
+    trial: NewTrial
+    tables: dict[str, pl.DataFrame]
+
+
+def named_signals(signals: object) -> list[tuple[str | None, object]]:
+    """`signals` as `Project.study` takes them: each with its name, if it was given one."""
+    if isinstance(signals, Mapping):
+        named: list[tuple[str | None, object]] = [(str(name), source) for name, source in signals.items()]
+    else:
+        named = [(None, source) for source in (signals if isinstance(signals, list | tuple) else [signals])]
+    if not 0 < len(named) <= MAX_SIGNALS:
+        raise GateRunnerError(f"a study takes 1 to {MAX_SIGNALS:,} signals, not {len(named):,}")
+    return named
+
+
+def read_signal(name: str | None, source: object, simulator: Simulator, lag: int, reading: ReadOptions) -> Signal:
+    """Text is always a formula. Any other `source` is a table of values, or its `Path`."""
+    if isinstance(source, str):
+        parsed = parse_signal(source, simulator.engine.vocabulary)
+        if isinstance(parsed, str):
+            raise GateRunnerError(f"signal {quoted(name or source, 80)}, {parsed}")
+        return Signal(name or source, source, parsed.root, key_of(STUDY, parsed.root.text, str(lag)))
+    name = name or (Path(source).stem if isinstance(source, os.PathLike) else "values")
+    values = read_values(source, name, simulator.data.market, reading)
+    return Signal(name, "a table of values", values, key_of(STUDY, values, str(lag)))
+
+
+def studied(signals: Sequence[Signal], outcomes: Outcomes, simulator: Simulator) -> Iterator[Studied | str]:
+    """For each of the `signals`, its trial and tables, or why it has none."""
+    benchmark = None if simulator.benchmark is None else simulator.benchmark.returns
+    fields = outcomes.fields
+    with progress("studying", "signals", len(signals)) as bar:
+        for batch in chunked(signals, max(1, _CELLS_A_BATCH // (fields.rows * fields.assets))):
+            parts = {signal.key: signal.source for signal in batch if isinstance(signal.source, Part)}
+            grids = dict(zip(parts, signal_grids(fields, list(parts.values()), 0, fields.rows), strict=True))
+            for signal in batch:
+                measures = outcomes.measure(grids[signal.key] if isinstance(signal.source, Part) else signal.source)
+                bar.update()
+                if isinstance(measures, str):
+                    yield f"signal {quoted(signal.name, 80)}: {measures}"
+                    continue
+                tables = tables_of(measures, outcomes, benchmark, simulator.terms.periods_per_year)
+                summary = tables["summary"].row(0, named=True)
+                record = {"kind": STUDY, "name": signal.name, "text": signal.text, "lag": outcomes.lag}
+                record |= {name: summary[name] for name in ("ic", "ic_t")}
+                # Its longs pay for its shorts, so all the capital earns interest.
+                returns = measures.returns + (0.0 if simulator.cash is None else simulator.cash)
+                (trial,) = new_trials([signal.key], [record], np.array([returns]), simulator)
+                yield Studied(trial, tables)
+
+
+def tear_sheet(
+    studies: dict[int, Studied], alike: dict[int, list[tuple[Record, float]]], outcomes: Outcomes
+) -> TearSheet:
+    """Of `studies` by trial number, each of which is `alike` to some earlier trials."""
+    tables: dict[str, list[pl.DataFrame]] = {}
+    for number, (trial, own) in studies.items():
+        others = [(other["trial"], description(other), correlation) for other, correlation in alike[number]]
+        keys = pl.lit(number, pl.Int64).alias("trial"), pl.lit(trial.record["name"], pl.String).alias("signal")
+        for name, table in (own | {"correlations": pl.DataFrame(others, _CORRELATION_SCHEMA, orient="row")}).items():
+            tables.setdefault(name, []).append(table.with_columns(keys).select("trial", "signal", *table.columns))
+    dates = outcomes.fields.market.dates
+    fills = ("at the close that it sees, which no one can", "at the close after the one that it sees")
+    fill = fills[outcomes.lag] if outcomes.lag < len(fills) else f"{outcomes.lag} closes after the one that it sees"
+    basis = (
+        f"Measured on the open dates, {dates[0]} to {dates[-1]}, before costs. A signal is traded {fill}. "
+        f"The summary is for a horizon of {outcomes.horizons[0]}."
+    )
+    return TearSheet(basis, **{name: pl.concat(parts).to_arrow() for name, parts in tables.items()})
