@@ -12,6 +12,7 @@ STRATEGY = {
     "rebalance_days": 5,
 }
 ANSWER = json.dumps(STRATEGY | {"expected_sharpe": 0.8})
+LEFT_IN_TEXT = '<tool_call>{"name": "study", "arguments": {"signals": ["x1"]}}</tool_call>'
 
 
 class Call(NamedTuple):
@@ -93,5 +94,19 @@ def never_answering(finish_reason="tool_calls"):
         status, body = chat_reply(ANSWER, finish_reason)
         body["choices"][0]["message"]["tool_calls"] = tool_calls([call("study", signals=["x1"])], number)
         return status, body
+
+    return reply
+
+
+def misparsing(answer, *, always=False):
+    """`answer`, but after one parsed call it leaves a call in the text: always, or for the first seed that it sees."""
+    seeds = []
+
+    def reply(number, request):
+        if sum(sent["role"] == "assistant" for sent in request["messages"]) == 1:
+            seeds.append(request.get("seed"))
+            if always or seeds[-1] == seeds[0]:
+                return chat_reply(LEFT_IN_TEXT)
+        return answer(number, request)
 
     return reply

@@ -44,6 +44,12 @@ def detailed_reply(content, finish_reason="stop", *, prompt_tokens=2_700, comple
     return status, body | {"model": "stub-2026", "usage": usage}
 
 
+def counted(reply):
+    """With the total of tokens, which some platforms require."""
+    status, body = reply
+    return status, body | {"usage": body["usage"] | {"total_tokens": sum(body["usage"].values())}}
+
+
 def reply_from_group(number, request):
     return chat_reply(GROUP[number % len(GROUP)] or None)
 

@@ -13,38 +13,52 @@ from gate_runner.scoring.results import Result, to_results
 def score_groups(
     environment: Environment, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]
 ) -> list[Result]:
-    """Score whole groups, each given as its task's `info` and its rollouts, refusing a task from other settings."""
+    """Score whole groups, refusing a task that was made with other settings.
+
+    Args:
+        environment: The dataset and rules to score under.
+        groups: For each task, its `info` and all its rollouts, in order.
+
+    Returns:
+        A result for each rollout, in the same order.
+    """
     checked = [environment.read_group({"info": info, "completions": completions}) for info, completions in groups]
     return to_results(environment.evaluator.score(checked))
 
 
 def headline(names: Collection[str]) -> str:
-    """The metric to rank by. Where a claim is paid for, the gates decide nothing."""
+    """Of the metrics `names`, the one to rank by. Where a claim is paid for, the gates decide nothing."""
     return "growth" if "growth" in names else "passed"
 
 
 def headline_first(result: Result) -> dict[str, float]:
+    """The metrics of `result` by name, starting with the one to rank by."""
     metrics = result.score.metrics()
     first = headline(metrics)
     return {first: metrics[first]} | metrics
 
 
 def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
+    """The mean of each metric over `results`, starting with the one to rank by."""
     metrics = [headline_first(result) for result in results]
     return {name: sum(values[name] for values in metrics) / len(metrics) for name in metrics[0]}
 
 
 async def tool_replies(episode: Episode, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
-    """One message's calls, off the event loop. They run in order, as each reply states what is left of the budget."""
+    """The replies of `episode` to one message's `calls`, each a tool's name and arguments.
+
+    They run off the event loop, and in order, as each reply states what is left of the budget.
+    """
     return [await anyio.to_thread.run_sync(episode.call, name, arguments) for name, arguments in calls]
 
 
 def answer_in(last_message: Any) -> Any:
-    """Words that come with a call are no answer. The message is a mapping, or a platform's object."""
+    """`last_message`, a mapping or a platform's object, if it is an answer; None if it calls a tool."""
     if isinstance(last_message, Mapping):
         return None if last_message.get("tool_calls") or last_message["role"] != "assistant" else last_message
     return None if last_message.tool_calls else last_message
 
 
 def budget_used(episode: Episode) -> dict[str, int]:
+    """The trials and calls that `episode` has spent, under the names that platforms log."""
     return {"trials_used": episode.trials_used, "calls_used": episode.calls_used}

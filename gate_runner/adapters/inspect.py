@@ -30,7 +30,17 @@ _EPISODES = "gate_runner_episodes"
 
 @task
 def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **settings: Any) -> Task:
-    """Design a strategy from a market brief. `settings` are the arguments of `GateRunnerBenchmark`."""
+    """Design a strategy from a market brief.
+
+    Args:
+        split: `eval` or `train`.
+        examples: How many tasks, from the first.
+        group_size: The rollouts of each task.
+        settings: The arguments of `GateRunnerBenchmark`.
+
+    Returns:
+        A task in which each sample is one group.
+    """
     # Inspect imports this module whenever it starts, so the engine is imported only here.
     from gate_runner.scoring.environment import Environment
     from gate_runner.scoring.records import MAX_COMPLETIONS
@@ -49,12 +59,17 @@ def _rollouts(environment: "Environment", group_size: int, as_sent: bool) -> Sol
     """Separate calls, as some providers ignore `num_choices`. One that fails for good makes the sample an error."""
     from gate_runner.adapters.common import budget_used
     from gate_runner.adapters.inspect_calls import roll_out
+    from gate_runner.sampling.reading import answer_test
+
+    is_answer = answer_test(environment)
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         first = (state.epoch - 1) * group_size
         names = [rollout_name(state.sample_id, number) for number in range(first, first + group_size)]
         episodes = {name: environment.episode(state.metadata["as_of_index"]) for name in names if environment.tools}
-        rollouts = await collect(*(roll_out(get_model(), state.messages, name, episodes.get(name)) for name in names))
+        rollouts = await collect(
+            *(roll_out(get_model(), state.messages, name, episodes.get(name), is_answer) for name in names)
+        )
         counts: dict[str, float] = {
             "failed_calls": sum(rollout.failed_calls for rollout in rollouts),
             "cut_off": sum(rollout.output.stop_reason in CUT_OFF_FINISH_REASONS for rollout in rollouts),

@@ -7,7 +7,7 @@ acts on these rollouts alone, and below Inspect's cache, so that no failure is c
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import dataclass
 from json import JSONDecodeError
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -19,18 +19,35 @@ from gate_runner.adapters.common import answer_in, tool_replies
 from gate_runner.errors import GateRunnerError, printable
 from gate_runner.languages.answers import completion_text
 from gate_runner.research.episode import Episode, max_turns
-from gate_runner.sampling.failures import DEFAULT_RETRIES, failure_in, failure_of, retried
+from gate_runner.sampling.failures import (
+    DEFAULT_RETRIES,
+    ParserError,
+    RefusalError,
+    RequestError,
+    failure_in,
+    failure_of,
+    retrying,
+)
+from gate_runner.sampling.reading import serving_fault
 from gate_runner.sampling.seeds import with_own_seed
+from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 
 _SENT_TEXT = "gate_runner_sent_text"
 _SENT_ARGUMENTS = "gate_runner_sent_arguments"
-_current_rollout: ContextVar[str | None] = ContextVar("gate_runner_rollout", default=None)
 _wrapped: "WeakSet[ModelAPI]" = WeakSet()
 
 
-class _PassingFailure(GateRunnerError):
-    """A failure that Inspect does not retry, though another call may succeed."""
+@dataclass
+class _Asking:
+    """One rollout's requests."""
+
+    seed_name: str
+    tools: list[dict[str, Any]]
+    is_answer: AnswerTest | None
+
+
+_current_rollout: ContextVar[_Asking | None] = ContextVar("gate_runner_rollout", default=None)
 
 
 class Rollout(NamedTuple):
@@ -40,25 +57,45 @@ class Rollout(NamedTuple):
     has_answer: bool
 
     def text(self, *, as_sent: bool) -> object:
+        """The answer: with `as_sent` as the server wrote it, and otherwise as Inspect's provider left it."""
         if not self.has_answer:
             return ""
         sent = (self.output.metadata or {}).get(_SENT_TEXT) if as_sent else None
         return completion_text(self.output.message) if sent is None else sent
 
 
-async def roll_out(model: Model, opening: list[ChatMessage], name: str, episode: Episode | None = None) -> Rollout:
-    """`name` tells this rollout from every other of the run. Call it in a task of its own."""
+async def roll_out(
+    model: Model, opening: list[ChatMessage], name: str, episode: Episode | None, is_answer: AnswerTest
+) -> Rollout:
+    """Play one rollout. Call it in a task of its own.
+
+    Args:
+        model: Inspect's model.
+        opening: The messages up to the brief.
+        name: What tells this rollout from every other of the run.
+        episode: The tools, under rules that have them.
+        is_answer: Whether a JSON text is a valid answer. A reply that holds one is never taken for a call.
+
+    Returns:
+        The chat and its last output. A server's lasting failure raises `GateRunnerError`.
+    """
     _wrap(model.api)
-    _current_rollout.set(name)
+    asking = _Asking(name, episode.tools if episode else [], is_answer)
+    _current_rollout.set(asking)
     # A message's metadata is part of the cache's key, and is not sent.
     last = opening[-1].model_copy(update={"metadata": {**(opening[-1].metadata or {}), "rollout": name}})
     messages = [*opening[:-1], last]
-    tools = [ToolInfo(**tool["function"]) for tool in episode.tools] if episode else []
+    tools = [ToolInfo(**tool["function"]) for tool in asking.tools]
     retries = DEFAULT_RETRIES if model.config.max_retries is None else model.config.max_retries
     failed_calls = 0
     for _ in range(max_turns(episode) if episode else 1):
-        output, failures = await retried(partial(model.generate, list(messages), tools), _PassingFailure, retries)
-        failed_calls += failures
+        try:
+            async for attempt in retrying(retries):
+                with attempt:
+                    output = await model.generate(list(messages), tools)
+        except RequestError as error:
+            raise GateRunnerError(printable(error.with_remedy)) from None
+        failed_calls += attempt.retry_state.attempt_number - 1
         messages.append(output.message)
         if episode is None or not output.message.tool_calls or output.stop_reason in CUT_OFF_FINISH_REASONS:
             break
@@ -85,16 +122,22 @@ def _wrap(api: ModelAPI) -> None:
     on_response = getattr(api, "on_response", None)
 
     async def checked_generate(input: list[ChatMessage], tools: Any, tool_choice: Any, config: GenerateConfig) -> Any:
-        if (name := _current_rollout.get()) is None:
+        if (asking := _current_rollout.get()) is None:
             return await generate(input, tools, tool_choice, config)
-        seeded = with_own_seed({"seed": config.seed, "extra_body": config.extra_body}, name)
+        seeded = with_own_seed({"seed": config.seed, "extra_body": config.extra_body}, asking.seed_name)
         try:
             returned = await generate(input, tools, tool_choice, config.model_copy(update=seeded))
         except (JSONDecodeError, TypeError) as error:  # How providers trip over an empty body, or one with no choices.
-            raise _PassingFailure(f"the server's reply is not a chat completion ({error})") from error
+            raise RequestError(f"the server's reply is not a chat completion ({error})") from error
         output, call = returned if isinstance(returned, tuple) else (returned, None)
         if isinstance(output, ModelOutput):
             _check(output, call.response if call else None)
+            sent = [{"role": message.role, "content": message.text} for message in input]
+            fields = {"tools": asking.tools, "max_tokens": config.max_tokens}
+            if fault := serving_fault(_as_body(output), sent, fields, asking.is_answer):
+                if isinstance(fault, ParserError):
+                    asking.seed_name += ":again"
+                raise fault
         return returned
 
     def checked_on_response(body: dict[str, Any]) -> None:
@@ -102,7 +145,7 @@ def _wrap(api: ModelAPI) -> None:
         if on_response:
             on_response(body)
         if _current_rollout.get() is not None and (failure := failure_in(body)):
-            raise _PassingFailure(failure)
+            raise RequestError(failure)
 
     api.generate = checked_generate
     if on_response:
@@ -112,24 +155,40 @@ def _wrap(api: ModelAPI) -> None:
 def _check(output: ModelOutput, body: Any) -> None:
     """Raise unless the output is the model's answer, and keep its text and calls as the server sent them."""
     if output.error or not output.choices:
-        raise _PassingFailure(f"the server sent no answer: {output.error or 'its reply has no choices'}")
+        raise RequestError(f"the server sent no answer: {output.error or 'its reply has no choices'}")
     tokens = output.usage.output_tokens if output.usage else None
     # A refused request comes back as an output whose text is the server's message.
     if output.stop_reason == "model_length" and not tokens:
-        raise GateRunnerError(
+        raise RefusalError(
             "the brief and the answer do not fit the model's context: lower --max-tokens, or serve a longer context. "
             f"The server said: {printable(output.completion)}"
         )
     if output.stop_reason == "content_filter" and output.usage is None:
-        raise GateRunnerError(f"the server refused the request: {printable(output.completion)}")
+        raise RefusalError(f"the server refused the request: {printable(output.completion)}")
     if not isinstance(body, Mapping) or "choices" not in body:
         finish_reason = None if output.stop_reason == "unknown" else output.stop_reason
         if failure := failure_of(output.message.content or output.message.tool_calls or None, finish_reason, tokens):
-            raise _PassingFailure(failure)
+            raise RequestError(failure)
     elif failure := failure_in(body):
-        raise _PassingFailure(failure)
+        raise RequestError(failure)
     else:
         output.metadata = {**(output.metadata or {}), **_as_sent(body["choices"][0]["message"])}
+
+
+def _as_body(output: ModelOutput) -> dict[str, Any]:
+    """What `serving_fault` reads, from any provider. One that parses calls out of the text has the last word."""
+    parts = [] if isinstance(output.message.content, str) else output.message.content
+    message = {
+        "content": (output.metadata or {}).get(_SENT_TEXT, output.message.text),
+        "reasoning": "".join(part.reasoning for part in parts if part.type == "reasoning"),
+        "tool_calls": output.message.tool_calls,
+    }
+    body: dict[str, Any] = {"choices": [{"message": message, "finish_reason": output.stop_reason}]}
+    if usage := output.usage:
+        read = usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
+        written = usage.output_tokens + (usage.reasoning_tokens or 0)
+        body["usage"] = {"prompt_tokens": read, "completion_tokens": written}
+    return body
 
 
 def _as_sent(message: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ require_extra("verifiers", "verifiers")
 import asyncio
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -22,9 +22,11 @@ from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, Subproc
 from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups, tool_replies
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.research.episode import Episode, max_turns
-from gate_runner.sampling.failures import failure_in
-from gate_runner.sampling.seeds import rollout_name, with_own_seed
+from gate_runner.sampling.failures import DEFAULT_RETRIES, ParserError, RefusalError, failure_in, retrying
+from gate_runner.sampling.reading import answer_test, serving_fault
+from gate_runner.sampling.seeds import rollout_name, with_next_seed, with_own_seed
 from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
+from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.records import MAX_COMPLETIONS
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 from gate_runner.scoring.rules import rules_in
@@ -36,6 +38,10 @@ _SETTINGS: dict[str, Any] = {
     for name, setting in DECLARATIONS.items()
 }
 _SettingsConfig: Any = create_model("SettingsConfig", __base__=vf.TasksetConfig, **_SETTINGS)
+# In a trace's info while its last reply is one that the server spoilt.
+_FAULT = "gate_runner_fault"
+# In the message of an error for which the rollout is not run again.
+_LASTING = "the rollout is left unfinished"
 
 
 class GateRunnerTasksetConfig(_SettingsConfig):
@@ -55,9 +61,11 @@ class GateRunnerTask(vf.Task[GateRunnerData]):
 class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
     @cached_property
     def benchmark(self) -> GateRunnerBenchmark:
+        """The benchmark that the config describes."""
         return GateRunnerBenchmark(**self.config.model_dump(include=set(DECLARATIONS)))
 
     def load(self) -> Iterator[GateRunnerTask]:
+        """The tasks of the config's split."""
         config = self.config
         examples = config.train_examples if config.split == "train" else config.eval_examples
         for task in environment_of(self.benchmark).tasks(config.split, examples):
@@ -72,6 +80,9 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
     NEEDS_CONTAINER = False
     # Set for a task with tools. It is called at each launch, so a rollout that is run again has a whole budget.
     open_episode: Callable[[], Episode] | None = None
+    is_answer: AnswerTest | None = None
+    # The policy is being trained, so its text is scored as it stands: a retry would let it shed a bad reward.
+    is_training = False
 
     async def launch(
         self,
@@ -83,22 +94,60 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
         mcp_urls: dict[str, str],
         data: vf.TaskData,
     ) -> ProgramResult:
+        """Play the task `data` against the model at `endpoint`, which fills `trace`, and return a clean exit."""
         system, prompt = self.resolve_text_prompt(data)
         messages: list[Any] = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": prompt})
         async with AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None) as client:
+            chat = _Chat(client, ctx, trace, self)
             if self.open_episode is None:
-                await _next_choice(client, model=ctx.model, messages=messages)
+                await chat.next_choice(messages)
             else:
-                await _research(client, ctx.model, messages, self.open_episode(), trace)
+                await _research(chat, messages, self.open_episode(), trace)
         return ProgramResult(exit_code=0, stdout="", stderr="")
 
 
-async def _research(client: AsyncOpenAI, model: str, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
+@dataclass(frozen=True)
+class _Chat:
+    client: AsyncOpenAI
+    ctx: ModelContext
+    trace: vf.Trace
+    harness: GateRunnerHarness
+
+    async def next_choice(self, messages: list[Any], **fields: Any) -> dict[str, Any]:
+        """An episode's turn is asked again in place, as a new rollout would bring a new budget.
+
+        A question with no tools has one turn, so there Verifiers runs the rollout again.
+        """
+        try:
+            return await retrying(DEFAULT_RETRIES if fields else 0, ParserError)(self._attempt, messages, fields)
+        except (ParserError, RefusalError) as fault:
+            is_lasting = fields or isinstance(fault, RefusalError)
+            raise GateRunnerError(f"{_LASTING}: {fault.with_remedy}" if is_lasting else fault.with_remedy) from None
+
+    async def _attempt(self, messages: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
+        response = await self.client.chat.completions.create(model=self.ctx.model, messages=messages, **fields)
+        body: Any = response.to_dict()
+        if failure := failure_in(body):
+            raise GateRunnerError(printable(failure))
+        self.trace.info.pop(_FAULT, None)
+        sampling = self.ctx.sampling.model_dump()
+        if not self.harness.is_training and (
+            fault := serving_fault(body, messages, sampling | fields, self.harness.is_answer)
+        ):
+            self.trace.info[_FAULT] = fault.with_remedy
+            if "seed" in sampling:
+                # These settings override whatever is sent, and are this rollout's own.
+                self.ctx.sampling.seed = with_next_seed(sampling)["seed"]
+            raise fault
+        return dict(body["choices"][0])
+
+
+async def _research(chat: _Chat, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
     """Verifiers builds the trace from the requests, so the tools, the calls and the replies all reach it."""
     trace.record_metrics(budget_used(episode))
     for turn in range(max_turns(episode)):
-        choice = await _next_choice(client, model=model, messages=messages, tools=episode.tools)
+        choice = await chat.next_choice(messages, tools=episode.tools)
         message = kept_message(choice["message"], turn)
         if "tool_calls" not in message or choice.get("finish_reason") in CUT_OFF_FINISH_REASONS:
             return
@@ -111,20 +160,17 @@ async def _research(client: AsyncOpenAI, model: str, messages: list[Any], episod
         messages += [sendable(message), *map(tool_message, calls, replies)]
 
 
-async def _next_choice(client: AsyncOpenAI, **request: Any) -> dict[str, Any]:
-    body: Any = (await client.chat.completions.create(**request)).to_dict()
-    if failure := failure_in(body):
-        raise GateRunnerError(printable(failure))
-    return dict(body["choices"][0])
-
-
 class GateRunnerAgentConfig(vf.AgentConfig):
     # Defaults of the class, so that setting any one field of the agent does not bring back the remote sandbox.
     runtime: RuntimeConfig = SubprocessConfig()
     max_turns: int | None = 1
     # A failed rollout is run again, unless the server has refused the request itself.
     retries: RetryConfig = RetryConfig(
-        max_retries=3, rules=[RetryRule(status_code=[400, 401, 402, 403, 404, 413, 422], max_retries=0)]
+        max_retries=3,
+        rules=[
+            RetryRule(status_code=[400, 401, 402, 403, 404, 413, 422], max_retries=0),
+            RetryRule(message=_LASTING, max_retries=0),
+        ],
     )
 
 
@@ -151,15 +197,28 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
         super().__init__(config)
 
     async def run(self, task: GateRunnerTask, agents: vf.Agents) -> None:
-        agent = agents.agent
-        if self._has_tools:
-            environment = environment_of(self.taskset.benchmark)
-            agent = _with_tools(agent, partial(environment.episode, task.data.info["as_of_index"]))
+        """Play the whole group of `task` with the agent in `agents`."""
+        agent = self._equipped(agents.agent, task)
         async with asyncio.TaskGroup() as rollouts:
             for number in range(self.config.n):
                 rollouts.create_task(_seeded(agent, rollout_name(task.data.id, number)).run(task))
 
+    def _equipped(self, agent: vf.Agent, task: GateRunnerTask) -> vf.Agent:
+        if not isinstance(agent.harness, GateRunnerHarness):
+            if self._has_tools:
+                raise GateRunnerError("only Gate Runner's own harness offers the tools: leave env.agent.harness unset")
+            return agent
+        equipped = copy(agent)
+        harness = equipped.harness = copy(agent.harness)
+        harness.is_training = agent.ctx.client.type == "train" or self.taskset.config.split == "train"
+        if self._has_tools:
+            environment = environment_of(self.taskset.benchmark)
+            harness.open_episode = partial(environment.episode, task.data.info["as_of_index"])
+            harness.is_answer = answer_test(environment)
+        return equipped
+
     async def finalize(self, task: GateRunnerTask, episode: vf.Episode) -> None:
+        """Score the traces of `episode`, the group of `task`, and record each one's reward and metrics on it."""
         _require_whole(episode)
         # Not `last_reply`, which strips the text.
         completions = [trace.assistant_messages[-1] for trace in episode.traces]
@@ -173,15 +232,6 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
             trace.info["gate_runner"] = {"error": result.error, "binding_gate": result.binding_gate}
 
 
-def _with_tools(agent: vf.Agent, open_episode: Callable[[], Episode]) -> vf.Agent:
-    if not isinstance(agent.harness, GateRunnerHarness):
-        raise GateRunnerError("only Gate Runner's own harness offers the tools: leave env.agent.harness unset")
-    equipped = copy(agent)
-    equipped.harness = copy(agent.harness)
-    equipped.harness.open_episode = open_episode
-    return equipped
-
-
 def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:
     """The agent for one rollout. The run's sampling settings override whatever a harness sends."""
     sampling = with_own_seed(agent.ctx.sampling.model_dump(), rollout)
@@ -192,10 +242,11 @@ def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:
 
 def _require_whole(episode: vf.Episode) -> None:
     """Fail the episode if a rollout has no answer from the model: the rest cannot be scored without it."""
-    failed = [trace for trace in episode.traces if not trace.ok or not trace.assistant_messages]
+    failed = [trace for trace in episode.traces if not trace.ok or not trace.assistant_messages or _FAULT in trace.info]
     if not failed:
         return
-    cause = failed[0].last_error.message if failed[0].last_error else failed[0].stop_condition
+    first = failed[0]
+    cause = first.info.get(_FAULT) or (first.last_error.message if first.last_error else first.stop_condition)
     error = GateRunnerError(
         printable(f"{len(failed)} of {len(episode.traces)} rollouts failed, so the group is not scored: {cause}")
     )

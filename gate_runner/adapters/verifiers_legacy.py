@@ -23,7 +23,15 @@ def load_environment(
     data_path: object = None,
     **options: Any,
 ) -> Any:
-    """A `SingleTurnEnv` that scores each task's rollouts together. `options` go to `GateRunnerBenchmark`."""
+    """The environment for Verifiers 0.3.1.
+
+    Args:
+        train_examples, eval_examples: How many tasks of each split.
+        seed, windows, window_days, dataset, data_path, options: The arguments of `GateRunnerBenchmark`.
+
+    Returns:
+        A `SingleTurnEnv` that scores each task's rollouts together.
+    """
     require_extra("verifiers", "verifiers-legacy")
     import verifiers
 
@@ -60,11 +68,10 @@ def load_environment(
     metrics = [metric.name for metric in environment.grader.scheme.metrics]
     names = sorted(metrics, key=lambda name: name != headline(metrics))
     rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
-    train, held_out = (
-        Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None
-        for tasks in benchmark.build_tasks(train_examples, eval_examples)
-    )
-    return AnsweredEnv(dataset=train, eval_dataset=held_out, rubric=rubric)
+    splits = benchmark.build_tasks(train_examples, eval_examples)
+    train, held_out = (Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None for tasks in splits)
+    eval_cutoffs = {task.as_of_index for task in splits[1]}
+    return AnsweredEnv(eval_cutoffs, dataset=train, eval_dataset=held_out, rubric=rubric)
 
 
 def _reader(name: str) -> Callable[[list[State]], list[float]]:

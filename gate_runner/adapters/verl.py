@@ -27,9 +27,16 @@ __all__ = ["compute_score"]
 def compute_score(
     data_source: str, solution_str: str, ground_truth: str, extra_info: object = None, **options: Any
 ) -> dict[str, float | str]:
-    """One sample's `score`, with each metric that is exact without its group. `acc`, verl's headline, is `passed`.
+    """verl's reward function.
 
-    `options` are verl's `reward_kwargs`: the benchmark's arguments that a row cannot hold, such as `secret_var`.
+    Args:
+        data_source, ground_truth: From a row that `gate-runner export verl` wrote.
+        solution_str: The model's reply.
+        extra_info: Not used.
+        options: verl's `reward_kwargs`: the benchmark's arguments that a row cannot hold, such as `secret_var`.
+
+    Returns:
+        The sample's `score`, with each metric that is exact without its group. `acc`, verl's headline, is `passed`.
     """
     identity = identity_in(ground_truth)
     group_size = info_field({"info": ground_truth}, "group_size")
@@ -50,7 +57,17 @@ def compute_score(
 
 
 def dataset_rows(environment: Environment, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
-    """Tasks as verl's `RLHFDataset` reads them. The arguments are checked at once."""
+    """Tasks for verl. The arguments are checked at once.
+
+    Args:
+        environment: The dataset and rules.
+        split: `train` or `eval`.
+        examples: How many tasks, from the first.
+        group_size: verl's `rollout.n`.
+
+    Returns:
+        Rows as verl's `RLHFDataset` reads them.
+    """
     _require_exact(environment, group_size)
     return (
         {

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gate_runner.sampling.client import ChatModel
     from gate_runner.sampling.requests import Sampling
     from gate_runner.sampling.run import Sampled
+    from gate_runner.scoring.environment import Environment
+    from gate_runner.scoring.records import Record
 
 _OWN_FIELDS = ("model", "messages", "n", "temperature", "max_tokens", "stream", "response_format")
 
@@ -44,11 +46,12 @@ def sampling_from(
     *,
     n: int,
     temperature: float | None,
-    max_tokens: int,
+    max_tokens: int | None,
     extra_body: str,
     json_schema: bool,
     system_prompt: str | None,
 ) -> "Sampling":
+    """How to ask `model`, from the options of the same names, which are checked. None leaves one to the server."""
     from gate_runner.sampling.requests import Sampling
     from gate_runner.scoring.records import MAX_COMPLETIONS
 
@@ -66,6 +69,7 @@ def sampling_from(
 def connect(
     endpoint: str | None, base_url: str | None, api_key_var: str | None, *, retries: int, timeout: float
 ) -> "ChatModel":
+    """A client for the server that the options of the same names describe. It sends nothing yet."""
     from gate_runner.sampling.client import ChatModel
     from gate_runner.sampling.endpoints import resolve_endpoint
 
@@ -76,7 +80,7 @@ def connect(
 
 
 def require_no_failure(sampled: "Sampled") -> None:
-    """List the tasks that `--keep-going` left out, and end with an error if there are any."""
+    """List the tasks that `--keep-going` left out of `sampled`, and end with an error if there are any."""
     for key, error in sampled.failures.items():
         say(f"left out: task {quoted(key)} got no answer ({error})")
     if left_out := len(sampled.failures):
@@ -107,14 +111,15 @@ def sample(
     n: Annotated[int, typer.Option("--n", "-n", help="Completions a task.")] = 8,
     temperature: Temperature = None,
     max_tokens: Annotated[
-        int, typer.Option(min=0, help="The longest reply, with its reasoning; 0 sends no limit.")
-    ] = 1_024,
+        int | None,
+        typer.Option(min=0, help="The longest reply, with its reasoning. By default, or with 0, the server's."),
+    ] = None,
     system_prompt: SystemPrompt = None,
     json_schema: JsonSchema = False,
     extra_body: ExtraBody = "{}",
     concurrency: Concurrency = 8,
     retries: Retries = 5,
-    timeout: Timeout = 600,
+    timeout: Timeout = 1_800,
     keep_going: KeepGoing = False,
 ) -> None:
     """Add a model's completions to each task, from any OpenAI-compatible endpoint.
@@ -148,10 +153,6 @@ def sample(
     require_no_failure(sampled)
     say(f"wrote {output}: {len(wanted):,} groups of {n}")
 
-
-if TYPE_CHECKING:
-    from gate_runner.scoring.environment import Environment
-    from gate_runner.scoring.records import Record
 
 _PARTIAL = "Any but the suite's own makes the run partial."
 

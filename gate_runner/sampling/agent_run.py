@@ -32,6 +32,8 @@ class _OpenTask:
 
 
 class AgentRun:
+    """An agent's way through a suite. `open_agent_run` makes one."""
+
     def __init__(self, environment: Environment, tasks: int, stamp: Record, output: Path, steps: Journal) -> None:
         self.tools = environment.tools
         self._environment = environment
@@ -54,6 +56,7 @@ class AgentRun:
 
     @property
     def tasks_left(self) -> int:
+        """How many tasks have no answer yet."""
         return len(self._numbers) - len(self._finished)
 
     def next_task(self) -> list[str]:
@@ -76,6 +79,7 @@ class AgentRun:
         return [episode.question, json.dumps(standing)]
 
     def call(self, name: str, arguments: str) -> str:
+        """Run the tool `name` on the open task, with `arguments` as JSON text, and return its reply."""
         task = self._require_open()
         is_charged = task.episode.calls_left > 0
         reply = task.episode.call(name, arguments)
@@ -86,7 +90,7 @@ class AgentRun:
         return reply
 
     def submit(self, answer: str) -> str:
-        """As for any model, the answer is final, and nothing is said of whether it is valid."""
+        """Record `answer` for good, and return JSON text with the tasks left. It does not say if that is valid."""
         task = self._require_open()
         if len(answer) > MAX_ANSWER_CHARACTERS:
             raise GateRunnerError(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
@@ -132,6 +136,18 @@ class AgentRun:
 
 @contextmanager
 def open_agent_run(environment: Environment, suite: str, tasks: int, model: str, output: Path) -> Iterator[AgentRun]:
+    """Start an agent's run, or go on with the one in `output`.
+
+    Args:
+        environment: The suite's environment.
+        suite: Its name, for the records.
+        tasks: How many of its eval tasks to play.
+        model: The agent's name, for the records.
+        output: A .jsonl file, which is whole after every answer.
+
+    Yields:
+        The run, while this process holds the output's lock.
+    """
     if output.suffix.lower() != ".jsonl":
         raise GateRunnerError(f"{output}: the name must end in .jsonl")
     stamp = {"model": model, "suite": suite, "sampling": json.dumps({**AGENT_FIELDS, "n": 1})}

@@ -2,17 +2,25 @@
 
 import asyncio
 import json
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import openai
-import tenacity
+from gate_runner.errors import require_extra
+from gate_runner.sampling.failures import ParserError, RefusalError, RequestError, error_message, failure_in, retrying
+from gate_runner.sampling.reading import serving_fault, text_of
+from gate_runner.sampling.seeds import with_next_seed
+from gate_runner.sampling.unparsed_calls import AnswerTest
 
-from gate_runner.errors import GateRunnerError, require_extra
-from gate_runner.languages.answers import completion_text
-from gate_runner.sampling.failures import error_message, failure_in
+require_extra("openai", "openai")
 
+import openai  # noqa: E402
+
+Message = Mapping[str, Any]
+
+_MAX_CAUSE_CHARACTERS = 300
+_MAX_WAIT_SECONDS = 120
 _TRANSIENT_STATUSES = (408, 409, 429)
 _BY_STATUS = {
     401: "set the right key, in OPENAI_API_KEY or the variable that --api-key-var names",
@@ -34,7 +42,7 @@ _BY_WORDS = {
 
 
 def remedy_for(status: int, message: str) -> str | None:
-    """What to change; None where the same request may work later."""
+    """What to change after a refusal with this HTTP `status` and `message`; None where a retry may work."""
     words = message.lower()
     if "insufficient_quota" in words:
         return _BY_STATUS[402]
@@ -50,58 +58,73 @@ def remedy_for(status: int, message: str) -> str | None:
 
 
 def remedy_in(body: object) -> str | None:
-    """As `remedy_for`, where a gateway answers 200 and puts the true status in the body's `error`."""
+    """As `remedy_for`, where a gateway answers 200 and puts the true status in the `error` of `body`."""
     match body:
         case {"error": {"code": int(status)} as error} if status >= 400:
             return remedy_for(status, str(error))
     return None
 
 
-require_extra("openai", "openai")
-require_extra("tenacity", "openai")
-
-
-Message = Mapping[str, Any]
-
-_LONGEST_CAUSE = 300
-_LONGEST_WAIT = 120
-_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=8) + tenacity.wait_random(0, 0.25)
-
-
-class RequestError(GateRunnerError):
-    """The model gave no answer, so there is nothing to score."""
-
-    def __init__(self, cause: str, *, remedy: str | None = None, wait: float | None = None) -> None:
-        super().__init__(cause)
-        self.remedy = remedy  # What to change, where asking again is unlikely to help.
-        self.wait = wait  # The seconds after which the server wants to be asked again.
-
-
-class _RefusalError(RequestError):
-    """The same request can never work, so it is not retried."""
-
-
 class ChatModel:
+    """A server's chat completions.
+
+    Args:
+        base_url: The endpoint, usually ending in /v1.
+        api_key: The key, if the server needs one. It reaches no message.
+        retries: The most attempts at a request after the first.
+        timeout: The seconds allowed for one whole reply.
+    """
+
     def __init__(self, base_url: str, api_key: str | None, *, retries: int, timeout: float) -> None:
         self._api_key = api_key
         self._retries = retries
         self._timeout = timeout
         self._refuses_max_tokens = False
+        self._refuses_seed = False
         # The client's own retries miss failures that arrive as 200, and its timeout starts again with every byte.
         self._client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key or "none", max_retries=0, timeout=None)
 
     async def close(self) -> None:
+        """Close the connections."""
         await self._client.close()
 
-    async def complete(self, model: str, messages: Sequence[Message], fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The body of a reply with one choice, as not every server honours `n`. An empty or cut-off one counts."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(RequestError) & tenacity.retry_if_not_exception_type(_RefusalError),
-            stop=tenacity.stop_after_attempt(1 + self._retries),
-            wait=_wait,
-            reraise=True,
-        )
-        return await retrying(self._attempt, model, messages, fields)
+    async def complete(
+        self, model: str, messages: Sequence[Message], fields: Mapping[str, Any], is_answer: AnswerTest | None = None
+    ) -> dict[str, Any]:
+        """Ask for one choice, as not every server honours `n`, and ask again while the server fails.
+
+        Args:
+            model: The model's name at the server.
+            messages: The chat so far.
+            fields: The rest of the request, with any `tools`.
+            is_answer: Whether a JSON text is a valid answer. A reply that holds one is never taken for a call.
+
+        Returns:
+            The body of a reply that is the model's own. An empty or cut-off one counts.
+
+        Raises:
+            RequestError: The server failed for good.
+        """
+        sent = dict(fields)
+
+        async def attempt() -> dict[str, Any]:
+            nonlocal sent
+            try:
+                body = await self._attempt(model, messages, sent)
+            except RefusalError as refusal:
+                if "seed" in fields or "seed" not in sent or "seed" not in str(refusal):
+                    raise
+                self._refuses_seed = True
+                sent = dict(fields)
+                body = await self._attempt(model, messages, sent)
+            if fault := serving_fault(body, messages, sent, is_answer):
+                if isinstance(fault, ParserError):
+                    # Given no seed, a server may use a fixed one of its own, or answer from a cache.
+                    sent = with_next_seed(sent if self._refuses_seed else {"seed": secrets.randbits(31)} | sent)
+                raise fault
+            return body
+
+        return await retrying(self._retries)(attempt)
 
     async def _attempt(self, model: str, messages: Sequence[Any], fields: Mapping[str, Any]) -> dict[str, Any]:
         sent = dict(fields)
@@ -121,10 +144,10 @@ class ChatModel:
             if "max_tokens" in sent and "max_completion_tokens" in said and "support" in said:
                 self._refuses_max_tokens = True
                 return await self._attempt(model, messages, fields)
+            cause = self._shown(f"status {error.status_code}: {error_message(error.body or 'no message')}")
             if remedy := remedy_for(error.status_code, said):
-                cause = f"status {error.status_code}: {error_message(error.body or 'no message')}"
-                raise _RefusalError(self._shown(cause), remedy=remedy) from None
-            raise RequestError(self._shown(error.message), wait=_requested_wait(error.response.headers)) from None
+                raise RefusalError(cause, remedy=remedy) from None
+            raise RequestError(cause, wait=_requested_wait(error.response.headers)) from None
         except openai.APIError:
             raise RequestError("the connection failed: see that the server is up at --base-url") from None
         return self._checked(response.content, _requested_wait(response.headers))
@@ -141,22 +164,12 @@ class ChatModel:
         return body
 
     def _shown(self, message: str) -> str:
-        return (message.replace(self._api_key, "[key]") if self._api_key else message)[:_LONGEST_CAUSE]
-
-
-def text_of(message: Message) -> Any:
-    """Always text, for a reply that `complete` returned."""
-    return completion_text({"role": "assistant", "content": message.get("content")}) or ""
+        return (message.replace(self._api_key, "[key]") if self._api_key else message)[:_MAX_CAUSE_CHARACTERS]
 
 
 def _requested_wait(headers: Mapping[str, str]) -> float | None:
     for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if (wait := float(headers[name]) * seconds) > 0:
-                return min(wait, _LONGEST_WAIT)
+                return min(wait, _MAX_WAIT_SECONDS)
     return None
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return error.wait if isinstance(error, RequestError) and error.wait else _BACK_OFF(state)

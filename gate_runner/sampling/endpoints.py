@@ -20,6 +20,16 @@ class Endpoint:
 
 
 def resolve_endpoint(name: str | None, base_url: str | None, api_key_var: str | None) -> Endpoint:
+    """Where to send requests.
+
+    Args:
+        name: An entry of configs/endpoints.toml.
+        base_url: A URL in its place. With neither, OPENAI_BASE_URL is used.
+        api_key_var: The environment variable that holds the key, if not the usual one.
+
+    Returns:
+        The URL, and the key if there is one.
+    """
     if name is not None and base_url is not None:
         raise GateRunnerError("choose --endpoint or --base-url, not both")
     entry = {} if name is None else _entry(name)

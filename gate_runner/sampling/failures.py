@@ -1,18 +1,71 @@
-"""Which replies with status 200 are a server's failure, never to be scored, and asking again."""
+"""A server's failures, which are never scored: the errors, the replies with status 200 that are one, and retries."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-import anyio
+import tenacity
 
-from gate_runner.errors import GateRunnerError, printable
+from gate_runner.errors import GateRunnerError
 
 FAILING_FINISH_REASONS = ("error", "abort", "aborted", "insufficient_system_resource")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
+DEFAULT_RETRIES = 5
+FIRST_WAIT_SECONDS = 0.5
+_MAX_WAIT_SECONDS = 8
+
+
+class RequestError(GateRunnerError):
+    """The model gave no answer, so there is nothing to score. Asking again may help."""
+
+    def __init__(self, cause: str, *, remedy: str | None = None, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.remedy = remedy  # What to change, if the failure lasts.
+        self.wait = wait  # The seconds after which the server wants to be asked again.
+
+    @property
+    def with_remedy(self) -> str:
+        """The cause, and what to change if that is known."""
+        return f"{self}: {self.remedy}" if self.remedy else str(self)
+
+
+class RefusalError(RequestError):
+    """The same request can never work, so it is not retried."""
+
+
+class ParserError(RequestError):
+    """The server misread what the model wrote. It would do so again, so a retry needs another seed."""
+
+
+def retrying(retries: int, on: type[Exception] = RequestError) -> tenacity.AsyncRetrying:
+    """How a failed request is asked again.
+
+    Args:
+        retries: The most attempts after the first.
+        on: The errors to retry. A `RefusalError` never is.
+
+    Returns:
+        Tenacity's controller, which raises the last error once the attempts are used.
+    """
+    back_off = tenacity.wait_exponential(FIRST_WAIT_SECONDS, _MAX_WAIT_SECONDS) + tenacity.wait_random(
+        0, FIRST_WAIT_SECONDS / 2
+    )
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        error = state.outcome.exception() if state.outcome else None
+        if isinstance(error, ParserError):  # The server is not busy.
+            return 0
+        return error.wait if isinstance(error, RequestError) and error.wait else back_off(state)
+
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(on) & tenacity.retry_if_not_exception_type(RefusalError),
+        stop=tenacity.stop_after_attempt(1 + retries),
+        wait=wait,
+        reraise=True,
+    )
 
 
 def failure_in(body: object) -> str | None:
-    """Why the decoded body of a chat completion holds no answer from the model; None if it holds one."""
+    """Why `body`, a decoded chat completion, holds no reply from the model; None if it holds one."""
     if not body:
         return "the server's reply is empty"
     if not isinstance(body, Mapping):
@@ -25,10 +78,14 @@ def failure_in(body: object) -> str | None:
     if not isinstance(message, Mapping):
         return "the server's reply is not a chat completion"
     calls = message.get("tool_calls") or []
-    if not isinstance(calls, list) or not all(map(_is_tool_call, calls)):
+    if (
+        not isinstance(calls, list)
+        or not all(map(_is_tool_call, calls))
+        or (message.get("function_call") and not calls)
+    ):
         return "the server's reply has tool calls that are not in OpenAI's form"
-    if choice.get("finish_reason") == "tool_calls" and not calls and not message.get("content"):
-        return "the server announced tool calls, and sent none"
+    if choice.get("finish_reason") == "content_filter":
+        return "the server's content filter withheld the reply"
     said = (message.get(name) for name in ("content", *REASONING_FIELDS, "tool_calls", "refusal"))
     content = next(filter(None, said), message.get("content"))
     usage: Any = body.get("usage")
@@ -41,7 +98,16 @@ def _is_tool_call(call: object) -> bool:
 
 
 def failure_of(content: object, finish_reason: object, completion_tokens: object) -> str | None:
-    """The same judgement from a reply's parts, for a platform that does not pass the body on."""
+    """As `failure_in`, for a platform that does not pass the body on.
+
+    Args:
+        content: Whatever the model said: text, reasoning or calls.
+        finish_reason: Why the reply ended, if the server said.
+        completion_tokens: The server's count, if it gave one.
+
+    Returns:
+        Why these are no reply from the model; None if they are one.
+    """
     if finish_reason in FAILING_FINISH_REASONS:
         return f"the server failed in mid-reply, with the finish reason {finish_reason}"
     if content is None and completion_tokens == 0:
@@ -52,25 +118,5 @@ def failure_of(content: object, finish_reason: object, completion_tokens: object
 
 
 def error_message(error: object) -> str:
-    """The words of an `error` member, which servers give as text or as an object."""
+    """The words of `error`, a body's member that servers give as text or as an object."""
     return str(error.get("message") or error) if isinstance(error, Mapping) else str(error)
-
-
-DEFAULT_RETRIES = 5
-FIRST_WAIT_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 30
-
-Reply = TypeVar("Reply")
-
-
-async def retried(call: Callable[[], Awaitable[Reply]], passing: type[Exception], retries: int) -> tuple[Reply, int]:
-    """The call's reply, and how many `passing` failures came before it."""
-    failures = 0
-    while True:
-        try:
-            return await call(), failures
-        except passing as failure:
-            if failures >= retries:
-                raise GateRunnerError(printable(f"after {retries} retries, {failure}")) from None
-        await anyio.sleep(min(FIRST_WAIT_SECONDS * 2**failures, _LONGEST_WAIT_SECONDS))
-        failures += 1

@@ -19,6 +19,8 @@ from gate_runner.scoring.records import Record
 
 
 class Journal:
+    """A file of JSON lines that only grows, at `path` and open as `file`."""
+
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.source = Source(path, str(path), parquet=False)
         self._file = file
@@ -28,16 +30,19 @@ class Journal:
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
     def append(self, record: Record) -> None:
+        """Add `record`, and return once it is on disk."""
         self._file.write(to_json(record).encode() + b"\n")
         self._file.flush()
         os.fsync(self._file.fileno())
 
     def clear(self) -> None:
+        """Drop every record."""
         self._file.truncate(0)
 
 
 @contextmanager
 def sole_writer(output: Path) -> Iterator[None]:
+    """Hold the lock on `output`, or refuse if another run has it."""
     lock = FileLock(output.with_name(f".{output.name}.lock"))
     if not output.parent.is_dir() or output.is_dir():
         raise GateRunnerError(f"cannot write {output}: give a file in a folder that exists")
@@ -53,7 +58,7 @@ def sole_writer(output: Path) -> Iterator[None]:
 
 @contextmanager
 def open_journal(output: Path, extension: str) -> Iterator[Journal]:
-    """For the output's `sole_writer`."""
+    """The journal named `output` plus `extension`, for its `sole_writer`. It is removed if empty or not needed."""
     path = output.with_name(f"{output.name}.{extension}")
     try:
         with path.open("a+b") as file:
@@ -71,17 +76,20 @@ Step = dict[str, Any]
 
 @dataclass(frozen=True)
 class Steps:
-    """One episode's."""
+    """One episode's turns: those of earlier runs, and the journal for new ones."""
 
     earlier: list[Step]
     journal: Journal
     label: Record
 
     def add(self, step: Step) -> None:
+        """Keep `step`, the body of one reply."""
         self.journal.append({**self.label, "step": step})
 
 
 class StepLog:
+    """The turns in `journal` of the `unfinished` tasks, for a run with this `stamp`."""
+
     def __init__(self, journal: Journal, stamp: Mapping[str, str], unfinished: Mapping[str, Record]) -> None:
         self._journal = journal
         self._stamp = stamp
@@ -91,7 +99,10 @@ class StepLog:
                 self._earlier[line["episode"]].append(line["step"])
 
     def of(self, task: Record, rollout: int) -> Steps:
-        """Steps that were taken by another model, in another way or on another market do not count."""
+        """The steps of the episode at the place `rollout` in the group of `task`.
+
+        Those that were taken by another model, in another way or on another market do not count.
+        """
         info = task["info"]
         market = [info["as_of_index"], *(setting_in(info.get("benchmark", {}), name) for name in SETTINGS)]
         named = json.dumps([self._stamp, str(task["task_id"]), task["question"], market, rollout], default=str)

@@ -25,7 +25,7 @@ class _NoStrictFormError(Exception):
 
 
 def strict_form(schema: Schema) -> Schema | None:
-    """The same strategies, with every default spelt out; None where strict mode cannot express them.
+    """`schema` with every default spelt out; None where OpenAI's strict mode cannot express it.
 
     Strict mode has no optional field. The usual stand-in, null, would be invalid here, so each field is required.
     """
@@ -73,6 +73,8 @@ def _all_fields(schema: Schema) -> list[str]:
 
 @dataclass(frozen=True)
 class Sampling:
+    """How a model is asked."""
+
     model: str
     n: int
     parameters: dict[str, Any]  # Sent with every request: temperature, max_tokens and the like.
@@ -89,11 +91,12 @@ class Sampling:
         }
 
     def opening_messages(self, task: Record) -> list[dict[str, Any]]:
+        """Any system message, and the question of `task`."""
         system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
         return [*system, {"role": "user", "content": task["question"]}]
 
     def request_fields(self, task: Record, rollout: int) -> dict[str, Any]:
-        """All that is sent but the model and the messages. `rollout` counts from 0 within the task's group."""
+        """All that is sent but the model and the messages, for the place `rollout`, from 0, in the group of `task`."""
         fields = with_own_seed(self.parameters, rollout_name(task["task_id"], rollout))
         if self.json_schema:
             fields["response_format"] = {"type": "json_schema", "json_schema": schema_for(task)}
@@ -101,7 +104,7 @@ class Sampling:
 
 
 def schema_for(task: Record) -> dict[str, Any]:
-    """The schema of the task's rules, as a response format holds it. It is `strict` where it can be."""
+    """The schema of the rules of `task`, as a response format holds it. It is `strict` where it can be."""
     identity = info_field(task, "benchmark")
     return _schema_for(json.dumps(rules_of(identity) if identity else default_rules(Settings())))
 

@@ -1,92 +1,67 @@
 """One rollout: a task's messages go to the model, which answers at once or after turns of tool calls."""
 
 import asyncio
-import math
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from gate_runner.research.episode import Episode, max_turns
-from gate_runner.sampling.client import ChatModel, text_of
-from gate_runner.sampling.failures import REASONING_FIELDS
+from gate_runner.sampling.client import ChatModel
 from gate_runner.sampling.journal import Steps
+from gate_runner.sampling.reading import read_reply, serving_fault
 from gate_runner.sampling.requests import Sampling
 from gate_runner.sampling.tool_calls import Message, kept_message, sendable, tool_message
+from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.records import Record
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, Reply
 
-# Most tokenizers split text into such pieces, and make at least one token of each: words, up to three digits, runs of
-# signs, and runs of white space.
-_PIECE = re.compile(r"[^\w\n]?[^\W\d]+|\d{1,3}| ?[^\s\w]+\n*|\s+")
-# No context is this small, so a lower count is a placeholder, or leaves out what the server had cached.
-_MIN_CONTEXT = 128
-# How far from a context's size a cut prompt can end, for the tokens that a server keeps or adds.
-_CONTEXT_SLACK = 8
-
-
-def min_tokens(text: str) -> int:
-    return len(_PIECE.findall(text))
-
-
-def is_prompt_cut(prompt: str, counted_tokens: int | None) -> bool:
-    """Whether the count is far too low for any tokenizer or, while still low, is the size of a usual context."""
-    if counted_tokens is None or counted_tokens < _MIN_CONTEXT:
-        return False
-    nearest_context = 2 ** round(math.log2(counted_tokens))
-    fills_context = abs(counted_tokens - nearest_context) <= _CONTEXT_SLACK
-    return counted_tokens < min_tokens(prompt) * (1.1 if fills_context else 0.7)
-
 
 async def play_rollout(model: ChatModel, sampling: Sampling, task: Record, rollout: int) -> Reply:
-    """Raises `RequestError` where the server fails."""
+    """Ask a question that has no tools.
+
+    Args:
+        model: The server.
+        sampling: The model's name and the request's fields.
+        task: The record with the question.
+        rollout: The place in the task's group, from 0.
+
+    Returns:
+        The model's reply. Where the server fails, `RequestError` is raised.
+    """
     messages = sampling.opening_messages(task)
-    body = await model.complete(sampling.model, messages, sampling.request_fields(task, rollout))
-    return read_reply(body, messages)
-
-
-def read_reply(body: Mapping[str, Any], sent: Sequence[Message]) -> Reply:
-    choice = body["choices"][0]
-    completion = text_of(choice["message"])
-    finish_reason = _member(choice, str, "finish_reason")
-    reasoning = next(filter(None, (_member(choice, str, "message", name) for name in REASONING_FIELDS)), None)
-    prompt_tokens = _member(body, int, "usage", "prompt_tokens")
-    # A chat template may leave out the model's earlier thoughts, so only the others' words must have been counted.
-    prompt = "\n".join(text_of(message) for message in sent if message["role"] != "assistant")
-    return Reply(
-        completion=completion,
-        finish_reason=finish_reason,
-        reasoning=reasoning,
-        served_model=_member(body, str, "model"),
-        prompt_tokens=prompt_tokens,
-        completion_tokens=_member(body, int, "usage", "completion_tokens"),
-        reasoning_tokens=_member(body, int, "usage", "completion_tokens_details", "reasoning_tokens"),
-        reasoning_only=bool(reasoning) and not completion.strip() and finish_reason not in CUT_OFF_FINISH_REASONS,
-        prompt_cut=is_prompt_cut(prompt, prompt_tokens),
-    )
-
-
-def _member(value: Any, kind: type, *path: str) -> Any:
-    """What is at this path, if it is there and of this kind. Servers leave out what they please."""
-    for name in path:
-        value = value.get(name) if isinstance(value, Mapping) else None
-    return value if type(value) is kind else None
+    return read_reply(await model.complete(sampling.model, messages, sampling.request_fields(task, rollout)))
 
 
 async def play_episode(
-    model: ChatModel, sampling: Sampling, task: Record, rollout: int, episode: Episode, steps: Steps
+    model: ChatModel,
+    sampling: Sampling,
+    task: Record,
+    rollout: int,
+    episode: Episode,
+    steps: Steps,
+    is_answer: AnswerTest | None = None,
 ) -> Reply:
-    """Raises `RequestError` where the server fails. A call runs only once its turn has arrived whole."""
+    """Let the model call tools until it answers. A call runs only once its turn has arrived whole.
+
+    Args:
+        model, sampling, task, rollout: As for `play_rollout`.
+        episode: The tools and their budget.
+        steps: The turns of an earlier attempt, which are played first, and where new ones are kept.
+        is_answer: Whether a JSON text is a valid answer. A reply that holds one is never taken for a call.
+
+    Returns:
+        The answer, with the transcript. Where the server fails, `RequestError` is raised.
+    """
     sent = sampling.opening_messages(task)
     fields = sampling.request_fields(task, rollout) | {"tools": episode.tools}
     transcript: list[Message] = []
     turns: list[Reply] = []
+    earlier = iter(steps.earlier)
     for turn in range(max_turns(episode)):
-        if turn < len(steps.earlier):
-            body = steps.earlier[turn]
-        else:
-            body = await model.complete(sampling.model, sent, fields)
+        # A journal may hold a turn that the server spoilt.
+        body = next((kept for kept in earlier if not serving_fault(kept, sent, fields, is_answer)), None)
+        if body is None:
+            body = await model.complete(sampling.model, sent, fields, is_answer)
             await asyncio.to_thread(steps.add, body)
-        turns.append(read_reply(body, sent))
+        turns.append(read_reply(body))
         message = kept_message(body["choices"][0]["message"], turn)
         transcript.append(message)
         if "tool_calls" not in message or turns[-1].finish_reason in CUT_OFF_FINISH_REASONS:
@@ -113,7 +88,6 @@ def _whole_reply(turns: Sequence[Reply], transcript: list[Message], episode: Epi
         completion_tokens=_total([turn.completion_tokens for turn in turns]),
         reasoning_tokens=_total([turn.reasoning_tokens for turn in turns]),
         reasoning_only=last.reasoning_only and has_answer,
-        prompt_cut=any(turn.prompt_cut for turn in turns),
         transcript=transcript,
         trials_used=episode.trials_used,
         calls_used=episode.calls_used,

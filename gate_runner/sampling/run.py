@@ -1,7 +1,6 @@
 """One sampling run: its tasks, which groups are still needed, getting them, and its output."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,10 @@ import pyarrow as pa
 
 from gate_runner._runtime.progress import progress
 from gate_runner.errors import GateRunnerError, quoted, require_integer
-from gate_runner.sampling.client import ChatModel, RequestError
+from gate_runner.sampling.client import ChatModel
+from gate_runner.sampling.failures import RequestError
 from gate_runner.sampling.journal import StepLog, open_journal, sole_writer
+from gate_runner.sampling.reading import answer_test
 from gate_runner.sampling.requests import Sampling, schema_for
 from gate_runner.sampling.rollouts import play_episode, play_rollout
 from gate_runner.scoring.identity import SETTINGS, first_difference, readable_identity
@@ -21,9 +22,15 @@ from gate_runner.scoring.record_files import Source, file_sources, is_parquet, t
 from gate_runner.scoring.records import INFO_FIELDS, Record, info_field, task_schema
 from gate_runner.scoring.replies import REPLY_FIELDS, Reply, by_rollout, count_cut_off, reply_lists, reply_warnings
 
+if TYPE_CHECKING:
+    from gate_runner.scoring.environment import Environment
+
 
 def read_tasks(sources: Sequence[Source]) -> dict[str, Record]:
-    """Tasks by id, in JSONL's layout. They are checked now, so that no money is spent on what cannot be scored."""
+    """The tasks in `sources`, by id and in JSONL's layout.
+
+    They are checked now, so that no money is spent on what cannot be scored.
+    """
     tasks: dict[str, Record] = {}
     for source in sources:
         for number, record in source.whole_records():
@@ -46,7 +53,10 @@ def read_tasks(sources: Sequence[Source]) -> dict[str, Record]:
 
 
 def finished_groups(source: Source, tasks: dict[str, Record], sampling: Sampling) -> Iterator[tuple[str, Record]]:
-    """The groups of an output or a journal. Anything that this run would not have written is refused."""
+    """The groups in `source`, an output or a journal, each with its task's id.
+
+    Anything that a run of these `tasks` with this `sampling` would not have written is refused.
+    """
     for number, record in source.whole_records():
         if "results" in record or "completion_index" in record:
             raise GateRunnerError(f"{source.name} holds scores, which sampling would erase: choose another output")
@@ -90,6 +100,7 @@ def _nested(record: Record) -> dict[str, Any]:
 
 
 def write_groups(output: Path, groups: list[Record]) -> None:
+    """Write `groups` to `output`, as JSONL or Parquet by its name."""
     if not is_parquet(output):
         write_jsonl(output, groups)
         return
@@ -105,16 +116,15 @@ def write_groups(output: Path, groups: list[Record]) -> None:
     write_parquet(output, [table.append_column("completions", pa.array(completions, pa.list_(pa.large_string())))])
 
 
-if TYPE_CHECKING:
-    from gate_runner.scoring.environment import Environment
-
-
 @dataclass(frozen=True)
 class Sampled:
+    """What a run has got."""
+
     groups: list[Record]
     failures: dict[str, RequestError]  # For each task that `keep_going` left out.
 
     def reply_warnings(self) -> Iterator[str]:
+        """A warning for each kind of fault in the replies."""
         calls = self._all("calls_used")
         return reply_warnings(
             len(self._all("completions")),
@@ -126,13 +136,9 @@ class Sampled:
         )
 
     def schema_warnings(self) -> Iterator[str]:
-        """For a run with a schema: the signs that it bound nothing."""
+        """For a run with a schema: a warning if a server need not enforce it."""
         if not all(schema_for(group)["strict"] for group in self.groups):
             yield "These rules' schema has no strict form, so it is not enforced by OpenAI, nor perhaps by others."
-        replies = zip(self._all("completions"), self._all("finish_reasons"), strict=False)
-        whole = [text for text, reason in replies if text and reason == "stop"]
-        if loose := sum(not _is_json(text.rpartition("</think>")[2]) for text in whole):
-            yield f"{loose:,} of {len(whole):,} finished replies are not JSON: --json-schema is not enforced here."
 
     def _all(self, field: str) -> list[Any]:
         return [item for group in self.groups for item in by_rollout(group.get(field))]
@@ -148,7 +154,20 @@ def sample_to_file(
     concurrency: int,
     keep_going: bool,
 ) -> Sampled:
-    """Write every task with its completions. The tasks that are in `environments` are played as episodes."""
+    """Write every task with its completions, going on from any earlier run into the same output.
+
+    Args:
+        model: The server. It is closed at the end.
+        sampling: The model's name, the size of a group and the request's fields.
+        tasks: The tasks, by id.
+        output: A .jsonl or .parquet file.
+        environments: For each task that is played as an episode, the environment with its tools.
+        concurrency: The most requests in flight.
+        keep_going: Leave out a task that gets no answer, where otherwise the run stops with an error.
+
+    Returns:
+        The groups that were written, and the cause for each task that was left out.
+    """
     if environments and sampling.json_schema:
         raise GateRunnerError(
             "leave out --json-schema: these tasks have tools, which a schema can stop a model calling"
@@ -174,7 +193,8 @@ def sample_to_file(
                 if key not in environments:
                     return play_rollout(model, sampling, task, rollout)
                 episode = environments[key].episode(task["info"]["as_of_index"])
-                return play_episode(model, sampling, task, rollout, episode, steps.of(task, rollout))
+                is_answer = answer_test(environments[key])
+                return play_episode(model, sampling, task, rollout, episode, steps.of(task, rollout), is_answer)
 
             failures = asyncio.run(_collect(model, sampling, needed, play, finish, concurrency, keep_going))
         if failures and not (keep_going and finished):
@@ -219,11 +239,3 @@ async def _collect(
     finally:
         await model.close()
     return failures
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True

@@ -14,7 +14,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def kept_message(message: Mapping[str, Any], turn: int) -> Message:
-    """An assistant's message, in which each call has an id of its own, and its arguments as text.
+    """The assistant's `message` on this `turn`, with an id of its own for each call, and its arguments as text.
 
     Members that are not known here stay. Servers keep reasoning, or its signature, under several names, and refuse a
     later turn without it.
@@ -41,11 +41,15 @@ def _kept_call(call: Message) -> Message:
 
 
 def tool_message(call: Message, reply: str) -> Message:
+    """The message that answers `call` with the tool's `reply`."""
     return {"role": "tool", "tool_call_id": call["id"], "content": reply}
 
 
 def sendable(message: Message) -> Message:
-    """Servers parse the calls in a chat's history, and refuse the whole request for one that is malformed."""
+    """A kept `message`, with each malformed call in a well-formed wrapper.
+
+    Servers parse the calls in a chat's history, and refuse the whole request for one that is malformed.
+    """
     mended = message | {"tool_calls": [_sendable_call(call) for call in message["tool_calls"]]}
     # A lone surrogate cannot be sent as UTF-8.
     sent: Message = json.loads(json.dumps(mended, ensure_ascii=False).encode(errors="replace"))

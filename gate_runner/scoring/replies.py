@@ -20,7 +20,7 @@ class Reply(NamedTuple):
     completion_tokens: int | None  # With those of the reasoning.
     reasoning_tokens: int | None
     reasoning_only: bool  # The model finished, but all that it wrote is in the reasoning field.
-    prompt_cut: bool  # The server counted too few tokens to have read the whole prompt.
+    prompt_cut: bool  # The server read only a part of the prompt. Only stored results have such a reply.
     # Only an episode has the rest. Its counts of tokens are sums over its turns.
     transcript: list[dict[str, Any]] | None = None  # The messages after the brief.
     trials_used: int | None = None
@@ -34,12 +34,13 @@ REPLY_FIELDS = {name: _PLURALS.get(name, name) for name in Reply._fields}
 
 
 def reply_lists(replies: Sequence[Reply]) -> dict[str, list[Any]]:
+    """The fields that a group with these `replies` records, each with an item for each rollout."""
     names = [name for name in Reply._fields if name not in Reply._field_defaults or replies[0].transcript is not None]
     return {REPLY_FIELDS[name]: [getattr(reply, name) for reply in replies] for name in names}
 
 
 def by_rollout(value: object) -> list[Any]:
-    """One of those lists, which Parquet keeps as JSON text. It is empty where the field holds something else."""
+    """The list in `value`, one of those fields, which Parquet keeps as JSON text; empty if it holds no list."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
@@ -47,13 +48,23 @@ def by_rollout(value: object) -> list[Any]:
 
 
 def count_cut_off(finish_reasons: Iterable[object]) -> int:
+    """How many of these `finish_reasons` say that a reply reached its limit of tokens."""
     return sum(reason in CUT_OFF_FINISH_REASONS for reason in finish_reasons)
 
 
 def reply_warnings(
     replies: int, *, cut_off: int, reasoning_only: int, prompt_cut: int, unanswered: int, calls_used: float | None
 ) -> Iterator[str]:
-    """Why a score may say more about the way a model was served than about the model."""
+    """Why a score may say more about the way a model was served than about the model.
+
+    Args:
+        replies: How many replies there are.
+        cut_off, reasoning_only, prompt_cut, unanswered: How many of them have each fault.
+        calls_used: The episodes' calls of tools, in all or on average; None where there are no episodes.
+
+    Yields:
+        A sentence or two for each fault that occurred.
+    """
     if cut_off:
         yield (
             f"{cut_off:,} of {replies:,} replies were cut off at the token limit, and an unfinished answer earns 0. "

@@ -1,7 +1,7 @@
 import pytest
 import research_script as script
 from reasoning_group import FAILING_200S, FINAL, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
-from stub_server import GROUP, as_parts, chat_reply, chat_server
+from stub_server import GROUP, as_parts, chat_reply, chat_server, counted, detailed_reply
 from support import DEMO_CUTOFF, MOMENTUM, benchmark_for
 
 inspect_ai = pytest.importorskip("inspect_ai", reason="the inspect extra is not installed")
@@ -94,6 +94,8 @@ def test_raw_scores_what_the_provider_leaves_and_a_cut_off_reply_is_counted(eval
         ((400, {"error": {"message": "flagged", "code": "invalid_prompt"}}), "refused the request: flagged", 1),
         (FAILING_200S["an error body"], "the provider is down", 3),
         (FAILING_200S["aborted"], "finish reason abort", 3),
+        (counted(detailed_reply(None, reasoning_content=MOMENTUM)), "only in the reasoning field", 3),
+        (counted(detailed_reply(MOMENTUM, prompt_tokens=1_024)), "cut the prompt", 1),
     ],
 )
 def test_a_lasting_failure_is_an_error_that_names_its_cause(evaluate, reply, cause, calls):
@@ -141,3 +143,14 @@ def test_a_refusal_in_mid_episode_makes_the_sample_an_error(evaluate):
     with chat_server(script.failing_once_a_turn([None, TOO_LONG], script.playing())) as (url, _):
         log = evaluate(url, 1, script.SETTINGS)
     assert log.status == "error" and "lower --max-tokens" in log.error.message and not log.samples[0].scores
+
+
+def test_a_call_left_in_the_text_is_asked_for_again_with_another_seed_and_never_scored(evaluate):
+    with chat_server(script.misparsing(script.playing())) as (url, _):
+        log = evaluate(url, 1, script.SETTINGS, seed=7)
+    expected = script.expected(benchmark_for(**script.SETTINGS), log.samples[0].metadata["as_of_index"])
+    assert (score_in(log).value["reward"], score_in(log).value["failed_calls"]) == (expected.reward, 1)
+    with chat_server(script.misparsing(script.playing(), always=True)) as (url, requests):
+        log = evaluate(url, 1, script.SETTINGS, max_retries=2)
+    assert (log.status, len(requests)) == ("error", 4)
+    assert "tool-call parser" in log.error.message and not log.samples[0].scores

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import research_script as script
 from reasoning_group import FAILING_200S, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
-from stub_server import GROUP, chat_reply, chat_server
+from stub_server import GROUP, chat_reply, chat_server, counted, detailed_reply
 from support import ROOT, benchmark_for, read_jsonl
 
 from gate_runner.sampling.requests import Sampling
@@ -58,12 +58,14 @@ def test_each_episode_is_one_group_and_a_refused_rollout_fails_its_own(tmp_path)
 
 
 def test_final_scores_as_the_core_does_and_failures_are_retried(tmp_path):
-    with chat_server(failures_then_the_group()) as (url, requests):
+    server = failures_then_the_group()
+    misplaced = counted(detailed_reply(None, reasoning_content=REASONING_GROUP[0]))
+    with chat_server(lambda number, request: server(number - 1, request) if number else misplaced) as (url, requests):
         settings = "--env.taskset.rules strict --env.taskset.answer-format final"
         (episode,) = vf_eval(tmp_path, url, f"-n 1 --env.n {len(REASONING_GROUP)} --sampling.seed 7 {settings}")
     assert_scored(episode, expected_results())
-    assert len(requests) == len(REASONING_GROUP) + len(FAILING_200S)
-    assert len({request["seed"] for request in requests}) == len(REASONING_GROUP)
+    assert len(requests) == len(REASONING_GROUP) + len(FAILING_200S) + 1
+    assert len({request["seed"] for request in requests}) == len(REASONING_GROUP) + 1
 
 
 RESEARCH = "--env.taskset.dataset lab --env.taskset.rules research"
@@ -105,6 +107,39 @@ def test_research_episodes_play_as_the_core_does_whatever_fails_or_never_answers
     assert not refused["ok"] and not any(trace["rewards"] for trace in refused["traces"])
     assert outcomes(endless) == [(0, episode.calls_left, episode.calls_left)] * 2
     assert outcomes(cut_off) == [(0, 0, 0)] * 2
+
+
+def test_a_spoilt_reply_is_asked_for_again_with_another_seed_and_never_scored(tmp_path):
+    benchmark = benchmark_for(**script.SETTINGS)
+    task = benchmark.build_tasks(0, 1)[1][0]
+    good = script.playing([script.GOOD, script.PARALLEL])
+    once = script.misparsing(good)
+    always = script.misparsing(good, always=True)
+
+    def answer(number, request):
+        if number < 4 + 7:
+            return (once if number < 4 else always)(number, request)
+        return counted(detailed_reply(script.ANSWER, prompt_tokens=512))
+
+    with chat_server(answer) as (url, requests):
+        mended, lasting, cut = vf_eval(tmp_path, url, f"-n 3 --env.n 1 --sampling.seed 7 {RESEARCH}")
+    expected = script.expected(benchmark, task.as_of_index, [script.GOOD, script.PARALLEL])
+    assert outcomes(mended) == [(expected.reward, expected.trials_used, expected.calls_used)]
+    assert len(requests) == 4 + 7 + 1
+    for episode, cause in ((lasting, "call of study unparsed"), (cut, "cut the prompt")):
+        assert not episode["ok"] and not episode["traces"][0]["rewards"] and cause in episode["errors"][-1]["message"]
+
+
+def test_a_limit_that_ends_the_retries_does_not_score_the_spoilt_reply(tmp_path):
+    with chat_server(script.misparsing(script.playing(), always=True)) as (url, _):
+        (episode,) = vf_eval(tmp_path, url, f"-n 1 --env.n 1 --env.agent.max-turns 2 {RESEARCH}")
+    assert not episode["ok"] and "unparsed" in episode["errors"][-1]["message"]
+
+
+def test_in_training_a_call_in_the_text_is_an_invalid_answer_and_no_way_out(tmp_path):
+    with chat_server(script.misparsing(script.playing(), always=True)) as (url, requests):
+        (episode,) = vf_eval(tmp_path, url, f"-n 1 --env.n 1 --env.taskset.split train {RESEARCH}")
+    assert (outcomes(episode), len(requests)) == ([(0, 3, 1)], 2)
 
 
 def outcomes(episode):

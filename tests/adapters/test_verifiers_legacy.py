@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 from reasoning_group import FAILING_200S, FINAL, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
-from stub_server import GROUP, SHAPES, chat_server
+from stub_server import GROUP, SHAPES, chat_server, counted, detailed_reply
 from support import DEMO_CUTOFF, benchmark_for
 
 import gate_runner
@@ -55,6 +55,8 @@ def test_final_scores_as_the_core_does_and_failures_are_retried(evaluate):
         (TOO_LONG, "lower max_tokens"),
         (FAILING_200S["an error body"], "the provider is down"),
         ((500, {"error": {"message": "crashed"}}), "crashed"),
+        (counted(detailed_reply(None, reasoning_content=GROUP[0])), "only in the reasoning field"),
+        (counted(detailed_reply(GROUP[0], prompt_tokens=1_024)), "cut the prompt"),
     ],
 )
 def test_a_lasting_failure_is_an_error(evaluate, reply, cause):

@@ -100,6 +100,16 @@ def test_exports_mix_and_a_panel_or_a_secret_comes_from_reward_kwargs(export, tm
             scored(row, MOMENTUM)
 
 
+@pytest.mark.parametrize("name", ["encoding", "columns", "features_path"])
+def test_a_generated_row_ignores_the_options_of_a_panel(export, tmp_path, name):
+    options = {"encoding": "cp1252", "columns": {"close": "Last"}, "features_path": str(tmp_path / "features.csv")}
+    row = export(8, "--dataset", "planted").to_pylist()[0]
+    benchmark = benchmark_for(dataset="planted")
+    expected = benchmark.evaluate_group([MOMENTUM] * 8, benchmark.build_tasks(1, 0)[0][0].as_of_index)[0]
+    returned = scored(row, MOMENTUM, data_path=str(tmp_path / "panel.csv"), **{name: options[name]})
+    assert (returned["score"], returned["raw_sharpe"]) == (expected.reward, expected.score.raw_sharpe)
+
+
 def test_rules_with_tools_are_refused(tmp_path):
     options = ("--dataset", "lab", "--rules", "research", "--group-size", 1)
     assert "give the model tools" in refusal("export", "verl", "--output", tmp_path / "t.parquet", *options)

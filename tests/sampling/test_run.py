@@ -144,7 +144,7 @@ def test_a_private_run_shows_its_secret_nowhere(tmp_path, arguments, small_suite
     truth = pl.DataFrame(dataset.truth(range(2_000_000, 2_000_004)))
     assert dict(edges.select("edge", "tasks").rows()) == dict(truth["edge"].value_counts().rows())
     monkeypatch.setenv("BOARD", SECRET[::-1])
-    assert "another data hash" in refusal("report", results, "--secret-var", "BOARD")
+    assert "made with data_hash" in refusal("report", results, "--secret-var", "BOARD")
 
 
 def test_mistakes_are_refused_before_any_request(tmp_path, arguments):

@@ -9,8 +9,8 @@ import pytest
 from stub_server import GROUP, chat_reply, chat_server, detailed_reply
 from support import COMMAND, DEMO_CUTOFF, MOMENTUM, benchmark_for, cli, loopback, read_jsonl, refusal, write_jsonl
 
+from gate_runner.sampling.reading import is_prompt_cut
 from gate_runner.sampling.requests import strict_form
-from gate_runner.sampling.rollouts import is_prompt_cut
 
 KEY = "sk-very-secret"
 
@@ -32,7 +32,7 @@ def test_sampled_groups_score_as_they_do_in_python_and_a_rerun_asks_for_nothing(
         for _ in range(2):
             cli(*arguments(url, "--n", len(GROUP), output=output))
         assert "another model" in refusal(*arguments(url, "--n", len(GROUP), "--model", "other", output=output))
-    assert len(requests) == 3 * len(GROUP) and not any("n" in request for request in requests)
+    assert len(requests) == 3 * len(GROUP) and not any(request.keys() & {"n", "max_tokens"} for request in requests)
     first = json.loads(cli("score", "--input", tmp_path / output).stdout.splitlines()[0])
     expected = benchmark_for().evaluate_group(GROUP, DEMO_CUTOFF)
     assert first["results"] == [result.to_dict() | {"binding_gate": result.binding_gate} for result in expected]
@@ -120,7 +120,7 @@ def test_the_schema_follows_the_tasks_rules_and_an_endpoint_comes_from_the_file(
     monkeypatch.chdir(tmp_path)
     assert "--base-url or --endpoint" in refusal(*arguments(None))
     (tmp_path / "configs").mkdir()
-    with chat_server() as (url, requests):
+    with chat_server(lambda *_: chat_reply(MOMENTUM)) as (url, requests):
         (tmp_path / "configs/endpoints.toml").write_text(f'[mine]\nbase_url = "{url}"\napi_key = "{KEY}"')
         cli(*arguments(None, "--endpoint", "mine", "--json-schema", "--temperature", 0.5))
     assert requests[0]["response_format"]["json_schema"] == {
@@ -143,6 +143,9 @@ def test_the_schema_follows_the_tasks_rules_and_an_endpoint_comes_from_the_file(
         ((200, [1]), "not a chat completion"),
         (chat_reply({"a": 1}), "not a chat completion"),
         (detailed_reply(None, completion_tokens=0), "no tokens"),
+        (detailed_reply(None, reasoning=MOMENTUM), "only in the reasoning field): serve the model with"),
+        (chat_reply("", "content_filter"), "content filter"),
+        ((503, {"error": {"message": "overloaded"}}), "status 503: overloaded"),
         *(
             (chat_reply("{", reason), reason)
             for reason in ("error", "abort", "aborted", "insufficient_system_resource")
@@ -223,8 +226,8 @@ def test_what_came_with_each_reply_is_kept_and_its_faults_are_said(tmp_path, arg
     script = [
         detailed_reply(MOMENTUM, reasoning_content="first"),
         detailed_reply(None, "length", reasoning="second", completion_tokens=1_024),
-        detailed_reply("", reasoning=MOMENTUM),
-        detailed_reply(MOMENTUM, prompt_tokens=1_024),
+        detailed_reply("", reasoning="third"),
+        detailed_reply(MOMENTUM),
         detailed_reply(MOMENTUM[:9], "length"),
         detailed_reply(MOMENTUM),
     ]
@@ -235,10 +238,10 @@ def test_what_came_with_each_reply_is_kept_and_its_faults_are_said(tmp_path, arg
         assert "another sampling" in refusal(*arguments(url, output=output))
     assert requests[0]["messages"][0] == {"role": "system", "content": "Be brief."}
     assert "2 of 6 replies were cut off" in said and "--max-tokens" in said
-    assert "1 of 6 replies came only in the reasoning field" in said and "For 1 of 6 replies" in said
+    assert "1 of 6 replies came only in the reasoning field" in said
     cli("score", "--input", tmp_path / output, "--output", tmp_path / "results.parquet")
     rows = pl.read_parquet(tmp_path / "results.parquet")
-    assert rows["reasonings"].to_list() == ["first", "second", MOMENTUM, None, None, None]
+    assert rows["reasonings"].to_list() == ["first", "second", "third", None, None, None]
     assert (rows["completion_tokens"][0], rows["served_models"][0]) == ("[90, 1024]", '["stub-2026", "stub-2026"]')
 
 
@@ -246,6 +249,9 @@ def test_a_prompt_is_cut_only_where_no_tokenizer_could_give_the_count():
     brief = benchmark_for(dataset="planted", rules="strict").build_tasks(0, 1)[1][0].question
     assert all(is_prompt_cut(brief, count) for count in (512, 1_000, 2_047, 2_048, 2_050))
     assert not any(is_prompt_cut(brief, count) for count in (None, 0, 1, 2_100, 2_250, 2_680, 4_096))
+    # A tokenizer with a large vocabulary could make about 2,048 tokens of this whole brief.
+    shorter = benchmark_for(dataset="planted", rules="factor").build_tasks(0, 1)[1][0].question
+    assert not is_prompt_cut(shorter, 2_048)
 
 
 @pytest.mark.parametrize("scored", ["scored.jsonl", "scored.parquet"])
@@ -270,11 +276,22 @@ def test_a_journal_of_the_first_release_resumes(tmp_path, arguments, output):
     write_jsonl(tmp_path / f"{output}.journal", [group])
     with chat_server() as (url, requests):
         for _ in range(2):
-            assert "1 of 6 replies were cut off" in cli(*arguments(url, output=output)).stderr
+            assert "1 of 6 replies were cut off" in cli(*arguments(url, "--max-tokens", 1_024, output=output)).stderr
     cli("score", "--input", tmp_path / output, "--output", tmp_path / "results.parquet")
     assert len(requests) == 4 and pl.read_parquet(tmp_path / "results.parquet")["completion"][1] == "b"
 
 
-def test_a_server_that_ignores_the_schema_is_noticed(arguments):
-    with chat_server(lambda *_: chat_reply(f"Sure: {MOMENTUM}")) as (url, _):
-        assert "6 of 6 finished replies are not JSON" in cli(*arguments(url, "--json-schema")).stderr
+@pytest.mark.parametrize(
+    ("reply", "options", "remedy"),
+    [
+        (chat_reply(f"Sure: {MOMENTUM}"), ("--json-schema",), "leave out --json-schema"),
+        (detailed_reply(MOMENTUM, prompt_tokens=1_024), (), "raise its context size"),
+        (detailed_reply("Hm", "length"), ("--max-tokens", 2_000), "a longer context"),
+    ],
+)
+def test_a_server_that_ignores_the_schema_or_runs_out_of_context_is_refused(
+    tmp_path, arguments, reply, options, remedy
+):
+    with chat_server(lambda *_: reply) as (url, requests):
+        assert remedy in refusal(*arguments(url, *options))
+    assert len(requests) == 1 and not (tmp_path / "out.jsonl").exists()

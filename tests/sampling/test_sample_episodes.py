@@ -2,9 +2,20 @@ import json
 import threading
 
 import pytest
-from research_script import ANSWER, GOOD, SETTINGS, TURNS, expected, playing, tool_calls, tool_replies
+from research_script import (
+    ANSWER,
+    GOOD,
+    LEFT_IN_TEXT,
+    SETTINGS,
+    TURNS,
+    expected,
+    misparsing,
+    playing,
+    tool_calls,
+    tool_replies,
+)
 from stub_server import chat_reply, chat_server, detailed_reply
-from support import cli, long_panel, random_closes, read_jsonl, refusal
+from support import cli, long_panel, random_closes, read_jsonl, refusal, write_jsonl
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.analysis import read_results
@@ -183,3 +194,34 @@ def test_a_secret_or_a_panel_is_checked_before_any_request(tmp_path, arguments, 
             assert not requests
             cli(*arguments(url, option, right, output=f"{number}.jsonl"))
         assert "gross_sharpe" in tool_replies(requests[1]["messages"])[0]
+
+
+@pytest.mark.parametrize("options", [(), ("--extra-body", '{"seed": 7}')])
+def test_a_call_left_in_the_text_is_asked_for_again_with_another_seed(tmp_path, arguments, script, options):
+    with chat_server(misparsing(playing())) as (url, requests):
+        cli(*arguments(url, *options))
+    (group,) = read_jsonl(tmp_path / "out.jsonl")
+    assert len(requests) == len(TURNS) + 2 and requests[1]["messages"] == requests[2]["messages"]
+    assert (group["completions"], tool_replies(group["transcripts"][0])) == ([ANSWER], script.replies)
+
+
+def test_a_seed_that_was_not_asked_for_is_dropped_if_the_server_refuses_it(arguments):
+    replies = [chat_reply(LEFT_IN_TEXT), (400, {"error": {"message": "Unknown name: seed"}}), chat_reply(ANSWER)]
+    with chat_server(lambda number, _: replies[number]) as (url, requests):
+        cli(*arguments(url))
+    assert ["seed" in request for request in requests] == [False, True, False]
+
+
+def test_calls_that_stay_unparsed_leave_the_episode_unfinished_until_the_server_is_mended(tmp_path, script):
+    command = ("run", "--suite", "lab-v1", "--model", "stub", "--output", tmp_path, "--examples", 1, "--retries", 1)
+    with chat_server(misparsing(playing(), always=True)) as (url, requests):
+        said = refusal(*command, "--base-url", url)
+    assert "call of study unparsed" in said and "tool-call parser" in said and len(requests) == 3
+    assert not list(tmp_path.glob("*.jsonl"))
+    # The last release would have kept that turn.
+    (step,) = read_jsonl(steps := tmp_path / "completions.jsonl.steps")
+    write_jsonl(steps, [step, step | {"step": chat_reply(LEFT_IN_TEXT)[1]}])
+    with chat_server(playing()) as (url, requests):
+        cli(*command, "--base-url", url)
+    assert len(requests) == len(TURNS)
+    assert read_jsonl(tmp_path / "results.jsonl")[0]["results"][0]["reward"] == script.reward
