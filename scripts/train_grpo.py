@@ -121,6 +121,8 @@ def main() -> None:
         per_device_train_batch_size=options.group_size,
         max_completion_length=length,
         max_tool_calling_iterations=tool_turns,
+        # Dividing by a group's deviation would stop the reward paying most for a true claim.
+        scale_rewards="none",
         temperature=0.7,
         use_cpu=not torch.cuda.is_available(),
         bf16=torch.cuda.is_available(),

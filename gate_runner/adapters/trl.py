@@ -1,5 +1,9 @@
 """A dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
 
+from gate_runner.errors import GateRunnerError, require_extra, require_integer
+
+require_extra("trl", "trl")
+
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import Parameter, Signature
@@ -14,13 +18,13 @@ from datasets import Dataset
 
 from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
-from gate_runner.errors import GateRunnerError, require_extra, require_integer
 from gate_runner.research.episode import Episode
 from gate_runner.research.tools import Tool
 from gate_runner.scoring.rebuilding import Mixture
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.scoring.results import Result
 
+__all__ = ["GateRunnerReward", "grpo_dataset"]
 _HINTS = {"integer": int, "string": str, "object": dict}
 
 
@@ -33,6 +37,7 @@ class ResearchEnvironment:
         self._mixture = mixture
 
     def reset(self, info: Mapping[str, Any] | None = None, **other_columns: object) -> None:
+        """Open a new episode on the task that `info` describes. The row's `other_columns` are not used."""
         if info is None:
             raise GateRunnerError("each row needs its info: keep the columns of grpo_dataset")
         self.episode = self._mixture.environment_for(info).episode(info_field({"info": info}, "as_of_index"))
@@ -75,16 +80,20 @@ def _environment_type(tools: tuple[Tool, ...]) -> type[ResearchEnvironment]:
     return type("ResearchEnvironment", (ResearchEnvironment,), {tool.name: _as_method(tool) for tool in tools})
 
 
-require_extra("trl", "trl")
-
-
-__all__ = ["GateRunnerReward", "grpo_dataset"]
-
-
 def grpo_dataset(
     benchmark: GateRunnerBenchmark, split: str = "train", examples: int = 64, *, conversational: bool = True
 ) -> Dataset:
-    """Tasks as `prompt`, `task_id` and `info`. For a model with no chat template, pass `conversational=False`."""
+    """Tasks for `GRPOTrainer`.
+
+    Args:
+        benchmark: The dataset and rules.
+        split: `train` or `eval`.
+        examples: How many tasks, from the first.
+        conversational: Write each prompt as a chat. Pass False for a model with no chat template.
+
+    Returns:
+        A dataset with the columns `prompt`, `task_id` and `info`.
+    """
     rows = [
         {
             "prompt": [{"role": "user", "content": task.question}] if conversational else task.question,
@@ -99,13 +108,16 @@ def grpo_dataset(
 class GateRunnerReward:
     """Scores whole groups, gathering them first from every process: a process's slice may hold part of one.
 
-    TRL does not tell a reward function the group size, so give it the trainer's `num_generations`, and
-    `num_generations_eval` if the eval split has its own.
+    Under rules with tools, give the trainer `environment_factory=reward.environment`. Under rules that pay for a
+    claim, a trainer that divides advantages by the rewards' deviation is refused: set `scale_rewards="none"`.
 
-    Each row is scored in the market that its `info` describes, under the rules and answer format of `benchmark`.
-    `other_benchmarks` are for rows whose market no `info` holds: a panel of your own, or one made with a secret.
-    With `tokenizer`, replies are decoded from their tokens, where TRL's parser would have moved thoughts out of them.
-    Under rules with tools, give the trainer `environment_factory=reward.environment`.
+    Args:
+        benchmark: The rules and the answer format. Each row is scored in the market that its `info` describes.
+        num_generations: The trainer's, which TRL does not tell a reward function.
+        num_generations_eval: The trainer's, if the eval split has its own.
+        other_benchmarks: For rows whose market no `info` holds: a panel of your own, or one made with a secret.
+        tokenizer: To decode replies from their tokens, where TRL's parser would have moved thoughts out of them.
+        trust_advantages: Your word that advantages are not divided, for a training loop whose settings cannot be read.
     """
 
     def __init__(
@@ -116,6 +128,7 @@ class GateRunnerReward:
         num_generations_eval: int | None = None,
         other_benchmarks: Sequence[GateRunnerBenchmark] = (),
         tokenizer: Any = None,
+        trust_advantages: bool = False,
     ) -> None:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
         self._mixture = Mixture([environment_of(given) for given in (benchmark, *other_benchmarks)])
@@ -123,6 +136,7 @@ class GateRunnerReward:
         runner = environment_of(benchmark).runner
         self._tools = tuple(runner.tools.values()) if runner else ()
         self._tokenizer = tokenizer
+        self._trusts_advantages = trust_advantages
         self._size = require_integer("num_generations", num_generations, 1, MAX_COMPLETIONS)
         self._eval_size = require_integer(
             "num_generations_eval", num_generations_eval or self._size, 1, MAX_COMPLETIONS
@@ -146,12 +160,26 @@ class GateRunnerReward:
         log_extra: Callable[[str, list[Any]], object] | None = None,
         **other_columns: object,
     ) -> list[float]:
+        """Score this process's part of a batch. TRL gives every argument.
+
+        Args:
+            completions, completion_ids: Each rollout, as text or messages, and as tokens.
+            task_id, info: Each rollout's columns from `grpo_dataset`.
+            environments: Each rollout's tools.
+            log_metric, log_extra: The trainer's methods for logging a mean and a column.
+            other_columns: Not used.
+
+        Returns:
+            A reward for each completion.
+        """
         used = [budget_used(own.episode) for own in environments if isinstance(own, ResearchEnvironment)]
         if self._rules.budget is not None and len(used) != len(completions):
             raise GateRunnerError(
                 f"the rules {self._rules.name} promise the model tools: "
                 "give the trainer environment_factory=reward.environment"
             )
+        if not self._rules.grading.reward.reads_gates:
+            self._require_undivided(log_metric, log_extra)
         if used:
             completions = [self._answer(*own) for own in zip(completions, completion_ids, strict=True)]
         elif self._tokenizer is not None:
@@ -186,6 +214,23 @@ class GateRunnerReward:
             if log_extra:
                 log_extra(name, [own[name] for own in used])
         return [result.reward for result in results]
+
+    def _require_undivided(self, *loggers: object) -> None:
+        """TRL does not pass its settings, but the loggers that it passes are methods of the trainer."""
+        owners = (getattr(logger, "__self__", None) for logger in loggers)
+        trainer: Any = next((owner for owner in owners if hasattr(owner, "scale_rewards")), None)
+        harm = "dividing advantages by the rewards' deviation stops this reward paying most for a true claim"
+        if trainer is None:
+            if not self._trusts_advantages:
+                raise GateRunnerError(
+                    f"{harm}, and the reward cannot tell whether this trainer does: pass it all of GRPOTrainer's "
+                    "keywords or, if your own loop only subtracts a baseline, give it trust_advantages=True"
+                )
+        # "batch" is no better where a batch is one group, as it is by default.
+        elif trainer.scale_rewards != "none":
+            raise GateRunnerError(f'{harm}: give GRPOConfig scale_rewards="none"')
+        elif trainer.multi_objective_aggregation != "sum_then_normalize":
+            raise GateRunnerError(f"{harm}: leave multi_objective_aggregation out of GRPOConfig")
 
     def _answer(self, messages: Any, token_ids: Sequence[int]) -> object:
         """An episode's last message, as written if there is a tokenizer. The tokens hold every turn and reply."""

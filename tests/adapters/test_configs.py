@@ -48,7 +48,12 @@ def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
         if environment_of(benchmark).tools:
             assert_room_for_an_episode(source["env"], answer_tokens, config["seq_len"])
     assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
-    assert "ckpt" in config
+    assert "ckpt" in config and config["orchestrator"]["algo"] == {"type": "grpo"}
+
+
+def test_the_recommended_recipe_is_research():
+    config = tomllib.loads((ROOT / "configs/rl/recommended.toml").read_text())
+    assert {source["env"]["taskset"]["rules"] for source in config["orchestrator"]["train"]["source"]} == {"research"}
 
 
 @pytest.mark.parametrize("config", configs("eval"))

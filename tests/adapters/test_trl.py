@@ -140,7 +140,7 @@ def test_what_a_reward_means_cannot_be_mixed(settings, name):
 def test_other_data_under_a_known_name_is_refused():
     from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
 
-    (row,) = grpo_dataset(benchmark_for(dataset="planted"), "train", 1)
+    (row,) = grpo_dataset(benchmark_for(dataset="planted", rules="standard"), "train", 1)
     row["info"]["benchmark"]["difficulty"] = 0.1
     with pytest.raises(GateRunnerError, match="made with data_hash"):
         GateRunnerReward(benchmark_for(), num_generations=2)(**batch_of([row]))
@@ -150,7 +150,7 @@ def test_a_long_curriculum_keeps_few_environments():
     from gate_runner.scoring.rebuilding import MAX_REBUILT_ENVIRONMENTS, Mixture
 
     mixture = Mixture([environment_of(benchmark_for())])
-    identity = benchmark_for(dataset="planted").identity
+    identity = benchmark_for(dataset="planted", rules="standard").identity
     infos = [{"benchmark": identity | {"seed": seed}} for seed in range(2 * MAX_REBUILT_ENVIRONMENTS)]
     alive = weakref.WeakSet(map(mixture.environment_for, infos))
     gc.collect()

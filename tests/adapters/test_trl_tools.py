@@ -36,7 +36,7 @@ def play(tmp_path, monkeypatch):
     class Scored(Exception):
         """Ends the step before the model is run on the chats, which is slow."""
 
-    def run(messages, *, as_written=False):
+    def run(messages, *, as_written=False, **settings):
         tokenizer = tiny_tokenizer()
         tokenizer.chat_template = qwen3_chat_template
         tokenizer.pad_token = tokenizer.eos_token
@@ -67,6 +67,7 @@ def play(tmp_path, monkeypatch):
             use_cpu=True,
             bf16=False,
             report_to="none",
+            **{"scale_rewards": "none"} | settings,
         )
         rows = grpo_dataset(benchmark, "train", 1)
         trainer = GRPOTrainer(
@@ -112,3 +113,35 @@ def test_tools_are_neither_left_out_nor_offered_under_rules_that_have_none():
         GateRunnerReward(benchmark_for(**SETTINGS), num_generations=1)([script.ANSWER])
     with pytest.raises(GateRunnerError, match="leave environment_factory out"):
         GateRunnerReward(benchmark_for(), num_generations=1).environment()
+
+
+def test_a_call_that_trl_does_not_parse_is_an_invalid_answer_and_no_way_out(play):
+    seen, _ = play(['{"name": "study", "arguments": {"signals": ["x1"]}}'])
+    assert (seen["rewards"], seen["calls_used"]) == ([0, 0], [0, 0])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"scale_rewards": "group"}, {"scale_rewards": "batch"}, {"multi_objective_aggregation": "normalize_then_sum"}],
+    ids=str,
+)
+def test_a_trainer_that_divides_advantages_is_refused(play, settings):
+    with pytest.raises(GateRunnerError, match=f"true claim: .*{next(iter(settings))}"):
+        play([script.ANSWER], **settings)
+
+
+def test_a_loop_whose_settings_cannot_be_read_must_vouch_for_them():
+    from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
+
+    benchmark = benchmark_for(**SETTINGS)
+    (row,) = grpo_dataset(benchmark, "train", 1)
+
+    def rewards(**options):
+        reward = GateRunnerReward(benchmark, num_generations=1, **options)
+        (tools := reward.environment()).reset(**row)
+        chat = [{"role": "assistant", "content": '{"abstain": true}'}]
+        return reward([chat], task_id=[row["task_id"]], info=[row["info"]], completion_ids=[[]], environments=[tools])
+
+    with pytest.raises(GateRunnerError, match="cannot tell"):
+        rewards()
+    assert rewards(trust_advantages=True) == [0.1]
