@@ -1,4 +1,4 @@
-"""The public face."""
+"""The public class."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -54,45 +54,59 @@ class GateRunnerBenchmark:
         return dict(self._environment.identity)
 
     def schema(self) -> dict[str, Any]:
-        """The JSON Schema of a strategy under these rules."""
+        """Returns the JSON Schema of a strategy under these rules."""
         return self._environment.rules.language.json_schema()
 
     def build_tasks(self, train_examples: int = 64, eval_examples: int = 24) -> tuple[list[Task], list[Task]]:
-        """The first training tasks and the first eval tasks."""
+        """Returns two lists: the first `train_examples` training tasks, and the first `eval_examples` eval tasks."""
         train = self._environment.tasks("train", train_examples)
         held_out = self._environment.tasks("eval", eval_examples)
         return list(train), list(held_out)
 
     def tasks(self, split: str = "eval", examples: int = 24) -> pa.Table:
-        """The first tasks of a split, as a table."""
+        """Returns the first `examples` tasks of a `split`, "train" or "eval", as a table."""
         return task_table(self._environment.tasks(split, examples), self._environment.identity)
 
     def evaluate_group(self, completions: Sequence[Any], as_of_index: int) -> list[Result]:
-        """Score all the rollouts of one task together. Each is text, a list of messages or a list of content parts."""
+        """Score all the rollouts of one task together.
+
+        Each of the `completions` is text, a list of messages or a list of content parts. `as_of_index` is the task's.
+        Returns a result for each, in order. An invalid one earns 0, and never raises.
+        """
         return to_results(
             self._environment.evaluator.score([make_group(self._environment.dataset, completions, as_of_index)])
         )
 
     def score(self, groups: object) -> pa.Table:
-        """Score a table with a row for each group (`task_id`, `as_of_index`, `completions`), to a row a completion."""
+        """Score many groups.
+
+        `groups` is an Arrow, Polars or pandas table with a row for each: its `as_of_index` and its `completions`.
+        Returns a table with a row for each completion, which keeps the other columns.
+        """
         return score_table(self._environment, groups)
 
     def backtest(self, strategies: Sequence[str | Mapping[str, Any]], as_of_index: int) -> pl.LazyFrame:
-        """The ledger: a row for each strategy, date and symbol that is held or sold. Strategies are text or dicts."""
+        """Trade `strategies`, as text or dicts, on the hidden sessions of the task at `as_of_index`.
+
+        Returns the ledger: a row for each strategy, date and symbol that is held or sold.
+        """
         require_polars("backtest")
         group = make_group(self._environment.dataset, strategies, as_of_index)
         environment = self._suited_to(next(iter(strategies)))
         return environment.engine.ledger(environment.valid_strategies(strategies, group.as_of_index), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
-        """`date`, `symbol` and a column for each named expression. Given a cutoff, only the rows before it."""
+        """Compute `signals`, a dict of names and formulas, on the whole panel or on the rows before `as_of_index`.
+
+        Returns `date`, `symbol` and a column for each name.
+        """
         require_polars("signals")
         has_signals = self._environment.rules.language.takes_any_panel
         environment = self._environment if has_signals else self._under(RULE_SETS["factor"])
         return environment.engine.signals(signals, as_of_index)
 
     def episode(self, as_of_index: int) -> Episode:
-        """Under `research`: a task's brief and its tools, with a fresh budget of trials."""
+        """Returns the brief and tools of the task at `as_of_index`, with a fresh budget. It needs `research`."""
         return self._environment.episode(as_of_index)
 
     def _suited_to(self, strategy: object) -> Environment:

@@ -1,5 +1,6 @@
 """The docs' examples run as written, a page at a time, with a stub in place of the model server."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -12,6 +13,8 @@ from packaging.requirements import Requirement
 from stub_server import chat_server
 from support import METRICS, ROOT
 
+import gate_runner
+from gate_runner import analysis, datasets
 from gate_runner.languages.slot.grammar import Number, fields_of, selector_value
 from gate_runner.languages.slot.primitives import PARTS
 
@@ -77,3 +80,22 @@ def test_every_metric_and_every_bound_is_documented():
         for name, field in fields_of(primitive).items():
             if isinstance(field, Number):
                 assert f"`{name}` {field.least} to {field.most}" in (grammar if name == "max_positions" else row)
+
+
+def public_functions():
+    """Those of the manual that need no extra, and the methods of the objects that they give."""
+    from gate_runner.analysis.explanation import Explanation
+    from gate_runner.analysis.reports.build import Report
+    from gate_runner.research.episode import Episode
+
+    named = [getattr(module, name) for module in (analysis, datasets) for name in module.__all__]
+    classes = (gate_runner.GateRunnerBenchmark, getattr(gate_runner, "Project", Episode), Episode, Explanation, Report)
+    methods = [getattr(kind, name) for kind in classes for name in vars(kind) if not name.startswith("_")]
+    return [item for item in (*named, *methods) if inspect.isroutine(item)]
+
+
+@pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__qualname__)
+def test_a_public_docstring_gives_the_arguments_and_the_result(function):
+    text, signature = inspect.getdoc(function) or "", inspect.signature(function)
+    assert [name for name in signature.parameters if name != "self" and not re.search(rf"\b{name}\b", text)] == []
+    assert signature.return_annotation is None or re.search(r"\b[Rr]eturns?\b", text)

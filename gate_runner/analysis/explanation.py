@@ -166,7 +166,7 @@ class Explanation:
     episode: Replay | None = None  # Under rules with tools.
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Equity and drawdown, with the windows marked; saved too, if given a .png, .svg or .pdf path."""
+        """Returns a figure of equity and drawdown, with the windows marked. A .png, .svg or .pdf `path` saves it."""
         return _equity_chart(self.result, self.sessions, self.windows, path)
 
 
@@ -178,10 +178,11 @@ def explain(
     completion_index: int = 0,
     transcript: Sequence[Mapping[str, Any]] | None = None,
 ) -> Explanation:
-    """Explain a strategy, as text or a dict, scored alone; or, given a whole group, the one at `completion_index`.
+    """Show why a strategy scored what it did under a `benchmark`.
 
+    `strategy` is text or a dict, which is scored alone, or a whole group, of which `completion_index` picks one.
     `cutoff` is an `as_of_index`, or a date: the first session on or after it is the first hidden one. Under rules
-    with tools, the calls in `transcript` are replayed.
+    with tools, the calls in `transcript` are replayed. Returns the score, with its gates, trades and returns.
     """
     require_polars("explain")
     is_group = isinstance(strategy, list | tuple)

@@ -88,7 +88,7 @@ def register_dataset(name: str, generator: MarketGenerator, *, source: str, rule
     """Add a dataset in which each task is a market of its own.
 
     `name` is what `dataset` then takes, and `generator` makes the markets. `source` says what they are, in briefs.
-    `rules` names the rule set that applies where a user names none.
+    `rules` names the rule set that applies where a user names none. Returns nothing.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise GateRunnerError(f"a dataset's name is up to 40 small letters, digits and underscores, not {quoted(name)}")
