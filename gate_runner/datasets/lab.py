@@ -6,12 +6,15 @@ Changing any number here changes what the dataset scores, and so needs a new dat
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
+from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.threads import in_parallel
+from gate_runner.datasets.draws import normals
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
@@ -167,20 +170,21 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     usual_volumes = 10 ** traits.uniform(5, 6.5, assets)
     half_lives = np.exp(traits.uniform(math.log(_MIN_HALF_LIFE), math.log(_MAX_HALF_LIFE), len(CHARACTERISTICS)))
 
-    # The last column of these two is the common factor's.
-    shocks = fat_tailed(recipe.stream(2), (rows, assets + 1))
-    turbulence = _VOLATILITY_OF_VOLATILITY * _wandering(recipe, 3, (rows, assets + 1), _VOLATILITY_HALF_LIFE)
-    volatility = np.exp(turbulence - _VOLATILITY_OF_VOLATILITY**2)
+    # The last column of the first two is the common factor's.
+    draws: list[Callable[[], Floats]] = [
+        partial(fat_tailed, recipe.stream(2), (rows, assets + 1)),
+        partial(_wandering, recipe, 3, (rows, assets + 1), _VOLATILITY_HALF_LIFE),
+        partial(_wandering, recipe, 4, (rows, assets), _VOLUME_HALF_LIFE),
+        partial(_wandering, recipe, 5, (rows, assets), None),
+        *(partial(_wandering, recipe, number, (rows, assets), life) for number, life in enumerate(half_lives, 6)),
+    ]
+    shocks, turbulence, volume_swings, volume_noise, *characteristics = in_parallel(lambda draw: draw(), draws)
+    volatility = np.exp(_VOLATILITY_OF_VOLATILITY * turbulence - _VOLATILITY_OF_VOLATILITY**2)
     own_volatility = own_scales * volatility[:, :assets]
     factor_volatility = volatility[:, assets]
-    surprises = own_volatility * shocks[:, :assets] + (factor_volatility * shocks[:, assets])[:, None] * loadings
-
-    # Volume has slow swings of its own and daily noise, and rises on the day of a large move.
-    swings = 0.3 * _wandering(recipe, 4, (rows, assets), _VOLUME_HALF_LIFE)
-    bursts = 0.25 * recipe.stream(5).standard_normal((rows, assets)) + 0.1 * np.abs(shocks[:, :assets])
-    columns = {"volume": usual_volumes * np.exp(swings + bursts)}
-    for number, (name, half_life) in enumerate(zip(CHARACTERISTICS, half_lives, strict=True), 6):
-        columns[name] = _wandering(recipe, number, (rows, assets), half_life)
+    surprises = _surprises(shocks, own_volatility, factor_volatility, loadings)
+    volume = usual_volumes * np.exp(_log_volumes(volume_swings, volume_noise, shocks))
+    columns = {"volume": volume, **dict(zip(CHARACTERISTICS, characteristics, strict=True))}
 
     spread_bps = np.tile(spreads, (rows, 1))
     plain = Market(nominal_dates(rows), _SYMBOLS, _prices(surprises), spread_bps, None, CUTOFF_ROW, columns)
@@ -191,14 +195,39 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     return replace(plain, close=_prices(surprises + means), truth=truth)
 
 
-def _wandering(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float) -> Floats:
-    return smoothed(recipe.stream(stream).standard_normal(shape), half_life)
+def _wandering(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float | None) -> Floats:
+    return normals(recipe.stream(stream), shape, half_life)
 
 
+@compiled
+def _surprises(shocks: Floats, own_volatility: Floats, factor_volatility: Floats, loadings: Floats) -> Floats:
+    surprises = np.empty(own_volatility.shape)
+    for row in range(len(shocks)):
+        common = factor_volatility[row] * shocks[row, -1]
+        for asset in range(len(loadings)):
+            surprises[row, asset] = own_volatility[row, asset] * shocks[row, asset] + common * loadings[asset]
+    return surprises
+
+
+@compiled
+def _log_volumes(swings: Floats, noise: Floats, shocks: Floats) -> Floats:
+    """Volume has slow swings of its own and daily noise, and rises on the day of a large move."""
+    logs = np.empty(swings.shape)
+    for row in range(len(logs)):
+        for asset in range(logs.shape[1]):
+            logs[row, asset] = 0.3 * swings[row, asset] + (0.25 * noise[row, asset] + 0.1 * abs(shocks[row, asset]))
+    return logs
+
+
+@compiled
 def _prices(returns: Floats) -> Floats:
-    growth: Floats = 1 + returns.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
-    growth[0] = 100.0
-    return growth.cumprod(axis=0)
+    prices = np.empty(returns.shape)
+    prices[0] = 100.0
+    for row in range(1, len(prices)):
+        for asset in range(prices.shape[1]):
+            move = min(max(returns[row, asset], -_LARGEST_MOVE), _LARGEST_MOVE)
+            prices[row, asset] = prices[row - 1, asset] * (1 + move)
+    return prices
 
 
 def _expected_in_deviations(edge: Edge, plain: Market) -> Floats:

@@ -88,6 +88,8 @@ def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
     return Totals(*(values[0] for values in accounts.totals))
 
 
+# The grids of holdings that a scan can keep.
+_WEIGHT, _TRADED, _COST = range(3)
 _NOT_KEPT = np.empty((3, 0, 0))
 
 
@@ -136,28 +138,31 @@ def _scan(
     sessions, assets = spot.shape
     drifted = all_drifted[strategy]
     members = np.empty(assets, np.uint64)  # Unsigned, which spares Numba's test for a negative index.
-    weights = np.empty(assets)  # These two are by member.
+    weights = np.empty(assets)  # These three are by member.
+    earnings = np.empty(assets)
     costs = np.empty(assets)
     count = 0
     for asset in range(assets):
         members[count] = asset
         count += drifted[asset] != 0
-    rebalance = 0
+    rebalance = -1
     next_rebalance = start + -start % rebalance_days
     for session in range(max(0, start), stop):
-        # Trade.
         rebalances = session == next_rebalance
         if rebalances:
+            rebalance += 1
+            next_rebalance += rebalance_days
             count = 0
             for asset in range(assets):
                 members[np.uint64(count)] = asset
                 count += (drifted[asset] != 0) | (targets[rebalance, asset] != 0)
-        growth = turnover = 0.0
+
+        # Trade and earn.
+        growth = net = gross = exposure = net_exposure = concentration = largest = turnover = interest = 0.0
         for place in range(count):
             member = members[place]
             weight = targets[rebalance, member] if rebalances and can_trade[session, member] else drifted[member]
             weight = 0.0 if session >= forced_sales[member] else weight
-            growth += weight * (spot[session, member] + carry[session, member])
             cost = 0.0
             if weight != drifted[member]:
                 size = abs(weight - drifted[member])
@@ -167,59 +172,52 @@ def _scan(
                     cost += size * np.sqrt(size) * impact_bps[session, member] / 10_000
             if len(short_bps):
                 cost += max(-weight, 0.0) * short_bps[session, member] / 10_000
-            weights[place] = weight
-            costs[place] = cost
-        for place in range(count if kept.size else 0):
-            kept[0, session, members[place]] = weights[place]
-            kept[1, session, members[place]] = weights[place] - drifted[members[place]]
-        if rebalances:
-            rebalance += 1
-            next_rebalance += rebalance_days
-
-        # Drift, and close at the end.
-        equity = max(0.01, 1 + growth)
-        for place in range(count):
-            member = members[place]
-            grown = weights[place] * (1 + spot[session, member] + carry[session, member]) / equity
-            drifted[member] = min(max(grown, -_MAX_WEIGHT), _MAX_WEIGHT)
-        closed = 0.0
-        for place in range(count if session == sessions - 1 else 0):
-            member = members[place]
-            size = abs(drifted[member])
-            closed += size
-            costs[place] += size * (fee_bps + spread_bps[sessions, member]) / 10_000
-            if len(impact_bps):
-                costs[place] += size * np.sqrt(size) * impact_bps[sessions, member] / 10_000
-        for place in range(count if kept.size else 0):
-            kept[2, session, members[place]] = costs[place]
-
-        # Sum, and keep as members those that are still held.
-        net = gross = exposure = net_exposure = concentration = largest = interest = 0.0
-        held = 0
-        for place in range(count):
-            member = members[place]
-            weight = weights[place]
             carried = weight * carry[session, member]
             earned = weight * spot[session, member] + carried
-            net += earned - costs[place]
+            growth += weight * (spot[session, member] + carry[session, member])
+            net += earned - cost
             gross += earned
             exposure += abs(weight)
             net_exposure += weight
             concentration += weight * weight
             largest = max(largest, abs(weight))
             interest += carried
-            members[np.uint64(held)] = member
-            held += weight != 0
-        count = held
-        sums = (
-            max(net, WORST_SESSION),
-            gross,
-            exposure,
-            net_exposure,
-            concentration,
-            largest,
-            turnover + closed,
-            interest,
-        )
-        for kind in range(len(sums)):  # In the order of `Totals`.
-            totals[kind, strategy, session] = sums[kind]
+            weights[place], earnings[place], costs[place] = weight, earned, cost
+        for place in range(count if kept.size else 0):
+            kept[_WEIGHT, session, members[place]] = weights[place]
+            kept[_TRADED, session, members[place]] = weights[place] - drifted[members[place]]
+            kept[_COST, session, members[place]] = costs[place]
+
+        # Drift.
+        equity = max(0.01, 1 + growth)
+        for place in range(count):
+            member = members[place]
+            grown = weights[place] * (1 + spot[session, member] + carry[session, member]) / equity
+            drifted[member] = min(max(grown, -_MAX_WEIGHT), _MAX_WEIGHT)
+
+        # Close at the end.
+        if session == sessions - 1:
+            net = closed = 0.0
+            for place in range(count):
+                member = members[place]
+                size = abs(drifted[member])
+                closed += size
+                cost = costs[place] + size * (fee_bps + spread_bps[sessions, member]) / 10_000
+                if len(impact_bps):
+                    cost += size * np.sqrt(size) * impact_bps[sessions, member] / 10_000
+                net += earnings[place] - cost
+                if kept.size:
+                    kept[_COST, session, member] = cost
+            turnover += closed
+
+        # Those that were sold are members no longer.
+        if rebalances and rebalance_days > 1:
+            held = 0
+            for place in range(count):
+                members[np.uint64(held)] = members[place]
+                held += weights[place] != 0
+            count = held
+
+        sums = max(net, WORST_SESSION), gross, exposure, net_exposure, concentration, largest, turnover, interest
+        for kind, total in enumerate(sums):  # In the order of `Totals`.
+            totals[kind, strategy, session] = total

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.metrics import reference_window_risk
 from gate_runner.grading.track import TrackRecord
@@ -94,12 +94,11 @@ class FactorEngine:
         backtest = self.hidden_backtest(as_of_index)
         track = backtest.track(strategies, self.observer(backtest))
         returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
-        is_known = np.isfinite(returns)
-        risk = reference_window_risk(_deviations(backtest.sessions.spot, is_known), self.window_days)
-        market_returns = np.where(is_known, returns, 0.0).sum(axis=1) / np.maximum(1, is_known.sum(axis=1))
+        market_returns, deviations = _market_moves(frozen_grid(returns), frozen_grid(backtest.sessions.spot))
+        risk = reference_window_risk(deviations, self.window_days)
         facts = {
             "reference_window_risk": np.full(len(strategies), risk),
-            "market_returns": np.tile(market_returns, (len(strategies), 1)),
+            "market_returns": market_returns[None].repeat(len(strategies), axis=0),
         }
         return replace(track, facts={**track.facts, **facts})
 
@@ -176,8 +175,26 @@ class FactorEngine:
         return f"{brief.language_section(self.vocabulary_of(as_of_index))}\n\n{brief.answer_section(example)}"
 
 
-def _deviations(values: Floats, is_known: np.ndarray) -> Floats:
-    """The sample deviation of each column that has at least two known values."""
-    has_two = is_known.sum(axis=0) > 1
-    deviations: Floats = np.std(values[:, has_two], axis=0, ddof=1, where=is_known[:, has_two])
-    return deviations
+@compiled
+def _market_moves(returns: Floats, spot: Floats) -> tuple[Floats, Floats]:
+    """Where `returns` are known: each session's mean of them, and each asset's sample deviation of `spot`, or NaN."""
+    sessions, assets = returns.shape
+    means = np.zeros(sessions)
+    counts = np.zeros(assets)
+    totals = np.zeros(assets)
+    squares = np.zeros(assets)
+    for session in range(sessions):
+        total = known = 0.0
+        for asset in range(assets):
+            if np.isfinite(returns[session, asset]):
+                total += returns[session, asset]
+                known += 1
+                totals[asset] += spot[session, asset]
+                counts[asset] += 1
+        means[session] = total / max(1.0, known)
+    centres = totals / counts
+    for session in range(sessions):
+        for asset in range(assets):
+            gap = spot[session, asset] - centres[asset]
+            squares[asset] += gap * gap if np.isfinite(returns[session, asset]) else 0.0
+    return means, np.sqrt(squares / (counts - 1))

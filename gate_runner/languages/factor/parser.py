@@ -5,8 +5,8 @@ The syntax is a subset of Python's, but Python never sees it: nothing is execute
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from gate_runner.errors import quoted
 from gate_runner.languages.factor.operators import COMPARISONS, FUNCTIONS, MAX_DAYS, SIGNS, Operator
@@ -16,11 +16,17 @@ MAX_CHARACTERS = 2_000
 _MAX_OPEN_BRACKETS = 200
 
 _DIGITS = r"[0-9](?:_?[0-9])*"
+_NUMBER = rf"(?>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?)"
+_NUMBER_ENDS = r"(?!(?u:[\w.]))"
+# Its group is a valid token: a name, a sign or a number. Where there is none, it is empty.
 _TOKEN = re.compile(
-    rf"[ \t\r\n]*(?:(?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?)"
-    r"|(?P<sign>\*\*|[<>=!]=|[-+*<>(),]|/(?!/)|(?:and|or|not)\b)|(?P<name>[A-Za-z_]\w*)|(?P<end>\Z)|(?P<other>//|.))",
-    re.ASCII | re.DOTALL,
+    r"((?!(?:if|True|False)\b)[A-Za-z_]\w*|\*\*|[<>=!]=|[-+*<>(),]|/(?!/)"
+    rf"|(?!0[0_]*[1-9][0-9_]*{_NUMBER_ENDS}){_NUMBER}{_NUMBER_ENDS})|[^ \t\r\n]",
+    re.ASCII,
 )
+_BAD_TOKEN = re.compile(rf"(?P<number>{_NUMBER}(?u:\S)?)|if|True|False|//|.", re.DOTALL)
+_END = ""
+_WORDS = ("and", "or", "not")
 _INSTEAD = {
     "&": "write and",
     "|": "write or",
@@ -45,39 +51,34 @@ class SignalError(Exception):
         super().__init__(f"at character {position + 1}: {fault}")
 
 
-class Token(NamedTuple):
-    kind: Literal["number", "name", "sign", "end"]
-    text: str
-    position: int
-
-    @property
-    def described(self) -> str:
-        return "the end" if self.kind == "end" else quoted(self.text)
-
-
-def tokens_of(text: str) -> Iterator[Token]:
-    """The last is always the end."""
+def _tokens_of(text: str) -> list[str]:
     if len(text) > MAX_CHARACTERS:
         raise SignalError(MAX_CHARACTERS, f"a signal has at most {MAX_CHARACTERS:,} characters, not {len(text):,}")
+    tokens = _TOKEN.findall(text)
+    if not all(tokens) or text.count("(") > _MAX_OPEN_BRACKETS:
+        _check_tokens(text)
+    return tokens
+
+
+def _check_tokens(text: str) -> None:
     open_brackets = 0
     for match in _TOKEN.finditer(text):
-        kind = match.lastgroup or ""
-        found = match[kind]
-        position = match.start(kind)
-        open_brackets += (found == "(") - (found == ")")
+        open_brackets += (match[0] == "(") - (match[0] == ")")
         if open_brackets > _MAX_OPEN_BRACKETS:
-            raise SignalError(position, f"brackets are nested more than {_MAX_OPEN_BRACKETS} deep")
-        if found in _INSTEAD:
-            raise SignalError(position, f"{quoted(found)} is not allowed: {_INSTEAD[found]}")
-        if kind == "other":
-            raise SignalError(position, f"{quoted(found)} is not allowed" + ("" if found.isascii() else ": use ASCII"))
-        if kind == "number":
-            following = text[match.end() : match.end() + 1]
-            if following.isalnum() or following in ("_", ".") or re.fullmatch(r"0[0_]*[1-9][0-9_]*", found):
-                raise SignalError(position, f"{quoted(found + following.strip())} is not a decimal number")
-        yield Token(kind, found, position)  # type: ignore[arg-type]
-        if kind == "end":
-            return
+            raise SignalError(match.start(), f"brackets are nested more than {_MAX_OPEN_BRACKETS} deep")
+        if not match[1] and (bad := _BAD_TOKEN.match(text, match.start())):
+            if bad["number"]:
+                raise SignalError(match.start(), f"{quoted(bad[0])} is not a decimal number")
+            advice = _INSTEAD.get(bad[0], "" if bad[0].isascii() else "use ASCII")
+            raise SignalError(match.start(), f"{quoted(bad[0])} is not allowed" + (advice and f": {advice}"))
+
+
+def _is_number(token: str) -> bool:
+    return token != _END and token[0] in "0123456789."
+
+
+def _is_name(token: str) -> bool:
+    return token.isidentifier() and token not in _WORDS
 
 
 class Part(NamedTuple):
@@ -104,31 +105,32 @@ def number(value: float) -> Part:
 
 
 def applied(operator: Operator, *inputs: Part, days: int = 0) -> Part:
-    texts = [part.text for part in inputs]
+    texts = []
+    lookback = 0
+    size = 1
+    follows_close = operator.axis != "cell"
+    for part in inputs:
+        texts.append(part.text)
+        lookback = max(lookback, part.lookback)
+        size += part.size
+        follows_close |= part.follows_close
     if operator.name not in SIGNS:
         text = f"{operator.name}({', '.join([*texts, str(days)] if days else texts)})"
     elif len(inputs) == 2:
         text = f"({texts[0]} {operator.name} {texts[1]})"
     else:
         text = f"(-{texts[0]})" if operator.name == "neg" else f"({operator.name} {texts[0]})"
-    return Part(
-        text,
-        operator,
-        inputs,
-        days,
-        lookback=operator.reach(days) + max(part.lookback for part in inputs),
-        size=1 + sum(part.size for part in inputs),
-        follows_close=operator.keeps_nulls and (operator.axis != "cell" or any(part.follows_close for part in inputs)),
-    )
+    lookback += operator.reach(days)
+    return Part(text, operator, inputs, days, None, lookback, size, follows_close and operator.keeps_nulls)
 
 
 def in_computing_order(signals: Iterable[Part]) -> list[Part]:
-    """Each distinct part but the numbers, after its inputs. The larger input comes first, so few wait in memory."""
+    """Each distinct part of `signals` but the numbers, after its inputs."""
     ordered: dict[str, Part] = {}
 
     def visit(part: Part) -> None:
         if part.number is None and part.text not in ordered:
-            for source in sorted(part.inputs, key=lambda source: -source.size):
+            for source in part.inputs:
                 visit(source)
             ordered[part.text] = part
 
@@ -170,130 +172,138 @@ class _Parser:
     """Precedence climbing: `_expression(n)` reads as far as signs bind at least as tightly as n."""
 
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
-        self._tokens = list(tokens_of(text))[::-1]
+        self._text = text
+        self._tokens = [*_tokens_of(text), _END]
+        self._next = 0  # The place, among the tokens, of the first that has not been read.
         self._vocabulary = vocabulary
         self._parts = 0
 
     def whole(self) -> Signal:
         root = self._expression(_OR)
-        if self._next.kind != "end":
+        if self._tokens[self._next] != _END:
             raise self._unexpected("a sign or the end")
         return Signal(root, self._parts)
-
-    @property
-    def _next(self) -> Token:
-        return self._tokens[-1]
 
     def _expression(self, least_binding: int) -> Part:
         left = self._operand(least_binding)
         previous = ""
-        while (binding := _BINDING.get(self._next.text, 0)) >= least_binding:
-            sign = self._tokens.pop()
+        while (binding := _BINDING.get(sign := self._tokens[self._next], 0)) >= least_binding:
             if binding == _COMPARISON and previous in COMPARISONS:
-                raise SignalError(sign.position, "comparisons cannot be chained: join them with and")
-            if not (binding <= _AND and sign.text == previous):
-                self._count_part(sign)
+                raise self._error(self._next, "comparisons cannot be chained: join them with and")
+            if binding <= _AND and sign == previous:
+                self._next += 1
+            else:
+                self._take_part()
             # A power groups to the right, and its exponent may be negated.
             right = self._expression(_MINUS if binding == _POWER else binding + 1)
-            left = applied(SIGNS[sign.text], left, right)
-            previous = sign.text
+            left = applied(SIGNS[sign], left, right)
+            previous = sign
         return left
 
     def _operand(self, least_binding: int) -> Part:
-        token = self._next
-        if self._takes("("):
-            inner = self._expression(_OR)
-            self._require(")")
-            return inner
-        is_prefix = token.text == "-" or (token.text == "not" and least_binding <= _NOT)
-        if token.kind not in ("number", "name") and not is_prefix:
-            raise self._unexpected("a number, a field or a call")
-        self._count_part(self._tokens.pop())
-        if token.text == "-":
+        place = self._next
+        token = self._tokens[place]
+        if _is_name(token):
+            self._take_part()
+            return self._call(place) if self._takes("(") else self._field(place)
+        if _is_number(token):
+            return number(float(self._take_part()))
+        if token == "-":
+            self._take_part()
             return applied(SIGNS["neg"], self._expression(_MINUS))
-        if token.text == "not":
+        if token == "not" and least_binding <= _NOT:
+            self._take_part()
             return applied(SIGNS["not"], self._expression(_NOT))
-        if token.kind == "number":
-            return number(float(token.text))
-        return self._call(token) if self._takes("(") else self._field(token)
+        if not self._takes("("):
+            raise self._unexpected("a number, a field or a call")
+        inner = self._expression(_OR)
+        if not self._takes(")"):
+            raise self._unexpected("')'")
+        return inner
 
-    def _field(self, token: Token) -> Part:
-        if token.text in self._vocabulary.fields:
-            return field(token.text)
-        if token.text in self._vocabulary.groups:
+    def _field(self, place: int) -> Part:
+        name = self._tokens[place]
+        if name in self._vocabulary.fields:
+            return field(name)
+        if name in self._vocabulary.groups:
             fault = "is a group: it can only be the second argument of group_demean or group_rank"
-        elif token.text in self._vocabulary.operators:
-            fault = f"is an operator: write {self._vocabulary.operators[token.text].usage}"
+        elif name in self._vocabulary.operators:
+            fault = f"is an operator: write {self._vocabulary.operators[name].usage}"
         else:
-            fault = f"is not a field of this market{_nearest(token.text, self._vocabulary.fields)}"
-        raise SignalError(token.position, f"{quoted(token.text)} {fault}")
+            fault = f"is not a field of this market{_nearest(name, self._vocabulary.fields)}"
+        raise self._error(place, f"{quoted(name)} {fault}")
 
-    def _call(self, name: Token) -> Part:
+    def _call(self, place: int) -> Part:
+        name = self._tokens[place]
         operators = self._vocabulary.operators
-        if name.text not in operators:
-            raise SignalError(name.position, f"{quoted(name.text)} is not an operator{_nearest(name.text, operators)}")
-        function = operators[name.text]
+        if name not in operators:
+            raise self._error(place, f"{quoted(name)} is not an operator{_nearest(name, operators)}")
+        function = operators[name]
         inputs = []
         days = 0
         for parameter in function.parameters:
-            if self._next.text == ")":
-                raise SignalError(self._next.position, f"too few arguments: write {function.usage}")
+            if self._tokens[self._next] == ")":
+                raise self._error(self._next, f"too few arguments: write {function.usage}")
             if parameter == "d":
                 days = self._window(function)
             else:
                 inputs.append(self._group() if parameter == "group" else self._expression(_OR))
-            if self._next.text != ")":
-                self._require(",", "',' or ')'")
+            if self._tokens[self._next] != ")" and not self._takes(","):
+                raise self._unexpected("',' or ')'")
         if not self._takes(")"):
-            raise SignalError(self._next.position, f"too many arguments, or no ')': write {function.usage}")
+            raise self._error(self._next, f"too many arguments, or no ')': write {function.usage}")
         return applied(function, *inputs, days=days)
 
     def _window(self, function: Operator) -> int:
-        position = self._next.position
+        place = self._next
         token = self._lone_token()
-        is_whole = token is not None and token.kind == "number" and token.text.replace("_", "").isdigit()
-        if token is None or not is_whole or not function.min_days <= float(token.text) <= MAX_DAYS:
+        is_whole = _is_number(token) and token.replace("_", "").isdigit()
+        if not is_whole or not function.min_days <= float(token) <= MAX_DAYS:
             limits = f"from {function.min_days} to {MAX_DAYS}"
-            raise SignalError(position, f"d in {function.usage} must be a literal integer {limits}")
-        return int(float(token.text))
+            raise self._error(place, f"d in {function.usage} must be a literal integer {limits}")
+        return int(float(token))
 
     def _group(self) -> Part:
-        position = self._next.position
+        place = self._next
         token = self._lone_token()
         groups = self._vocabulary.groups
-        if token is None or token.text not in groups:
-            hint = _nearest(token.text if token else "", groups) or "; this market has none"
-            raise SignalError(position, f"the group must be a text field{hint}")
-        return field(token.text)
+        if not token or token not in groups:
+            hint = _nearest(token, groups) or "; this market has none"
+            raise self._error(place, f"the group must be a text field{hint}")
+        return field(token)
 
-    def _lone_token(self) -> Token | None:
-        """An argument that is one number or name, perhaps in brackets."""
+    def _lone_token(self) -> str:
+        """An argument that is one number or name, perhaps in brackets; or else nothing."""
         brackets = 0
         while self._takes("("):
             brackets += 1
-        if self._next.kind not in ("number", "name"):
-            return None
-        token = self._tokens.pop()
-        self._count_part(token)
-        is_closed = all(self._takes(")") for _ in range(brackets))
-        return token if is_closed and self._next.text in (",", ")", "") else None
+        token = self._tokens[self._next]
+        if not _is_number(token) and not _is_name(token):
+            return ""
+        self._take_part()
+        while brackets and self._takes(")"):
+            brackets -= 1
+        return token if not brackets and self._tokens[self._next] in (",", ")", _END) else ""
 
     def _takes(self, sign: str) -> bool:
-        return self._next.text == sign and bool(self._tokens.pop())
+        is_next = self._tokens[self._next] == sign
+        self._next += is_next
+        return is_next
 
-    def _require(self, sign: str, expected: str = "") -> None:
-        if not self._takes(sign):
-            raise self._unexpected(expected or repr(sign))
-
-    def _unexpected(self, expected: str) -> SignalError:
-        return SignalError(self._next.position, f"expected {expected}, but found {self._next.described}")
-
-    def _count_part(self, token: Token) -> None:
+    def _take_part(self) -> str:
         self._parts += 1
         if self._parts > MAX_PARTS:
-            raise SignalError(
-                token.position, f"a signal has at most {MAX_PARTS} parts (numbers, fields, signs and calls)"
-            )
+            raise self._error(self._next, f"a signal has at most {MAX_PARTS} parts (numbers, fields, signs and calls)")
+        self._next += 1
+        return self._tokens[self._next - 1]
+
+    def _unexpected(self, expected: str) -> SignalError:
+        token = self._tokens[self._next]
+        return self._error(self._next, f"expected {expected}, but found {quoted(token) if token else 'the end'}")
+
+    def _error(self, place: int, fault: str) -> SignalError:
+        positions = [*(match.start() for match in _TOKEN.finditer(self._text)), len(self._text)]
+        return SignalError(positions[place], fault)
 
 
 def _nearest(name: str, known: Collection[str]) -> str:

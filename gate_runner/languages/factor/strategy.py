@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.languages.base import Written
@@ -123,9 +123,10 @@ def read_strategy(
     written: dict[str, Any], vocabulary: Vocabulary, model: type[FactorStrategy] = FactorStrategy
 ) -> Strategy | str:
     """The strategy, or a short error that names why it is invalid."""
-    if fault := model_fault(written, model, unions=("portfolio",)):
-        return fault
-    checked = model.model_validate(written)
+    try:
+        checked: FactorStrategy = model.__pydantic_validator__.validate_python(written)
+    except ValidationError:
+        return model_fault(written, model, unions=("portfolio",))
     signal = parse_signal(checked.signal, vocabulary)
     if isinstance(signal, str):
         return shortened(f"signal, {signal}")
