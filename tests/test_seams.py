@@ -19,7 +19,7 @@ from gate_runner.analysis import read_results, report
 from gate_runner.datasets import Market, MarketGenerator, register_dataset, weekdays
 from gate_runner.datasets.catalog import CATALOG
 from gate_runner.grading.metrics import Metric
-from gate_runner.languages.factor.operators import FUNCTIONS, Operator, plain
+from gate_runner.languages.factor.operators import FUNCTIONS, Operator
 from gate_runner.languages.slot.primitives import PARTS, Primitive
 from gate_runner.markets.costs import TRADE, Cost
 from gate_runner.research.tools import Tool
@@ -102,7 +102,7 @@ def test_an_installed_package_registers_a_dataset_for_the_command_line(catalog, 
 def test_a_toy_operator_and_tool_reach_only_the_rules_that_list_them(monkeypatch):
     before = GateRunnerBenchmark(dataset="lab").episode(2_000_000)
     frozen = before.question, before.tools
-    double = Operator("double", "x", "cell", "twice x", plain(lambda x: 2 * x))
+    double = Operator("double", "x", "cell", "twice x", lambda x: 2 * x)
     count = Tool(
         "count",
         "words",

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
+from gate_runner.datasets.draws import fat_tailed as fat_tailed
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset, Policy
@@ -35,27 +36,20 @@ def generator_key(seed: int, secret_var: str | None) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}:{secret}")).digest())
 
 
-_TAIL_DEGREES = 5
-
-
-def fat_tailed(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
-    """Student's t with 5 degrees of freedom, scaled to a variance of 1."""
-    return random.standard_t(_TAIL_DEGREES, shape) * math.sqrt(1 - 2 / _TAIL_DEGREES)
-
-
 def smoothed(shocks: Floats, half_life: float) -> Floats:
     """An AR(1) of each column that keeps its unit variance."""
-    values = np.array(shocks, order="C")
-    _smooth_in_place(values, 0.5 ** (1 / half_life))
-    return values
+    return _smoothed(frozen_grid(shocks), 0.5 ** (1 / half_life))
 
 
 @compiled
-def _smooth_in_place(values: Floats, decay: float) -> None:
+def _smoothed(shocks: Floats, decay: float) -> Floats:
+    values = np.empty(shocks.shape)
     fresh = math.sqrt(1 - decay * decay)
-    for row in range(1, len(values)):
+    for row in range(len(values)):
         for column in range(values.shape[1]):
-            values[row, column] = decay * values[row - 1, column] + fresh * values[row, column]
+            shock = shocks[row, column]
+            values[row, column] = decay * values[row - 1, column] + fresh * shock if row else shock
+    return values
 
 
 DEFAULT_DIFFICULTY = 0.5

@@ -13,8 +13,8 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled
 from gate_runner._runtime.threads import in_parallel
-from gate_runner.datasets.draws import normals
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates
+from gate_runner.datasets.draws import fat_tailed, normals
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, nominal_dates, smoothed
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
@@ -175,7 +175,7 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
         partial(fat_tailed, recipe.stream(2), (rows, assets + 1)),
         partial(_wandering, recipe, 3, (rows, assets + 1), _VOLATILITY_HALF_LIFE),
         partial(_wandering, recipe, 4, (rows, assets), _VOLUME_HALF_LIFE),
-        partial(_wandering, recipe, 5, (rows, assets), None),
+        partial(normals, recipe.stream(5), (rows, assets)),
         *(partial(_wandering, recipe, number, (rows, assets), life) for number, life in enumerate(half_lives, 6)),
     ]
     shocks, turbulence, volume_swings, volume_noise, *characteristics = in_parallel(lambda draw: draw(), draws)
@@ -195,8 +195,8 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     return replace(plain, close=_prices(surprises + means), truth=truth)
 
 
-def _wandering(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float | None) -> Floats:
-    return normals(recipe.stream(stream), shape, half_life)
+def _wandering(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float) -> Floats:
+    return smoothed(normals(recipe.stream(stream), shape), half_life)
 
 
 @compiled

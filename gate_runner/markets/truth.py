@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
 
 
 class Truth(Protocol):
@@ -30,7 +28,23 @@ class TrueMoments:
 
     def sharpe(self, weights: Floats, costs: Floats, rows: slice) -> float:
         """`mean(w·μ − costs)/√mean(wᵀΣw)`"""
-        earned = (weights * self.means[rows] - costs).sum(axis=-1)
-        common = (weights * self.loadings).sum(axis=-1) * self.factor_volatility[rows]
-        variances = np.square(weights * self.own_volatility[rows]).sum(axis=-1) + np.square(common)
-        return float(earned.mean()) / math.sqrt(variances.mean())
+        grids = weights, costs, self.means[rows], self.own_volatility[rows], self.loadings, self.factor_volatility[rows]
+        earned, variance = _summed_moments(*map(frozen_grid, grids))
+        return earned / math.sqrt(variance * len(weights))
+
+
+@compiled
+def _summed_moments(
+    weights: Floats, costs: Floats, means: Floats, own_volatility: Floats, loadings: Floats, factor_volatility: Floats
+) -> tuple[float, float]:
+    earned = variance = 0.0
+    for session in range(len(weights)):
+        mean = own_variance = loading = 0.0
+        for asset in range(weights.shape[1]):
+            weight = weights[session, asset]
+            mean += weight * means[session, asset] - costs[session, asset]
+            own_variance += (weight * own_volatility[session, asset]) ** 2
+            loading += weight * loadings[asset]
+        earned += mean
+        variance += own_variance + (loading * factor_volatility[session]) ** 2
+    return earned, variance

@@ -64,5 +64,5 @@ def test_every_method_that_makes_a_task_has_a_probe(monkeypatch):
         for rules in {rules.language.name: name for name, rules in RULE_SETS.items()}.values():
             if listing.load is None:
                 GateRunnerBenchmark(seed=8_191, dataset=dataset, rules=rules, blind=True).build_tasks(1, 1)
-    assert {"permutation", "standard_t", "lognormal"} <= used
+    assert {"permutation", "uniform", "lognormal"} <= used
     assert {name for name in used if not name.startswith("_")} <= {*METHODS, "bit_generator"}
