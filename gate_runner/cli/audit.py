@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import refuse_overwriting, say
+from gate_runner.cli.support import Scheduler, Workers, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ def audit(
     periods: Annotated[
         int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
     ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -112,6 +114,8 @@ def audit(
         cost_bps=cost_bps,
         borrow_bps=borrow_bps,
         capital=capital,
+        workers=workers,
+        scheduler=scheduler,
         rules=rule_set,
         data_path=data_path,
         dataset=named_panel,

@@ -27,6 +27,8 @@ _NEIGHBOURS = 0.9
 _MIN_FAMILY = 5
 _UNRELATED = 0.35
 _MIN_GRID_FIT = 0.9
+_MIN_PLAIN_SIZE = 0.75
+_MIN_PLAIN_SPREAD = 1.6  # Three equal parts have √3.
 _MAX_CANDIDATES = 250
 _MAX_STEPS = 60
 _RIDGE = 1e-3
@@ -72,20 +74,28 @@ class Trials:
             return found
         correlations = self.correlations(trial)
         for pool in self._pools(trial, correlations):
-            scores = self.t_values[pool] * min(1.0, score / self.t_values[trial])
-            # Costs lower every trial's score, but a blend of signals pays them only once.
-            scores -= min(0.0, float(np.median(scores)) + 1 / math.sqrt(len(pool)))
-            units = self.units[pool]
-            weights = _fitted_weights(units, self.units[trial], correlations[pool], scores)
-            if parts := np.count_nonzero(weights):
-                size = float(np.linalg.norm(weights.astype(np.float32) @ units))
-                blend = float(weights @ scores) / size
-                # Cut only to its best part's score, a noisy blend would be a second chance for that part. So the cut is
-                # doubled where the parts are unrelated, as their weights then have the blend's own length.
-                times = float(np.interp(np.linalg.norm(weights) / size, (0.8, 0.95), (1, 2)))
-                excess = min(times * (blend - float(scores.max())), blend - self._after_search(blend, int(parts)))
-                found = max(found, Blending(size * excess, int(parts)))
+            found = max(found, self._blending_from(pool, trial, score, correlations[pool]))
         return found
+
+    def _blending_from(self, pool: Integers, trial: int, score: float, correlations: Floats) -> Blending:
+        scores = self.t_values[pool] * min(1.0, score / self.t_values[trial])
+        # Costs lower every trial's score, but a blend of signals pays them only once.
+        scores -= min(0.0, float(np.median(scores)) + 1 / math.sqrt(len(pool)))
+        units = self.units[pool]
+        weights = _fitted_weights(units, self.units[trial], correlations, scores)
+        parts = int(np.count_nonzero(weights))
+        if not parts:
+            return Blending(0.0, 0)
+        size = float(np.linalg.norm(weights.astype(np.float32) @ units))
+        blend = float(weights @ scores) / size
+        # From 0 to 1. The weights of unrelated parts have the blend's own length; those of neighbours are shorter.
+        unrelatedness = float(np.interp(np.linalg.norm(weights) / size, (0.8, 0.95), (0, 1)))
+        if unrelatedness == 1 and size > _MIN_PLAIN_SIZE and np.abs(weights).sum() > _MIN_PLAIN_SPREAD * size:
+            # Plainly a blend. If its parts' scores do not add up to its own, they paid other costs.
+            blend = max(blend, size * score)
+        # Cut only to its best part's score, a noisy blend would be a second chance for that part, so it is cut further.
+        excess = (1 + unrelatedness) * (blend - float(scores.max()))
+        return Blending(size * min(excess, blend - self._after_search(blend, parts)), parts)
 
     def _pools(self, trial: int, correlations: Floats) -> Iterator[Integers]:
         """Sets of trials from which this one may have been built. A blend that gains scores more than its parts."""
@@ -96,9 +106,11 @@ class Trials:
             # The middle of a smooth sweep is near a blend of its ends, but nobody chose those ends for their luck.
             is_lower = is_lower.copy()
             is_lower[family] = False
-            is_lower[self._corners(trial, family)] = True
+            corners = self._corners(trial, family)
+            is_lower[corners] = self.t_values[corners] < self.t_values[trial]
+            masks.append(is_lower)
         masks += [is_lower & (np.abs(correlations) < limit) for limit in _MAX_CORRELATIONS]
-        # Each lies within the last, so those of one size are the same.
+        # Each lies within the one before, so those of one size are the same.
         yield from (pool for pool in {len(pool): pool for pool in map(np.flatnonzero, masks)}.values() if len(pool))
 
     def _family(self, trial: int) -> Integers:

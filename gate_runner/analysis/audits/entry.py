@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits import verdicts
 from gate_runner.analysis.audits.backtests import CAPACITY, EVENTS, Backtests
 from gate_runner.analysis.audits.benchmarks import NONE
@@ -15,6 +16,7 @@ from gate_runner.analysis.audits.blanks import BLANKS
 from gate_runner.analysis.audits.cash import CASH_MEANINGS, is_currency, with_stated_cash
 from gate_runner.analysis.audits.findings import Audit, findings_of
 from gate_runner.analysis.audits.history import History
+from gate_runner.analysis.audits.look_ahead import hindsight_sign
 from gate_runner.analysis.audits.panel import Day, Panel, with_costs
 from gate_runner.analysis.audits.returns import history_of_returns
 from gate_runner.analysis.audits.significance import MAX_TRIALS, Judgement, judge
@@ -37,12 +39,12 @@ from gate_runner.settings import Settings
 _MAX_DELAY = 100
 _READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
 _PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "actions_path", "spread_bps")
-_PANEL_OPTIONS = ("look_ahead", "start", "end", "cost_bps", "borrow_bps", "capital", *_PANEL_SETTINGS)
+_PANEL_OPTIONS = ("start", "end", "cost_bps", "borrow_bps", "capital", *_PANEL_SETTINGS)
 # What each kind of input takes, beside the options that all do.
 _OPTIONS = {
     "returns": ("values",),
     "weights": ("values", "delay", *_PANEL_OPTIONS),
-    "strategies": ("grid", "rules", *_PANEL_OPTIONS),
+    "strategies": ("grid", "rules", "workers", "scheduler", *_PANEL_OPTIONS),
 }
 
 
@@ -67,6 +69,8 @@ def audit(
     cost_bps: float | None = None,
     borrow_bps: float | None = None,
     capital: float | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     **settings: Any,
 ) -> Audit:
     """Whether the best of these backtests shows skill, once the search for it is allowed for.
@@ -95,6 +99,8 @@ def audit(
         cost_bps: The fee on each trade; by default 10.
         borrow_bps: What a short position pays a year; by default 50 on your own panel.
         capital: The money that is run. With volumes, its trades pay square-root impact.
+        workers: For strategies, the size of a local Dask cluster to run them on.
+        scheduler: The same, for the address of a cluster that is running.
         **settings: The panel, as `data_path` or `dataset`, with `rates_path`, `features_path`, `actions_path`,
             `spread_bps` and `rules`; and how to read tables: `date_order`, `decimal`, `encoding`, `columns` and
             `periods_per_year`.
@@ -108,9 +114,10 @@ def audit(
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     inputs = {"returns": returns, "weights": weights, "strategies": strategies}
-    options: dict[str, object] = {"values": values, "delay": delay, "look_ahead": look_ahead, "grid": grid}
+    options: dict[str, object] = {"values": values, "delay": delay, "grid": grid}
     options |= {"start": start, "end": end, "cost_bps": cost_bps, "borrow_bps": borrow_bps, "capital": capital}
-    _require_one_input(inputs, options | settings)
+    _require_one_input(inputs, options | settings | {"workers": workers, "scheduler": scheduler})
+    sweep = partial(history_of_strategies, workers=Workers(workers, scheduler))
     chosen = Settings(**settings)
     request = _Request(
         ReadOptions.of(chosen),
@@ -136,7 +143,7 @@ def audit(
     if named:
         # Each keeps its sessions when it is run again alone.
         panel = replace(panel, start=panel.market.dates[sessions_for(named, panel).start])
-        return request.of_backtests(Backtests(panel, named, history_of_strategies, holdings_of_strategy))
+        return request.of_backtests(Backtests(panel, named, sweep, holdings_of_strategy))
     targets = read_weights(weights, panel, values, request.reading)
     run, holdings_of = partial(history_of_weights, delay=delay), partial(holdings_of_weights, delay=delay)
     return request.of_backtests(Backtests(panel, targets, run, holdings_of), run(targets, panel, further=1))
@@ -173,7 +180,11 @@ class _Request:
             source, self.reading, self.against, values, self.against_values, self.cash, self.cash_values, self.blanks
         )
         judgement = judge(self._on_calendar(history), self.trials)
-        doubts = verdicts.unstated_benchmark(judgement) if self.against is None else ()
+        doubts = []
+        if self.look_ahead is None and judgement.significant and (sign := hindsight_sign(history, judgement.best)):
+            doubts.append(_look_ahead_doubt(sign, "leave it out"))
+        if self.against is None:
+            doubts += verdicts.unstated_benchmark(judgement)
         verdict = verdicts.decide(
             judgement,
             chain(doubts, self._cash_doubts(judgement)),
@@ -193,7 +204,7 @@ class _Request:
         alternatives = backtests.alternatives(events)
         if self.look_ahead is None and (sign := backtests.look_ahead(judgement, holdings)):
             remedy = "correct its data's dates" if late is None else "correct its dates or pass --delay"
-            doubts.append(f"suspect look-ahead, since {sign}; {remedy}, or pass --look-ahead none if it has none")
+            doubts.append(_look_ahead_doubt(sign, remedy))
         if backtests.lacks_interest and not (isinstance(self.cash, str) and self.cash == NONE):
             doubts.append(
                 "these exchange rates leave out the interest that each currency pays; give --rates-path or --dataset "
@@ -225,6 +236,10 @@ class _Request:
     def _other_cash(self, judgement: Judgement) -> Iterator[verdicts.Alternative]:
         if self.cash is None:
             yield from verdicts.unstated_cash(judgement.history)
+
+
+def _look_ahead_doubt(sign: str, remedy: str) -> str:
+    return f"suspect look-ahead in the best, since {sign}; {remedy}, or pass --look-ahead none if it has none"
 
 
 def _require_one_input(inputs: dict[str, object], options: dict[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""Signs that weights were set with prices that came after them."""
+"""Signs that weights, or a choice among trials, were set with returns that came after them."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import bdtrc, ndtr
 
 from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner.analysis.audits.history import History
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 
 MAX_LEAD = 63
@@ -24,6 +25,10 @@ _MIN_RIGHT = 0.95
 _MIN_DECISIONS = 10
 _MAX_DECISIONS = 200
 _MIN_TURNS = 4
+_SAME_TRIAL = 0.9
+# Two returns are the same if they differ by less than this share of the trials' scatter.
+_SAME_RETURN = 0.1
+_MIN_SWITCHED = 0.7
 
 
 class Targets(NamedTuple):
@@ -139,6 +144,28 @@ def _never_wrong(targets: Targets, returns: Floats, year: int) -> str | None:
             is_flawless = is_right.all() and (abs(lead - gap) <= 2 or len(is_right) >= 2 * _MIN_DECISIONS)
             if is_flawless or by_skill < _MAX_CHANCE:
                 return f"it picks the winners of the next {_sessions(lead)} in {is_right.mean():.0%} of its decisions"
+    return None
+
+
+def hindsight_sign(history: History, best: int) -> str | None:
+    """As `look_ahead_sign`, for a strategy of `history` that switches to whichever other is about to do best."""
+    life = history.life(best)
+    returns = np.nan_to_num(history.returns[:, life], copy=False)
+    own = returns[best] - returns[best].mean()
+    lengths = np.sqrt(np.einsum("sp,sp->s", returns, returns)) * np.linalg.norm(own)
+    others = np.flatnonzero(returns @ own < _SAME_TRIAL * lengths)
+    dates = history.dates[life]
+    days, months = (dates.astype(f"datetime64[{unit}]").astype(np.int64) for unit in "DM")
+    spans = {"year": months // 12, "quarter": months // 3, "month": months, "week": (days + 3) // 7, "period": days}
+    for name, labels in spans.items():
+        starts = np.unique(labels, return_index=True)[1]
+        if len(others) < 2 or len(starts) <= _MIN_TURNS:
+            continue
+        sums = np.add.reduceat(returns, starts, axis=1)[:, :: math.ceil(len(starts) / _MAX_DECISIONS)]
+        rivals = sums[others]
+        is_winner = np.abs(sums[best] - rivals.max(axis=0)) < _SAME_RETURN * rivals.std(axis=0)
+        if is_winner.mean() >= _MIN_SWITCHED and np.count_nonzero(np.diff(rivals.argmax(axis=0))) >= _MIN_TURNS:
+            return f"it has the return of whichever other trial wins the {name}, in {is_winner.mean():.0%} of them"
     return None
 
 

@@ -151,12 +151,9 @@ def _winners(summary: Row, splits: pl.DataFrame) -> Picture:
 
 
 def _capacity(summary: Row, capacity: pl.DataFrame) -> Picture:
-    from matplotlib.ticker import EngFormatter
-
     figure, axes = new_plot("Sharpe against capital", "capital, in the prices' currency", _sharpe_name(summary))
     axes.semilogx(capacity["capital"], capacity["sharpe"], color=BLUE, marker=".")
     axes.axhline(0, color=GREY, linewidth=1)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     for capital in capacity.filter("is_yours")["capital"]:
         axes.axvline(capital, color=ORANGE, ls="--", label="your capital")
         axes.legend(frameon=False, loc="lower left")

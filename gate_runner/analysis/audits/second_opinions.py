@@ -2,7 +2,7 @@
 define it; and, from `arch`, Hansen's test of superior predictive ability (SPA) and Romano and Wolf's StepM.
 
 The history is cut into *slices*, and a *split* takes half of them as in sample. A strategy's Sharpe on either side is
-that of its returns pooled. The gates' PBO, in `grading/groups.py`, takes the mean of the slices' Sharpes instead.
+that of its returns pooled. The gates' PBO takes the mean of the slices' Sharpes instead.
 """
 
 import math

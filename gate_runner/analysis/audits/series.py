@@ -26,7 +26,7 @@ _VALUE_HEADERS = (*_RETURN_HEADERS, "equity", "nav", "value", "adjclose", "close
 # Added to the header of a column whose cells have the sign.
 PERCENT_CELLS = "\t%"
 # As a unit. After a number, as in "stop 5%", it is part of a strategy's name.
-_SAYS_PERCENT = re.compile(r"(^|\t|[^\d\s]\s*)%|(^|[^\d\W_])[\W_]*(percent(age)?|in pct)(?![a-z]|.change)", re.I)
+SAYS_PERCENT = re.compile(r"(^|\t|[^\d\s]\s*)%|(^|[^\d\W_])[\W_]*(percent(age)?|in pct)(?![a-z]|.change)", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Series:
 
     @property
     def rows_in_percent(self) -> list[int]:
-        return [row for row, header in enumerate(self.headers) if _SAYS_PERCENT.search(header)]
+        return [row for row, header in enumerate(self.headers) if SAYS_PERCENT.search(header)]
 
     def error(self, cause: str) -> GateRunnerError:
         return GateRunnerError(f"{self.source}: {cause}")

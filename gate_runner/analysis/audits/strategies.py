@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from string import Template
@@ -17,6 +16,7 @@ from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
+from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.backtests import Holdings
 from gate_runner.analysis.audits.history import History, require_room
 from gate_runner.analysis.audits.panel import Panel, Run
@@ -133,8 +133,8 @@ def _values(text: str) -> list[Any]:
         raise GateRunnerError(f"a range is three whole numbers, as in 20:250:10, not {quoted(text)}") from None
 
 
-def history_of_strategies(strategies: dict[str, Written], panel: Panel) -> History:
-    """Each as one unbroken run on the `panel`, under its rules. All start together."""
+def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers: Workers | None = None) -> History:
+    """Each as one unbroken run on the `panel`, under its rules, here or on `workers`. All start together."""
     sessions = sessions_for(strategies, panel)
     length = sessions.stop - sessions.start
     require_room(len(strategies), length)
@@ -142,8 +142,9 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel) -> Histo
     parsed = _parsed(strategies, engine, panel.rules)
     batches = list(chunked(parsed, engine.batch_size))
     run = Run(np.empty((len(parsed), length)), np.empty((len(parsed), length)), np.empty(len(parsed)))
+    workers = workers if workers and len(parsed) > 1 else Workers()
     with progress("backtesting", "strategies", len(parsed)) as bar:
-        for number, results in enumerate(map(partial(backtest_batch, engine, sessions.start, fees), batches)):
+        for number, results in enumerate(workers.map(_backtest, (engine, sessions.start, fees), batches)):
             rows = slice(number * engine.batch_size, (number + 1) * engine.batch_size)
             run.returns[rows], run.net_exposure[rows], run.turnover[rows] = results
             bar.update(len(batches[number]))
@@ -152,8 +153,9 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel) -> Histo
     return panel.history(list(strategies), run, sessions, how)
 
 
-def backtest_batch(engine: Engine, first_row: int, fees: Floats, batch: list[Parsed]) -> Run:
-    """Run a `batch` from `first_row`. Beside what the `engine` charges, a short pays `fees`, by session."""
+def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
+    """Beside what the engine charges, a short pays the fees, by session."""
+    engine, first_row, fees = shared
     tracks = list(engine.track(engine.pack(batch), [first_row], np.array([len(batch)])))
     runs = [(t.returns - fees * (t.exposure - t.net_exposure) / 2, t.net_exposure, t.turnover) for t in tracks]
     return Run(*map(np.concatenate, zip(*runs, strict=True)))

@@ -11,6 +11,9 @@ from gate_runner.analysis.audits.history import MIN_PERIODS, periods_a_year
 from gate_runner.analysis.audits.series import PERCENT_CELLS, Series
 from gate_runner.errors import quoted
 from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.ingest.jumps import Settled, find_jumps
+from gate_runner.ingest.sheet import listing
+from gate_runner.markets.panel import Market
 
 MEANINGS = {
     "returns": "returns",
@@ -66,6 +69,8 @@ def convert_to_returns(series: Series, stated: str | None, option: str) -> Readi
         series.values[:] /= 100
     for row in logs:
         series.values[row] = np.expm1(np.minimum(series.values[row], _MAX_LOG))
+    if unit == "equity" and stated is None:
+        _refuse_splits(series, option)
     if unit in CURVES:
         _curves_to_returns(series, unit)
     said = [f"logarithms in {len(logs):,}"] * (bool(logs) and unit != "log")
@@ -173,6 +178,16 @@ def _refuse_doubtful_returns(series: Series, looks: list[_Look], option: str, *,
         raise series.error(f"{quoted(worst.name)} has a return of {worst.least:g}, which loses everything: {ways_out}")
     if (volatility := _volatility(series, looks)) > MAX_VOLATILITY:
         raise series.error(f"as fractions, the returns would have a volatility of {volatility:.0%} a year: {ways_out}")
+
+
+def _refuse_splits(series: Series, option: str) -> None:
+    closes = np.where(series.values > 0, series.values, np.nan).T
+    market = Market(series.dates, tuple(series.names), closes, np.broadcast_to(0.0, closes.shape))
+    if clear := find_jumps(market, Settled())[1]:
+        raise series.error(
+            f"these look like unadjusted splits or bad values: {listing(list(map(market.describe, clear)))}: give "
+            f"adjusted prices, or pass {option} equity if the jumps are real"
+        )
 
 
 def _curves_to_returns(series: Series, unit: str) -> None:

@@ -14,6 +14,7 @@ from gate_runner.analysis.audits.backtests import Holdings
 from gate_runner.analysis.audits.history import History, require_room
 from gate_runner.analysis.audits.look_ahead import Targets
 from gate_runner.analysis.audits.panel import Panel, Run
+from gate_runner.analysis.audits.series import SAYS_PERCENT
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.layouts import Quantity
 from gate_runner.ingest.long_table import cell_of, read_long, refuse_repeats
@@ -111,6 +112,8 @@ def _read_targets(source: object, name: str, panel: Panel, values: str | None, r
         raise origin.error(f"nothing is held by {market.dates[-1]}, where the panel ends")
     leverage = np.abs(weights).sum(axis=1)
     if values is None and (usual := np.median(leverage[leverage > 0])) > _MAX_LEVERAGE:
+        if all(any(map(SAYS_PERCENT.search, sheet.headers)) for sheet in origin.sheets):
+            return _read_targets(source, name, panel, "percent", replace(reading, percents_as_fractions=False))
         raise origin.error(
             f"a date's weights add up to {usual:.4g} times the capital: pass --values percent if 5 means 5%, or "
             "--values weights if that leverage is meant; shares and money must first be divided by the equity"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from analysis.audits.backtests import ALONE, audited, judged, noise, summary, wide, with_sharpe
 from audit_evidence import signs_of_best, t_values
-from support import long_panel, random_closes
+from support import long_panel, random_closes, weekdays
 
 CASES = {case.name: case for case in audit_evidence.CASES}
 
@@ -56,10 +56,27 @@ def test_a_hedge_among_trials_that_move_together_is_a_blend():
     assert passes_as_one_trial(judgement) and not judgement.significant
 
 
+def test_a_blend_that_pays_less_than_its_parts():
+    parts = noise(8, 21, 1000)
+    parts *= np.sign(parts.mean(axis=1, keepdims=True))
+    signs = signs_of_best(parts)
+    judgement = judged([*(parts - np.where(signs, 0.0007, 0.0003)[:, None]), signs @ parts])
+    assert passes_as_one_trial(judgement) and not judgement.significant
+
+
 def test_a_blend_of_more_trials_than_periods():
     parts = noise(6, 1500, 250)
     judgement = judged([*parts, t_values(parts) @ parts])
     assert judgement.merit.max() > 30 and not judgement.significant
+
+
+@pytest.mark.parametrize("unit", ["Y", "M", "D"])
+def test_switching_to_each_winner_gets_no_verdict(unit):
+    parts = noise(7, 21, 2000)
+    spans = np.unique(weekdays(2000).astype(f"datetime64[{unit}]"), return_inverse=True)[1]
+    winners = np.array([np.bincount(spans, part) for part in parts]).argmax(axis=0)[spans]
+    table = wide(parts, switch=parts[winners, np.arange(2000)].round(4))
+    assert audited(table, **ALONE).verdict.startswith("No verdict: suspect look-ahead")
 
 
 def test_a_blend_of_formulas():

@@ -40,6 +40,14 @@ def test_weights_drift_and_pay_their_costs():
     np.testing.assert_allclose(returns_of(found), held - costs, atol=1e-12)
     np.testing.assert_allclose(found.periods["benchmark_return"], CLOSES.pct_change().mean(axis=1)[5:], atol=1e-12)
     assert summary(weights=100 * weights, values="percent", data_path=PANEL) == found.summary.to_pylist()[0]
+    headed = pl.DataFrame({"date": [saturday.date()] * 2, "symbol": ["A", "B"], "Weight (%)": [50, 50]})
+    assert summary(weights=headed, data_path=PANEL) == found.summary.to_pylist()[0]
+
+
+def test_a_sweep_on_a_cluster_gives_the_local_figures():
+    pytest.importorskip("distributed", reason="the cluster extra is not installed")
+    sweep = {"strategies": TREND, "grid": ["days=5:200:5", "k=1,2"], "data_path": PANEL}
+    assert audited(workers=1, **sweep).strategies.equals(audited(**sweep).strategies)
 
 
 def test_a_session_of_delay_exposes_look_ahead():

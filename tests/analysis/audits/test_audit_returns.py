@@ -146,6 +146,13 @@ def test_a_break_in_the_record_changes_no_calendar():
     assert read(pl.concat([TABLE.head(50), TABLE.tail(50)]), blanks="missing").periods_per_year == 252
 
 
+def test_prices_with_a_split_are_refused():
+    closes = pd.Series(100 * np.cumprod(1 + RETURNS[0]), FRAME.index) / np.where(np.arange(300) < 150, 1, 4)
+    with pytest.raises(GateRunnerError, match=r"like a 4-for-1 split.*--against-values equity"):
+        read(FRAME, closes)
+    assert read(closes, values="equity").returns[0, 150] == pytest.approx(-0.75, abs=0.02)
+
+
 def test_a_ruined_curve_ends():
     curve = 100 * np.cumprod(1 + RETURNS[0])
     curve[200:] = 0
