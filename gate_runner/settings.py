@@ -47,7 +47,7 @@ class Settings:
     rates_path: object = _table("Short rates for your own panel of EURXXX symbols.")
     blind: bool = _setting(False, "Hide dates, sources and symbols in briefs.", is_recorded=True)
     difficulty: float | None = _setting(
-        None, "Where each task is a generated market: 0 (strong edges) to 1 (faint); by default 0.5.", is_recorded=True
+        None, "Where each task has its own market: 0 (strong edges) to 1 (faint); by default 0.5.", is_recorded=True
     )
     date_order: str | None = _setting(None, "dmy, mdy or ymd, where your files' dates are ambiguous.")
     decimal: str | None = _setting(None, "point or comma, where your files' numbers are ambiguous.")
@@ -73,7 +73,12 @@ class Settings:
     )
     spread_bps: float | None = _setting(None, "One spread for every trade, in place of the data's.", is_recorded=True)
     secret_var: str | None = _setting(
-        None, "For a generated dataset: an environment variable whose secret value makes the markets private."
+        None, "For generated or planted markets: an environment variable whose secret value makes them private."
+    )
+    plant: str | None = _setting(
+        None,
+        "Make each task a market of the panel's returns with random signs, and plant in it: edges, or none.",
+        is_recorded=True,
     )
 
     @property

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from gate_runner.analysis.baseline_sweep import baselines
 from gate_runner.analysis.explanation import explain
+from gate_runner.analysis.market_files import export_markets
+from gate_runner.analysis.market_weights import score_weights
 from gate_runner.analysis.reports.build import report
 from gate_runner.analysis.results import read_results
 from gate_runner.analysis.truth import planted_truth
@@ -12,7 +14,17 @@ from gate_runner.datasets.planted_policy import reference_policy
 if TYPE_CHECKING:
     from gate_runner.analysis.audits.entry import audit
 
-__all__ = ["audit", "baselines", "explain", "planted_truth", "read_results", "reference_policy", "report"]
+__all__ = [
+    "audit",
+    "baselines",
+    "explain",
+    "export_markets",
+    "planted_truth",
+    "read_results",
+    "reference_policy",
+    "report",
+    "score_weights",
+]
 
 
 def __getattr__(name: str) -> Any:

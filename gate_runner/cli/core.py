@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -100,8 +101,11 @@ def tasks(
 def score(
     settings: Settings,
     inputs: Annotated[
-        list[str], typer.Option("--input", help="A .jsonl or .parquet file, a folder of them, or -. May be repeated.")
-    ],
+        list[str] | None,
+        typer.Option("--input", help="A .jsonl or .parquet file, a folder of them, or -. May be repeated."),
+    ] = None,
+    markets: Annotated[Path | None, typer.Option(help="In place of --input: a folder from `export markets`.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="With --markets: a table of weights, or a folder.")] = None,
     output: Annotated[str, typer.Option(help="A .jsonl or .parquet file, or -. On a cluster, a folder.")] = "-",
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Score the good groups and report the bad ones, then exit with 2.")
@@ -109,7 +113,12 @@ def score(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Score groups of completions. Each input record holds all the rollouts of one task."""
+    """Score groups of completions, each input record with all the rollouts of one task; or weights for markets."""
+    if markets and weights and not (inputs or keep_going or workers or scheduler):
+        _score_weights(settings, markets, weights, output)
+        return
+    if markets or weights or not inputs:
+        raise GateRunnerError("give either --input, or --markets and --weights without --keep-going or a cluster")
     from gate_runner._runtime.progress import progress
     from gate_runner.cluster import scoring_parts
     from gate_runner.scoring.bulk import check_input, score_to_file
@@ -135,6 +144,24 @@ def score(
                     say(cluster.run(environment, scoring_parts(found), bar.update))
     if refused:
         raise GateRunnerError(f"groups scored: {found.groups:,}; refused: {len(refused):,}")
+
+
+def _score_weights(settings: Settings, markets: Path, weights: Path, output: str) -> None:
+    from gate_runner.analysis.market_files import TRUTHS
+    from gate_runner.analysis.market_weights import score_weights, summary_lines
+    from gate_runner.scoring.record_files import is_parquet, write_jsonl, write_parquet
+
+    parquet = is_parquet(output)
+    refuse_overwriting(
+        output, *settings.input_paths, weights, *weights.glob("*"), markets / TRUTHS, *markets.glob("*/*")
+    )
+    scores = score_weights(markets, weights, **vars(settings))
+    if parquet:
+        write_parquet(output, [scores])
+    else:
+        write_jsonl(output, scores.to_pylist())
+    for line in summary_lines(scores):
+        say(line)
 
 
 def _with_the_tasks_rules(settings: Settings, sources: Sequence["Source"]) -> Settings:

@@ -1,4 +1,4 @@
-"""`export verl` and `export warm-start`."""
+"""`export markets`, `export verl` and `export warm-start`."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -6,12 +6,28 @@ from typing import Annotated, Any
 
 import typer
 
-from gate_runner.cli.support import Command, open_environment, refuse_overwriting
+from gate_runner.cli.support import Command, Scheduler, Workers, open_environment, refuse_overwriting
 from gate_runner.errors import GateRunnerError
 from gate_runner.settings import Settings
 
 Examples = Annotated[int, typer.Option(min=1, help="How many tasks.")]
 _ROWS_A_WRITE = 250
+
+
+def markets(
+    settings: Settings,
+    output: Annotated[Path, typer.Option(help="A folder.")],
+    split: Annotated[str, typer.Option(help="train or eval.")] = "eval",
+    examples: Examples = 24,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write each task's market as Parquet panels, and their truths apart. `score --markets` grades weights on them."""
+    from gate_runner import GateRunnerBenchmark, analysis
+
+    analysis.export_markets(
+        GateRunnerBenchmark(**vars(settings)), output, split, examples, workers=workers, scheduler=scheduler
+    )
 
 
 def verl(
@@ -59,4 +75,4 @@ def _with_progress(rows: Iterable[dict[str, Any]], total: int) -> Iterator[dict[
             bar.update()
 
 
-COMMANDS: dict[str, Command] = {"verl": verl, "warm-start": warm_start}
+COMMANDS: dict[str, Command] = {"markets": markets, "verl": verl, "warm-start": warm_start}

@@ -17,6 +17,7 @@ from gate_runner.datasets.generated import (
 )
 from gate_runner.datasets.interest import ecb_with_interest
 from gate_runner.datasets.lab import LAB
+from gate_runner.datasets.plant import PLANTS, planted_on
 from gate_runner.datasets.planted import PLANTED
 from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_table
 from gate_runner.datasets.synthetic import synthetic_market
@@ -116,6 +117,8 @@ def generator_of(name: str) -> MarketGenerator | None:
 
 def default_rules(settings: Settings) -> str:
     """The name of the rule set for the data in the `settings`. Only the factor language reads features or calendars."""
+    if settings.plant is not None:
+        return "research"
     if settings.data_path is None:
         return _required_spec(settings.dataset).rules
     return "strict" if settings.features_path is None and settings.periods_per_year is None else "factor"
@@ -127,13 +130,34 @@ def _required_spec(name: object) -> DatasetSpec:
 
 def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
     """The seed and the windows must have been checked. `any_panel` is the language's `takes_any_panel`."""
-    name = settings.dataset
-    listing = _required_spec(name)
+    listing = _required_spec(settings.dataset)
+    if settings.plant is not None:
+        require_choice("plant", settings.plant, PLANTS)
+        if listing.family is not None:
+            raise GateRunnerError(
+                f"{settings.dataset} makes its own markets: plant on a panel, such as ecb_fx_recent or your data_path"
+            )
+        key = generator_key(settings.seed, settings.secret_var)
+        difficulty = _difficulty(settings)
+        panel = _unplanted(listing, settings, any_panel=any_panel)
+        assert isinstance(panel, SharedMarket)
+        return planted_on(panel, settings, key, difficulty)
     if settings.difficulty is not None and listing.family is None:
         names = " and ".join(sorted(name for name in CATALOG if generator_of(name)))
-        raise GateRunnerError(f"difficulty applies to the datasets {names} alone")
+        raise GateRunnerError(f"difficulty applies to the datasets {names} alone, and with plant")
     if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
-        raise GateRunnerError("secret_var applies to generated datasets alone")
+        raise GateRunnerError("secret_var applies to generated datasets alone, and with plant")
+    return _unplanted(listing, settings, any_panel=any_panel)
+
+
+def _difficulty(settings: Settings) -> float:
+    return require_number(
+        "difficulty", DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty, 0, 1
+    )
+
+
+def _unplanted(listing: DatasetSpec, settings: Settings, *, any_panel: bool) -> Dataset:
+    name = settings.dataset
     if settings.data_path is not None:
         if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
@@ -163,8 +187,7 @@ def _shared(name: str, source: str, settings: Settings, data_hash: str, market: 
 
 
 def _own_markets(name: str, source: str, family: MarketGenerator, settings: Settings) -> Dataset:
-    difficulty = DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty
-    level = require_number("difficulty", difficulty, 0, 1)
+    level = _difficulty(settings)
     key = generator_key(settings.seed, settings.secret_var)
     sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
     data_hash = generated_hash(f"{name}:{key}:{level}", sample)

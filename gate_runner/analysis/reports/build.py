@@ -24,6 +24,7 @@ from gate_runner.analysis.reports.tables import chosen_pairs, pair_table
 from gate_runner.analysis.reports.transcripts import write_transcripts
 from gate_runner.analysis.results import chats_in, prompt_hash, read_results, single_identity
 from gate_runner.datasets.catalog import generator_of, spec_of
+from gate_runner.datasets.plant import planted_kinds
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.environment import Environment
@@ -75,7 +76,10 @@ def hidden_truth(
     family = generator_of(identity["dataset"])
     if family and not identity.get("has_secret"):
         return pl.DataFrame(family.truth_table(identity["seed"], identity["difficulty"], as_of_indices))
-    return pl.DataFrame(environment.dataset.truth(as_of_indices)) if family and environment else None
+    if identity.get("plant") and not identity.get("has_secret") and not environment:
+        return pl.DataFrame(planted_kinds(identity, as_of_indices))
+    is_known = environment and environment.dataset.has_independent_tasks
+    return pl.DataFrame(environment.dataset.truth(as_of_indices)) if environment and is_known else None
 
 
 _SECRET_EDGES = (
@@ -126,7 +130,8 @@ def report(
     rows = pl.DataFrame(read_results(results))
     identity = single_identity(rows)
     family = generator_of(identity["dataset"])
-    horizon = 1 if family else identity["windows"] * identity["window_days"]
+    is_independent = bool(family or identity.get("plant"))
+    horizon = 1 if is_independent else identity["windows"] * identity["window_days"]
     baseline_summary = None if baselines is None else _baseline_summary(baselines, identity)
     has_prompts = rows["prompt_hash"].is_not_null().any()
     environment = _environment_if_at_hand(identity, secret_var) if has_prompts or secret_var is not None else None
@@ -164,7 +169,7 @@ def report(
             *(f"Data: {note}." for note in notes_in(identity)),
             *conditions.model_warnings(models),
             *conditions.sampling_warnings(rows, ways, identity),
-            *([_SECRET_EDGES] if family and truth is None else []),
+            *([_SECRET_EDGES] if is_independent and truth is None else []),
             *conditions.design_warnings(rows, by_model, baseline_summary),
         ],
         identity=identity,

@@ -1,0 +1,155 @@
+"""Tasks' markets as a folder of plain Parquet panels, for a miner that is not a language model.
+
+`history/` has each market's rows before the cutoff, and `hidden/` the rest. They lie apart so that code which fits on
+one folder cannot read the other by accident. The truths are a file of their own, which scoring does not need.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from more_itertools import chunked
+
+from gate_runner._runtime.files import replacing
+from gate_runner._runtime.forks import require_polars
+from gate_runner._runtime.progress import progress
+from gate_runner._runtime.workers import Workers
+from gate_runner.benchmark import GateRunnerBenchmark, environment_of
+from gate_runner.errors import GateRunnerError, require_choice, require_integer
+from gate_runner.ingest.actions import DELISTING
+from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.markets.dataset import SPLITS, Dataset
+from gate_runner.markets.panel import Market
+from gate_runner.scoring.environment import Environment
+from gate_runner.scoring.identity import Identity, readable_identity
+from gate_runner.scoring.record_files import write_parquet
+
+HISTORY = "history"
+HIDDEN = "hidden"
+TRUTHS = "truths.parquet"
+MANIFEST = "markets.json"
+_MARKETS_A_BATCH = 16
+
+
+def export_markets(
+    benchmark: GateRunnerBenchmark,
+    folder: str | os.PathLike[str],
+    split: str = "eval",
+    examples: int = 24,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> None:
+    """Write the markets of the `benchmark`'s first `examples` tasks of a `split`, and their truths, to a `folder`.
+
+    `workers` runs it on a local Dask cluster, and `scheduler` on one whose machines all see the folder.
+    """
+    require_polars("export_markets")
+    cluster = Workers(workers, scheduler)
+    environment = environment_of(benchmark)
+    path = Path(folder).absolute()
+    as_of_indices = _start_export(environment, path, split, examples)
+    truths = []
+    with progress("writing", "markets", len(as_of_indices)) as bar:
+        for truth in cluster.map(
+            partial(write_markets, path), environment.dataset, chunked(as_of_indices, _MARKETS_A_BATCH)
+        ):
+            truths.append(truth)
+            bar.update(len(truth))
+    if not all((path / HIDDEN / f"{as_of_index}.parquet").exists() for as_of_index in as_of_indices):
+        raise GateRunnerError(f"the workers' files are not in {path}: use a file system that all share")
+    write_parquet(path / TRUTHS, truths)
+
+
+def _start_export(environment: Environment, folder: Path, split: str, examples: int) -> list[int]:
+    """Prepare a `folder` for the first `examples` tasks of a `split`, and return their `as_of_index`es.
+
+    The folder must be new, empty, or from the same export, so that no markets of two exports are ever mixed.
+    """
+    dataset = environment.dataset
+    if not dataset.has_independent_tasks:
+        raise GateRunnerError(
+            f"all {dataset.name} tasks share one market: give plant (--plant edges), or a dataset such as lab"
+        )
+    require_integer("examples", examples, 1)
+    as_of_indices = list(dataset.first_cutoffs(require_choice("split", split, SPLITS), examples))
+    market, cutoff = dataset.locate(as_of_indices[0])
+    manifest = {
+        "benchmark": environment.identity,
+        "first_weights_date": str(market.dates[cutoff - DECISION_LAG]),
+        "first_hidden_date": str(market.dates[cutoff]),
+        "as_of_indices": as_of_indices,
+    }
+    text = json.dumps(manifest, indent=1) + "\n"
+    path = folder / MANIFEST
+    if folder.is_file():
+        raise GateRunnerError(f"{folder} is a file: give a folder")
+    if any(folder.glob("[!.]*")) and not (path.is_file() and path.read_bytes() == text.encode()):
+        raise GateRunnerError(f"{folder} holds other files or another export: choose a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(text.encode())
+    for part in (HISTORY, HIDDEN):
+        (folder / part).mkdir(exist_ok=True)
+    return as_of_indices
+
+
+def write_markets(folder: Path, dataset: Dataset, as_of_indices: Sequence[int]) -> pa.Table:
+    """Write one batch of a `dataset`'s markets to a prepared `folder`, each file atomically; return their truths."""
+    for as_of_index in as_of_indices:
+        market, cutoff = dataset.locate(as_of_index)
+        name = f"{as_of_index}.parquet"
+        has_delistings = bool(market.delistings)  # For both files, so that they have the same columns.
+        # Where a history misleads, it is not the market's first rows.
+        write_parquet(folder / HISTORY / name, [_long_panel(market.before(cutoff), slice(None), has_delistings)])
+        write_parquet(
+            folder / HIDDEN / name, [_long_panel(market, slice(cutoff, cutoff + dataset.horizon), has_delistings)]
+        )
+    return dataset.truth(as_of_indices)
+
+
+def _long_panel(market: Market, rows: slice, has_delistings: bool) -> pa.Table:
+    """A row for each close or delisting. Groups are text, as in a user's own panel."""
+    quoted = np.isfinite(market.close[rows])
+    days, assets = np.nonzero(quoted)
+    rates = {} if market.rates is None else {"base_rate": market.rates.base, "quote_rate": market.rates.quote}
+    grids = {"close": market.close, **rates, **market.columns, **market.features, "spread_bps": market.spread_bps}
+    values = {name: np.broadcast_to(grid, market.close.shape)[rows][quoted] for name, grid in grids.items()}
+    keys = {"date": market.dates[rows][days], "symbol": pl.Series(market.symbols).gather(assets)}
+    frame = pl.DataFrame(keys | values, nan_to_null=True)
+    frame = frame.with_columns(
+        ("G" + pl.col(name).cast(pl.Int64).cast(pl.String)).alias(name) for name in market.groups
+    )
+    ends = [
+        (market.dates[row].item(), market.symbols[asset], value)
+        for row, asset, value in market.delistings
+        if row in range(len(market.dates))[rows]
+    ]
+    if has_delistings:
+        schema = {"date": pl.Date, "symbol": pl.String, DELISTING: pl.Float64}
+        frame = pl.concat([frame, pl.DataFrame(ends, schema, orient="row")], how="diagonal").sort("date", "symbol")
+    return frame.to_arrow()
+
+
+class Manifest(NamedTuple):
+    identity: Identity
+    as_of_indices: list[int]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """What the export in a `folder` was made with, and its markets."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        indices = [require_integer("as_of_index", index, 0) for index in manifest["as_of_indices"]]
+        identity = manifest["benchmark"]
+    except (FileNotFoundError, NotADirectoryError):
+        raise GateRunnerError(f"{folder} has no {MANIFEST}: give a folder that export markets wrote") from None
+    except (KeyError, TypeError, ValueError):
+        raise GateRunnerError(f"{folder / MANIFEST} is damaged: export the markets again") from None
+    return Manifest(readable_identity(identity), indices)
