@@ -105,17 +105,19 @@ def write_markets(folder: Path, dataset: Dataset, as_of_indices: Sequence[int]) 
     for as_of_index in as_of_indices:
         market, cutoff = dataset.locate(as_of_index)
         name = f"{as_of_index}.parquet"
-        has_delistings = bool(market.delistings)  # For both files, so that they have the same columns.
         # Where a history misleads, it is not the market's first rows.
-        write_parquet(folder / HISTORY / name, [_long_panel(market.before(cutoff), slice(None), has_delistings)])
         write_parquet(
-            folder / HIDDEN / name, [_long_panel(market, slice(cutoff, cutoff + dataset.horizon), has_delistings)]
+            folder / HISTORY / name, [long_panel(market.before(cutoff), has_delistings=bool(market.delistings))]
         )
+        write_parquet(folder / HIDDEN / name, [long_panel(market, slice(cutoff, cutoff + dataset.horizon))])
     return dataset.truth(as_of_indices)
 
 
-def _long_panel(market: Market, rows: slice, has_delistings: bool) -> pa.Table:
-    """A row for each close or delisting. Groups are text, as in a user's own panel."""
+def long_panel(market: Market, rows: slice = slice(None), *, has_delistings: bool = False) -> pa.Table:
+    """A `market`'s `rows` as a table that `data_path` reads, with a row for each close or delisting.
+
+    With `has_delistings` there is a column for those, even if the market has none.
+    """
     quoted = np.isfinite(market.close[rows])
     days, assets = np.nonzero(quoted)
     rates = {} if market.rates is None else {"base_rate": market.rates.base, "quote_rate": market.rates.quote}
@@ -131,7 +133,7 @@ def _long_panel(market: Market, rows: slice, has_delistings: bool) -> pa.Table:
         for row, asset, value in market.delistings
         if row in range(len(market.dates))[rows]
     ]
-    if has_delistings:
+    if has_delistings or market.delistings:
         schema = {"date": pl.Date, "symbol": pl.String, DELISTING: pl.Float64}
         frame = pl.concat([frame, pl.DataFrame(ends, schema, orient="row")], how="diagonal").sort("date", "symbol")
     return frame.to_arrow()

@@ -185,6 +185,22 @@ def status(
     _write_table(output, project.trials() if output else None)
 
 
+def plant(
+    folder: Folder,
+    placebos: Annotated[int, typer.Option(help="How many to make.")] = 100,
+    seed: int = 17,
+    output: Annotated[Path | None, typer.Option(help="Also write each placebo's best, to a .parquet file.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run the trials again on placebos of the open dates, to show what such a search finds in noise."""
+    found = _opened(folder, "owner", {".parquet": output}).plant(
+        placebos, seed=seed, workers=workers, scheduler=scheduler
+    )
+    _show_paragraphs(found.text)
+    _write_table(output, found.bests)
+
+
 def confirm(
     folder: Folder,
     strategy: Annotated[Path | None, typer.Option(help="A JSON file with the strategy.")] = None,
@@ -347,6 +363,6 @@ def _write_table(path: Path | None, table: Any) -> None:
             write_parquet(table, draft)
 
 
-COMMANDS = {command.__name__: command for command in (init, study, backtest, add, status, confirm, update, run)}
+COMMANDS = {command.__name__: command for command in (init, study, backtest, add, status, plant, confirm, update, run)}
 # A formula may start with a minus.
 PARSING = {"study": {"ignore_unknown_options": True}}

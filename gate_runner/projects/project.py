@@ -18,6 +18,7 @@ from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.panel import Day
 from gate_runner.analysis.audits.returns import history_of_returns
 from gate_runner.analysis.audits.strategies import Grid, named_strategies
+from gate_runner.analysis.market_files import long_panel
 from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer, require_number
@@ -38,6 +39,7 @@ from gate_runner.projects.folder import (
 )
 from gate_runner.projects.ledger import Ledger, NewTrial, Record
 from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
 from gate_runner.projects.sources import Sources, sealed_fault
 from gate_runner.projects.status import Status, status_of
 from gate_runner.projects.terms import Simulator, Terms
@@ -249,6 +251,26 @@ class Project:
     def status(self) -> Status:
         """The trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
         return status_of(self.ledger, self.simulator)
+
+    def plant(
+        self,
+        placebos: int = 100,
+        *,
+        seed: int = Settings.seed,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> Placebos:
+        """Run the trials again on so many `placebos` of the open rows, made from a `seed`, and record nothing.
+
+        `workers` and `scheduler` are as for `backtest`. Returns each placebo's best, beside the real one.
+        """
+        with self.ledger.reading() as view:
+            records = view.trials()
+        return placebos_of(records, self.simulator, placebos, seed, Workers(workers, scheduler))
+
+    def placebo(self, number: int = 1, *, seed: int = Settings.seed) -> pa.Table:
+        """The placebo of `plant` with this `number` and `seed`, as a long panel on which to start a search afresh."""
+        return long_panel(placebo_of(self.simulator, seed, number).data.market)
 
     def propose(self, strategy: object, claim: float, *, note: str = "") -> int:
         """Record a `strategy` and its `claim`, with a `note`, for the owner to confirm. Returns its number."""
