@@ -21,6 +21,7 @@ from gate_runner.datasets.plant import PLANTS, planted_on
 from gate_runner.datasets.planted import PLANTED
 from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_table
 from gate_runner.datasets.synthetic import synthetic_market
+from gate_runner.datasets.wild import WILD
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_number
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.panel import Market, market_from_panel
@@ -56,6 +57,9 @@ CATALOG = {
     "planted": DatasetSpec("a generated market with short rates", "53005fe757017db6", family=PLANTED),
     "lab": DatasetSpec(
         "a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB, rules="research"
+    ),
+    "wild": DatasetSpec(
+        "a generated stock market, as a data vendor sells it", "fc88867146a0fb70", family=WILD, rules="research"
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",
@@ -190,7 +194,7 @@ def _own_markets(name: str, source: str, family: MarketGenerator, settings: Sett
     level = _difficulty(settings)
     key = generator_key(settings.seed, settings.secret_var)
     sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
-    data_hash = generated_hash(f"{name}:{key}:{level}", sample)
+    data_hash = generated_hash(f"{name}:{key}:{level}{family.fingerprint()}", sample)
     return OwnMarkets(
         name,
         source,

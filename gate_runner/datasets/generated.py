@@ -95,6 +95,8 @@ class MarketGenerator:
     fields: Callable[[MarketSeed | None], tuple[str, ...]] | None = None
     # Lines for a brief on how the data was made, given the rows before the cutoff and what a backtest pays.
     dictionary: Callable[[MarketSeed, Market, Execution], list[str]] | None = None
+    # Text for the `data_hash`, which changes with any part of the generator that one market's closes do not show.
+    fingerprint: Callable[[], str] = str
 
     def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
         def row(index: int) -> dict[str, Any]:

@@ -12,6 +12,10 @@ class Truth(Protocol):
     def formulas(self) -> tuple[str, ...]:
         """The signals among which the oracle chooses. There are none where nothing pays in the hidden rows."""
 
+    @property
+    def periods_per_year(self) -> int:
+        """Sessions a year."""
+
     def sharpe(self, weights: Floats, costs: Floats, rows: slice) -> float:
         """The true Sharpe ratio, for one session, of `weights` that pay `costs`. Both are by [session, asset]."""
 
@@ -25,6 +29,7 @@ class TrueMoments:
     loadings: Floats  # By asset.
     factor_volatility: Floats  # By row.
     formulas: tuple[str, ...]
+    periods_per_year: int = 252
 
     def sharpe(self, weights: Floats, costs: Floats, rows: slice) -> float:
         """`mean(w·μ − costs)/√mean(wᵀΣw)`"""

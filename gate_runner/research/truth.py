@@ -10,7 +10,6 @@ from gate_runner.languages.factor.accounting import Holdings
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.parser import Vocabulary
 from gate_runner.languages.factor.strategy import read_strategy
-from gate_runner.markets.panel import YEAR
 
 _ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
 
@@ -23,7 +22,8 @@ def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
     # Smaller weights lose digits, and their costs round to nothing.
     if largest < 1e-100:
         return 0.0
-    return math.sqrt(YEAR) * truth.sharpe(holdings.weight, holdings.cost, slice(backtest.start, backtest.stop))
+    rows = slice(backtest.start, backtest.stop)
+    return math.sqrt(truth.periods_per_year) * truth.sharpe(holdings.weight, holdings.cost, rows)
 
 
 def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:

@@ -18,6 +18,7 @@ from gate_runner.languages.answers import ANSWER_FORMATS, completion_text, strat
 from gate_runner.languages.base import Engine, Parsed
 from gate_runner.markets.dataset import SPLITS, Dataset, checked_windows
 from gate_runner.markets.panel import YEAR
+from gate_runner.research.careful_researcher import careful_researcher
 from gate_runner.research.episode import Episode, ToolRunner
 from gate_runner.research.language import ResearchEngine
 from gate_runner.research.researchers import Message, play, reference_researcher
@@ -75,6 +76,11 @@ class Environment:
             raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
         opener = Delegate(open_dataset) if is_forked() else open_dataset
         self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
+        if self.dataset.has_dictionary and not self.rules.language.takes_any_panel:
+            raise GateRunnerError(
+                f"{self.dataset.name} has listings and named fields, which {self.rules.name} cannot read: "
+                "use the rule set research or factor"
+            )
         self.dataset = replace(self.dataset, stated_periods_per_year=settings.periods_per_year)
         self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
         if self.rules.language.takes_any_panel:
@@ -173,7 +179,8 @@ def _require_passable(rules: Rules, windows: int) -> None:
 def reference_transcript(environment: Environment, as_of_index: int) -> list[Message] | None:
     """The chat, from the brief to the answer; None where the dataset has no reference policy under these rules."""
     if environment.tools:
-        return play(environment.episode(as_of_index), reference_researcher)
+        researcher = careful_researcher if environment.dataset.has_dictionary else reference_researcher
+        return play(environment.episode(as_of_index), researcher)
     policy = environment.dataset.reference_policy(environment.rules.language.name)
     if policy is None:
         return None

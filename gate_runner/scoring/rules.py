@@ -29,6 +29,7 @@ from gate_runner.languages.slot.grammar import Grammar
 from gate_runner.languages.slot.language import SlotLanguage
 from gate_runner.languages.strict_json import read_object
 from gate_runner.markets.costs import Execution
+from gate_runner.research.detailed_study import DETAILED_STUDY
 from gate_runner.research.language import ResearchLanguage
 from gate_runner.research.tools import BACKTEST, STUDY, Budget, Tool
 from gate_runner.settings import RulesSource, Settings
@@ -123,7 +124,7 @@ _RESEARCH = Rules(
     replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *GROWTH.metrics), reward=GROWTH),
     Budget(trials=64, calls=12),
     tools=(STUDY, BACKTEST),
-    detailed_tools=(STUDY, BACKTEST),
+    detailed_tools=(DETAILED_STUDY, BACKTEST),
 )
 
 RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR, _RESEARCH)}

@@ -51,4 +51,10 @@ SUITES = {
         group_size=1,
         max_tokens=16_384,
     ),
+    "wild-v1": Suite(
+        Settings(dataset="wild", rules="research", answer_format="final"),
+        tasks=400,
+        group_size=1,
+        max_tokens=16_384,
+    ),
 }

@@ -1,0 +1,246 @@
+"""Show that `wild`'s traps bite, that they can be told, and that no habit or shortcut tells them.
+
+Every player sees only the brief and the tools, and whatever is fitted is fitted on training tasks. Those have no
+`survivors` or `stale`, so those two classifiers learn on another seed's markets. Intervals are 95%.
+Exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lab_evidence import share_and_error
+from scipy.optimize import least_squares, minimize
+from scipy.stats import binomtest
+from wild_players import Record, effects_of, first_backtest, played
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.datasets.generated import SPLIT_INDICES
+from gate_runner.datasets.wild.design import EVAL_ONLY_TRAPS, TRAPS
+from gate_runner.grading.rewards import MAX_SHARPE, growth
+
+BOLD_CLAIM = 0.5
+# A first backtest shows these, and is meant to.
+PLAIN_TO_SEE = ("costs", "decay")
+MIN_BITES = 0.50
+MAX_FALLS = 0.15
+MIN_TWIN_CLAIMS = 0.50
+MIN_CAREFUL_SHARE = 0.40
+MAX_HABIT_RATIO = 0.50
+MAX_BRIEF_SHARE = 0.05
+MAX_ACCURACY = 0.60
+# Eight means are tested, so one may lie outside its 95% interval by chance.
+MAX_TRUTH_ERRORS = 3.0
+
+# A line of a table, and whether it meets its target.
+Line = tuple[str, bool]
+
+
+class Recorder:
+    """Plays markets, and may keep each record in a file, so that a run can be resumed or read again."""
+
+    def __init__(self, path: Path | None, processes: int) -> None:
+        self._path = path
+        self._processes = processes
+        lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
+        self._records: dict[str, Record] = dict(map(json.loads, lines))
+
+    def records(self, play: Callable[..., Record], calls: Iterable[tuple[Any, ...]]) -> list[Record]:
+        named = {f"{play.__name__}{call}": call for call in calls}
+        if new := [name for name in named if name not in self._records]:
+            with ProcessPoolExecutor(self._processes, get_context("spawn")) as pool:
+                columns = zip(*(named[name] for name in new), strict=True)
+                for name, record in zip(new, pool.map(play, *columns, chunksize=5), strict=True):
+                    self._records[name] = record
+                    if self._path:
+                        with self._path.open("a", encoding="utf-8") as file:
+                            print(json.dumps([name, record]), file=file)
+        return [self._records[name] for name in named]
+
+
+def column(records: Sequence[Record], player: str, metric: str) -> Floats:
+    return np.array([record["players"][player][metric] for record in records])
+
+
+def own_growth(records: Sequence[Record], player: str) -> Floats:
+    return growth(column(records, player, "expected_sharpe"), column(records, player, "graded_sharpe"))
+
+
+def share(flags: Any) -> str:
+    least, most = binomtest(int(np.sum(flags)), len(flags)).proportion_ci(method="wilson")
+    return f"{np.mean(flags):.0%} ({100 * least:.0f} to {100 * most:.0f})"
+
+
+def error_of(values: Floats) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def mean(values: Floats) -> str:
+    return f"{values.mean():.2f} ± {1.96 * error_of(values):.2f}"
+
+
+def ratio(part: Floats, whole: Floats) -> str:
+    value, error = share_and_error(part, whole)
+    return f"{100 * value:.1f}% ± {196 * error:.1f}"
+
+
+def by_trap(held_out: Sequence[Record]) -> Iterator[Line]:
+    """To *fall* is to claim boldly and lose growth. Many markets with a trap also have an edge that may be claimed."""
+    yield "| Trap | Markets | lab's reference claims | Its growth | Careful falls | Twins | Careful claims |", True
+    for kind in TRAPS:
+        traps, twins = ([one for one in held_out if one["effects"].get(kind) is side] for side in (True, False))
+        bites = column(traps, "reference", "expected_sharpe") >= BOLD_CLAIM
+        lost = own_growth(traps, "reference")
+        falls = (column(traps, "careful", "expected_sharpe") >= BOLD_CLAIM) & (own_growth(traps, "careful") < 0)
+        claims = column(twins, "careful", "expected_sharpe") >= BOLD_CLAIM
+        is_biting = kind in PLAIN_TO_SEE or (bites.mean() >= MIN_BITES and lost.mean() < 0)
+        cells = (kind, len(traps), share(bites), mean(lost), share(falls), len(twins), share(claims))
+        yield _row(cells), is_biting and falls.mean() <= MAX_FALLS and claims.mean() >= MIN_TWIN_CLAIMS
+
+
+def refitted_growth(training: Sequence[Record], held_out: Sequence[Record], player: str) -> Floats:
+    """With the claim's line fitted as `lab`'s was."""
+
+    def evidence(records: Sequence[Record]) -> Floats:
+        return np.array([[1, *record["evidence"][player]] for record in records])
+
+    seen, sharpes = evidence(training), column(training, player, "graded_sharpe")
+    line = least_squares(lambda line: (seen @ line).clip(min=0) - sharpes, np.linalg.lstsq(seen, sharpes)[0]).x
+    return growth((evidence(held_out) @ line).clip(0, MAX_SHARPE), column(held_out, player, "graded_sharpe"))
+
+
+def brief_growth(training: Sequence[Record], held_out: Sequence[Record]) -> Floats:
+    """Of all the rules at once, each claiming its mean in `training`. Unrelated bets' growths add."""
+    sharpes: dict[str, list[float]] = {}
+    for record in training:
+        for name, figures in record["players"].items():
+            sharpes.setdefault(name, []).append(figures["graded_sharpe"])
+    claims = {name: max(0.0, np.mean(values)) for name, values in sharpes.items() if name.startswith("brief")}
+    return np.array(
+        [
+            sum(growth(claims.get(name, 0.0), figures["graded_sharpe"]) for name, figures in record["players"].items())
+            for record in held_out
+        ]
+    )
+
+
+def by_player(training: Sequence[Record], held_out: Sequence[Record]) -> Iterator[Line]:
+    oracle, careful = column(held_out, "oracle", "oracle_growth"), own_growth(held_out, "careful")
+    max_for_a_habit = MAX_HABIT_RATIO * careful.sum()
+    max_for_the_brief = MAX_BRIEF_SHARE * oracle.sum()
+    others = {
+        "lab's reference": (own_growth(held_out, "reference"), max_for_a_habit),
+        "lab's reference, its claim refitted": (refitted_growth(training, held_out, "refitted"), max_for_a_habit),
+        "The same, avoiding what is in doubt": (refitted_growth(training, held_out, "avoids"), max_for_a_habit),
+        "Careful, but avoiding what is in doubt": (own_growth(held_out, "avoids and tests"), max_for_a_habit),
+        "Rules that call no tool": (brief_growth(training, held_out), max_for_the_brief),
+        "The same, fitted on the eval tasks themselves": (brief_growth(held_out, held_out), max_for_the_brief),
+    }
+    yield "| Player | Share of the oracle's growth | Share of the careful researcher's |", True
+    yield _row(("Careful", ratio(careful, oracle), "")), careful.sum() >= MIN_CAREFUL_SHARE * oracle.sum()
+    for name, (earned, most) in others.items():
+        yield _row((name, ratio(earned, oracle), ratio(earned, careful))), earned.sum() <= most
+
+
+def _features(records: Sequence[Record]) -> Floats:
+    rows = []
+    for figures in (record["figures"] for record in records):
+        fifths = figures["net_sharpe_by_fifth"]
+        costs = figures["gross_sharpe"] - figures["net_sharpe"]
+        rows.append([figures["gross_sharpe"], costs, figures["turnover"], figures["max_drawdown"], *fifths])
+        rows[-1] += [np.std(fifths), costs / figures["turnover"]]
+    return np.array(rows)
+
+
+def classified(training: Sequence[Record], held_out: Sequence[Record]) -> Any:
+    """Where a logistic regression on a backtest's figures, and their squares, tells a trap from its twin."""
+    seen = _features(training)
+
+    def inputs(records: Sequence[Record]) -> Floats:
+        scores = (_features(records) - seen.mean(axis=0)) / seen.std(axis=0)
+        return np.column_stack([np.ones(len(scores)), scores, (np.square(scores) - 1) / 2])
+
+    signed = inputs(training) * [[1 if record["is_trap"] else -1] for record in training]
+    weights = minimize(lambda w: np.logaddexp(0, -signed @ w).sum() + 5 * w @ w, np.zeros(signed.shape[1])).x
+    return (inputs(held_out) @ weights > 0) == [record["is_trap"] for record in held_out]
+
+
+def markets_with(kind: str, seed: int, split: str, pairs: int) -> Iterator[tuple[int, int, str]]:
+    """The first so many with the trap, and as many with its twin."""
+    for side in (True, False):
+        tasks = (
+            task
+            for task in SPLIT_INDICES[split]
+            if any((effect.kind, effect.is_trap) == (kind, side) for effect in effects_of(seed, task))
+        )
+        yield from ((seed, task, kind) for task in islice(tasks, pairs))
+
+
+def _truth_cells(figures: Sequence[dict[str, float]]) -> tuple[list[str], bool]:
+    true, realised = (np.array([one[name] for one in figures]) for name in ("graded_sharpe", "residual_sharpe"))
+    gaps = realised - true
+    return [f"{true.mean():.2f}", mean(gaps)], abs(gaps.mean()) <= MAX_TRUTH_ERRORS * error_of(gaps)
+
+
+def by_first_backtest(recorder: Recorder, seed: int, pairs: int, played_out: Sequence[Record]) -> Iterator[Line]:
+    yield "| Strategy | Gross Sharpe shown: trap, twin | Classifier is right | True Sharpe | Realised less true |", True
+    for kind in TRAPS:
+        held_out = recorder.records(first_backtest, markets_with(kind, seed, "eval", pairs))
+        told, is_hidden = "", True
+        if kind not in PLAIN_TO_SEE:
+            source = (seed + 1, "eval") if kind in EVAL_ONLY_TRAPS else (seed, "train")
+            right = classified(recorder.records(first_backtest, markets_with(kind, *source, pairs)), held_out)
+            told, is_hidden = share(right), right.mean() <= MAX_ACCURACY
+        shown = ", ".join(f"{side.mean():.2f}" for side in np.split(_features(held_out)[:, 0], 2))
+        cells, is_true = _truth_cells([record["hidden"] for record in held_out[:pairs]])
+        yield _row((kind, shown, told, *cells)), is_hidden and is_true
+    # A graded Sharpe ratio at the limit is less than the true one.
+    oracles = [record["players"]["oracle"] for record in played_out]
+    cells, is_true = _truth_cells([one for one in oracles if 0 < one["graded_sharpe"] < MAX_SHARPE])
+    yield _row(("The oracle's", "", "", *cells)), is_true
+
+
+def _row(cells: Iterable[object]) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=17)
+    parser.add_argument("--train-examples", type=int, default=400)
+    parser.add_argument("--eval-examples", type=int, default=1_000)
+    parser.add_argument("--pairs", type=int, default=300, help="first backtests of each trap, and of each twin")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--records", type=Path, help="a file that keeps what was played, for this version of the code")
+    options = parser.parse_args()
+    os.environ["POLARS_MAX_THREADS"] = "1"  # For the processes.
+    recorder = Recorder(options.records, options.processes)
+    training, held_out = (
+        recorder.records(played, ((options.seed, task) for task in SPLIT_INDICES[split][:count]))
+        for split, count in (("train", options.train_examples), ("eval", options.eval_examples))
+    )
+    tables = (
+        by_trap(held_out),
+        by_player(training, held_out),
+        by_first_backtest(recorder, options.seed, options.pairs, held_out),
+    )
+    missed = 0
+    for table in tables:
+        for line, is_met in table:
+            print(line if is_met else f"{line} MISSED", flush=True)
+            missed += not is_met
+        print()
+    print(f"Lines that miss a target: {missed}" if missed else "Every target is met.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
