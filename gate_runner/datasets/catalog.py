@@ -147,7 +147,8 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
         assert isinstance(panel, SharedMarket)
         return planted_on(panel, settings, key, difficulty)
     if settings.difficulty is not None and listing.family is None:
-        names = " and ".join(sorted(name for name in CATALOG if generator_of(name)))
+        *others, last = sorted(name for name in CATALOG if generator_of(name))
+        names = f"{', '.join(others)} and {last}"
         raise GateRunnerError(f"difficulty applies to the datasets {names} alone, and with plant")
     if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
         raise GateRunnerError("secret_var applies to generated datasets alone, and with plant")
