@@ -208,6 +208,9 @@ def confirm(
     proposal: Annotated[int | None, typer.Option(help="Instead, the number of an agent's proposal.")] = None,
     look: Annotated[int | None, typer.Option(help="Instead, the number of an earlier look, to see it again.")] = None,
     claim: Annotated[float | None, typer.Option(help="The Sharpe ratio that you expect, from 0 to 4.")] = None,
+    look_ahead: Annotated[
+        str | None, typer.Option(help="none: you know that no field uses later data, so do not check for it.")
+    ] = None,
     output: Page = None,
     sealed_path: MovedFile = None,
     author: Author = "owner",
@@ -217,7 +220,9 @@ def confirm(
     from gate_runner.projects.trials import strategy_in_words
 
     project = _opened(folder, author, {".html": output})
-    verdict = project.confirm(strategy, claim, trial=trial, proposal=proposal, look=look, sealed_path=sealed_path)
+    verdict = project.confirm(
+        strategy, claim, trial=trial, proposal=proposal, look=look, look_ahead=look_ahead, sealed_path=sealed_path
+    )
     _show_paragraphs(repr(verdict))
     show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
     if verdict.basis:

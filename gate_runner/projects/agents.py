@@ -15,6 +15,7 @@ import polars as pl
 
 from gate_runner._runtime.kernels import median
 from gate_runner.analysis.tear_sheets.measures import Outcomes
+from gate_runner.analysis.tear_sheets.plots import without_stubs
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.analysis.tear_sheets.tables import QUANTILE_COLUMNS
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
@@ -198,6 +199,7 @@ class AgentTools:
         summary = sheet.of_trial("summary", trial).row(0, named=True)
         horizons = sheet.of_trial("horizons", trial)
         years, groups = (sheet.of_trial(name, trial).filter(horizon=summary["horizon"]) for name in ("years", "groups"))
+        years = without_stubs(years)
         by_year = [_rounded(ic, 3) for ic in years["ic"]]
         figures = {
             "trial": trial,

@@ -71,7 +71,13 @@ def make_folder(
         reading=reading | ({"actions_path": NONE} if is_none(settings.actions_path) else {}),
     )
     # A cost or a rate that cannot be had must not first show once a look is spent.
-    execution.other_bps(IMPACT, Simulator(terms, opened).panel.fields)
+    simulator = Simulator(terms, opened)
+    execution.other_bps(IMPACT, simulator.panel.fields)
+    if terms.cash != NONE and simulator.backtests({}, 0).lacks_interest:
+        raise GateRunnerError(
+            "these exchange rates leave out the interest that each currency pays: give --rates-path or --dataset "
+            "ecb_fx_recent, or pass --cash none to test the prices alone"
+        )
     Simulator(terms, whole).require_cash()
 
     is_new = not folder.exists()

@@ -15,6 +15,7 @@ from more_itertools import chunked
 from gate_runner._runtime.forks import require_polars
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
+from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.panel import Day
 from gate_runner.analysis.audits.returns import history_of_returns
 from gate_runner.analysis.audits.strategies import Grid, named_strategies
@@ -53,7 +54,7 @@ from gate_runner.projects.trials import (
     written_strategy,
 )
 from gate_runner.projects.updates import appended
-from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, verdict_of
+from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, reason_not_to_look, verdict_of
 from gate_runner.settings import Settings
 
 DEFAULT_AUTHOR = "owner"
@@ -294,22 +295,26 @@ class Project:
         trial: int | None = None,
         proposal: int | None = None,
         look: int | None = None,
+        look_ahead: str | None = None,
         sealed_path: Location | None = None,
     ) -> Verdict:
         """Spend a look: test one strategy on the sealed rows, and return the verdict. A repeat spends none.
 
         Give a `strategy` or a backtest's `trial`, with the Sharpe ratio that you `claim` for it; or a `proposal`; or
-        an earlier `look`, to see it again. `sealed_path` is where the sealed file is, if it has moved.
+        an earlier `look`, to see it again. With `look_ahead="none"`, data that seems to know the future is trusted.
+        `sealed_path` is where the sealed file is, if it has moved.
         """
         if sum(given is not None for given in (strategy, trial, proposal, look)) != 1:
             raise GateRunnerError("give one of strategy, trial, proposal and look")
+        if look_ahead is not None:
+            require_choice("look_ahead", look_ahead, [NONE])
         if look is None:
             written, claim = self._chosen(strategy, claim, trial, proposal)
             key = strategy_key(parsed_strategy("the strategy", written, self.simulator))
         path = self._sealed_file(sealed_path)
         require_intact(path, f"{self.terms.identifier} sealed")
         if look is None:
-            made = self._spend_look(written, key, _claim(claim), path)
+            made = self._spend_look(written, key, _claim(claim), path, checks_look_ahead=look_ahead is None)
         else:
             made = _numbered("look", look, self._looks().made)
         if isinstance(made, Verdict):
@@ -344,6 +349,8 @@ class Project:
         for name in sorted(given.keys() & {"against", "cash", "features_path"} - set(self.terms.tables)):
             raise GateRunnerError(f"--{name.replace('_', '-')} is fixed when a project is made: leave it out")
         sources = _sources(data_path, (self.terms.reading if data_path is not None else {}) | given, ())
+        # A few dates show no calendar.
+        sources = replace(sources, settings=replace(sources.settings, periods_per_year=self.terms.periods_per_year))
         path = self._sealed_file(sealed_path)
         try:
             new = sources.whole_market()
@@ -397,9 +404,12 @@ class Project:
             number = _numbered("trial", trial, range(1, view.trial_count() + 1))
             return written_strategy(view.trials([number])[0]), _claim(claim)
 
-    def _spend_look(self, written: Written, key: str, claim: float, path: Path) -> Record | Verdict:
+    def _spend_look(
+        self, written: Written, key: str, claim: float, path: Path, *, checks_look_ahead: bool
+    ) -> Record | Verdict:
         """The look, once it is on disk; or the verdict, where a look would be wasted."""
         (tried,) = self.backtest([written]).to_pylist()
+        obstacle = reason_not_to_look(written, self.simulator, checks_look_ahead=checks_look_ahead)
         with self.ledger.writing() as ledger:
             ledger.require_whole()
             looks = Looks(ledger.events())
@@ -411,9 +421,8 @@ class Project:
                     "no look at these sealed dates is left: add newer dates with gate-runner project update"
                 )
             text = json.dumps(written)
-            if not holdout.can_tell or tried["residual_sharpe"] is None:
-                idle = "It has too few returns on the open dates that differ from the benchmark's."
-                reason = f"{idle if holdout.can_tell else holdout.described()} No look was spent."
+            if not holdout.can_tell or obstacle:
+                reason = f"{obstacle if holdout.can_tell else holdout.described()} No look was spent."
                 return Verdict(TOO_LITTLE_DATA, reason, text, claim, holdout, tried["sharpe"])
             require_rows(path, len(self.market.dates) + len(looks.dates))
             ledger.add_event(

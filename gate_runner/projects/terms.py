@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.backtests import Backtests
 from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.cash import policy_cash
 from gate_runner.analysis.audits.history import Benchmark, History
 from gate_runner.analysis.audits.panel import Panel, with_costs
-from gate_runner.analysis.audits.strategies import history_of_strategies
+from gate_runner.analysis.audits.strategies import history_of_strategies, holdings_of_strategy
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
@@ -77,6 +78,20 @@ class Simulator:
         The start does not depend on them, so each one's returns are the same in any company.
         """
         return history_of_strategies(strategies, replace(self.panel, start=self.data.market.dates[first_row]))
+
+    def backtests(self, strategy: Written, first_row: int) -> Backtests:
+        """One `strategy` from `first_row`, with the benchmark and cash, to be run as an audit would vary it."""
+
+        def run(named: dict[str, Written], panel: Panel) -> History:
+            own = (
+                self
+                if panel.market is self.data.market
+                else replace(self, data=replace(self.data, market=panel.market))
+            )
+            return own.compared(history_of_strategies(named, panel))
+
+        panel = replace(self.panel, start=self.data.market.dates[first_row])
+        return Backtests(panel, {"strategy": strategy}, run, holdings_of_strategy)
 
     def history(self, names: list[str], returns: Floats) -> History:
         """Of `returns` by [name, row], which include any interest, with the benchmark and cash."""

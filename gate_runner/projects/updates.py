@@ -9,6 +9,7 @@ import polars as pl
 from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.ingest.checks import Inspection
 from gate_runner.ingest.jumps import Settled, find_jumps
 from gate_runner.markets.panel import Delisting, Jump, Market, ShortRates, market_from_panel
 from gate_runner.projects.data import Data, renumbered
@@ -168,7 +169,7 @@ class _Join:
         """Those into a symbol's first close in the new data, which that alone cannot show."""
         firsts = (~np.isnan(self.new.close)).argmax(axis=0) + self._shift
         seam = set(zip(firsts.tolist(), self.places(self.new).tolist(), strict=True))
-        jumps = find_jumps(joined, Settled())[0]
+        jumps = find_jumps(joined, Inspection(joined).screen, Settled())[0]
         return [jump for jump in jumps if jump.row >= len(self.old.dates) and (jump.row, jump.asset) in seam]
 
     def _delistings(self) -> tuple[Delisting, ...]:

@@ -1,34 +1,34 @@
 """One look at the sealed rows: the audit's test of one strategy, and what is said of it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.history import MIN_PERIODS, History
 from gate_runner.analysis.audits.significance import NothingToTestError, judge
-from gate_runner.analysis.audits.verdicts import steady_as_interest, unstated_cash
+from gate_runner.analysis.audits.verdicts import decide, steady_as_interest, unstated_cash
 from gate_runner.analysis.plots import BLUE, GREY, image_source, label, new_plot
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
-from gate_runner.ingest.sheet import listing
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.projects.data import CASH
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.terms import Simulator
-from gate_runner.projects.trials import figures_of, parsed_strategy
+from gate_runner.projects.trials import figures_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CONFIRMED, NOT_CONFIRMED, TOO_LITTLE_DATA = "confirmed", "not confirmed", "too little data to tell"
+_UNSEEN = "A seal cannot catch survivorship or look-ahead in the data, or what you already knew of these years."
 # Each figure's name on a page, its format, and its meaning.
 _SHOWN = {
     "claim": ("Claim", "z.2f", "The Sharpe ratio that was expected"),
@@ -109,74 +109,63 @@ def examine(strategy: Written, claim: float, simulator: Simulator, first_row: in
 
     No sealed number may make this raise: an error would tell a searcher something.
     """
-    uncompared = simulator.backtest({"strategy": strategy}, first_row)
-    history = simulator.compared(uncompared)
+    backtests = simulator.backtests(strategy, first_row)
+    history = backtests.run(backtests.named, backtests.panel)
     try:
         judgement = judge(history, 1, level)
     except NothingToTestError:
         reason = f"It has fewer than {MIN_PERIODS} returns on the sealed dates that differ from the benchmark's."
         return Finding(TOO_LITTLE_DATA, reason, {})
+    holdings = backtests.holdings(judgement)
     (figures,) = figures_of(history)
     del figures["sessions"]
     periods = {"date": history.dates, "return": pa.array(history.returns[0], from_pandas=True)}
     periods |= {"benchmark": history.benchmark.returns} if history.benchmark else {}
-    sharpe = _graded_sharpe(strategy, history, simulator, first_row)
-    figures |= {
-        "p_value": judgement.p_value,
-        "growth": float(growth(np.array(claim), np.array(sharpe))) + 0.0,
-        "periods": pa.table(periods),
-    }
+    sharpe = _graded_sharpe(history, float(np.abs(holdings.weights[first_row:]).sum(axis=1).mean()))
+    figures |= {"p_value": judgement.p_value, "growth": growth(np.array(claim), sharpe) + 0.0}
+    figures["periods"] = pa.table(periods)
 
-    passes = judgement.significant
-    found = (
-        f"On the sealed dates its residual Sharpe ratio is {figures['residual_sharpe']:z.2f}, with a p-value of "
-        f"{judgement.p_value:.2g}, where {level:.2g} is needed."
-    )
-    for case, other in _other_readings(strategy, history, simulator, first_row):
-        if _passes(other, level) != passes:
-            return Finding(TOO_LITTLE_DATA, f"{found} But it would {'fail' if passes else 'pass'} {case}.", figures)
+    alternatives = backtests.alternatives(backtests.events(judgement, holdings))
+    if simulator.is_cash_unstated:
+        alternatives = chain(alternatives, unstated_cash(history))
+    doubts = [
+        f"it would {'pass' if other.significant else 'fail'} {other.case}"
+        for other in decide(judgement, (), alternatives).outcomes
+        if other.significant != judgement.significant
+    ]
     is_cash_exact = simulator.terms.cash == NONE or CASH in simulator.data.series or simulator.data.market.rates
     if not is_cash_exact and any(steady_as_interest(judgement)):
-        return Finding(
-            TOO_LITTLE_DATA, f"{found} But its gain is as steady as interest, and may be just that.", figures
-        )
-    return Finding(CONFIRMED if passes else NOT_CONFIRMED, found, figures)
+        doubts.append("its gain is as steady as interest, and may be just that")
+    found = (
+        f"On the sealed dates its residual Sharpe ratio is {figures['residual_sharpe']:z.2f}, with a p-value of "
+        f"{judgement.p_value:.2g}, where {level:.2g} or less is needed."
+    )
+    if doubts:
+        return Finding(TOO_LITTLE_DATA, f"{found} But {', and '.join(doubts)}.", figures)
+    return Finding(CONFIRMED if judgement.significant else NOT_CONFIRMED, found, figures)
 
 
-def _passes(history: History, level: float) -> bool:
+def reason_not_to_look(strategy: Written, simulator: Simulator, *, checks_look_ahead: bool) -> str | None:
+    """What the `simulator`'s open rows show of a `strategy` that would make a look worthless; None if nothing."""
+    backtests = simulator.backtests(strategy, 0)
     try:
-        return judge(history, 1, level).significant
+        judgement = judge(backtests.run(backtests.named, backtests.panel), 1)
     except NothingToTestError:
-        return False
+        return f"It has fewer than {MIN_PERIODS} returns on the open dates that differ from the benchmark's."
+    if checks_look_ahead and (sign := backtests.look_ahead(judgement, backtests.holdings(judgement))):
+        return (
+            f"Its data seems to know the future, since {sign}. A seal cannot catch that: correct the data's dates in a "
+            "new project, or pass --look-ahead none if you know them to be right."
+        )
+    return None
 
 
-def _other_readings(
-    strategy: Written, history: History, simulator: Simulator, first_row: int
-) -> Iterator[tuple[str, History]]:
-    """What the data leaves open: each case in words, and the history in that case."""
-    readings = [("", history)]
-    market = simulator.data.market
-    if market.jumps:
-        undone = replace(simulator, data=replace(simulator.data, market=market.without_jumps()))
-        named = listing([market.describe(jump) for jump in market.jumps[::-1]], 3)
-        case = f"without the jumps that may be splits or bad prices, such as {named}"
-        readings.append((case, undone.compared(undone.backtest({"strategy": strategy}, first_row))))
-        yield readings[-1]
-    if simulator.is_cash_unstated:
-        for case, reading in readings:
-            for alternative in unstated_cash(reading):
-                yield f"{alternative.case}{' and ' * bool(case)}{case}", alternative.history
-
-
-def _graded_sharpe(written: Written, history: History, simulator: Simulator, first_row: int) -> float:
-    """As a research episode grades it, with a least volatility for what is held."""
-    panel = simulator.panel
-    backtest = Backtest(panel.fields, first_row, panel.fields.rows, panel.rules.execution)
-    exposure = backtest.track([parsed_strategy("strategy", written, simulator)]).exposure.mean()
+def _graded_sharpe(history: History, exposure: float) -> Floats:
+    """As a research episode grades it, with a least volatility for the mean gross weight, its `exposure`."""
     excess = (history.returns[0] - (0.0 if history.cash is None else history.cash.returns))[history.life(0)]
     year = history.periods_per_year
     volatility = max(excess.std(ddof=1) * math.sqrt(year), MIN_VOLATILITY * exposure, NO_MOVEMENT)
-    return float(np.clip(excess.mean() * year / volatility, -MAX_SHARPE, MAX_SHARPE))
+    return np.array(excess.mean() * year / volatility).clip(-MAX_SHARPE, MAX_SHARPE)
 
 
 def verdict_of(look: Record, finding: Finding, looks: Looks, simulator: Simulator) -> Verdict:
@@ -188,6 +177,7 @@ def verdict_of(look: Record, finding: Finding, looks: Looks, simulator: Simulato
         f"{holdout.last_date}. They would confirm a true Sharpe ratio of {holdout.detectable_sharpe:.2f} four times in "
         "five.",
         *simulator.described(),
+        _UNSEEN,
     ]
     warnings = []
     if look["round"] > 1:

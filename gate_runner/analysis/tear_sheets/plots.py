@@ -35,6 +35,11 @@ def plots_of(horizons: pl.DataFrame, years: pl.DataFrame, dates: pl.DataFrame) -
     }
 
 
+def without_stubs(years: pl.DataFrame) -> pl.DataFrame:
+    """A table of `years` without those that have only a few dates, whose means are mostly noise."""
+    return years.filter(5 * pl.col("dates") >= pl.col("dates").max())
+
+
 def _quantile_bars(horizons: pl.DataFrame) -> "Figure":
     figure, axes = new_plot("Mean return by quantile, over the date's mean", "horizon, in sessions", "bp a session")
     places = np.arange(len(horizons))
@@ -71,6 +76,7 @@ def _yearly_bars(years: pl.DataFrame, horizon: int) -> "Figure":
     from matplotlib.ticker import MaxNLocator
 
     figure, axes = new_plot(f"IC at a horizon of {horizon}, by year", height=2.4)
+    years = without_stubs(years)
     heights = years["ic"].to_numpy()
     axes.bar(years["year"], heights, color=np.where(heights < 0, RED, BLUE).tolist())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
