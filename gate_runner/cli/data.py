@@ -139,8 +139,7 @@ def import_panel(
         panel, settled, includes = with_actions(panel, origin, actions_path)
         if (trim or drop_incomplete) and panel["close"].count():
             panel = (selection.trimmed if trim else selection.without_incomplete)(panel, origin)
-        else:
-            panel = usable_rows(panel, origin, any_panel=True)
+        panel = usable_rows(panel, origin, any_panel=True)
         market, clear = checked_market(panel, origin, settled, any_panel=True)
         if market.jumps:
             origin.note(jumps_note(market))

@@ -4,10 +4,12 @@ import re
 from datetime import UTC, date, datetime
 from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import DATE_ORDERS, MIN_SHARE_TO_OVERRULE, Sheet
+from gate_runner.markets.grids import days_of
 
 # Not `calendar.month_name`, which follows the locale.
 _MONTHS = "january february march april may june july august september october november december"
@@ -20,9 +22,12 @@ _TICKS_A_SECOND = {9: 1, 10: 1, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 
 # More dates than 12 months × 31 days, with no long gap, cannot come from reading sparse dates in the wrong order.
 _DAILY_DATES = 400
 _DAILY_GAP = 10
+_MAX_DATE_LENGTH = 200
 
 
 def looks_like_date(text: str) -> bool:
+    if len(text) > _MAX_DATE_LENGTH:
+        return False
     day = re.sub(_TIME_OF_DAY, "", text.strip())
     return any(_read(day, order) for order in DATE_ORDERS)
 
@@ -69,8 +74,8 @@ def read_dates(sheet: Sheet, position: int) -> pl.Series:
     if column.null_count():
         raise sheet.error(f"the {sheet.headers[position] or 'date'} is missing", column.is_null().arg_true()[0])
     if column.dtype in (pl.Date, pl.Datetime):
-        return _within_calendar(sheet, column.cast(pl.Date))
-    if not (column.dtype == pl.String or column.dtype.is_integer()):
+        return _within_calendar(sheet, column.cast(pl.Date).rechunk())
+    if not (column.dtype in (pl.String, pl.Enum) or column.dtype.is_integer()):
         raise sheet.error(f"the column {quoted(sheet.headers[position])} holds {column.dtype}, not dates")
     column = column.cast(pl.String)
     spellings = column.unique(maintain_order=True)
@@ -121,7 +126,10 @@ def until_end(sheet: Sheet, position: int) -> tuple[Sheet, pl.Series]:
 
 
 def _within_calendar(sheet: Sheet, dates: pl.Series) -> pl.Series:
-    for row in (~dates.is_between(date.min, date.max)).arg_true().head(1):
+    days = days_of(dates)
+    first, last = np.array([date.min, date.max], "datetime64[D]").astype(np.int32)
+    if len(days) and not first <= days.min() <= days.max() <= last:
+        row = int(((days < first) | (days > last)).argmax())
         raise sheet.error("the date is outside the years 1 to 9999, so the file is damaged: write it again", row)
     return dates
 

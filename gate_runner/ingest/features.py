@@ -52,7 +52,7 @@ def _values(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
     column = sheet.columns[position]
     if column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
-    if column.dtype in (pl.String, pl.Date, pl.Datetime):
+    if column.dtype in (pl.String, pl.Enum, pl.Date, pl.Datetime):
         texts = column.cast(pl.String)
         distinct = texts.drop_nulls().unique()
         given = distinct.filter(~is_missing(distinct))

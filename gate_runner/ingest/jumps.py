@@ -21,13 +21,15 @@ _THREE_FOR_TWO = (1 / 1.55, 1 / 1.45)
 # A price that was halted for longer may catch up by any amount.
 _MAX_HALT_ROWS = 21
 _USUAL_ROWS = 60
+_ROWS_AFTER = 20
 _MIN_USUAL_MOVE = 0.002
+_MAX_USUAL_MOVE = 0.2
 _DEFAULT_USUAL_MOVE = 0.02
 # New shares for each old one. A hundred or a thousand is likelier a change of units, as from pence to pounds.
 _SHARES = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 1000.0])
 _FACTORS = np.concatenate([[2 / 3], 1 / _SHARES, _SHARES])
-# A jump is taken for a split if a panel of its size would hold one as clean by chance this seldom.
-_MAX_CHANCE = 0.1
+# Jumps are taken for faults where chance would explain less than this share of those that are as clean.
+_MAX_SHARE_BY_CHANCE = 0.1
 # The share of sessions on which a stock of usual volatility really moves by half, or doubles.
 _HALVINGS_A_SESSION = 1e-5
 
@@ -52,7 +54,7 @@ def usual_moves(moves: Floats, assets: Integers, places: Integers) -> Floats:
     """The deviation of the log returns before each of some `places`. `moves` are sorted by `assets`, then by date."""
     firsts = np.maximum(places - _USUAL_ROWS, assets.searchsorted(assets[places]) + 1)
     # Earlier jumps are cut down, so that they do not pass for usual.
-    totals = np.concatenate([[0], np.fmin(np.abs(moves), 0.2).cumsum()])
+    totals = np.concatenate([[0], np.fmin(np.abs(moves), _MAX_USUAL_MOVE).cumsum()])
     counts = places - firsts
     means = (totals[places] - totals[np.minimum(firsts, places)]) / np.maximum(counts, 1)
     return np.where(counts >= 5, np.maximum(1.25 * means, _MIN_USUAL_MOVE), _DEFAULT_USUAL_MOVE)
@@ -66,8 +68,7 @@ def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[
     if settled.are_all_real:
         return (), []
     jumps = []
-    clear = []
-    sessions = screen.closes.sum()
+    chances = {}
     least = _THREE_FOR_TWO[1]
     for asset in np.flatnonzero(screen.largest_step >= (1 - least) / (1 + least)).tolist():
         symbol = market.symbols[asset]
@@ -80,10 +81,24 @@ def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[
                 continue
             jump = _jump(int(rows[place]), asset, float(closes[place] / closes[place - 1]), usual)
             jumps.append(jump)
-            is_unlikely = sessions * _chance_if_real(jump, usual) < _MAX_CHANCE
-            if is_unlikely and symbol not in settled.symbols and _has_shape_of_fault(jump, moves, place, usual):
-                clear.append(jump)
-    return tuple(sorted(jumps)), sorted(clear)
+            if symbol not in settled.symbols and _has_shape_of_fault(jump, moves, place, usual):
+                chances[jump] = _chance_if_real(jump, max(usual, _usual_after(moves, place)))
+    return tuple(sorted(jumps)), _beyond_chance(chances, float(screen.closes.sum()))
+
+
+def _beyond_chance(chances: dict[Jump, float], sessions: float) -> list[Jump]:
+    """The cleanest jumps, if there are far more of them than so many sessions would have by chance."""
+    ranked = sorted(chances, key=chances.__getitem__)
+    counts = np.arange(1, len(ranked) + 1)
+    expected = sessions * np.array([chances[jump] for jump in ranked])
+    too_many = np.flatnonzero(expected < _MAX_SHARE_BY_CHANCE * counts)
+    return sorted(ranked[: too_many[-1] + 1]) if len(too_many) else []
+
+
+def _usual_after(moves: Floats, place: int) -> float:
+    """A real crash is followed by wild days, and a split is not. The next move may only undo a bad price."""
+    later = np.minimum(np.abs(moves[place + 2 : place + 2 + _ROWS_AFTER]), _MAX_USUAL_MOVE)
+    return 1.25 * float(later.mean()) if len(later) else 0.0
 
 
 def _suspect_places(moves: Floats, rows: Integers) -> Integers:

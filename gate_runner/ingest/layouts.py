@@ -79,7 +79,10 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, S
         frame = frame.with_columns(symbol=pl.lit(sheet.stem, _symbol_enum(sheet, [sheet.stem])))
         return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol", sheet
     symbols = sheet.symbols(symbol)
-    frame = frame.with_columns(symbol=symbols.cast(_symbol_enum(sheet, symbols.unique().to_list())))
+    kind = _symbol_enum(sheet, _distinct(symbols))
+    if symbols.dtype != kind:
+        symbols = symbols.cast(pl.String).cast(kind)
+    frame = frame.with_columns(symbol=symbols)
     return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long", sheet
 
 
@@ -148,6 +151,14 @@ def _split(header: str, quantity: Quantity, field_is_first: bool) -> tuple[str, 
     return None
 
 
+def _distinct(symbols: pl.Series) -> list[str]:
+    if not isinstance(symbols.dtype, pl.Enum):
+        return symbols.unique().to_list()
+    is_used = np.zeros(len(symbols.dtype.categories), np.bool_)
+    is_used[symbols.to_physical().to_numpy()] = True
+    return symbols.dtype.categories.filter(is_used).to_list()
+
+
 def _first_of_dates(sheet: Sheet) -> int:
     return next((position for position, column in enumerate(sheet.columns) if holds_dates(column)), 0)
 
@@ -203,7 +214,7 @@ def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> 
     require_cells(sheet.name, rows, len(symbols))
     _require_distinct(sheet, symbols)
     names = pl.Series(symbols, dtype=_symbol_enum(sheet, symbols))
-    return frame[np.tile(np.arange(rows, dtype=np.uint32), len(symbols))].with_columns(
+    return pl.concat([frame.rechunk()] * len(symbols), rechunk=True).with_columns(
         names.gather(np.arange(len(symbols), dtype=np.uint32).repeat(rows)).alias("symbol"),
         pl.concat(read_numbers(sheet, positions), rechunk=True).alias(name),
     )

@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from gate_runner._runtime.kernels import Integers
+from gate_runner._runtime.kernels import Integers, compiled
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.layouts import DATE_NAMES, TIME, Layout, Quantity, long_form, stacked
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheets
+from gate_runner.markets.grids import codes_of, days_of
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
     layouts: set[Layout] = set()
     rows = 0
     cells = 0
-    for raw in read_sheets(_as_frame(source, quantity.name), argument, reading, DATE_NAMES):
+    for raw in read_sheets(_as_frame(source, quantity.name), argument, reading, DATE_NAMES, quantity.symbol_headers):
         sheet = stacked(raw, quantity).with_roles(("date", "symbol", quantity.name, *quantity.further_roles))
         if (form := long_form(sheet, quantity)) is None:
             continue
@@ -88,6 +89,8 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
 
 def refuse_repeats(frame: pl.DataFrame, origin: Origin) -> None:
     """Require at most one row for each symbol and date."""
+    if _is_in_order(days_of(frame["date"]), codes_of(frame["symbol"])):
+        return
     cells = cell_keys(frame)
     cells.sort()
     if not (cells[1:] == cells[:-1]).any():
@@ -104,6 +107,17 @@ def refuse_repeats(frame: pl.DataFrame, origin: Origin) -> None:
         if origin.is_wide and (len(origin.sheets) > 1 or repeats.height == frame.height):
             cause += ", or, if that header is no symbol, say which column is which with --columns"
     raise origin.error(cause, second[ROW])
+
+
+@compiled
+def _is_in_order(days: Integers, codes: Integers) -> bool:
+    """Whether each row comes after the one before, by date and symbol or by symbol and date."""
+    by_date = True
+    by_symbol = True
+    for row in range(1, len(days)):
+        by_date &= (days[row] > days[row - 1]) | ((days[row] == days[row - 1]) & (codes[row] > codes[row - 1]))
+        by_symbol &= (codes[row] > codes[row - 1]) | ((codes[row] == codes[row - 1]) & (days[row] > days[row - 1]))
+    return by_date or by_symbol
 
 
 def cell_keys(frame: pl.DataFrame) -> Integers:

@@ -1,5 +1,6 @@
 """Numbers with either decimal mark and any usual grouping. The mark is decided from the whole file."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -7,7 +8,7 @@ import polars as pl
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import DECIMALS, MIN_SHARE_TO_OVERRULE, Sheet
 
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _SPACING = "'’ \u00a0\u202f\u2009"
 # With any other delimiter, 1.234 may well be a thousand and more.
 _POINT_DELIMITERS = (None, ",")
@@ -17,26 +18,39 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}
 def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = None) -> list[pl.Series]:
     """These columns as floats, with null for what is missing. `shown` is the decimal mark that others have shown."""
     decimal = shown or sheet.reading.decimal
+    # Columns that were parsed as they were read have shown their mark, which the others must share.
+    marks = ("point",) if any(_was_plain(sheet, position) for position in positions) else DECIMALS
+    decimal = decimal if marks == DECIMALS else "point"
     for position in positions:
         kind = sheet.columns[position].dtype
         if not (kind.is_numeric() or kind in (pl.String, pl.Null)):
             raise sheet.error(f"the column {quoted(sheet.headers[position])} holds {kind}, not numbers")
-    numbers = {position: sheet.columns[position].cast(pl.Float64, strict=False) for position in positions}
+    numbers = {position: _as_floats(sheet.columns[position]) for position in positions}
     written = [position for position in positions if sheet.columns[position].dtype == pl.String]
     plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
     if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
-        values = _parse(sheet, written, decimal)
+        values = _parse(sheet, written, decimal, marks)
         rows = len(sheet.numbering)
         numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
     return [_without_nan(numbers[position]) for position in positions]
 
 
+def _was_plain(sheet: Sheet, position: int) -> bool:
+    """Whether a text file's column was parsed as it was read, with a decimal point."""
+    return sheet.delimiter is not None and sheet.columns[position].dtype == pl.Float64
+
+
+def _as_floats(column: pl.Series) -> pl.Series:
+    return column if column.dtype == pl.Float64 else column.cast(pl.Float64, strict=False)
+
+
 def _without_nan(values: pl.Series) -> pl.Series:
-    return values.fill_nan(None) if values.is_nan().any() else values
+    # A sum is the quickest way to see that there is none.
+    return values.fill_nan(None) if math.isnan(values.sum()) else values
 
 
 def is_missing(texts: pl.Series) -> pl.Series:
-    return texts.str.to_lowercase().is_in(_MISSING)
+    return texts.str.to_lowercase().is_in(MISSING)
 
 
 def is_number(texts: pl.Series) -> pl.Series:
@@ -48,7 +62,7 @@ def is_number(texts: pl.Series) -> pl.Series:
 def decimal_shown(sheet: Sheet, position: int) -> str | None:
     """The decimal mark of a column of text, if only one fits it."""
     if sheet.columns[position].dtype != pl.String:
-        return None
+        return "point" if _was_plain(sheet, position) else None
     texts = _bare(sheet.columns[position].unique())
     possible = [name for name in DECIMALS if texts.str.contains(_pattern(*_MARKS[name])).all()]
     return possible[0] if len(possible) == 1 else None
@@ -59,11 +73,11 @@ def _bare(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True).set(is_missing(cells), None)
 
 
-def _parse(sheet: Sheet, positions: list[int], decimal: str | None) -> pl.Series:
+def _parse(sheet: Sheet, positions: list[int], decimal: str | None, marks: tuple[str, ...]) -> pl.Series:
     cells = pl.concat([sheet.columns[position] for position in positions])
     rows = len(sheet.numbering)
     texts = _bare(cells)
-    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in DECIMALS}
+    fits = {name: texts.str.contains(_pattern(*_MARKS[name])) for name in marks}
     possible = [name for name, matches in fits.items() if matches.all()]
 
     if not possible:

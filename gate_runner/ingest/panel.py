@@ -15,6 +15,7 @@ from gate_runner.ingest.jumps import Settled, find_jumps
 from gate_runner.ingest.layouts import TIME, require_cells
 from gate_runner.ingest.long_table import Origin, absent, cell_of, complete_symbols, refuse_repeats, symbols_of
 from gate_runner.ingest.sheet import ROW, listing
+from gate_runner.markets.grids import Axes
 from gate_runner.markets.panel import MIN_CUTOFF, Delisting, Jump, Market, market_from_panel
 
 # Outside these, powers of returns could overflow.
@@ -37,9 +38,11 @@ def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> pl.D
     priced = panel.select("date", "symbol", "close").drop_nulls("close")
     if priced.is_empty():
         raise origin.error("there are no prices")
-    if not any_panel:
+    axes = Axes(priced)
+    if not any_panel and priced.height < len(axes.dates) * len(symbols_of(panel)):
         _refuse_holes(origin, priced)
-    elif unpriced := absent(symbols_of(panel), priced["symbol"]):
+    require_cells(origin.name, len(axes.dates), len(axes.symbols))
+    if unpriced := sorted(set(symbols_of(panel)) - set(axes.symbols)):
         origin.tell(f"symbols with no price at all are left out: {listing(unpriced)}")
     if priced.height == panel.height:
         return panel
@@ -52,7 +55,6 @@ def checked_market(
     panel: pl.DataFrame, origin: Origin, settled: Settled, *, any_panel: bool
 ) -> tuple[Market, list[Jump]]:
     """The market of these usable rows, unless it is refused, and those of its jumps that are too clean to be real."""
-    require_cells(origin.name, panel["date"].n_unique(), panel["symbol"].n_unique())
     no_fields = [ROW, DELISTING] if any_panel else [ROW, DELISTING, UNADJUSTED]
     # The checks read the other columns, whatever the rules.
     market = market_from_panel(panel.drop(no_fields, strict=False), any_panel=True)
@@ -138,8 +140,7 @@ def _refuse_bad_values(origin: Origin, panel: pl.DataFrame, any_panel: bool) -> 
         if name not in scored:
             continue
         # Where a panel may have holes, so may the columns that give its spread.
-        for bad in (
-            panel.filter(_CLOSE.is_not_null(), ~holds.fill_null(any_panel or name == "spread_bps")).head(1).to_dicts()
-        ):
+        is_bad = _CLOSE.is_not_null() & ~holds.fill_null(any_panel or name == "spread_bps")
+        for bad in panel[panel.select(is_bad.arg_true().head(1)).to_series()].to_dicts():
             value = "missing" if bad[name] is None else f"{bad[name]:g}"
             raise origin.error(f"the {name} of {cell_of(bad)} ({value}) {fault}", bad[ROW])

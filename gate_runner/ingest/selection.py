@@ -104,7 +104,7 @@ def without_incomplete(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
         raise origin.error("no symbol has a price on every date: use --trim in place of --drop-incomplete")
     if dropped := absent(symbols_of(panel), complete):
         origin.tell(f"dropped the incomplete symbols: {listing(dropped, len(dropped))}")
-    return panel.filter(pl.col("symbol").is_in(complete.implode()))
+    return with_symbols(panel, origin, complete.to_list())
 
 
 def without_filled(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:

@@ -8,8 +8,10 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute
@@ -91,6 +93,7 @@ ROW = "source row"
 INCLUDES = b"gate_runner.closes_include"
 ACCEPTED = b"gate_runner.accepted"
 _LISTED = 10
+_SAMPLED_RUNS = 1_000
 # A long table has a row for each price. One with more columns than this is wide, with a field for each.
 _MAX_LONG_COLUMNS = 100
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|^$")
@@ -140,7 +143,8 @@ class Sheet:
             raise self.error(f"the column {quoted(self.headers[position])} does not hold text") from None
 
     def symbols(self, position: int) -> pl.Series:
-        symbols = self.text(position)
+        """As text or as an enum, which may have values that no row has."""
+        symbols = self.columns[position] if self.columns[position].dtype == pl.Enum else self.text(position)
         if symbols.null_count():
             raise self.error("the symbol is missing", symbols.is_null().arg_true()[0])
         return symbols
@@ -200,6 +204,7 @@ def listing(items: list[str], most: int = _LISTED) -> str:
     return printable(", ".join(shown)) + (f" ({len(items):,} in all)" if len(items) > 1 else "")
 
 
+@lru_cache(maxsize=1 << 14)
 def header_key(header: str) -> str:
     """A header without its case, spaces, punctuation or a trailing unit in brackets. "(adjusted)" is no unit."""
     return re.sub(r"[(\[](?!.*adj).*[)\]]\s*$|[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
@@ -229,15 +234,50 @@ def require_size(name: object, rows: int, columns: int) -> None:
         )
 
 
+def symbol_positions(headers: list[str], reading: ReadOptions, symbol_names: tuple[str, ...]) -> set[int]:
+    """The columns that may hold a long table's symbols, by their names or by the user's choice."""
+    if not symbol_names:
+        return set()
+    chosen = [str(column) for role, column in reading.chosen_columns() if role == "symbol"]
+    keys = {*symbol_names, *map(header_key, chosen)}
+    return {at for at, header in enumerate(headers) if header_key(header) in keys or str(at + 1) in chosen}
+
+
 def sheet_from(
-    name: str, reading: ReadOptions, table: pa.Table, numbering: pl.Series | None = None, delimiter: str | None = None
+    name: str,
+    reading: ReadOptions,
+    table: pa.Table,
+    numbering: pl.Series | None = None,
+    delimiter: str | None = None,
+    symbol_names: tuple[str, ...] = (),
 ) -> Sheet:
-    """Trim text, and drop empty rows."""
+    """Trim text, and drop empty rows. Text under one of `symbol_names` becomes a sorted enum."""
     require_size(name, *table.shape)
-    headers = ["" if _UNNAMED.fullmatch(header.strip()) else header.strip() for header in table.column_names]
-    frame = pl.DataFrame({str(position): _plain(column) for position, column in enumerate(table.columns)})
+    headers = plain_headers(table.column_names)
+    symbols = symbol_positions(headers, reading, symbol_names)
+    columns = [_symbols(column) if at in symbols else _plain(column) for at, column in enumerate(table.columns)]
     if numbering is None:
-        numbering = pl.int_range(1, frame.height + 1, dtype=pl.UInt32, eager=True)
+        numbering = pl.int_range(1, len(table) + 1, dtype=pl.UInt32, eager=True)
+    return sheet_of(name, reading, headers, columns, numbering, delimiter)
+
+
+def plain_headers(headers: list[str]) -> list[str]:
+    """Trimmed, and empty where pandas made one up."""
+    return ["" if _UNNAMED.fullmatch(header.strip()) else header.strip() for header in headers]
+
+
+def sheet_of(
+    name: str,
+    reading: ReadOptions,
+    headers: list[str],
+    columns: list[pl.Series],
+    numbering: pl.Series,
+    delimiter: str | None,
+) -> Sheet:
+    """From `plain_headers` and columns that are trimmed already. Empty rows are dropped."""
+    if len(numbering) and any(not column.null_count() for column in columns):
+        return _with_pairs_split(Sheet(name, reading, headers, columns, numbering, delimiter))
+    frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})
     filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if headers else pl.Series([False])
     if not filled.any():
         raise GateRunnerError(f"{name}: there are no rows of data")
@@ -247,6 +287,32 @@ def sheet_from(
     return _with_pairs_split(Sheet(name, reading, headers, frame.get_columns(), numbering, delimiter))
 
 
+def _symbols(column: pa.ChunkedArray) -> pl.Series:
+    """Text as an enum, so that each symbol is trimmed once and not on every row."""
+    if not (len(column) and pa.types.is_dictionary(column.type) and column.type.value_type == pa.string()):
+        series = _plain(column)
+        return as_enum(*distinct_of(series)) if series.dtype == pl.String and len(series) else series
+    chunks = column.unify_dictionaries().chunks
+    return as_enum(pl.Series(chunks[0].dictionary), pl.Series(pa.chunked_array([chunk.indices for chunk in chunks])))
+
+
+def distinct_of(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Some texts, and each row's place among them. A table is usually sorted, so one of its keys comes in runs."""
+    if 8 * len(column.head(_SAMPLED_RUNS).rle()) < _SAMPLED_RUNS:
+        starts = column.ne_missing(column.shift()).scatter(0, True).arg_true()
+        lengths = np.diff(starts.to_numpy().astype(np.int64), append=len(column))
+        return column.gather(starts), pl.Series(np.arange(len(starts), dtype=np.uint32).repeat(lengths))
+    categories = pl.Categories.random()
+    coded = column.cast(pl.Categorical(categories))
+    return categories.to_series(), coded.to_physical()
+
+
+def as_enum(texts: pl.Series, places: pl.Series) -> pl.Series:
+    """The trimmed texts at these places, as a sorted enum."""
+    texts = trimmed(texts)
+    return texts.cast(pl.Enum(sorted(texts.drop_nulls().unique()))).gather(places).rechunk()
+
+
 def _plain(column: pa.ChunkedArray) -> pl.Series:
     """Polars takes neither every time zone nor every decimal. Through text, a decimal rounds as it would in CSV."""
     if pa.types.is_timestamp(column.type) and column.type.tz:
@@ -254,9 +320,13 @@ def _plain(column: pa.ChunkedArray) -> pl.Series:
     elif pa.types.is_decimal(column.type):
         column = column.cast(pa.string()).cast(pa.float64())
     series = pl.Series(column)
-    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
         return series
-    text = series.cast(pl.String)
+    return trimmed(series.cast(pl.String))
+
+
+def trimmed(text: pl.Series) -> pl.Series:
+    """Without spaces around it, and null where nothing is left."""
     # Trimming copies the column, and few need it.
     if not text.str.contains(r"^\s|\s$|^$").any():
         return text

@@ -21,7 +21,16 @@ import pyarrow.parquet as pq
 
 from gate_runner._runtime.files import as_arrow, verify_checksum
 from gate_runner.errors import GateRunnerError, printable, quoted
-from gate_runner.ingest.sheet import ACCEPTED, INCLUDES, ReadOptions, Sheet, listing, require_size, sheet_from
+from gate_runner.ingest.sheet import (
+    ACCEPTED,
+    INCLUDES,
+    ReadOptions,
+    Sheet,
+    listing,
+    require_size,
+    sheet_from,
+    symbol_positions,
+)
 from gate_runner.ingest.text import read_text
 
 
@@ -96,17 +105,23 @@ def read_sheet(source: object, argument: str, reading: ReadOptions, date_names: 
     return first
 
 
-def read_sheets(source: object, argument: str, reading: ReadOptions, date_names: tuple[str, ...]) -> Iterator[Sheet]:
-    """Each table of a source, one at a time. There is at least one. `date_names` help to find a header."""
+def read_sheets(
+    source: object, argument: str, reading: ReadOptions, date_names: tuple[str, ...], symbol_names: tuple[str, ...] = ()
+) -> Iterator[Sheet]:
+    """Each table of a source, one at a time. There is at least one.
+
+    `date_names` help to find a header. With `symbol_names`, a column under one of them may be an enum, and a text
+    file's other columns may be dates or floats already.
+    """
     if not isinstance(source, str | os.PathLike):
         with _naming_faults(argument):
-            yield sheet_from(argument, reading, as_arrow(source, argument))
+            yield sheet_from(argument, reading, as_arrow(source, argument), symbol_names=symbol_names)
         return
     path = Path(source)
     with _naming_faults(str(path)):
         for name, file_name, open_file in _files(path, reading):
             with _naming_faults(name), open_file() as file:
-                yield from _read_file(name, file_name, file, reading, date_names)
+                yield from _read_file(name, file_name, file, reading, date_names, symbol_names)
 
 
 @contextmanager
@@ -164,15 +179,22 @@ def _tables_among(path: Path, entries: list[str], reading: ReadOptions) -> list[
 
 
 def _read_file(
-    name: str, file_name: str, file: IO[bytes], reading: ReadOptions, date_names: tuple[str, ...]
+    name: str,
+    file_name: str,
+    file: IO[bytes],
+    reading: ReadOptions,
+    date_names: tuple[str, ...],
+    symbol_names: tuple[str, ...],
 ) -> Iterator[Sheet]:
     extension = next(extension for extension in _EXTENSIONS if file_name.lower().endswith(extension))
     stem = file_name[: -len(extension)]
     if extension in _PARQUET:
-        table = _read_parquet(name, file)
+        table = _read_parquet(name, file, reading, symbol_names)
         metadata = table.schema.metadata or {}
         includes, accepted = (tuple(metadata.get(key, b"").decode().split()) for key in (INCLUDES, ACCEPTED))
-        sheet = replace(sheet_from(name, reading, table), stem=stem, includes=includes, accepted=accepted)
+        sheet = replace(
+            sheet_from(name, reading, table, symbol_names=symbol_names), stem=stem, includes=includes, accepted=accepted
+        )
         del table
         yield sheet
     elif extension == ".xlsx":
@@ -182,13 +204,18 @@ def _read_file(
             yield replace(sheet, stem=title if len(worksheets) > 1 else stem)
     else:
         content = gzip.GzipFile(fileobj=file, mode="rb") if extension.endswith(".gz") else file
-        yield replace(read_text(name, _as_utf8(name, content, reading), reading, date_names), stem=stem)
+        yield replace(read_text(name, _as_utf8(name, content, reading), reading, date_names, symbol_names), stem=stem)
 
 
-def _read_parquet(name: str, file: IO[bytes]) -> pa.Table:
-    parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-    require_size(name, parquet.metadata.num_rows, parquet.metadata.num_columns)
-    table = parquet.read(use_threads=False)
+def _read_parquet(name: str, file: IO[bytes], reading: ReadOptions, symbol_names: tuple[str, ...]) -> pa.Table:
+    metadata = pq.read_metadata(file)
+    require_size(name, metadata.num_rows, metadata.num_columns)
+    headers = metadata.schema.to_arrow_schema().names
+    symbols = [headers[position] for position in symbol_positions(headers, reading, symbol_names)]
+    parquet = pq.ParquetFile(
+        file, metadata=metadata, read_dictionary=symbols, page_checksum_verification=True, pre_buffer=False
+    )
+    table = parquet.read(use_threads=pl.thread_pool_size() > 1)
     table.validate(full=True)
     if len(table) != parquet.metadata.num_rows:
         raise OSError(f"it has {len(table):,} of its {parquet.metadata.num_rows:,} rows")
@@ -196,10 +223,10 @@ def _read_parquet(name: str, file: IO[bytes]) -> pa.Table:
 
 
 def _as_utf8(name: str, file: IO[bytes] | BufferedIOBase, reading: ReadOptions) -> bytes:
-    content = bytearray()
-    while block := file.read(1 << 24):
-        content += block
-        _require_bytes(name, len(content))
+    # A plain file's size was checked before it was opened.
+    content = file.read() if isinstance(file, pa.NativeFile) else _unpacked(name, file)
+    if reading.encoding is None and content.isascii():
+        return content
     try:
         return content.decode(reading.encoding or "utf-8").removeprefix("\ufeff").encode()
     except UnicodeError:
@@ -207,6 +234,13 @@ def _as_utf8(name: str, file: IO[bytes] | BufferedIOBase, reading: ReadOptions) 
             f'{name} is not {reading.encoding or "UTF-8"} text: save it as "CSV UTF-8", or pass its encoding, '
             "as in --encoding cp1252 or --encoding utf-16"
         ) from None
+
+
+def _unpacked(name: str, file: IO[bytes] | BufferedIOBase) -> bytes:
+    content = BytesIO()
+    while content.write(file.read(1 << 24)):
+        _require_bytes(name, content.tell())
+    return content.getvalue()
 
 
 def _require_bytes(name: object, size: int) -> None:

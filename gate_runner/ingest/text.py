@@ -18,7 +18,18 @@ from gate_runner._runtime.kernels import Integers
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import looks_like_date
 from gate_runner.ingest.numbers import is_number
-from gate_runner.ingest.sheet import MAX_HEADER_LINES, ReadOptions, Sheet, header_key, require_size, sheet_from
+from gate_runner.ingest.plain_text import count_of, read_plain
+from gate_runner.ingest.sheet import (
+    MAX_HEADER_LINES,
+    ReadOptions,
+    Sheet,
+    header_key,
+    plain_headers,
+    require_size,
+    sheet_from,
+    sheet_of,
+    symbol_positions,
+)
 
 _DELIMITERS = ",;\t|"
 
@@ -50,8 +61,8 @@ def find_header(name: str, lines: list[str], reading: ReadOptions, date_names: t
     candidates = []
     for delimiter, rows in splits.items():
         for index, (row, below) in enumerate(pairwise(rows)):
-            named = any(header_key(cell) in keys for cell in row.cells)
             could_head = len(row.cells) > 1 and len(below.cells) > 1 and not row.has_date
+            named = could_head and any(header_key(cell) in keys for cell in row.cells)
             is_faulty_data = by_position and _follows_data(rows, index)
             if could_head and (named or (_is_data_under(row, below) and not is_faulty_data)):
                 candidates.append(((not named, not below.has_date, -len(row.cells), row.line), delimiter, index))
@@ -147,13 +158,37 @@ def _numbered_columns(splits: dict[str, list[_Row]]) -> Header | None:
     return Header(first.line - 1, delimiter, [f"column {number + 1}" for number in range(width)], width)
 
 
-def read_text(name: str, content: bytes, reading: ReadOptions, date_names: tuple[str, ...]) -> Sheet:
-    """`content` is UTF-8."""
+def read_text(
+    name: str, content: bytes, reading: ReadOptions, date_names: tuple[str, ...], symbol_names: tuple[str, ...] = ()
+) -> Sheet:
+    """`content` is UTF-8. Its columns are all text, unless `symbol_names` say which of them must be."""
     first_lines = list(islice(TextIOWrapper(BytesIO(content), encoding="utf-8"), MAX_HEADER_LINES))
     header = find_header(name, first_lines, reading, date_names)
     delimiter = header.delimiter
-    require_size(name, max(content.count(b"\n"), content.count(b"\r")), header.width)
+    lines = count_of("\n", content)
+    require_size(name, lines or count_of("\r", content), header.width)
+    headers = plain_headers(header.names + [""] * (header.width - len(header.names)))
+    columns = None
+    if symbol_names and reading.decimal != "comma" and header.upper_names is None:
+        symbols = symbol_positions(headers, reading, symbol_names)
+        columns = read_plain(content, first_lines, header.last_line, lines, delimiter, header.width, symbols)
+    if columns is None:
+        table, numbering = _read_cells(name, content, header)
+        sheet = sheet_from(name, reading, table.rename_columns(headers), numbering, delimiter)
+    else:
+        first = header.last_line + 1
+        numbering = pl.int_range(first, first + len(columns[0]), dtype=pl.UInt32, eager=True)
+        sheet = sheet_of(name, reading, headers, columns, numbering, delimiter)
+    for surplus in sheet.columns[len(header.names) :]:
+        if surplus.count():
+            cause = f"there are more fields than headers: quote the values that hold a {delimiter!r}"
+            raise sheet.error(cause, surplus.is_not_null().arg_true()[0])
+    return sheet if header.upper_names is None else replace(sheet, upper_headers=header.upper_names)
 
+
+def _read_cells(name: str, content: bytes, header: Header) -> tuple[pa.Table, pl.Series]:
+    """Every cell as text, and each row's line."""
+    delimiter = header.delimiter
     blank_lines: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -190,14 +225,7 @@ def read_text(name: str, content: bytes, reading: ReadOptions, date_names: tuple
     lines = np.arange(len(table) + len(blank_lines), dtype=np.uint32) + header.last_line + 1
     lines = np.delete(lines, np.array(blank_lines, dtype=np.int64) - header.last_line - 1)
     lines += _extra_lines_above(name, table, lines, delimiter)
-    numbering = pl.Series(lines)
-    headers = header.names + [""] * (header.width - len(header.names))
-    sheet = sheet_from(name, reading, table.rename_columns(headers), numbering, delimiter)
-    for surplus in sheet.columns[len(header.names) :]:
-        if surplus.count():
-            cause = f"there are more fields than headers: quote the values that hold a {delimiter!r}"
-            raise sheet.error(cause, surplus.is_not_null().arg_true()[0])
-    return sheet if header.upper_names is None else replace(sheet, upper_headers=header.upper_names)
+    return table, pl.Series(lines)
 
 
 def _extra_lines_above(name: str, table: pa.Table, lines: Integers, delimiter: str) -> Integers:

@@ -12,15 +12,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner.markets.grids import MIN_SPREAD_BPS, Axes, spreads_of
 from gate_runner.markets.truth import Truth
 
 YEAR = 252
 MIN_CUTOFF = 260
 _CALENDARS = (12, 52, YEAR, 365)
-DEFAULT_SPREAD_BPS = 5.0
-SPREAD_BOUNDS_BPS = (1.0, 25.0)
-_MAX_SPREAD_FROM_VOLUME_BPS = 100.0
-_CELLS_A_BATCH = 200_000
+SPREAD_BOUNDS_BPS = (MIN_SPREAD_BPS, 25.0)
+_CELLS_A_DIGEST = 1 << 16
 
 Dates = NDArray[np.datetime64]
 
@@ -159,20 +158,23 @@ class Market:
         digest.update(self.dates.astype("<i8").tobytes())
         rates = () if self.rates is None else (self.rates.base, self.rates.quote)
         for values in (self.close, self.spread_bps, *rates):
-            digest.update(_canonical(values).data)
+            _feed(digest, values)
         for kind, grids in (("column", self.columns), ("feature", self.features)):
             for name in sorted(grids):
                 digest.update(f"{kind} {name} {name in self.groups}".encode())
-                digest.update(_canonical(grids[name]).data)
+                _feed(digest, grids[name])
         if self.delistings:
             digest.update(json.dumps(self.delistings).encode())
         return digest.hexdigest()[:16]
 
 
-def _canonical(values: Floats) -> Floats:
-    """Bytes that are the same on every machine. A NaN has many spellings."""
-    missing = np.isnan(values)
-    return np.ascontiguousarray(np.where(missing, np.nan, values) if missing.any() else values, dtype="<f8")
+def _feed(digest: "hashlib._Hash", grid: Floats) -> None:
+    """With bytes that are the same on every machine: a NaN has many spellings. A few rows at a time stay in cache."""
+    step = max(1, _CELLS_A_DIGEST // grid.shape[1])
+    for first in range(0, len(grid), step):
+        values = grid[first : first + step]
+        missing = np.isnan(values)
+        digest.update(np.ascontiguousarray(np.where(missing, np.nan, values) if missing.any() else values, "<f8").data)
 
 
 def sessions_a_year(dates: Dates) -> int:
@@ -222,21 +224,13 @@ def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market
 
     With `any_panel`, it may have holes, and its other columns are kept: numbers, or enums for groups.
     """
-    dates = panel["date"].unique().sort().to_numpy()
-    symbols = tuple(sorted(panel["symbol"].unique()))
-    rows = np.searchsorted(dates, panel["date"].to_numpy()).astype(np.int32)
-    assets = panel["symbol"].cast(pl.Enum(symbols)).to_physical().to_numpy()
-
-    def grid(name: str) -> Floats:
-        cells = np.full((len(dates), len(symbols)), np.nan)
-        cells[rows, assets] = panel[name].to_physical().to_numpy()
-        return cells
-
-    close = grid("close")
-    others = {name: grid(name) for name in panel.columns if name not in ("date", "symbol", "close")}
-    spreads = _spreads(close, others)
-    market = Market(dates, symbols, close, spreads)
-    if "spread_bps" not in others and spreads.max() > SPREAD_BOUNDS_BPS[1]:
+    axes = Axes(panel)
+    dates = axes.dates
+    close = axes.grid(panel["close"])
+    others = {name: axes.grid(panel[name]) for name in panel.columns if name not in ("date", "symbol", "close")}
+    spreads = spreads_of(close, others)
+    market = Market(dates, axes.symbols, close, spreads)
+    if others and "spread_bps" not in others and spreads.max() > SPREAD_BOUNDS_BPS[1]:
         market = replace(market, spread_bps=np.minimum(spreads, SPREAD_BOUNDS_BPS[1]), uncapped_spread_bps=spreads)
     if not any_panel:
         return market
@@ -248,35 +242,3 @@ def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market
 def labels_of(fields: pl.DataFrame) -> dict[str, tuple[str, ...]]:
     """The texts of each column that is a group, by number."""
     return {name: tuple(kind.categories) for name, kind in fields.schema.items() if isinstance(kind, pl.Enum)}
-
-
-def _spreads(close: Floats, columns: Mapping[str, Floats]) -> Floats:
-    """Each asset's spread over its own rows. The last one stands, and it is 0 until the asset lists."""
-    sources = ("spread_bps", "high", "low", "volume")
-    inputs = {"close": close} | {name: columns[name] for name in sources if name in columns}
-    spread = _spread_bps(list(inputs)).forward_fill().over("asset").fill_null(DEFAULT_SPREAD_BPS)
-    spreads = np.empty(close.shape)
-    step = max(1, _CELLS_A_BATCH // len(close))
-    for first in range(0, close.shape[1], step):
-        assets = slice(first, first + step)
-        quoted = ~np.isnan(close[:, assets].T)
-        own_rows = {name: values[:, assets].T[quoted] for name, values in inputs.items()}
-        own = pl.DataFrame({"asset": np.nonzero(quoted)[0], **own_rows}, nan_to_null=True)
-        known = own.select(spread).to_series().to_numpy()
-        latest = quoted.cumsum().reshape(quoted.shape) - 1
-        spreads[:, assets] = np.where(np.logical_or.accumulate(quoted, axis=1), known[latest], 0.0).T
-    return spreads
-
-
-def _spread_bps(columns: list[str]) -> pl.Expr:
-    if "spread_bps" in columns:
-        return pl.col("spread_bps")
-    if "high" in columns and "low" in columns:
-        return (0.02 * (pl.col("high") - pl.col("low")) / pl.col("close") * 10_000).clip(SPREAD_BOUNDS_BPS[0])
-    if "volume" in columns:
-        volume = pl.col("volume")
-        usual = volume.rolling_median(YEAR, min_samples=1)
-        # No volume at all is as illiquid as it gets, even where that is usual (0/0).
-        widest = _MAX_SPREAD_FROM_VOLUME_BPS
-        return (4 / (volume / usual).sqrt()).fill_nan(widest).clip(SPREAD_BOUNDS_BPS[0], widest)
-    return pl.repeat(DEFAULT_SPREAD_BPS, pl.len())

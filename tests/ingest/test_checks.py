@@ -84,7 +84,7 @@ def test_a_column_can_be_ignored():
 @pytest.mark.parametrize(
     ("panel", "rules", "note"),
     [
-        (long(CLEAN.with_columns(n=ROW + 1)), "standard", "n counts"),
+        (long(CLEAN.with_columns(n=ROW + 100)), "standard", "n counts"),
         (CLEAN.select("date").with_columns(**FOREIGN).drop("Otw"), "standard", "Min, Zam, Max look like one asset's"),
         (CLEAN.with_columns((pl.col("A") * 0.9).round(2).alias("A adj")), "standard", "A and A adj"),
         (CLEAN.with_columns(D=pl.col("A") * 0.99 ** ((ROWS - ROW) // 63)), "standard", "A and D"),
@@ -120,6 +120,11 @@ def test_headers_that_join_a_field_and_a_symbol_are_read_as_both(header):
     columns = {header.format(field=field, symbol=name): bars[name][field] for name in bars for field in bars[name]}
     clean = long(pl.DataFrame({"date": weekdays(ROWS), **symbols})).with_columns(volume=np.tile(C, 2))
     assert on_checked_panel(CLEAN.select("date").with_columns(**columns)).identity == on_checked_panel(clean).identity
+
+
+def test_a_price_of_a_few_cents_is_not_refused():
+    penny = np.random.default_rng(0).integers(1, 5, ROWS) / 100
+    assert notes_on(CLEAN.with_columns(penny=penny)).startswith("some jumps may be")
 
 
 def test_filled_prices_can_be_dropped(tmp_path):
@@ -169,7 +174,6 @@ def test_a_note_shows_in_explain_and_report(tmp_path):
         (CLEAN.with_columns(peg=1.9558, crawl=7.45 + (ROW // 100) / 1000, follows=pl.col("A") * 3.6725), "standard"),
         (CLEAN.with_columns(cash=1.0001**ROW, yen=pl.col("A").reverse().round()), "standard"),
         (CLEAN.with_columns(B=pl.when(~ROW.is_between(100, 400)).then("B")), "factor"),
-        (CLEAN.with_columns(penny=np.random.default_rng(0).integers(1, 5, ROWS) / 100), "standard"),
         (long(CLEAN.with_columns(B=pl.when(ROW > 99).then("B").backward_fill())).with_columns(volume=ROW), "factor"),
         (CLEAN.select("date", close="A", sentiment=pl.col("B").diff()), "factor"),
         *((every(step), "factor") for step in [(1, "d"), (1, "w"), (1, "mo")]),
