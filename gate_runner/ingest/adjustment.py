@@ -45,7 +45,7 @@ class _Closes:
     @cached_property
     def moves(self) -> Floats:
         """Log returns; NaN at a symbol's first close."""
-        moves = np.diff(np.log(self.values), prepend=np.nan)
+        moves: Floats = np.diff(np.log(self.values), prepend=np.nan)
         moves[1:][self.assets[1:] != self.assets[:-1]] = np.nan
         return moves
 
@@ -85,8 +85,11 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
     settled = Settled(is_none(source), frozenset(np.array(symbols)[vouched].tolist()), frozenset(real_moves))
     if (splits.height or dividends.height) and len((closes := _Closes(panel)).keys):
         steps = np.ones(len(closes.keys))
-        _apply_splits(closes, closes.placed(splits.filter(pl.col("value") != 1)), bases, origin, steps)
-        _apply_dividends(closes, closes.placed(dividends), bases, origin, steps)
+        splits = closes.placed(splits.filter(pl.col("value") != 1))
+        _apply_splits(closes, splits, bases, origin, steps)
+        included = splits.filter(steps[splits["place"].to_numpy()] == 1)
+        added = _apply_dividends(closes, closes.placed(dividends), bases, origin, steps)
+        _refuse_other_shares(closes, included, added, origin)
         panel = _scaled(closes, steps)
     if delistings.height:
         panel = _with_delistings(panel, delistings, origin)
@@ -150,8 +153,10 @@ def _refuse_misdated(closes: _Closes, place: int, ratio: float, listed: Integers
             )
 
 
-def _apply_dividends(closes: _Closes, dividends: pl.DataFrame, bases: Integers, origin: Origin, steps: Floats) -> None:
-    """A dividend buys more of the asset, at the close of its ex-date."""
+def _apply_dividends(
+    closes: _Closes, dividends: pl.DataFrame, bases: Integers, origin: Origin, steps: Floats
+) -> pl.DataFrame:
+    """A dividend buys more of the asset, at the close of its ex-date. The result has those that were added."""
     dividends = dividends.group_by("place", maintain_order=True).agg(
         pl.col("date").first(), pl.col("value").cum_sum().last()
     )
@@ -174,6 +179,24 @@ def _apply_dividends(closes: _Closes, dividends: pl.DataFrame, bases: Integers, 
         origin.tell(f"dividends are added to the prices from their dates on ({is_due.sum():,} in all)")
     if not is_due.all():
         origin.tell(f"dividends that the closes already include are not added again ({(~is_due).sum():,} in all)")
+    return dividends.filter(is_due)
+
+
+def _refuse_other_shares(closes: _Closes, included: pl.DataFrame, dividends: pl.DataFrame, origin: Origin) -> None:
+    """Dividends as they were paid are too large for closes that were divided by a later split."""
+    places = dividends["place"].to_numpy()
+    amounts = dividends["value"].to_numpy()
+    assets = closes.assets[places]
+    for place, ratio in included.filter(pl.col("value") >= 2).select("place", "value").rows():
+        first, stop = (assets.searchsorted(closes.assets[place], side) for side in ("left", "right"))
+        middle = places.searchsorted(place)
+        # A year of each, as interim and final dividends differ.
+        count = min(4, middle - first, stop - middle) // 2 * 2
+        if count and amounts[middle - count : middle].sum() > ratio**0.7 * amounts[middle : middle + count].sum():
+            raise origin.error(
+                f"the closes include the split of {cell_of(closes.row(place))}, but the dividends before it do not: "
+                "divide each dividend by the splits that came after it, or give the closes as they were traded"
+            )
 
 
 def _evidence_of_drops(closes: _Closes, places: Integers, yields: Floats, steps: Floats) -> float:
@@ -225,7 +248,9 @@ def _scaled(closes: _Closes, steps: Floats) -> pl.DataFrame:
     for first, stop in zip(*(closes.assets.searchsorted(changed, side) for side in ("left", "right")), strict=True):
         factors[closes.rows[first:stop]] = steps[first:stop].cumprod()
     factor = pl.Series(factors)
-    scaled = {name: panel[name] * factor for name in ("open", "high", "low", "close") if name in panel.columns}
+    scaled: dict[str, pl.Series] = {
+        name: panel[name] * factor for name in ("open", "high", "low", "close") if name in panel.columns
+    }
     if "volume" in panel.columns:
         scaled["volume"] = panel["volume"] / factor
     return panel.with_columns(**scaled, **({} if UNADJUSTED in panel.columns else {UNADJUSTED: panel["close"]}))

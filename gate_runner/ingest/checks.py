@@ -266,7 +266,8 @@ def of_nearest_calendar(dates: Dates) -> Iterator[Finding]:
 
 
 def _moves(closes: Floats) -> Floats:
-    return np.abs(np.diff(np.log(closes)))
+    moves: Floats = np.abs(np.diff(np.log(closes)))
+    return moves
 
 
 def _enclosed(logs: Floats, changes: Floats) -> int:
@@ -301,7 +302,8 @@ def _is_a_day_early(by_weekday: Floats) -> Flags:
     # An asset that seldom trades may lack some Fridays by chance.
     is_beyond_chance = usual - fridays > 4 * np.sqrt(usual + fridays)
     is_early: Flags = np.where(has_sundays, fridays < 0.85 * usual, is_beyond_chance & (fridays < 0.6 * usual))
-    return is_early & (4 * usual >= _ENOUGH)
+    is_early &= 4 * usual >= _ENOUGH
+    return is_early
 
 
 def _is_erratic(closes: Floats) -> bool:

@@ -22,6 +22,7 @@ _THREE_FOR_TWO = (1 / 1.55, 1 / 1.45)
 _MAX_HALT_ROWS = 21
 _USUAL_ROWS = 60
 _ROWS_AFTER = 20
+_MIN_DEVIATIONS = 10
 _MIN_USUAL_MOVE = 0.002
 _MAX_USUAL_MOVE = 0.2
 _DEFAULT_USUAL_MOVE = 0.02
@@ -81,8 +82,10 @@ def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[
                 continue
             jump = _jump(int(rows[place]), asset, float(closes[place] / closes[place - 1]), usual)
             jumps.append(jump)
-            if symbol not in settled.symbols and _has_shape_of_fault(jump, moves, place, usual):
-                chances[jump] = _chance_if_real(jump, max(usual, _usual_after(moves, place)))
+            around = max(usual, _usual_after(moves, place))
+            stands_out = abs(moves[place]) > _MIN_DEVIATIONS * around
+            if stands_out and symbol not in settled.symbols and _has_shape_of_fault(jump, moves, place, usual):
+                chances[jump] = _chance_if_real(jump, around)
     return tuple(sorted(jumps)), _beyond_chance(chances, float(screen.closes.sum()))
 
 

@@ -99,7 +99,7 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None, marks: tuple
                 doubtful[0] % rows,
             )
     elif decimal is not None and decimal == sheet.reading.decimal:
-        if len(misfits := (~fits[decimal]).arg_true()) < MIN_SHARE_TO_OVERRULE * texts.str.contains("[.,]").sum():
+        if len(misfits := (~fits[decimal]).arg_true()) < MIN_SHARE_TO_OVERRULE * int(texts.str.contains("[.,]").sum()):
             cause = f"{quoted(cells[misfits[0]])} is not a number with a decimal {decimal}"
             raise sheet.error(f"{cause}: correct it, or pass --decimal {possible[0]}", misfits[0] % rows)
         sheet.note(

@@ -300,7 +300,7 @@ def distinct_of(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Some texts, and each row's place among them. A table is usually sorted, so one of its keys comes in runs."""
     if 8 * len(column.head(_SAMPLED_RUNS).rle()) < _SAMPLED_RUNS:
         starts = column.ne_missing(column.shift()).scatter(0, True).arg_true()
-        lengths = np.diff(starts.to_numpy().astype(np.int64), append=len(column))
+        lengths = np.diff(starts.to_numpy(), append=len(column)).astype(np.int64)
         return column.gather(starts), pl.Series(np.arange(len(starts), dtype=np.uint32).repeat(lengths))
     categories = pl.Categories.random()
     coded = column.cast(pl.Categorical(categories))

@@ -101,6 +101,8 @@ class Fields:
             values = market.rates.differential
         elif name in market.features:
             values = market.features[name]
+        elif self._is_complete and not np.isnan(market.columns[name]).any():
+            values = market.columns[name]
         elif name in (*_DAY_PRICES, "volume") and name not in market.groups:
             values = np.where(self.quoted, market.columns[name], 0.0 if name == "volume" else self.grid("close"))
         else:

@@ -131,6 +131,7 @@ def test_large_dividends_show_whether_the_closes_include_them():
         (panel(split=-SPLITS), None, "row 1: -1.0 under 'split' is not a split's ratio"),
         (panel(dlret=np.full((ROWS, 3), -30.0)), None, "-0.3 is for -30%"),
         (panel(dlret=-1.0 * (SPLITS == 7)), None, "'A' has closes until"),
+        (panel(CLOSES * SHARES / SHARES[-1]), TABLE, "but the dividends before it do not"),
         (panel(), pl.concat([TABLE, TABLE]), "keep one"),
         (panel(), TABLE.with_columns(pl.col("symbol") + ".US"), "no action's symbol is in the panel"),
         (panel(), TABLE.select("date", "symbol", ratio="split"), "one of split, dividend"),

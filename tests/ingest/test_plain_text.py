@@ -18,7 +18,7 @@ LONG = BARS.with_columns(sector=pl.lit("oil, gas"), late=pl.when(pl.int_range(pl
 TABLES = {
     "long": LONG.write_csv(),
     "by symbol": BARS.sort("symbol").write_csv(separator=";", quote_style="non_numeric"),
-    "wide": "A title\n\n" + BARS.pivot("symbol", index="date", values="close").write_csv(line_terminator="\r\n"),
+    "wide": "A title\r\n\r\n" + BARS.pivot("symbol", index="date", values="close").write_csv(line_terminator="\r\n"),
 }
 CELLS = [
     "",
