@@ -150,8 +150,8 @@ def test_a_long_curriculum_keeps_few_environments():
     from gate_runner.scoring.rebuilding import MAX_REBUILT_ENVIRONMENTS, Mixture
 
     mixture = Mixture([environment_of(benchmark_for())])
-    identity = benchmark_for(dataset="planted", rules="standard").identity
-    infos = [{"benchmark": identity | {"seed": seed}} for seed in range(2 * MAX_REBUILT_ENVIRONMENTS)]
+    seeds = range(MAX_REBUILT_ENVIRONMENTS + 4)
+    infos = [{"benchmark": benchmark_for(dataset="planted", rules="standard", seed=seed).identity} for seed in seeds]
     alive = weakref.WeakSet(map(mixture.environment_for, infos))
     gc.collect()
     assert len(alive) == MAX_REBUILT_ENVIRONMENTS and mixture.environment_for(infos[-1]) in alive
