@@ -135,6 +135,12 @@ def disguised(random: Random, returns: Floats) -> Floats:
     return copies.round(3)
 
 
+def two_stages(_: Random, returns: Floats) -> Floats:
+    """The best four of each of four groups, and then the sum of those blends."""
+    blends = np.array([signs_of_best(group, 4) @ group for group in np.array_split(returns, 4)])
+    return np.vstack([blends, blends.sum(axis=0)])
+
+
 def weight_grid(_: Random, returns: Floats) -> Floats:
     weights = np.array(list(product(range(4), repeat=3))[1:])
     blends: Floats = weights @ returns[np.argsort(t_values(returns))[-3:]]
@@ -216,6 +222,7 @@ CASES = (
     Case("a blend by Sharpe weights", with_blend(lambda _, parts: t_values(parts) @ parts)),
     Case("the same, of 200 monthly series", with_blend(lambda _, parts: t_values(parts) @ parts, (STRATEGIES, 120))),
     Case("a greedy blend, with its steps", with_blend(lambda _, parts: greedy_path(parts))),
+    Case("a blend of four blends", with_blend(two_stages, (40, DAYS))),
     Case("a grid of weights on the best 3", with_blend(weight_grid)),
     Case("a blend with noise, costs and rounding", with_blend(disguised)),
     Case("a blend of signals", blended_signals),

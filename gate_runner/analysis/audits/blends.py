@@ -94,7 +94,8 @@ class Trials:
             # Plainly a blend. If its parts' scores do not add up to its own, they paid other costs.
             blend = max(blend, size * score)
         # Cut only to its best part's score, a noisy blend would be a second chance for that part, so it is cut further.
-        excess = (1 + unrelatedness) * (blend - float(scores.max()))
+        best_part = float(scores[(weights != 0) | (correlations > _UNRELATED)].max())
+        excess = (1 + unrelatedness) * (blend - best_part)
         return Blending(size * min(excess, blend - self._after_search(blend, parts)), parts)
 
     def _pools(self, trial: int, correlations: Floats) -> Iterator[Integers]:
