@@ -89,9 +89,9 @@ def public_functions():
     from gate_runner.research.episode import Episode
 
     named = [getattr(module, name) for module in (analysis, datasets) for name in module.__all__]
-    classes = (gate_runner.GateRunnerBenchmark, getattr(gate_runner, "Project", Episode), Episode, Explanation, Report)
+    classes = (gate_runner.GateRunnerBenchmark, gate_runner.Project, Episode, Explanation, Report)
     methods = [getattr(kind, name) for kind in classes for name in vars(kind) if not name.startswith("_")]
-    return [item for item in (*named, *methods) if inspect.isroutine(item)]
+    return [item for item in (*named, *methods) if inspect.isfunction(item) or inspect.ismethod(item)]
 
 
 @pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__qualname__)
