@@ -1,11 +1,13 @@
-"""Measure speed and memory in one run, and print the tables of docs/performance.md. Linux only.
+"""Measure speed and memory in one run, and print the rows of docs/performance.md. Linux only.
 
-It needs the `bench` extra, a C++ compiler and the dataset ecb_fx_carry, and takes about half an hour on two cores.
+It needs a git checkout, the `bench` extra, a C++ compiler and the dataset ecb_fx_carry.
 """
 
 import argparse
 import os
 import platform
+import sys
+import time
 from importlib.metadata import version
 
 import alphas
@@ -14,37 +16,48 @@ import capacity
 import costliest
 import episodes
 import factor_sweep
+import formula_sweep
 import latency
 
 LIBRARIES = ("polars", "numba", "numpy", "KunQuant", "alpha101v", "vectorbt", "bt")
-MEASURES = {
-    "scoring": latency.scoring,
+USUAL = {
     "episode": episodes.whole_episode,
+    "bulk": latency.bulk_beside_release,
+    "scoring": latency.scoring,
     "alphas": alphas.published_alphas,
-    "sweep": factor_sweep.momentum_grid,
-    "vectorbt": beside_vectorbt.backtests,
-    "start": latency.start_up,
-    "extremes": capacity.extreme_groups,
-    "costliest": costliest.expressions,
-    "files": capacity.large_files,
-    "panels": capacity.large_panels,
+    "slowest": costliest.slowest,
+    "sweep": formula_sweep.many_formulas,
     "wide": capacity.wide_factor,
+    "memory": costliest.most_memory,
+    "start": latency.start_up,
+}
+LONG = {
+    "momentum": factor_sweep.momentum_grid,
+    "vectorbt": beside_vectorbt.backtests,
+    "extremes": capacity.extreme_groups,
+    "files": capacity.large_files,
+    "slots": capacity.wide_slots,
     "episodes": episodes.many_episodes,
     "planted": capacity.many_planted_tasks,
     "soak": capacity.soak,
 }
+MEASURES = USUAL | LONG
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    names = parser.parse_args().only
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", nargs="+", choices=MEASURES, help="run these measures")
+    choice.add_argument("--long", action="store_true", help=f"run the slow ones instead: {', '.join(LONG)}")
+    options = parser.parse_args()
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}\n")
     print("| Measure | Time or size | Compared |\n|---|---|---|")
-    for name in names:
+    for name in options.only or (LONG if options.long else USUAL):
+        start = time.perf_counter()
         for row in MEASURES[name]():
             print("|", " | ".join(row), "|", flush=True)
+        print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 from published_alphas import ALPHAS
-from workloads import Rows, long_panel, median_seconds, random_closes
+from workloads import Rows, isolated, long_panel, median_seconds, random_closes
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner._runtime.kernels import Floats
@@ -65,12 +65,20 @@ def with_alpha101v(bars: dict[str, Floats]) -> Callable[[], object]:
     return lambda: [alpha(*(frames[name.lower()] for name in inspect.signature(alpha).parameters)) for alpha in alphas]
 
 
+def _compute_twice() -> None:
+    compute = with_gate_runner(random_bars())
+    compute()
+    compute()
+
+
 def published_alphas() -> Rows:
     bars = random_bars()
-    ours, kunquant, pandas = median_seconds(5, with_gate_runner(bars), with_kunquant(bars), with_alpha101v(bars))
+    ours, kunquant = median_seconds(5, with_gate_runner(bars), with_kunquant(bars))
+    (pandas,) = median_seconds(1, with_alpha101v(bars))
+    _, peak = isolated(_compute_twice)
     yield (
         f"{len(ALPHAS)} published alphas on {DATES:,} dates × {SYMBOLS} symbols",
-        f"{ours:.2f} s",
+        f"{ours:.2f} s; {peak:,.0f} MB",
         f"{kunquant / ours:.1f} × as fast as KunQuant ({kunquant:.1f} s), "
         f"and {pandas / ours:.0f} × as fast as alpha101v ({pandas:.1f} s)",
     )

@@ -76,7 +76,7 @@ def _with_our_engine(benchmark: GateRunnerBenchmark, strategies: Strategies) -> 
 
 
 def backtests() -> Rows:
-    benchmark = GateRunnerBenchmark(dataset=DATASET)
+    benchmark = GateRunnerBenchmark(dataset=DATASET, rules="standard")
     random = np.random.default_rng(0)
     close = environment_of(benchmark).dataset.locate(CUTOFF)[0].close
     rounds = []

@@ -44,7 +44,16 @@ def large_files() -> Rows:
         for path, completions in zip(inputs, (100_000, 1_000_000), strict=True):
             write_jsonl(path, load.records(completions // 8))
         for name in ("Parquet", "JSONL"):
-            command = "score", "--dataset", DATASET, "--output", Path(scratch) / f"results.{name.lower()}", "--input"
+            command = (
+                "score",
+                "--dataset",
+                DATASET,
+                "--rules",
+                "standard",
+                "--output",
+                Path(scratch) / f"results.{name.lower()}",
+                "--input",
+            )
             (small, _), (large, peak) = (isolated(_time_command, *command, path) for path in inputs)
             yield (
                 f"1,000,000 completions, JSONL to {name}",
@@ -54,11 +63,7 @@ def large_files() -> Rows:
 
 
 def _write_panel(path: Path, symbols: int) -> None:
-    panel = long_panel(close=random_closes(PANEL_DATES, symbols))
-    if path.suffix == ".csv":
-        panel.write_csv(path, float_precision=4)
-    else:
-        panel.write_parquet(path)
+    long_panel(close=random_closes(PANEL_DATES, symbols)).write_parquet(path)
 
 
 def _time_wide_beside_narrow(wide: Path, narrow: Path) -> list[float]:
@@ -67,34 +72,17 @@ def _time_wide_beside_narrow(wide: Path, narrow: Path) -> list[float]:
     return [median(own) for own in zip(*times, strict=True)]
 
 
-def _time_loading(path: Path) -> float:
-    return seconds(lambda: Workload(data_path=path))
-
-
-def large_panels() -> Rows:
+def wide_slots() -> Rows:
     with tempfile.TemporaryDirectory() as scratch:
-        paths = {
-            (count, kind): Path(scratch) / f"{count}.{kind}"
-            for count in (28, 300, 3_000)
-            for kind in ("csv", "parquet")
-        }
-        for (count, _), path in paths.items():
-            _write_panel(path, count)
-        (wide, narrow), peak = isolated(_time_wide_beside_narrow, paths[3_000, "parquet"], paths[28, "parquet"])
-        yield (
-            "A group of 8 slot strategies on 5,000 dates × 3,000 symbols",
-            f"{wide * 1e3:.1f} ms; {peak:,.0f} MB",
-            f"{wide / narrow:.2f} × its time on 28 symbols",
-        )
-        for kind in ("CSV", "Parquet"):
-            (usual, usual_peak), (large, peak) = (
-                isolated(_time_loading, paths[count, kind.lower()]) for count in (300, 3_000)
-            )
-            yield (
-                f"Loading 5,000 dates × 3,000 symbols from a long {kind} file",
-                f"{large:.1f} s; {peak:,.0f} MB",
-                f"{large / usual:.1f} × the time of 300 symbols, and {peak / usual_peak:.1f} × the memory",
-            )
+        paths = {symbols: Path(scratch) / f"{symbols}.parquet" for symbols in (3_000, 28)}
+        for symbols, path in paths.items():
+            _write_panel(path, symbols)
+        (wide, narrow), peak = isolated(_time_wide_beside_narrow, *paths.values())
+    yield (
+        "A group of 8 slot strategies on 5,000 dates × 3,000 symbols",
+        f"{wide * 1e3:.1f} ms; {peak:,.0f} MB",
+        f"{wide / narrow:.2f} × its time on 28 symbols",
+    )
 
 
 def _time_whole_history(path: Path) -> float:

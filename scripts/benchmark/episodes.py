@@ -43,15 +43,20 @@ class Lab:
             assert '"error"' not in reply
 
 
-def whole_episode() -> Rows:
+def _time_beside_twin() -> list[float]:
     lab = Lab()
     time_twin = Workload(dataset=DATASET).twin_timer()
-    at_once, in_turns, twin = median_seconds(
+    return median_seconds(
         21, lambda: lab.backtest(lab.opened(), 64), lambda: lab.backtest(lab.opened(), 64, 8), lambda: time_twin(8)
     )
+
+
+def whole_episode() -> Rows:
+    (at_once, in_turns, twin), peak = isolated(_time_beside_twin)
     for name, took in (("one call", at_once), ("eight calls", in_turns)):
         measure = f"A new `lab` episode with 64 different backtests in {name}, from text to replies"
-        yield measure, f"{took * 1e3:.0f} ms", f"{took / twin:.2f} × the time of plain Python for one group of 8"
+        size = f"{took * 1e3:.0f} ms; {peak:,.0f} MB"
+        yield measure, size, f"{took / twin:.2f} × the time of plain Python ({twin * 1e3:.0f} ms)"
 
 
 def _megabytes_along_the_way() -> list[float]:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from workloads import Rows, long_panel, median_seconds, random_closes
+from workloads import Rows, long_panel, median_seconds, random_closes, seconds
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner._runtime.kernels import Floats
@@ -107,9 +107,8 @@ def momentum_grid() -> Rows:
     benchmark = GateRunnerBenchmark(data_path=long_panel(close=close), rules="factor", spread_bps=0)
     sharpes = with_gate_runner(benchmark)
     gap = max(np.abs(with_vectorbt(close) - sharpes).max(), np.abs(with_bt(close) - sharpes[BT_SAMPLE]).max())
-    ours, vectorbt, bt = median_seconds(
-        3, lambda: with_gate_runner(benchmark), lambda: with_vectorbt(close), lambda: with_bt(close)
-    )
+    (ours,) = median_seconds(5, lambda: with_gate_runner(benchmark))
+    vectorbt, bt = seconds(with_vectorbt, close), seconds(with_bt, close)
     bt *= len(GRID) / len(GRID[BT_SAMPLE])
     yield (
         f"{len(GRID)} factor strategies on {DATES:,} dates × {SYMBOLS} symbols",

@@ -6,9 +6,10 @@ from collections import defaultdict
 from functools import partial
 from statistics import median
 
+from release import RELEASE, beside_release
 from workloads import DATASET, Rows, Workload, median_seconds, seconds
 
-ROUNDS = 7
+ROUNDS = 3
 DEPENDENCIES = "import jiter, numba, numpy, polars, pooch, pyarrow.parquet, pydantic, scipy.special, typer"
 LOADS = (("planted", "strict"), (DATASET, "standard"), (DATASET, "strict"), (DATASET, "factor"))
 
@@ -26,7 +27,7 @@ def scoring() -> Rows:
         times["briefs"].append(seconds(real.benchmark.build_tasks, 400, 200))
         for name, load in loads.items():
             times[f"{name}: one group of 8"] += [load.time_group() for _ in range(30)]
-            times[f"{name}: each group, in bulk"].append(load.time_bulk(1_000))
+            times[f"{name}: each group, in bulk"].append(load.time_bulk(500))
     took = {name: median(samples) for name, samples in times.items()}
     twin = took.pop("twin")
     briefs = took.pop("briefs")
@@ -39,10 +40,23 @@ def scoring() -> Rows:
     )
 
 
+def bulk_beside_release() -> Rows:
+    for dataset, rules, size in (("lab", "research", 100), (DATASET, "factor", 400)):
+        load = Workload(dataset=dataset, rules=rules)
+        rounds = [list(load.records(size)) for _ in range(1 + ROUNDS)]
+        ((ours, theirs),) = beside_release({"dataset": dataset, "rules": rules}, [rounds])
+        yield (
+            f"`{dataset}` under `{rules}`: each group, in bulk",
+            f"{ours.seconds / size * 1e3:.1f} ms; {ours.megabytes:,.0f} MB",
+            f"{theirs.seconds / ours.seconds:.1f} × as fast as {RELEASE} "
+            f"({theirs.seconds / size * 1e3:.1f} ms; {theirs.megabytes:,.0f} MB)",
+        )
+
+
 def start_up() -> Rows:
     run = partial(subprocess.run, check=True, capture_output=True, text=True)
     gate_runner = [sys.executable, "-m", "gate_runner"]
     commands = [*gate_runner, "--help"], [*gate_runner, "demo"], [sys.executable, "-c", DEPENDENCIES]
-    *took, imports = median_seconds(15, *(partial(run, command) for command in commands))
+    *took, imports = median_seconds(5, *(partial(run, command) for command in commands))
     for name, own in zip(("`gate-runner --help`", "`gate-runner demo`, once compiled"), took, strict=True):
         yield name, f"{own:.2f} s", f"{own / imports:.2f} × the time of importing Polars, Numba and the other libraries"

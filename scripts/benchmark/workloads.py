@@ -31,6 +31,7 @@ class Workload:
     """No strategy is drawn twice, so a cache of results would gain nothing."""
 
     def __init__(self, **settings: Any) -> None:
+        settings.setdefault("rules", "standard")
         self.benchmark = GateRunnerBenchmark(**settings)
         self._random = Random(0)
         self._cutoffs = environment_of(self.benchmark).dataset.cutoffs("train")
