@@ -18,10 +18,12 @@ import episodes
 import factor_sweep
 import formula_sweep
 import latency
+import planted_episodes
 
 LIBRARIES = ("polars", "numba", "numpy", "KunQuant", "alpha101v", "vectorbt", "bt")
 USUAL = {
     "episode": episodes.whole_episode,
+    "planted-episode": planted_episodes.planted_episode,
     "bulk": latency.bulk_beside_release,
     "scoring": latency.scoring,
     "alphas": alphas.published_alphas,

@@ -7,6 +7,7 @@ after its last reader. A large job is cut into *spans* of rows with a plan each,
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import accumulate
 from threading import Lock
 from typing import NamedTuple, TypeVar
 
@@ -59,6 +60,7 @@ class _Step:
     known_rows: Rows = 0  # Those that have enough history before them. The rest are null.
     input_rows: Rows = 0
     readers: int = 0  # Still to come.
+    last_read: int = 0  # How many steps come before its last reader.
     value: Floats | None = None
     lock: Lock = field(default_factory=Lock)
 
@@ -84,10 +86,14 @@ class Plan:
                 source.rows |= step.input_rows
                 source.readers += 1
 
-    def shared_cells(self) -> int:
-        """Of the steps that wait in memory for a further reader."""
-        shared = (step for step in self._steps.values() if step.readers > 1 and step.inputs)
-        return sum(step.rows.bit_count() for step in shared) * self._fields.assets
+    def peak_cells(self) -> int:
+        """The most cells that wait in memory for a further reader, if the signals are read in order."""
+        changes = [0] * (len(self._steps) + 1)
+        for place, step in enumerate(self._steps.values()):
+            if step.inputs:
+                changes[place] += step.rows.bit_count()
+                changes[step.last_read] -= step.rows.bit_count()
+        return max(accumulate(changes)) * self._fields.assets
 
     def grid(self, position: int) -> Floats:
         """The signal in that `position`, read-only."""
@@ -100,6 +106,7 @@ class Plan:
         if step is None:
             step = _Step(part, [self._step_for(source) for source in part.inputs])
             self._steps[part.text] = step
+        step.last_read = len(self._steps)
         return step
 
     def _read_grid(self, step: _Step, rows: Rows) -> Floats:
@@ -156,9 +163,9 @@ Result = TypeVar("Result")
 
 # A grid of so many cells stays in the processor's caches.
 _CELLS_A_SPAN = 128_000
-# A span reads its lookback anew, so it is some times as long: the first of these with which the shared steps fit.
-_LOOKBACKS_A_SPAN = (4, 2, 1)
-_MAX_SHARED_CELLS = 64_000_000
+# A span reads its lookback anew, so it is some times as long: the first of these with which its plan fits in memory.
+_LOOKBACKS_A_SPAN = (4, 2, 1, 0.5)
+_MAX_WAITING_CELLS = 64_000_000
 # Less work than this is not worth handing to another thread.
 _MIN_CELLS_A_TASK = 120_000
 
@@ -187,10 +194,10 @@ def each_piece(
         members = signals[batch.start : batch.stop]
         parts = sum(signal.size for signal in members)
         lookback = sum(signal.size * signal.lookback for signal in members) // parts
-        lengths = [max(1, _CELLS_A_SPAN // fields.assets, times * lookback) for times in _LOOKBACKS_A_SPAN]
+        lengths = [max(1, _CELLS_A_SPAN // fields.assets, int(times * lookback)) for times in _LOOKBACKS_A_SPAN]
         for length in [len(rows)] if whole else dict.fromkeys(lengths):
-            is_small = parts * rows.stop * fields.assets <= _MAX_SHARED_CELLS
-            if is_small or len(batch) == 1 or plan_for(batch, rows[-length:]).shared_cells() <= _MAX_SHARED_CELLS:
+            is_small = parts * rows.stop * fields.assets <= _MAX_WAITING_CELLS
+            if is_small or len(batch) == 1 or plan_for(batch, rows[-length:]).peak_cells() <= _MAX_WAITING_CELLS:
                 yield batch, length
                 return
         yield from batches(batch[: len(batch) // 2])

@@ -89,3 +89,17 @@ frame = GateRunnerBenchmark(rules="factor").signals({"a": "close", "b": "-close"
 print(len(set(in_parallel(lambda _: frame.collect().height, range(12)))))
 """
     assert run_python(code, POLARS_MAX_THREADS="2").strip() == "1"
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_sweep_that_shares_more_than_fits_stays_within_its_memory(fields, monkeypatch, whole):
+    """Each term is read early and late, so all would wait in memory at once."""
+    signals, _ = counted(f"{sign}ts_mean(returns, {days})" for sign in ("", "-") for days in range(2, 202))
+    grid = fields.grid("returns")
+    monkeypatch.setattr(plan, "_MAX_WAITING_CELLS", 20 * grid.size)
+    tracemalloc.start()
+    pieces = plan.each_piece(fields, signals, range(380), lambda piece: len(piece.grid), whole=whole)
+    assert sum(pieces) == 380 * len(signals)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100 * grid.nbytes

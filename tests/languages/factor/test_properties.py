@@ -83,7 +83,7 @@ def test_results_are_the_same_alone_and_in_any_batch(monkeypatch):
     alone = [scored([strategy])[0] for strategy in GROUP]
     assert scored(GROUP) == alone
     assert scored([written("ts_ema(ts_mean(returns, 7), 1260)"), *GROUP[::-1]])[:0:-1] == alone
-    monkeypatch.setattr(plan, "_MAX_SHARED_CELLS", 500)
+    monkeypatch.setattr(plan, "_MAX_WAITING_CELLS", 500)
     monkeypatch.setattr(plan, "_MIN_CELLS_A_TASK", 1)
     assert scored(GROUP) == alone
 
