@@ -18,6 +18,7 @@ import episodes
 import factor_sweep
 import formula_sweep
 import latency
+import loading
 import planted_episodes
 
 LIBRARIES = ("polars", "numba", "numpy", "KunQuant", "alpha101v", "vectorbt", "bt")
@@ -27,6 +28,7 @@ USUAL = {
     "bulk": latency.bulk_beside_release,
     "scoring": latency.scoring,
     "alphas": alphas.published_alphas,
+    "loading": loading.beside_polars,
     "slowest": costliest.slowest,
     "sweep": formula_sweep.many_formulas,
     "wide": capacity.wide_factor,

@@ -49,8 +49,3 @@ def beside_polars(symbols: int = SYMBOLS) -> Rows:
                 f"{took:.1f} s; {peak:,.0f} MB",
                 f"{took / reader:.1f} × the time of Polars' reader, of which {hashing / reader:.1f} is the data's hash",
             )
-
-
-if __name__ == "__main__":
-    for row in beside_polars():
-        print("|", " | ".join(row), "|", flush=True)

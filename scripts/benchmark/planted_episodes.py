@@ -52,8 +52,3 @@ def planted_episode() -> Rows:
     took, lab = median_seconds(41, episodes_on(planted), episodes_on(GateRunnerBenchmark(dataset="lab")))
     measure = f"A new episode with {TRIALS} backtests, planted on a panel of {ASSETS} assets with holes"
     yield measure, f"{took * 1e3:.0f} ms", f"{took / lab:.2f} × the time on `lab`"
-
-
-if __name__ == "__main__":
-    for row in planted_episode():
-        print("|", " | ".join(row), "|")
