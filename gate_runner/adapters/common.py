@@ -1,10 +1,11 @@
 """What every adapter does with a group, and with a research episode."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio.to_thread
 
+from gate_runner.grading.rewards import reward_behind
 from gate_runner.research.episode import Episode
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.results import Result, to_results
@@ -26,15 +27,10 @@ def score_groups(
     return to_results(environment.evaluator.score(checked))
 
 
-def headline(names: Collection[str]) -> str:
-    """Of the metrics `names`, the one to rank by. Where a claim is paid for, the gates decide nothing."""
-    return "growth" if "growth" in names else "passed"
-
-
 def headline_first(result: Result) -> dict[str, float]:
     """The metrics of `result` by name, starting with the one to rank by."""
     metrics = result.score.metrics()
-    first = headline(metrics)
+    first = reward_behind(metrics).headline
     return {first: metrics[first]} | metrics
 
 

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from gate_runner.adapters.common import headline, score_groups
+from gate_runner.adapters.common import score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
+from gate_runner.grading.rewards import reward_behind
 from gate_runner.settings import Settings
 
 State = dict[str, Any]
@@ -66,7 +67,7 @@ def load_environment(
             await super().score_group(states)
 
     metrics = [metric.name for metric in environment.grader.scheme.metrics]
-    names = sorted(metrics, key=lambda name: name != headline(metrics))
+    names = sorted(metrics, key=lambda name: name != reward_behind(metrics).headline)
     rubric = GroupRubric(funcs=list(map(_reader, names)), weights=[float(name == "reward") for name in names])
     splits = benchmark.build_tasks(train_examples, eval_examples)
     train, held_out = (Dataset.from_list([task.to_dict() for task in tasks]) if tasks else None for tasks in splits)

@@ -158,10 +158,11 @@ def baselines(
     group_size: int = DEFAULT_GROUP_SIZE,
     output: str | os.PathLike[str] | None = None,
 ) -> pa.Table:
-    """Sweep sampled strategies over both splits, and return each baseline's eval `pass_rate` and `reward`.
+    """Score so many sampled `strategies` on a `benchmark`, in groups of `group_size`.
 
-    Under `research` there is also `growth` and, where the truth is known, `oracle_share`. `output` keeps the whole
-    sweep as Parquet, for `report`.
+    The best is chosen on `train_examples` tasks, and all are measured on `eval_examples`. `output` keeps the whole
+    sweep as Parquet, for `report`. Returns each baseline's `pass_rate` and `reward`; under `research` also `growth`
+    and, where the truth is known, `oracle_share`.
     """
     require_polars("baselines")
     environment = environment_of(benchmark)

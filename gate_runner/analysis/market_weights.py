@@ -50,11 +50,12 @@ class _Submission(NamedTuple):
 
 
 def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded: Any) -> pa.Table:
-    """Grade `weights` on the hidden rows of the `markets`, a folder from `export_markets`, to a row for each market.
+    """Grade `weights` on the hidden rows of the `markets`, a folder from `export_markets`.
 
     `weights` is a table, a file or a folder, with `as_of_index` (or that as each file's name), `date`, `symbol`,
     `weight` and, to claim, `expected_sharpe`. A market with no weights abstains. `unrecorded` has the benchmark's
-    arguments that the folder does not hold: `data_path` with its options, and `secret_var`.
+    arguments that the folder does not hold: `data_path` with its options, and `secret_var`. Returns a row for each
+    market.
     """
     require_polars("score_weights")
     manifest = read_manifest(Path(markets))

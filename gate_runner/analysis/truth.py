@@ -9,7 +9,7 @@ from gate_runner.errors import GateRunnerError
 
 
 def planted_truth(benchmark: GateRunnerBenchmark, as_of_indices: Iterable[int]) -> pa.Table:
-    """What each market hides, where a dataset plants its edges.
+    """Return what the market of each of a `benchmark`'s `as_of_indices` hides, where edges are planted.
 
     On `planted`: its `edge` (trend, reversal, carry, anti_carry or none), `half_life` in sessions, and `strength`.
     """

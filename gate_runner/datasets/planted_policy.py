@@ -6,7 +6,7 @@ import re
 
 
 def reference_policy(question: str) -> str:
-    """Trade the signal with the strongest evidence, on the time scale that the evidence suggests."""
+    """Return an answer to a `question` of `planted`: the signal with the strongest evidence, at that time scale."""
     t_statistics = _t_statistics(question)
     numbers = {name: float(value) for name, value in re.findall(r"(\w+_\d+d) (-?[\d.]+)", question)}
     strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))

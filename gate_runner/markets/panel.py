@@ -215,6 +215,7 @@ def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Fl
 
 
 def weekdays(first: str, count: int) -> Dates:
+    """Return `count` weekdays, from the date `first`."""
     dates: Dates = np.busday_offset(first, np.arange(count), roll="forward")
     return dates
 

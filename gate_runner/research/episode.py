@@ -115,7 +115,7 @@ class Episode:
         return self._runner.budget.calls - self.calls_used
 
     def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
-        """Run a tool, and return JSON text. It never raises: a mistake gets an `error`, and uses only a call."""
+        """Run the tool `name` on `arguments`, and return JSON text. A mistake gets an `error`, and uses only a call."""
         with self._lock:
             try:
                 outcome: Request | GateRunnerError = self._charged(name, arguments)

@@ -31,15 +31,15 @@ def table_row(function):
 
 @pytest.mark.parametrize("axis", HEADINGS)
 def test_the_operator_tables_follow_from_the_declarations(axis):
-    section = page("factors").split(f"### {HEADINGS[axis]}\n")[1].split("\n#")[0]
+    section = page("strategies").split(f"### {HEADINGS[axis]}\n")[1].split("\n#")[0]
     declared = [table_row(function) for function in FUNCTIONS.values() if function.axis == axis]
     assert [line for line in section.splitlines() if line.startswith("| `")] == declared
 
 
 def test_every_sign_limit_and_metric_is_documented():
-    assert all(f"`{sign}`" in page("factors") for sign in SIGNS.keys() - {"neg"})
-    assert f"{MAX_CHARACTERS:,} ASCII characters and {MAX_PARTS} *parts*" in page("factors")
-    assert f"up to {MAX_DAYS:,}" in page("factors")
+    assert all(f"`{sign}`" in page("strategies") for sign in SIGNS.keys() - {"neg"})
+    assert f"{MAX_CHARACTERS:,} ASCII characters and {MAX_PARTS} *parts*" in page("strategies")
+    assert f"up to {MAX_DAYS:,}" in page("strategies")
     assert all(f"`{metric.name}`" in page("scoring") for metric in RULE_SETS["factor"].grading.metrics)
 
 
