@@ -58,9 +58,8 @@ def test_the_notebook_runs_and_draws(tmp_path):
     import nbformat
 
     notebook = nbclient.execute(nbformat.read(ROOT / "docs/tour.ipynb", 4), cwd=tmp_path)
-    assert (
-        sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])) == 2
-    )
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

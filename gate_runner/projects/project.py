@@ -86,7 +86,7 @@ class Project:
 
     @classmethod
     def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> "Project":
-        """The project in a `folder`. New trials are recorded as the `author`'s, who may have a `budget` of them."""
+        """Return the project in a `folder`. New trials are the `author`'s, who may have a `budget` of them."""
         return cls(folder, author=author, budget=budget)
 
     @classmethod
@@ -106,9 +106,9 @@ class Project:
         """Copy a panel into a new `folder`, and seal its dates from `holdout_from`: by default the last quarter.
 
         `data_path` is a path or a frame. `looks` is how often `confirm` may test the same sealed rows, and
-        `sealed_path` a place for them outside the folder. The costs and the `options` are as `audit` takes them:
-        `dataset`, `features_path`, `rates_path`, `actions_path`, `spread_bps`, `periods_per_year`, `against`, `cash`,
-        and those that say how files are read. Returns the project.
+        `sealed_path` a place for them outside the folder. `cost_bps`, `borrow_bps`, `capital` and the `options` are as
+        `audit` takes them: `dataset`, `features_path`, `rates_path`, `actions_path`, `spread_bps`, `periods_per_year`,
+        `against`, `cash`, and those that say how files are read. Returns the project.
         """
         require_polars("a project")
         sources = _sources(data_path, options, ("spread_bps", "periods_per_year"))
@@ -159,7 +159,7 @@ class Project:
         return self.record_studies(results, outcomes, note)
 
     def record_studies(self, results: list[studies.Studied], outcomes: Outcomes, note: str) -> TearSheet:
-        """Store the `results` of studies on these `outcomes`, with a `note`, and only then make their tear sheet."""
+        """Store the `results` of studies on these `outcomes`, with a `note`, and only then return their tear sheet."""
         numbers = self._store([result.trial for result in results], note)
         by_number = {numbers[result.trial.key]: result for result in results}
         with self.ledger.reading() as view:
@@ -229,7 +229,7 @@ class Project:
         return self._table(numbers[trial.key] for trial in trials)
 
     def trials(self) -> pa.Table:
-        """Every trial, in order: its number, kind, name, text, yearly figures, author, note and time."""
+        """Return every trial, in order: its number, kind, name, text, yearly figures, author, note and time."""
         with self.ledger.reading() as view:
             return trial_table(view.trials())
 
@@ -245,12 +245,12 @@ class Project:
         return pa.table({"date": self.market.dates, **columns})
 
     def strategies(self) -> dict[int, Written]:
-        """The strategy of every backtest, by its trial's number."""
+        """Return the strategy of every backtest, by its trial's number."""
         with self.ledger.reading() as view:
             return {record["trial"]: written_strategy(record) for record in view.trials() if record["kind"] == BACKTEST}
 
     def status(self) -> Status:
-        """The trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
+        """Return the trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
         return status_of(self.ledger, self.simulator)
 
     def plant(
@@ -270,7 +270,7 @@ class Project:
         return placebos_of(records, self.simulator, placebos, seed, Workers(workers, scheduler))
 
     def placebo(self, number: int = 1, *, seed: int = Settings.seed) -> pa.Table:
-        """The placebo of `plant` with this `number` and `seed`, as a long panel on which to start a search afresh."""
+        """Return the placebo of `plant` with this `number` and `seed`, as a long panel for a fresh search."""
         return long_panel(placebo_of(self.simulator, seed, number).data.market)
 
     def propose(self, strategy: object, claim: float, *, note: str = "") -> int:
