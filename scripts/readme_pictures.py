@@ -59,5 +59,5 @@ def save_part(html: str, first: str, last: str, name: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--examples", type=int, default=400)
-    save_part(report_page(parser.parse_args().examples), "h2:has-text('trap')", "h2:has-text('trap') ~ * img", "report")
+    save_part(report_page(parser.parse_args().examples), "h2:has-text('By trap')", "img[alt*=trap]", "report")
     save_part(tear_sheet_page(), "h1", "img >> nth=1", "tear-sheet")
