@@ -14,6 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from gate_runner import GateRunnerBenchmark, Project
 from gate_runner.analysis import report
+from gate_runner.datasets import weekdays
 from gate_runner.research.careful_researcher import careful_researcher
 from gate_runner.research.researchers import play, reference_researcher
 
@@ -38,7 +39,7 @@ def tear_sheet_page() -> str:
     random = np.random.default_rng(0)
     returns = random.normal(0, 0.0006, (10, 40)).repeat(504, axis=0) + random.normal(0, 0.015, (5040, 40))
     closes = pl.DataFrame(100 * np.cumprod(1 + returns, axis=0), [f"S{n}" for n in range(40)])
-    prices = closes.with_columns(date=np.busday_offset("2005-01-03", np.arange(5040)))
+    prices = closes.with_columns(date=weekdays("2005-01-03", 5040))
     with tempfile.TemporaryDirectory() as folder:
         return Project.create(Path(folder, "study"), prices).study(["ts_return(close, 252)"]).to_html()
 

@@ -66,22 +66,12 @@ class Workers:
     @contextmanager
     def client(self) -> Iterator[Any]:
         """A Dask client with at least one worker. The cluster's own failures become plain errors."""
-        from distributed import Client, KilledWorker, LocalCluster
+        from distributed import Client, KilledWorker
 
         with ExitStack() as stack:
             address: Any = self.scheduler
             if self.count is not None:
-                address = stack.enter_context(
-                    LocalCluster(
-                        n_workers=self.count,
-                        threads_per_worker=1,
-                        host="127.0.0.1",
-                        # With no address, the scheduler would still open port 8787 to every interface.
-                        dashboard_address="127.0.0.1:0",
-                        silence_logs=logging.CRITICAL,
-                        env={"POLARS_MAX_THREADS": str(max(1, (os.cpu_count() or 1) // self.count))},
-                    )
-                )
+                address = stack.enter_context(_local_cluster(self.count))
             try:
                 client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError):
@@ -96,6 +86,25 @@ class Workers:
                 raise GateRunnerError("workers keep dying, perhaps for lack of memory: rerun to go on") from None
             except CancelledError:
                 raise GateRunnerError("the scheduler was lost: rerun to go on") from None
+
+
+def _local_cluster(count: int) -> Any:
+    from distributed import LocalCluster
+
+    try:
+        return LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            # With no address, the scheduler would still open port 8787 to every interface.
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+            env={"POLARS_MAX_THREADS": str(max(1, (os.cpu_count() or 1) // count))},
+        )
+    except RuntimeError:
+        raise GateRunnerError(
+            'the workers could not start. Each imports your script, so put its work under if __name__ == "__main__":'
+        ) from None
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,14 @@ def test_each_worker_gets_the_panel_once_and_a_killed_one_loses_and_doubles_noth
         next(outcomes)
     opened = Path(tmp_path / "opened").read_text().split()
     assert len(opened) == len(set(opened)) == 2 and str(os.getpid()) not in opened
+
+
+def test_a_script_with_no_main_guard_is_told_the_cause(tmp_path):
+    pytest.importorskip("distributed")
+    script = tmp_path / "script.py"
+    script.write_text("from gate_runner._runtime.workers import Workers\nlist(Workers(1).map(pow, 2, [3]))")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 1 and "GateRunnerError: the workers could not start" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("choice", [(2, "tcp://127.0.0.1:1"), (0, None), ("2", None), (None, 8786)])

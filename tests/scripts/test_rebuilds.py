@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from forward_check import FORWARDS, forward_table
 from publishers import BIS_AREAS, bis_rates, ecb_history
-from rebuild_bundled import rebuild
+from rebuild_bundled import rebuild_prices, rebuild_rates
 from support import ROOT, benchmark_for, loopback, needs_snapshots
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
@@ -19,6 +19,7 @@ from gate_runner.benchmark import environment_of
 from gate_runner.datasets.published import SHORT_RATES
 
 BIS_FILE = Path(os.environ.get("GATE_RUNNER_DATA", "absent")) / "WS_CBPOL_csv_flat.zip"
+needs_bis_file = pytest.mark.skipif(not BIS_FILE.exists(), reason="GATE_RUNNER_DATA has no BIS download")
 BIS_HEADER = (
     "FREQ:Frequency,REF_AREA:Reference area,TIME_PERIOD:Time period or range,OBS_VALUE:Observation Value,"
     "SOURCE_REF:Publication Source,OBS_STATUS:Observation Status,OBS_CONF:Observation confidentiality\n"
@@ -32,21 +33,25 @@ def zipped(tmp_path, text):
     return path
 
 
-def test_the_bundled_files_are_rebuilt(tmp_path):
-    rebuild(tmp_path)
-    manifest = json.loads((ROOT / "gate_runner/datasets/bundled/ecb_fx_recent_spot.manifest.json").read_text())
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(
-        path.name for path in (ROOT / "gate_runner/datasets/bundled").iterdir()
-    )
-    assert pl.read_parquet(tmp_path / "ecb_fx_recent_spot.parquet").equals(
-        pl.read_parquet(ROOT / "gate_runner/datasets/bundled/ecb_fx_recent_spot.parquet")
-    )
-    assert manifest["data_hash"] == benchmark_for(dataset="ecb_fx_recent_spot").identity["data_hash"]
+def assert_is_as_bundled(folder, name):
+    bundled = ROOT / "gate_runner/datasets/bundled"
+    assert pl.read_parquet(folder / f"{name}.parquet").equals(pl.read_parquet(bundled / f"{name}.parquet"))
+    manifest = json.loads((bundled / f"{name}.manifest.json").read_text())
     if manifest["written_with"] == {"pyarrow": version("pyarrow")}:
-        assert all(
-            path.read_bytes() == (ROOT / "gate_runner/datasets/bundled" / path.name).read_bytes()
-            for path in tmp_path.iterdir()
-        )
+        assert all(path.read_bytes() == (bundled / path.name).read_bytes() for path in folder.iterdir())
+    return manifest
+
+
+def test_the_bundled_prices_are_rebuilt(tmp_path):
+    rebuild_prices(tmp_path)
+    manifest = assert_is_as_bundled(tmp_path, "ecb_fx_recent_spot")
+    assert manifest["data_hash"] == benchmark_for(dataset="ecb_fx_recent_spot").identity["data_hash"]
+
+
+@needs_bis_file
+def test_the_bundled_rates_are_rebuilt(tmp_path):
+    rebuild_rates(tmp_path, BIS_FILE)
+    assert_is_as_bundled(tmp_path, "policy_rates")
 
 
 @needs_snapshots
@@ -62,7 +67,7 @@ def test_the_recent_panel_agrees_with_the_snapshot_where_they_overlap():
     assert (recent.close[: len(pinned.dates) - first] == pinned.close[first:, columns]).all()
 
 
-@pytest.mark.skipif(not BIS_FILE.exists(), reason="GATE_RUNNER_DATA does not name a folder with the BIS download")
+@needs_bis_file
 def test_the_real_bis_file_gives_the_snapshots_rows():
     rates = bis_rates(BIS_FILE, date(2008, 1, 1), date(2024, 12, 31)).drop("source_name")
     assert rates.height == 133_646

@@ -11,6 +11,7 @@ from gate_runner.analysis.audits.history import MIN_PERIODS, periods_a_year
 from gate_runner.analysis.audits.series import PERCENT_CELLS, Series
 from gate_runner.errors import quoted
 from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.ingest.checks import Inspection
 from gate_runner.ingest.jumps import Settled, find_jumps
 from gate_runner.ingest.sheet import listing
 from gate_runner.markets.panel import Market
@@ -183,7 +184,7 @@ def _refuse_doubtful_returns(series: Series, looks: list[_Look], option: str, *,
 def _refuse_splits(series: Series, option: str) -> None:
     closes = np.where(series.values > 0, series.values, np.nan).T
     market = Market(series.dates, tuple(series.names), closes, np.broadcast_to(0.0, closes.shape))
-    if clear := find_jumps(market, Settled())[1]:
+    if clear := find_jumps(market, Inspection(market).screen, Settled())[1]:
         raise series.error(
             f"these look like unadjusted splits or bad values: {listing(list(map(market.describe, clear)))}: give "
             f"adjusted prices, or pass {option} equity if the jumps are real"
