@@ -28,7 +28,7 @@ ASSETS, OPEN_ROWS = 12, 2 * YEAR
 SCREEN = [
     f"zscore({measure.format(days)})"
     for measure in ("ts_return(close, {})", "ts_std_dev(returns, {})", "ts_max(returns, {})", "ts_rank(close, {})")
-    for days in (3, 5, 10, 21, 42, 63)
+    for days in (5, 10, 21, 63)
 ]
 Rows = Iterator[tuple[str, str]]
 Searcher = Callable[[Project, Random], bool]
@@ -72,15 +72,15 @@ def sum_of_eight(project: Project, random: Random) -> bool:
 
 
 def hill_climber(project: Project, random: Random, trials: int = 500) -> bool:
-    """Each step tries 50 changes to the best blend so far."""
+    """Each step tries 100 changes to the best blend so far."""
 
     def written(blend: dict[str, float]) -> str:
         return " + ".join(f"{weight:.3f} * {signal}" for signal, weight in blend.items())
 
     best: dict[str, float] = {}
     record = -math.inf
-    for _ in range(trials // 50):
-        blends = [dict(list((best | {random.choice(SCREEN): random.gauss()}).items())[-10:]) for _ in range(50)]
+    for _ in range(trials // 100):
+        blends = [dict(list((best | {random.choice(SCREEN): random.gauss()}).items())[-4:]) for _ in range(100)]
         found = sharpes(project, list(map(written, blends)))
         leader = max(blends, key=lambda blend: found[written(blend)])
         if found[written(leader)] > record:

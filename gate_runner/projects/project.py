@@ -54,7 +54,7 @@ from gate_runner.projects.trials import (
     written_strategy,
 )
 from gate_runner.projects.updates import appended
-from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, reason_not_to_look, verdict_of
+from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, look_ahead_in, verdict_of
 from gate_runner.settings import Settings
 
 DEFAULT_AUTHOR = "owner"
@@ -409,7 +409,9 @@ class Project:
     ) -> Record | Verdict:
         """The look, once it is on disk; or the verdict, where a look would be wasted."""
         (tried,) = self.backtest([written]).to_pylist()
-        obstacle = reason_not_to_look(written, self.simulator, checks_look_ahead=checks_look_ahead)
+        obstacle: str | None = "It has too few returns on the open dates that differ from the benchmark's."
+        if tried["residual_sharpe"] is not None:
+            obstacle = look_ahead_in(written, self.simulator) if checks_look_ahead else None
         with self.ledger.writing() as ledger:
             ledger.require_whole()
             looks = Looks(ledger.events())
@@ -471,6 +473,8 @@ def _reading(options: dict[str, Any]) -> ReadOptions:
 
 
 def _one_strategy(strategy: object) -> Written:
+    if isinstance(strategy, dict) and "signal" in strategy:
+        return strategy
     named = named_strategies(strategy, None)
     if len(named) > 1:
         raise GateRunnerError(f"give one strategy, not {len(named):,}")

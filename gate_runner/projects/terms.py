@@ -1,7 +1,8 @@
 """What is fixed when a project is made, and the backtests that follow from it. They are the audit's own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from gate_runner.analysis.audits.strategies import history_of_strategies, holdin
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
+from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.projects.data import BENCHMARK, CASH, Data
 from gate_runner.scoring.rules import RULE_SETS
 
 RULES = RULE_SETS["factor"]
+_STRATEGIES_KEPT = 4_096
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ class Simulator:
         engine = RULES.language.engine(self.panel.dataset, self.panel.rules.execution, 1)
         assert isinstance(engine, FactorEngine)
         return engine
+
+    @cached_property
+    def parse(self) -> Callable[[object], Strategy | str]:
+        """From JSON text to a strategy or its fault. A trial's is read to count it, and again to run it."""
+        return lru_cache(_STRATEGIES_KEPT)(self.engine.parse)
 
     def backtest(self, strategies: dict[str, Written], first_row: int = 0) -> History:
         """The `strategies`, by name, from flat at `first_row`, before any interest on cash.

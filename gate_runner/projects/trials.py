@@ -63,7 +63,8 @@ def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strate
         raise GateRunnerError(
             f"{quoted(name, 80)} is in the slot language, but a project takes a signal and a portfolio"
         )
-    strategy = simulator.engine.parse(strategy_text(written))
+    text = strategy_text(written)
+    strategy = simulator.parse(text) if isinstance(text, str) else "it has the unknown key role"
     if isinstance(strategy, str):
         raise GateRunnerError(f"{quoted(name, 80)} is invalid: {strategy}")
     return strategy

@@ -145,19 +145,18 @@ def examine(strategy: Written, claim: float, simulator: Simulator, first_row: in
     return Finding(CONFIRMED if judgement.significant else NOT_CONFIRMED, found, figures)
 
 
-def reason_not_to_look(strategy: Written, simulator: Simulator, *, checks_look_ahead: bool) -> str | None:
-    """What the `simulator`'s open rows show of a `strategy` that would make a look worthless; None if nothing."""
+def look_ahead_in(strategy: Written, simulator: Simulator) -> str | None:
+    """Sentences on why a `strategy` seems to know the future of the `simulator`'s rows; None if it does not."""
+    market = simulator.data.market
+    if not market.columns and not market.features:
+        return None
     backtests = simulator.backtests(strategy, 0)
-    try:
-        judgement = judge(backtests.run(backtests.named, backtests.panel), 1)
-    except NothingToTestError:
-        return f"It has fewer than {MIN_PERIODS} returns on the open dates that differ from the benchmark's."
-    if checks_look_ahead and (sign := backtests.look_ahead(judgement, backtests.holdings(judgement))):
-        return (
-            f"Its data seems to know the future, since {sign}. A seal cannot catch that: correct the data's dates in a "
-            "new project, or pass --look-ahead none if you know them to be right."
-        )
-    return None
+    judgement = judge(backtests.run(backtests.named, backtests.panel), 1)
+    sign = backtests.look_ahead(judgement, backtests.holdings(judgement))
+    return sign and (
+        f"Its data seems to know the future, since {sign}. A seal cannot catch that: correct the data's dates in a "
+        "new project, or pass --look-ahead none if you know them to be right."
+    )
 
 
 def _graded_sharpe(history: History, exposure: float) -> Floats:
