@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -88,7 +89,8 @@ def open_outputs(folder: Path, changes: tuple[str, ...], *, pages: bool = True) 
     outputs: dict[str, object] = {}
 
     def run(*arguments: str, status: int = 0) -> None:
-        result = CliRunner().invoke(app, ["project", *arguments], catch_exceptions=False)
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            result = CliRunner().invoke(app, ["project", *arguments], catch_exceptions=False)
         assert result.exit_code == status, result.output
         outputs[f"{len(outputs)} {arguments[0]}"] = result.stdout_bytes, result.stderr_bytes
 
@@ -162,14 +164,16 @@ def killed_workers(folder: Path, rounds: int, workers: int, looks: int, seed: in
     for turn in range(rounds):
         commands = [[sys.executable, "-c", _WORKER, str(folder), str(turn * workers + n + 1)] for n in range(workers)]
         processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-        # Each has begun before any is killed.
-        firsts = [process.stdout.readline() for process in processes if process.stdout]
+        # Each is well under way before any is killed.
+        firsts = ["".join(islice(process.stdout, 3)) for process in processes if process.stdout]
         for process, first in zip(processes, firsts, strict=True):
             time.sleep(random.uniform(0, 0.4))
             assert process.poll() is None, "a worker failed"
             process.kill()
             kills += 1
-            lines = (first + process.communicate()[0]).splitlines(keepends=True)
+            assert process.stdout is not None
+            with process:
+                lines = (first + process.stdout.read()).splitlines(keepends=True)
             shown += [json.loads(line) for line in lines if line.endswith("\n")]
         before, spent = spent, len(project.status().looks)
         returned += spent < before

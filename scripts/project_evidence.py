@@ -203,9 +203,7 @@ def main() -> None:
     options = parser.parse_args()
     print("| Case | Result |\n|---|---|")
     for name in options.only:
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            if name != "seal":
-                warnings.simplefilter("ignore")
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             for row in PARTS[name](Path(folder), options.panels):
                 print("|", " | ".join(row), "|", flush=True)
 

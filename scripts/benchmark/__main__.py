@@ -20,6 +20,7 @@ import formula_sweep
 import latency
 import loading
 import planted_episodes
+import projects
 
 LIBRARIES = ("polars", "numba", "numpy", "KunQuant", "alpha101v", "vectorbt", "bt")
 USUAL = {
@@ -43,6 +44,8 @@ LONG = {
     "slots": capacity.wide_slots,
     "episodes": episodes.many_episodes,
     "planted": capacity.many_planted_tasks,
+    "tear-sheet": projects.tear_sheet,
+    "ledger": projects.large_ledger,
     "soak": capacity.soak,
 }
 MEASURES = USUAL | LONG

@@ -69,7 +69,9 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
             assert [tool.name for tool in tools] == ["next_task", "study", "backtest", "submit"]
             assert tools[1].input_schema == benchmark.episode(FIRST_TASK).tools[0]["function"]["parameters"]
             assert (await ask(client, "study", {"signals": ["x1"]})).is_error
-            assert (await ask(client, "next_task")).content[0].text == benchmark.episode(FIRST_TASK).question
+            brief = (await ask(client, "next_task")).content[0].text
+            assert "Call the tool submit" in brief and "last message" not in brief
+            assert brief.split("## Answer")[0] == benchmark.episode(FIRST_TASK).question.split("## Answer")[0]
             await play(client, SENDABLE_TURNS[:3])
             assert "another run" in refusal(*options(tmp_path / "out.jsonl"))
             kill()
@@ -92,6 +94,7 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
     (group,) = read_jsonl(tmp_path / "results.jsonl")
     assert (group["results"][0]["reward"], *group["trials_used"], *group["calls_used"]) == (script.reward, *script[1:3])
     assert tool_replies(group["transcripts"][0]) == script.replies[: script.calls_used]
+    assert not any("edited" in warning for warning in report(tmp_path / "results.jsonl").warnings)
 
 
 def test_a_restart_gives_no_other_task_and_no_new_budget(tmp_path, environment):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NEUTRAL = {"method": "proportional", "direction": "market_neutral"}
 
 
-def searched(folder, sealed_seed=1, **options):
+def searched(folder, sealed_seed=1):
     """The field `hint` foretells returns."""
     closes = random_closes(0, 400, 8)
     closes[300:] = closes[299] * random_closes(sealed_seed, 100, 8) / 1000
@@ -20,7 +20,7 @@ def searched(folder, sealed_seed=1, **options):
         + np.random.default_rng(2).normal(0, 0.05, closes.shape)
     )
     hint[298:] = 0
-    project = Project.create(folder, long_panel(closes, hint=hint), cost_bps=0, spread_bps=0, **options)
+    project = Project.create(folder, long_panel(closes, hint=hint), cost_bps=0, spread_bps=0, cash="none")
     project.backtest([{"signal": signal, "portfolio": NEUTRAL} for signal in ("hint", "ts_return(close, 20)")])
     project.study(["-returns", "close"], lag=2)
     return project
@@ -40,7 +40,7 @@ def test_a_real_edge_is_gone_in_placebos_and_nothing_is_recorded_or_unsealed(tmp
 
 
 def test_trials_are_run_again_as_they_were_first_run(tmp_path):
-    project = searched(tmp_path / "one", cash="none")
+    project = searched(tmp_path / "one")
     with project.ledger.reading() as view:
         records = view.trials()
     again = figures_on(project.simulator, records)
@@ -64,7 +64,7 @@ def test_a_placebo_keeps_carry_as_a_field_and_flips_the_benchmark_with_the_panel
 
 
 def test_the_command(tmp_path):
-    project = Project.create(tmp_path / "one", long_panel(random_closes(0, 400, 6)))
+    project = Project.create(tmp_path / "one", long_panel(random_closes(0, 400, 6)), cash="none")
     assert "try one first" in refusal("project", "plant", project.folder)
     project.study(["close", long_panel(random_closes(1, 300, 6)).rename({"close": "value"})])
     said = cli("project", "plant", project.folder, "--placebos", 3, "--output", tmp_path / "bests.parquet").stdout
