@@ -239,7 +239,7 @@ def show_report(report: Report) -> None:
         "Pairs, on shared tasks": (report.pairs, ("model", "other"), gaps, ("verdict",)),
         "Among the baselines": (report.baselines, ("model", "place", "policy"), scores, ("tasks",)),
         "By hidden edge": (report.edges, ("model", "edge"), by_edge, ("tasks",)),
-        "By trap": (report.traps, ("model", "trap", "kind"), ("bold_claim_rate", "growth"), ("tasks",)),
+        "By trap": (report.traps, ("model", "trap", "kind"), ("bold_claim_rate", "fall_rate", "growth"), ("tasks",)),
         "Passes, and failures by binding gate": (gates, ("model", "outcome"), (), ("count",)),
         "Commonest parse errors": (report.errors, ("model", "error"), (), ("count",)),
     }

@@ -44,7 +44,10 @@ def calibration_table(claims: pl.DataFrame) -> pl.DataFrame:
 
 
 def trap_table(rows: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
-    """Each model's bold claims and growth on the markets of each trap and twin. A market with two counts under both."""
+    """Each model's bold claims, falls and growth on each trap's and twin's markets. One with two counts under both.
+
+    To *fall* is to claim boldly and lose growth. A bold claim alone is no fault, as a trap's market may have an edge.
+    """
     if "traps" not in truth.columns:
         return pl.DataFrame()
     marked = pl.concat(
@@ -52,12 +55,14 @@ def trap_table(rows: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
         for kind in ("trap", "twin")
     )
     marked = marked.filter(pl.col("trap").list.len() > 0).explode("trap")
-    tasks = rows.group_by(MODEL, TASK).agg(GROWTH.mean(), is_bold=(_VALID & (_CLAIM >= BOLD_CLAIM)).mean())
+    is_bold = _VALID & (_CLAIM >= BOLD_CLAIM)
+    tasks = rows.group_by(MODEL, TASK).agg(GROWTH.mean(), is_bold=is_bold.mean(), fell=(is_bold & (GROWTH < 0)).mean())
     keys = ("model", "trap", "kind")
     return frame_of(
         [
             {**dict(zip(keys, key, strict=True)), "tasks": own.height}
             | with_bounds("bold_claim_rate", estimate(own, "is_bold", 1, is_share=True))
+            | with_bounds("fall_rate", estimate(own, "fell", 1, is_share=True))
             | growth_figures(own, 1)
             for key, own in tasks.join(marked, on="as_of_index").sort(*keys, TASK).group_by(keys, maintain_order=True)
         ]

@@ -46,9 +46,8 @@ class ReportContents:
 
 TOO_LITTLE_DATA = "too little independent data for an interval"
 _FORMATS = {
-    **dict.fromkeys(
-        ("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate", "bold_claim_rate"), "{:z.1%}"
-    ),
+    **dict.fromkeys(("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate"), "{:z.1%}"),
+    **dict.fromkeys(("bold_claim_rate", "fall_rate"), "{:z.1%}"),
     **dict.fromkeys(("pass_rate_gap", "oracle_share_gap"), "{:+.1%}"),
     **dict.fromkeys(("reward", "growth"), "{:z.3f}"),
     **dict.fromkeys(("reward_gap", "growth_gap"), "{:+.3f}"),

@@ -20,6 +20,11 @@ MAX_MODELS_DRAWN = 12
 MAX_DOTS = 400
 _MIN_BAND_ANSWERS = 5
 _COLUMNS = 3
+_TRAP_TITLES = {
+    "bold_claim_rate": f"claims {BOLD_CLAIM:g} or more",
+    "fall_rate": "falls: claims that, and loses",
+    "growth": "growth",
+}
 
 
 def ranking_figure(report: ReportContents) -> "Figure":
@@ -60,29 +65,34 @@ def claims_figure(report: ReportContents) -> "Figure | None":
 
 
 def traps_figure(report: ReportContents) -> "Figure | None":
-    """Each model's bold claims and growth on each trap and its twin; None if the `report`'s markets have no traps."""
+    """Each model's bold claims, falls and growth by trap and twin; None if the `report`'s markets have no traps."""
     traps = pl.DataFrame(report.traps)
     if traps.is_empty():
         return None
     names = report.models["model"].to_pylist()[:MAX_MODELS_DRAWN]
     places = {trap: place for place, trap in enumerate(traps["trap"].unique().sort())}
-    height = 0.5 + (0.6 + 0.3 * len(places)) * len(names)
-    figure, grid = new_plots(len(names), 2, height=height, sharex="col", sharey=True)
-    for name, (claims, growth) in zip(names, grid, strict=True):
-        for kind, offset, colour in (("trap", -0.2, ORANGE), ("twin", 0.2, BLUE)):
-            rows = traps.filter(model=name, kind=kind).to_dicts()
-            at = np.array([places[row["trap"]] for row in rows]) + offset
-            _bars(claims, at, rows, "bold_claim_rate", height=0.38, color=colour, label=kind)
-            _bars(growth, at, rows, "growth", height=0.38, color=colour)
-        claims.set_title(f"{label(name)}: claims {BOLD_CLAIM:g} or more", loc="left", fontsize=9)
-        growth.set_title("growth", loc="left", fontsize=9)
-        for axes in (claims, growth):
+    height = 0.5 + (0.8 + 0.3 * len(places)) * len(names)
+    figure, grid = new_plots(len(names), len(_TRAP_TITLES), height=height, sharex="col", sharey=True)
+    for name, panels in zip(names, grid, strict=True):
+        for axes, (column, title) in zip(panels, _TRAP_TITLES.items(), strict=True):
+            for kind, offset, colour in (("trap", -0.2, ORANGE), ("twin", 0.2, BLUE)):
+                rows = traps.filter(model=name, kind=kind).to_dicts()
+                at = np.array([places[row["trap"]] for row in rows]) + offset
+                _bars(axes, at, rows, column, height=0.38, color=colour, label=kind)
+            axes.set_title(title, loc="left", fontsize=9)
             axes.tick_params(labelbottom=True, labelsize=8)
+            if column != "growth":
+                axes.set_xlim(0, 1)
+                axes.xaxis.set_major_formatter("{x:.0%}")
+        # Above the titles, and left out of the layout, so that a long name does not narrow the panels.
+        panels[0].set_title(f"\n{panels[0].get_title('left')}", loc="left", fontsize=9)
+        panels[0].annotate(
+            label(name), (0, 1), (0, 18), "axes fraction", "offset points", weight="bold", in_layout=False
+        )
     first = grid[0, 0]
     first.set_yticks(range(len(places)), map(label, places))
-    first.set(xlim=(0, 1), ylim=(len(places) - 0.5, -0.5))
-    first.xaxis.set_major_formatter("{x:.0%}")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
+    first.set_ylim(len(places) - 0.5, -0.5)
+    figure.legend(*first.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
     return figure
 
 
