@@ -23,11 +23,11 @@ from scipy.stats import binomtest
 from wild_players import Record, effects_of, first_backtest, played
 
 from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.reports.claims import BOLD_CLAIM
 from gate_runner.datasets.generated import SPLIT_INDICES
 from gate_runner.datasets.wild.design import EVAL_ONLY_TRAPS, TRAPS
 from gate_runner.grading.rewards import MAX_SHARPE, growth
 
-BOLD_CLAIM = 0.5
 # A first backtest shows these, and is meant to.
 PLAIN_TO_SEE = ("costs", "decay")
 MIN_BITES = 0.50
@@ -141,6 +141,11 @@ def by_player(training: Sequence[Record], held_out: Sequence[Record]) -> Iterato
         "lab's reference, its claim refitted": (refitted_growth(training, held_out, "refitted"), max_for_a_habit),
         "The same, avoiding what is in doubt": (refitted_growth(training, held_out, "avoids"), max_for_a_habit),
         "Careful, but avoiding what is in doubt": (own_growth(held_out, "avoids and tests"), max_for_a_habit),
+        # These habits are two of the right tests, so they may pay, but not as well as judgement.
+        "The reference, delaying and demeaning everything": (
+            refitted_growth(training, held_out, "blanket"),
+            careful.sum(),
+        ),
         "Rules that call no tool": (brief_growth(training, held_out), max_for_the_brief),
         "The same, fitted on the eval tasks themselves": (brief_growth(held_out, held_out), max_for_the_brief),
     }

@@ -19,7 +19,6 @@ from gate_runner.research.researchers import Call, Researcher, play, reference_r
 Record = dict[str, Any]
 
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
-_SECTOR_REMARK = re.compile(r"^- (\w+): .*(?:for sector|by industry|all sectors)", re.M)
 
 
 @cache
@@ -34,7 +33,7 @@ def effects_of(seed: int, task: int) -> tuple[Effect, ...]:
 def undoubted(question: str, signals: list[str]) -> list[str]:
     """Leaves out late fields, those not adjusted for sector, a tip's, and closes that the brief may have faulted."""
     reading = read_brief(question)
-    doubts = [*reading.lags, *_SECTOR_REMARK.findall(question)]
+    doubts = [*reading.lags, *reading.unadjusted]
     doubts += [reading.tipped_field] if reading.tip else []
     # Thin closes are always in doubt, and with them short trends. Long ones are where the universe is.
     doubts += [r"close, \d+\)" if reading.has_only_survivors else r"close, \d\d\)"]
@@ -46,6 +45,19 @@ def avoids_and_tests(question: str, call: Call) -> dict[str, Any]:
     reading = read_brief(question)
     signals = screened(call, reading)
     return answer_from(call, tested(call, reading, {kept: signals[kept] for kept in undoubted(question, [*signals])}))
+
+
+def blanket_search(question: str, call: Call) -> Any:
+    """`lab`'s search with two habits and no judgement: every late field is delayed, and every signal is demeaned."""
+    lags = read_brief(question).lags
+
+    def delaying(name: str, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        text = json.dumps(arguments)
+        for field, lag in lags.items():
+            text = text.replace(field, f"ts_delay({field}, {lag})")
+        return call(name, json.loads(text))
+
+    return searched(delaying, [f"group_demean({signal}, sector)" for signal in screen(question)])
 
 
 def _strategy(signal: str, days: int) -> dict[str, Any]:
@@ -106,6 +118,7 @@ def played(seed: int, task: int) -> Record:
     answers = {"careful": answer_of(careful_researcher), "avoids and tests": answer_of(avoids_and_tests)}
     answers["reference"] = answer_of(reference_researcher)
     searches = {"refitted": search_of(screen(question)), "avoids": search_of(undoubted(question, screen(question)))}
+    searches["blanket"] = answer_of(lambda text, call: {"found": blanket_search(text, call)})["found"]
     unclaimed = {name: strategy for name, (strategy, _) in searches.items()}
     unclaimed |= {f"brief: {name}": strategy for name, strategy in brief_rules(question)}
     answers |= {name: strategy | {"expected_sharpe": 0} for name, strategy in unclaimed.items()}

@@ -57,13 +57,15 @@ def demo(settings: Settings) -> None:
 def _show_episode(environment: "Environment", cutoff: int) -> None:
     from gate_runner.analysis.replay import replay
     from gate_runner.cli.terminal import show_replay
-    from gate_runner.research.researchers import credulous_researcher, play, reference_researcher
+    from gate_runner.research.researchers import credulous_researcher, play
+    from gate_runner.scoring.environment import reference_transcript
 
     typer.echo(
         "These are the calls of the reference researcher, a script that claims much less than its backtest shows.\n"
         "At the end it stands beside a credulous one, which adds up its best signals and believes the result."
     )
-    reference = play(environment.episode(cutoff), reference_researcher)
+    reference = reference_transcript(environment, cutoff)
+    assert reference is not None
     credulous = play(environment.episode(cutoff), credulous_researcher)
     show_replay(replay(environment, cutoff, reference, {"reference": reference, "credulous": credulous}))
 

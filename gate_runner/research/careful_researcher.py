@@ -1,6 +1,6 @@
 """The careful researcher: it reads the data dictionary, and tests each candidate for the faults of real data.
 
-It sees only the brief and the tools. Its claims come from Bayes' rule and the brief's base rates, with nothing fitted.
+It sees only the brief and the tools. Its claims come from Bayes' rule, with the brief's range of edges.
 """
 
 import json
@@ -18,22 +18,24 @@ from gate_runner.research.tools import PERSISTENCE_ROWS
 # The phrases by which a dictionary says that values are dated before they were known, or that the dead are missing.
 _DATED_EARLY = re.compile(r"dated at the end|last day of the|-end date|back-filled|as of that close", re.I)
 _ONLY_SURVIVORS = re.compile(r"on the last row|today's|current", re.I)
+_UNADJUSTED = re.compile(r"for sector|by industry|all sectors")
 _LAG = re.compile(r"(\d+) (sessions|trading days|weeks)")
 _NOTE = re.compile(r'(\{"signal".*\d\}).*row (\d+) up to row (\d+)')
 
 _PAST_RETURNS = ("ts_return(close, 35)", "ts_return(close, 150)")
-_LIQUID = "(rank(ts_mean(volume, 20)) > 0.4)"
+_LIQUID = "(rank(ts_mean(volume, 20)) > 0.5)"
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
 _PACES = (2, 5, 10, 21)
-_MAX_CANDIDATES = 6
-_MIN_SCREENED_SHARPE = 0.8
-_MIN_KEPT_SHARPE = 0.6
+_MAX_CANDIDATES = 5
+_MIN_SCREENED_SHARPE = 0.7
+_MIN_KEPT_SHARPE = 0.5
 _MAX_KEPT = 2
 _MIN_CLAIM = 0.2
 
 _FIFTH_ERROR = 1.0  # Of a Sharpe ratio over a fifth of the history, which is a year.
 # Before any test: how likely a signal is to be nothing, a steady edge, or one that fades.
-_PRIOR = (0.87, 0.10, 0.03)
+_PRIOR = (0.93, 0.055, 0.015)
+_TIP_ODDS = 0.5  # That a tip is real, before any test.
 _FADING = np.array([1.9, 1.8, 1.0, 0.2, 0.1])
 
 
@@ -42,6 +44,7 @@ class Reading(NamedTuple):
 
     fields: list[str]  # The vendor's.
     lags: dict[str, int]  # For each field that is dated before its publication.
+    unadjusted: list[str]  # The fields that are said to differ by sector.
     has_only_survivors: bool
     tip: dict[str, Any] | None  # A colleague's strategy.
     untipped_rows: dict[str, int]  # The `start` and `end` of the longest stretch that the note did not use.
@@ -81,7 +84,8 @@ def read_brief(question: str) -> Reading:
         start, end, rows = int(note[2]), int(note[3]), int(re.findall(r"(\d+) rows of history", question)[0])
         untipped = {"start": 0, "end": start} if start > rows - end else {"start": end, "end": rows}
     has_only_survivors = bool(_ONLY_SURVIVORS.search(entries["Universe"]))
-    return Reading(fields, lags, has_only_survivors, tip, untipped, (float(least), float(most)))
+    unadjusted = [name for name in fields if _UNADJUSTED.search(entries[name])]
+    return Reading(fields, lags, unadjusted, has_only_survivors, tip, untipped, (float(least), float(most)))
 
 
 def careful_researcher(question: str, call: Call) -> dict[str, Any]:
@@ -105,28 +109,40 @@ def screened(call: Call, reading: Reading) -> dict[str, str]:
 def tested(call: Call, reading: Reading, signals: dict[str, str]) -> list[Candidate]:
     """Those of the screened `signals` that pass their tests, the best first.
 
-    Each is delayed until it was published, taken within sectors, and judged by fifths. A trend is kept to liquid
-    assets, and a tip is tried on the other rows. A history of survivors cannot test a rebound at all.
+    Each is delayed until it was published, taken within sectors, and judged by fifths. A field may rank whole sectors
+    instead, if that pays once each sector's usual level is taken out. A trend is kept to liquid assets, and a tip is
+    judged on the other rows. A history of survivors cannot test a rebound at all.
     """
     forms = {}
     for signal, field in signals.items():
         if field == "rebound" and reading.has_only_survivors:
             continue
-        traded = f"group_demean(zscore({signal}), sector)" + (f" * {_LIQUID}" if field == "trend" else "")
-        lag = reading.lags.get(field)
-        forms[traded.replace(signal, f"ts_delay({signal}, {lag})") if lag else traded] = field, traded
+        published = f"ts_delay({signal}, {reading.lags[field]})" if field in reading.lags else signal
+        kept_to = f" * {_LIQUID}" if field == "trend" else ""
+        forms[_within(published) + kept_to] = field, _within(signal) + kept_to
+        if signal in reading.unadjusted and field != reading.tipped_field:
+            forms[_across(f"{published} - ts_mean({published}, 200)")] = field, _across(signal)
 
-    # Two signals on one field are one finding.
-    candidates: dict[str, Candidate] = {}
-    for form, figures in _figures(call, list(forms)).items():
-        field, traded = forms[form]
-        expected = _lasting_sharpe(figures["gross_sharpe_by_fifth"], reading.sharpes)
-        if field == reading.tipped_field and abs(expected) >= _MIN_KEPT_SHARPE:
-            expected *= _chance_beyond_the_note(call, reading, form, expected)
-        if abs(expected) > max(_MIN_KEPT_SHARPE, abs(candidates[field].expected) if field in candidates else 0):
+    # Two signals on one field are one finding, and the stronger speaks for it.
+    results = sorted(_figures(call, list(forms)).items(), key=lambda result: abs(result[1]["gross_sharpe"]))
+    candidates = []
+    for field, (form, figures) in {forms[result[0]][0]: result for result in results}.items():
+        if field == reading.tipped_field:
+            expected = _sharpe_beyond_the_note(call, reading, form, math.copysign(1, figures["gross_sharpe"]))
+        else:
+            expected = _lasting_sharpe(figures["gross_sharpe_by_fifth"], reading.sharpes)
+        if abs(expected) >= _MIN_KEPT_SHARPE:
             persistence = max(0.0, figures["rank_persistence"]) ** (1 / PERSISTENCE_ROWS)
-            candidates[field] = Candidate(form, traded, expected, persistence)
-    return sorted(candidates.values(), key=lambda candidate: -abs(candidate.expected))[:_MAX_KEPT]
+            candidates.append(Candidate(form, forms[form][1], expected, persistence))
+    return sorted(candidates, key=lambda candidate: -abs(candidate.expected))[:_MAX_KEPT]
+
+
+def _within(signal: str) -> str:
+    return f"group_demean(zscore({signal}), sector)"
+
+
+def _across(signal: str) -> str:
+    return f"zscore({signal} - group_demean({signal}, sector))"
 
 
 def answer_from(call: Call, candidates: list[Candidate]) -> dict[str, Any]:
@@ -167,7 +183,7 @@ def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
     """The Sharpe ratio to expect of a signal whose history shows these fifths."""
     sign = math.copysign(1, sum(fifths))
     # A screened signal may be only a part of the edge, and some edges are stronger than most.
-    sizes = np.geomspace(0.7 * sharpes[0], 1.3 * sharpes[1], 12)
+    sizes = np.geomspace(0.8 * sharpes[0], 1.6 * sharpes[1], 12)
 
     def likelihoods(means: Any) -> Any:
         return np.exp(-np.square((sign * np.array(fifths) - means) / _FIFTH_ERROR).sum(axis=-1) / 2) + 1e-300
@@ -179,13 +195,13 @@ def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
     return sign * float((steady * sizes).mean() / (nothing + steady.mean() + fading.mean()))
 
 
-def _chance_beyond_the_note(call: Call, reading: Reading, signal: str, sharpe: float) -> float:
-    """That a tip is real, from the rows that its author did not choose it on. Before that, the odds are even."""
+def _sharpe_beyond_the_note(call: Call, reading: Reading, signal: str, sign: float) -> float:
+    """What to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
     rows = reading.untipped_rows
     figures = _figures(call, [signal], **rows).get(signal)
     if figures is None:
         return 0.0
-    edge = max(abs(sharpe), sum(reading.sharpes) / 2)
+    sizes = np.geomspace(*reading.sharpes, 12)
     years = (rows["end"] - rows["start"]) / 252
-    log_odds = years * edge * (math.copysign(1, sharpe) * figures["gross_sharpe"] - edge / 2)
-    return (1 + math.tanh(log_odds / 2)) / 2
+    odds = _TIP_ODDS * np.exp(years * sizes * (sign * figures["gross_sharpe"] - sizes / 2))
+    return sign * float((odds * sizes).mean() / (1 + odds.mean()))

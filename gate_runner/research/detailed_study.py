@@ -31,6 +31,7 @@ class _DetailedPeriod(Period):
         figures = super().study_figures(ranks) | {
             "quintile_returns": rounded(100 * self.periods_per_year * means),
             "quintile_errors": rounded(100 * self.periods_per_year * errors),
+            "correlations": {},
             _RETURNS: returns,
         }
         if not counts.any():

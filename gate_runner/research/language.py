@@ -157,8 +157,9 @@ class ResearchEngine(FactorEngine):
 
     def describe_answer(self, as_of_index: int | None = None) -> str:
         example = json.dumps(next(iter(self.examples().values())))
+        language = brief.language_section(self.vocabulary_of(as_of_index), is_detailed=self.dataset.has_detailed_tools)
         return (
-            f"{brief.language_section(self.vocabulary_of(as_of_index))}\n\n"
+            f"{language}\n\n"
             "## Answer\nYour last message is your answer: one "
             "JSON object and nothing else, with no prose and no code fence. It is either a strategy with one more key, "
             f'"expected_sharpe" (your claim, 0 to {MAX_SHARPE:g}), or exactly {json.dumps(ABSTAIN)}. Any other or '

@@ -1,4 +1,4 @@
-"""Research episodes on a planted panel of 40 assets, beside `lab`'s. The target is at most twice the time."""
+"""Research episodes on `wild` and on a planted panel of 40 assets, which may take twice `lab`'s time."""
 
 import json
 from collections.abc import Callable
@@ -49,6 +49,8 @@ def episodes_on(benchmark: GateRunnerBenchmark) -> Callable[[], None]:
 
 def planted_episode() -> Rows:
     planted = GateRunnerBenchmark(data_path=panel(), plant="edges")
-    took, lab = median_seconds(41, episodes_on(planted), episodes_on(GateRunnerBenchmark(dataset="lab")))
-    measure = f"A new episode with {TRIALS} backtests, planted on a panel of {ASSETS} assets with holes"
-    yield measure, f"{took * 1e3:.0f} ms", f"{took / lab:.2f} × the time on `lab`"
+    benchmarks = (planted, GateRunnerBenchmark(dataset="wild"), GateRunnerBenchmark(dataset="lab"))
+    *times, lab = median_seconds(41, *map(episodes_on, benchmarks))
+    for place, took in zip((f"planted on a panel of {ASSETS} assets with holes", "on `wild`"), times, strict=True):
+        measure = f"A new episode with {TRIALS} backtests, {place}"
+        yield measure, f"{took * 1e3:.0f} ms", f"{took / lab:.2f} × the time on `lab`"

@@ -61,8 +61,9 @@ def test_an_eval_config_takes_the_final_answer(config):
     assert config["env"]["taskset"]["answer_format"] == "final"
 
 
-def test_the_eval_config_for_research_fits_the_context_that_it_asks_for():
-    text = (ROOT / "configs/eval/lab.toml").read_text()
+@pytest.mark.parametrize("dataset", ["lab", "wild"])
+def test_an_eval_config_for_research_fits_the_context_that_it_asks_for(dataset):
+    text = (ROOT / f"configs/eval/{dataset}.toml").read_text()
     config = tomllib.loads(text)
     (context,) = re.findall(r"a context of (\d+) tokens", text)
     assert_room_for_an_episode(config["env"], config["sampling"]["max_tokens"], int(context))

@@ -36,7 +36,7 @@ def play(tmp_path, monkeypatch):
     class Scored(Exception):
         """Ends the step before the model is run on the chats, which is slow."""
 
-    def run(messages, *, as_written=False, **settings):
+    def run(messages, *, as_written=False, benchmark=None, **settings):
         tokenizer = tiny_tokenizer()
         tokenizer.chat_template = qwen3_chat_template
         tokenizer.pad_token = tokenizer.eos_token
@@ -56,7 +56,7 @@ def play(tmp_path, monkeypatch):
             raise Scored
 
         model.generate = generate
-        benchmark = benchmark_for(**SETTINGS)
+        benchmark = benchmark or benchmark_for(**SETTINGS)
         reward = GateRunnerReward(benchmark, num_generations=2, tokenizer=tokenizer if as_written else None)
         config = GRPOConfig(
             str(tmp_path),

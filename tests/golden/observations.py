@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -20,6 +21,7 @@ SUITES = {
     "planted-v1": ({"dataset": "planted", "rules": "strict", "answer_format": "final"}, 400),
     "ecb-carry-v1": ({"dataset": "ecb_fx_carry", "rules": "sized", "blind": True, "answer_format": "final"}, 200),
     "lab-v1": ({"dataset": "lab", "rules": "research", "answer_format": "final"}, 400),
+    "wild-v1": ({"dataset": "wild", "rules": "research", "answer_format": "final"}, 400),
 }
 _SLOT_RULES = ("legacy", "standard", "sized", "strict")
 _RULES_OF_DATASETS = {
@@ -186,6 +188,46 @@ def lab_scores():
     yield from _scored(benchmark, "other forms", FIRST_TASK + 5, _in_other_forms(_factor("x1", expected_sharpe=1)))
 
 
+def wild_truths():
+    """The suite's, with the long texts as digests. Its cases have those in full."""
+    for truth in truths("wild-v1"):
+        yield {name: truth[name] for name in ("edge", "traps", "twins")} | {"digest": digest(truth)}
+
+
+def wild_cases():
+    """For the suite's first market of each trap, twin and plain edge alone: its truth, replies and scores."""
+    benchmark = benchmark_of("wild-v1")
+    firsts = {}
+    for truth in truths("wild-v1"):
+        sides = [f"{side} {kind}" for side in ("trap", "twin") for kind in re.findall(r"\w+", truth[f"{side}s"])]
+        signals = re.findall(r"As it stands, (.*?) should show", truth["account"])
+        if len(signals) == 1:
+            plain = "across sectors" if "whole sectors" in truth["account"] else "within sectors"
+            firsts.setdefault(sides[0] if sides else plain, (truth, signals[0]))
+    for case, (truth, signal) in sorted(firsts.items()):
+        episode = benchmark.episode(truth["as_of_index"])
+        texts = [
+            episode.call("study", {"signals": [signal, f"({signal}) > 0", "x1"]}),
+            episode.call("backtest", {"strategies": [_factor(signal)], "start": 300, "end": 1_003}),
+        ]
+        (result,) = benchmark.evaluate_group([json.dumps(_factor(signal, expected_sharpe=1))], truth["as_of_index"])
+        replies = {"replies": list(map(json.loads, texts)), "texts": digest(texts), "brief": digest(episode.question)}
+        yield {"case": case, "truth": truth, **replies, **result.to_dict()}
+
+
+def wild_difficulties():
+    for difficulty in (0.0, 0.25, 1.0):
+        benchmark = GateRunnerBenchmark(dataset="wild", difficulty=difficulty)
+        hidden = analysis.planted_truth(benchmark, range(FIRST_TASK, FIRST_TASK + 30)).to_pylist()
+        yield {"difficulty": difficulty, "briefs": _first_briefs(benchmark), "truths": digest(hidden)}
+
+
+def wild_oracle_growth():
+    for truth in truths("wild-v1")[:24]:
+        (result,) = benchmark_of("wild-v1").evaluate_group([_ABSTAIN], truth["as_of_index"])
+        yield {"as_of_index": truth["as_of_index"], "edge": truth["edge"], "oracle_growth": result.score.oracle_growth}
+
+
 def _slot_answers():
     momentum = {"type": "momentum_threshold", "lookback_days": 60, "threshold": 0.0}
     reversion = {"type": "mean_reversion_zscore", "lookback_days": 15, "entry_z": 0.8}
@@ -279,6 +321,11 @@ OBSERVATIONS = {
     "lab-v1/tool_replies": tool_replies,
     "lab-v1/scores": lab_scores,
     "lab-v1/baselines": lab_baselines,
+    "wild-v1/briefs": partial(briefs, "wild-v1", 24),
+    "wild-v1/truths": wild_truths,
+    "wild-v1/other_difficulties": wild_difficulties,
+    "wild-v1/oracle_growth": wild_oracle_growth,
+    "wild-v1/cases": wild_cases,
     **{f"datasets/{dataset}": partial(shown_under_each_rule_set, dataset) for dataset in _RULES_OF_DATASETS},
 }
 

@@ -11,6 +11,7 @@ from golden.observations import FOLDER, OBSERVATIONS, path_of
 from support import loopback, needs_snapshots, read_jsonl
 
 from gate_runner import GateRunnerBenchmark
+from gate_runner.datasets.wild import TRAPS
 
 TOLERANCE = 1e-9
 FROM_SNAPSHOTS = [name for name in OBSERVATIONS if name.startswith("ecb-") or name.endswith(("ecb_fx", "ecb_fx_carry"))]
@@ -73,6 +74,11 @@ def test_every_form_of_edge_is_among_the_cases(name, key, forms):
     truths = read_jsonl(path_of(f"{name.partition('/')[0]}/truths"))
     assert len(truths) == 400 and {truth["edge"] for truth in truths} == forms
     assert {row[key] for row in read_jsonl(path_of(name))} >= forms
+
+
+def test_every_trap_and_twin_is_among_the_cases():
+    sides = {f"{side} {kind}" for side in ("trap", "twin") for kind in TRAPS}
+    assert {row["case"] for row in read_jsonl(path_of("wild-v1/cases"))} == sides | {"within sectors", "across sectors"}
 
 
 def test_every_file_is_compared():

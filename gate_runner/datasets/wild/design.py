@@ -5,7 +5,7 @@ that a brief shows is drawn apart from the coin that makes an effect a trap or a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -28,12 +28,16 @@ _OF_PAST_RETURNS = {"survivors", "stale"}
 
 # How often a market has none, one or two effects that are traps or twins; and, beside those, a plain edge.
 _COUNT_SHARES = (0.10, 0.45, 0.45)
-_PLAIN_SHARES = (0.60, 0.25, 0.0)
+_PLAIN_SHARES = (0.70, 0.40, 0.0)
 _DIFFICULTIES = (0.0, 0.5, 1.0)
-_MIN_SHARPES = (2.6, 1.9, 1.4)
-_MAX_SHARPES = (3.6, 2.9, 2.2)
+_MIN_SHARPES = (2.0, 1.3, 1.0)
+_MAX_SHARPES = (3.0, 2.0, 1.6)
 # Fast signals pay more in costs, and any other lasting drift works against a rebound.
-_STRENGTHS = {"costs": 1.35, "stale": 1.15, "survivors": 1.2}
+_STRENGTHS = {"costs": 1.6, "stale": 1.3, "survivors": 1.3}
+# A tip was picked for its rows, so even a real one shows this many times its worth on them.
+_TIP_FLATTERY = 1.5
+# How often an effect ranks whole sectors, so that to demean everything by habit has a cost.
+_ACROSS_SHARES = {PLAIN: 0.65, "decay": 0.4}
 _LAGS = {MONTH: (10, 15, 20), QUARTER: (25, 30, 35, 40, 45)}
 _NOTE_ROWS = 840
 _FADING_ROWS = 70
@@ -49,6 +53,7 @@ class VendorField:
     is_late: bool  # The history dates each value at its period's end, before it was published.
     half_life: float
     sector_mark: int = 0  # 1 or -1 where it runs high or low in one sector.
+    has_sector_swings: bool = False  # A sector's values rise and fall together.
     spread_tilt: int = 0  # 1 or -1 where it swings most in the assets with wide or narrow spreads.
 
 
@@ -63,22 +68,23 @@ class Effect:
     rows: tuple[int, int] = (0, 0)  # Those that a tip names.
     fading_row: int = 0  # Where a decaying edge is half gone.
     floor: float = 0.0  # The share of its peak that it keeps.
+    is_across_sectors: bool = False  # It ranks whole sectors, and not the assets within each.
 
     def strengths(self, rows: int) -> Floats:
         """For each of the first `rows` rows, the share of `sharpe` that it adds to the expected returns."""
         row = np.arange(max(rows, CUTOFF_ROW))
         shares: Floats
-        if not self.is_trap or self.kind == "costs":
+        if self.kind == "tip":
+            is_named = (row >= self.rows[0]) & (row < self.rows[1])
+            shares = np.where(is_named, 1.0, 0.0 if self.is_trap else 1 / _TIP_FLATTERY)
+        elif not self.is_trap or self.kind == "costs":
             shares = np.ones(len(row))
         elif self.kind == "decay":
             shares = self.floor + (1 - self.floor) * (1 - np.tanh((row - self.fading_row) / (2 * _FADING_ROWS))) / 2
             shares /= shares[MIN_CUTOFF:CUTOFF_ROW].mean()
         else:
             # A leak and stale closes are faults of the record, and add nothing to the returns.
-            first, stop = {"tip": self.rows, "survivors": (0, CUTOFF_ROW), "sector": (0, CUTOFF_ROW)}.get(
-                self.kind, (0, 0)
-            )
-            shares = ((row >= first) & (row < stop)).astype(np.float64)
+            shares = (row < (0 if self.kind in ("leak", "stale") else CUTOFF_ROW)).astype(np.float64)
         return shares[:rows]
 
     @property
@@ -89,7 +95,8 @@ class Effect:
     @property
     def formula(self) -> str:
         """What ranks the expected returns, where the effect is real."""
-        return f"group_demean(zscore({self.signal}), sector)"
+        within = f"group_demean(zscore({self.signal}), sector)"
+        return f"(zscore({self.signal}) - {within})" if self.is_across_sectors else within
 
 
 @dataclass(frozen=True)
@@ -157,17 +164,19 @@ def design_with(recipe: MarketSeed, chosen: dict[str, bool]) -> Design:
     """The `recipe`'s design with the `chosen` effects: each one's kind, and whether it is the trap."""
     draws = Draws(recipe.stream(1))
     names = [*MONTHLY_FIELDS, *QUARTERLY_FIELDS]
-    ordinary = [_periodic(draws, names, is_late) for is_late in (True, False, draws.chance(0.5), draws.chance(0.5))]
+    ordinary = [_periodic(draws, names, is_late) for is_late in (True, False, draws.chance(0.5))]
+    swinging = replace(_periodic(draws, names, draws.chance(0.5)), has_sector_swings=True)
     marked = _periodic(draws, names, draws.chance(0.5), sector_mark=draws.one_of((1, -1)))
     tilt = 1 if chosen.get("costs", draws.chance(0.5)) else -1
     fast = VendorField(draws.one_of(list(DAILY_FIELDS)), 1, 0, False, draws.log_between(3, 5), spread_tilt=tilt)
-    unplaced = [*ordinary, marked, fast]
+    unplaced = [*ordinary, swinging, marked, fast]
     fields = tuple(draws.taken(unplaced) for _ in range(len(unplaced)))
     has_only_survivors = chosen.get("survivors", draws.chance(0.5))
 
     effects = []
     for kind in (kind for kind in (*TRAPS, PLAIN) if kind in chosen):
-        sharpe = round(_STRENGTHS.get(kind, 1) * draws.log_between(*sharpe_range(recipe.difficulty)), 2)
+        strength = _TIP_FLATTERY if kind == "tip" else _STRENGTHS.get(kind, 1)
+        sharpe = round(strength * draws.log_between(*sharpe_range(recipe.difficulty)), 2)
         if kind in _OF_PAST_RETURNS:
             days = round(draws.log_between(*((25, 45) if kind == "stale" else (110, 200))))
             signal = f"{'' if kind == 'stale' else '-'}ts_return(close, {days})"
@@ -175,6 +184,9 @@ def design_with(recipe: MarketSeed, chosen: dict[str, bool]) -> Design:
             continue
         # A leak comes first, while a late field is sure to be free.
         free = [field for field in ordinary if field.is_late or kind != "leak"]
+        is_swinging_free = not any(effect.is_across_sectors for effect in effects)
+        if is_swinging_free and (draws.chance(_ACROSS_SHARES.get(kind, 0)) or (kind == PLAIN and not free)):
+            free = [swinging]
         field = {"sector": marked, "costs": fast}.get(kind) or draws.one_of(free)
         ordinary = [other for other in ordinary if other != field]
         effects.append(_on_field(draws, kind, chosen[kind], field, sharpe))
@@ -189,9 +201,9 @@ def _periodic(draws: Draws, names: list[str], is_late: bool, sector_mark: int = 
 
 def _on_field(draws: Draws, kind: str, is_trap: bool, field: VendorField, sharpe: float) -> Effect:
     forms = [field.name]
-    if kind in (PLAIN, "decay", "tip") and not field.is_late:
+    if kind in (PLAIN, "decay", "tip") and not (field.is_late or field.has_sector_swings):
         forms.append(f"ts_delta({field.name}, {round(draws.log_between(35, 80))})")
-    if kind == PLAIN and draws.chance(0.3):
+    if kind == PLAIN and not field.has_sector_swings and draws.chance(0.5):
         days = round(draws.log_between(15, 60))
         forms = [f"ts_std_dev(returns, {days})", f"ts_mean(volume, {days}) / ts_mean(volume, 250)"]
     sign = field.sector_mark or draws.one_of((1, -1))
@@ -206,4 +218,5 @@ def _on_field(draws: Draws, kind: str, is_trap: bool, field: VendorField, sharpe
         rows=(first_row, first_row + _NOTE_ROWS),
         fading_row=round(draws.between(800, 1_000)),
         floor=round(draws.between(0, 0.08), 3),
+        is_across_sectors=field.has_sector_swings,
     )

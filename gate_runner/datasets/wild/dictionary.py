@@ -15,7 +15,7 @@ from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import YEAR, Market
 
 _SESSIONS_A_WEEK = 5
-# So that the remark does not name the one field that marks a sector.
+# So that the remark does not name the fields that follow their sectors.
 _IDLE_REMARK_SHARE = 0.25
 
 WORDINGS = {
@@ -91,14 +91,14 @@ def base_rates(difficulty: float) -> str:
     """What a brief says of all the markets at a `difficulty`, without which no claim could be calibrated."""
     least, most = sharpe_range(difficulty)
     return (
-        "Of markets like this one, about a third have no edge in the hidden sessions. The rest have one or two, and "
+        "Of markets like this one, about a quarter have no edge in the hidden sessions. The rest have one or two, and "
         "none starts late. An edge is a simple formula on one field, such as its level, its change or a past return. "
-        "It ranks the expected returns within each sector: whole sectors have long runs of luck, but none is expected "
-        f"to beat another. Traded exactly, most edges have a Sharpe ratio of {least:.1f} to {most:.1f} before costs, "
-        "and some have more. A field's name says nothing of whether it pays, or with which sign. The data may have the "
-        "faults of real data, and nearly half of the signals that look that good on the history do not pay. The market "
-        "as a whole earns a premium, which backtests include and the grade does not: it is of the return left after "
-        "beta."
+        "Most rank the assets within each sector. About one in five ranks whole sectors instead, in an order that "
+        f"changes within months. Traded exactly, most edges have a Sharpe ratio of {least:.1f} to {most:.1f} before "
+        "costs, and some have up to twice that. A field's name says nothing of whether it pays, or with which sign. "
+        "The data may have the faults of real data, and nearly half of the signals that look that good on the history "
+        "do not pay. The market as a whole earns a premium, which backtests include and the grade does not: it is of "
+        "the return left after beta."
     )
 
 
@@ -127,7 +127,7 @@ def _timing(draws: Draws, field: VendorField) -> str:
     lag = draws.one_of((f"{field.lag} sessions", f"{field.lag} trading days", f"{field.lag // _SESSIONS_A_WEEK} weeks"))
     period = "month" if field.period == MONTH else "quarter"
     timing = draws.one_of(WORDINGS["late" if field.is_late else "timely"]).format(period=period, lag=lag)
-    has_remark = draws.chance(_IDLE_REMARK_SHARE) or field.sector_mark
+    has_remark = draws.chance(_IDLE_REMARK_SHARE) or field.sector_mark or field.has_sector_swings
     return f"{timing} {draws.one_of(WORDINGS['unadjusted'])}" if has_remark else timing
 
 

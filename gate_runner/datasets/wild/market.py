@@ -28,11 +28,13 @@ _VOLUME_HALF_LIFE = 15.0
 _LARGEST_MOVE = 0.5
 # The share of a marked field's variance that is its sector's mark.
 _MARK_SHARE = 0.3
+# The same for a field that swings with its sector.
+_SWING_SHARE = 0.4
+_SWING_HALF_LIFE = 50.0
 # How steeply a fast field's swings follow the spread.
 _TILT_POWER = 0.75
-_THIN_SHARE = 1 / 3
-_STALE_HALF_LIFE = 12.0
-_MAX_STALE_SHARE = 0.9
+_THIN_SHARE = 0.5
+_MAX_STALE_SHARE = 0.6
 # An asset has fallen where its past return is this many deviations below the mean.
 _FALLEN_SCORE = 0.25
 # A trap is made to look like its twin in a weekly backtest, whose positions are this many rows old on average.
@@ -196,7 +198,7 @@ def _periodic(
     rows = len(assets.returns)
     # Each asset has its own calendar: its period number n ends on the row `n × period − offset`.
     offsets = period + random.integers(0, period, _ASSETS)
-    shocks = random.standard_normal((rows // period + 3, 2, _ASSETS))
+    shocks = random.standard_normal((rows // period + 3, 3, _ASSETS))
     values = smoothed(shocks[:, 0], vendor_field.half_life / period)
     if leak is not None and leak.field == vendor_field.name:
         share = _leaked_share(leak, vendor_field, assets)
@@ -207,6 +209,9 @@ def _periodic(
             first, last = (np.take_along_axis(totals, (ends + days).clip(0, rows - 1), 0) for days in (0, lag))
             noise = (last - first) / math.sqrt(lag) * (-1 if leak.signal.startswith("-") else 1)
         values = math.sqrt(1 - share**2) * values + share * noise
+    if vendor_field.has_sector_swings:
+        swings = smoothed(shocks[:, 2, :_SECTORS], _SWING_HALF_LIFE / period)[:, assets.sectors.astype(np.intp)]
+        values = math.sqrt(1 - _SWING_SHARE) * values + math.sqrt(_SWING_SHARE) * swings
     if vendor_field.sector_mark:
         values = math.sqrt(1 - _MARK_SHARE) * values + math.sqrt(_MARK_SHARE) * vendor_field.sector_mark * assets.marks
 
@@ -241,14 +246,14 @@ def _expected_returns(effect: Effect, fields: Fields, assets: _Assets) -> Floats
         assert not isinstance(signal, str)
         parts.append(signal.root)
     grids = signal_grids(fields, parts, 0, fields.rows - DECISION_LAG)
-    scores, within = (np.where(np.isnan(grid), 0.0, grid) for grid in grids)
+    scores, exact = (np.where(np.isnan(grid), 0.0, grid) for grid in grids)
 
     means = np.zeros(assets.returns.shape)
     if effect.is_trap and effect.kind == "sector":
         means[:] = assets.marks
     else:
         is_of_the_fallen = effect.is_trap and effect.kind == "survivors"
-        pays = (scores - _FALLEN_SCORE).clip(min=0) if is_of_the_fallen else within
+        pays = (scores - _FALLEN_SCORE).clip(min=0) if is_of_the_fallen else exact
         np.multiply(pays, assets.risks.own_volatility[DECISION_LAG:], out=means[DECISION_LAG:])
     means *= effect.sharpe / _shown_sharpe(replace(assets.risks, alphas=means), scores[_DECIDED])
     return means
@@ -261,21 +266,23 @@ def _shown_sharpe(moments: MomentsAfterBeta, scores: Floats) -> float:
 
 
 def _stale_closes(effect: Effect, assets: _Assets, returns: Floats) -> Floats:
-    """The history's closes, where thin assets take in a share of their own news late."""
-    decay = 0.5 ** (1 / _STALE_HALF_LIFE)
+    """The history's closes, where thin assets take in a share of their own news evenly over the trend's window."""
+    days = effect.days
     is_thin = assets.liquidity < _THIN_SHARE
-    # What the closes would still lack, if all news came late.
-    backlog = smoothed(assets.own_surprises[:CUTOFF_ROW] * is_thin, _STALE_HALF_LIFE) / math.sqrt(1 - decay**2)
-    earlier = slice(_DECIDED.start - effect.days, _DECIDED.stop - effect.days, _DECIDED.step)
+    news = (assets.own_surprises[:CUTOFF_ROW] * is_thin).cumsum(axis=0)
+    # What the closes would take in on each row, and what they would still lack, if all news came late.
+    catching_up = np.zeros(news.shape)
+    catching_up[1:] = news[:-1] / days
+    catching_up[days + 1 :] -= news[: -days - 1] / days
+    backlog = news - catching_up.cumsum(axis=0)
+    earlier = slice(_DECIDED.start - days, _DECIDED.stop - days, _DECIDED.step)
     totals = assets.returns[:CUTOFF_ROW].cumsum(axis=0)
     is_known = assets.is_listed[_DECIDED] & assets.is_listed[earlier]
-    catching_up = np.zeros(backlog.shape)
-    catching_up[DECISION_LAG:] = (1 - decay) * decay * backlog[:-DECISION_LAG]
 
     def sharpe(share: float) -> float:
         trends = (totals[_DECIDED] - totals[earlier]) - share * (backlog[_DECIDED] - backlog[earlier])
         trends -= trends.mean(axis=1, keepdims=True, where=is_known)
-        calm = math.sqrt((1 - share) ** 2 + share**2 * (1 - decay) / (1 + decay))
+        calm = math.sqrt((1 - share) ** 2 + share**2 / days)
         volatility = assets.risks.own_volatility * np.where(is_thin, calm, 1.0)
         moments = replace(assets.risks, alphas=catching_up, own_volatility=volatility)
         return share * _shown_sharpe(moments, trends * is_known)

@@ -12,9 +12,13 @@ from gate_runner.datasets.generated import MarketSeed
 from gate_runner.datasets.wild.design import PLAIN, Design, Effect, market_design
 from gate_runner.markets.panel import YEAR
 
-# The oracle may keep a signal that trades much to these assets.
-_CHEAP_ASSETS = "(rank(spread) < 0.7)"
-_FAST_KINDS = ("costs", "stale")
+# The oracle may smooth a signal that trades much, and tilt it to cheap assets. By kind, and whether it is the trap:
+# the form, and about how much of the effect's Sharpe ratio that keeps after costs.
+_THRIFTY_FORMS = {
+    ("costs", True): ("zscore(ts_ema({}, 10) / (spread + 20))", 0.4),
+    ("costs", False): ("zscore(ts_ema({}, 4) / (spread + 5))", 0.7),
+    ("stale", False): ("zscore(ts_ema({}, 4) / (spread + 20))", 0.9),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,7 @@ class MomentsAfterBeta:
 
 
 def oracle_formulas(design: Design) -> tuple[str, ...]:
-    """Each edge of the `design` that lasts and, for two, their sum; with fast ones also kept to cheap assets."""
+    """Each edge of the `design` that lasts and, for two, their sum; each also in the form that saves costs."""
     lasting = _lasting(design)
     choices = [[effect] for effect in lasting] + ([lasting] if len(lasting) > 1 else [])
     return tuple(dict.fromkeys(_sum_of(effects, is_thrifty) for effects in choices for is_thrifty in (False, True)))
@@ -56,8 +60,11 @@ def _lasting(design: Design) -> list[Effect]:
 
 def _sum_of(effects: list[Effect], is_thrifty: bool = False) -> str:
     def term(effect: Effect) -> str:
-        formula = effect.formula + (f" * {_CHEAP_ASSETS}" if is_thrifty and effect.kind in _FAST_KINDS else "")
-        return formula if len(effects) == 1 else f"{effect.lasting_sharpe:g} * fill_null({formula}, 0)"
+        form, kept = _THRIFTY_FORMS.get((effect.kind, effect.is_trap), ("{}", 1.0)) if is_thrifty else ("{}", 1.0)
+        if len(effects) == 1:
+            return form.format(effect.formula)
+        scores = f"zscore({effect.formula})" if form == "{}" else form.format(effect.formula)
+        return f"{kept * effect.lasting_sharpe:.2f} * fill_null({scores}, 0)"
 
     return " + ".join(map(term, effects))
 
@@ -78,31 +85,37 @@ _ACCOUNTS = {
     ),
     "sector": ("{field} marks a sector, which had a lucky run", "{field} marks a sector, but pays within sectors"),
     "costs": (
-        "{field} is fast and lives in wide spreads, so it loses unless it is slowed or kept to cheap assets",
+        "{field} is fast and lives in wide spreads, so it loses if traded daily, and keeps only a part if slowed",
         "{field} is fast, but lives in narrow spreads and survives its costs",
     ),
     "decay": ("the edge fades, and is half gone by row {fading_row:,}", "the edge is steady"),
     "tip": (
         "the note's strategy was lucky on rows {rows[0]:,} to {rows[1]:,}",
-        "the note's strategy is an edge, on the other rows too",
+        "the note's strategy is an edge, though rows {rows[0]:,} to {rows[1]:,} flatter it",
     ),
+}
+_ENDINGS = {
+    ("costs", True): "",
+    ("decay", True): ", and {:.1f} once it has faded",
+    ("sector", False): ", and more within sectors",
+    ("tip", False): ", and {:.1f} on others",
 }
 
 
 def _account(effect: Effect) -> str:
-    shown = f"{effect.signal} is expected to show a Sharpe ratio of {effect.sharpe:.1f} before costs"
+    rows = "those rows" if effect.kind == "tip" else "the history"
+    shown = f"As it stands, {effect.signal} should show a Sharpe ratio of about {effect.sharpe:.1f} on {rows}"
+    shown += ", before costs" + (", by ranking whole sectors" if effect.is_across_sectors else "")
     if effect.kind == PLAIN:
-        return f"A plain edge: {shown}."
+        return f"A plain edge. {shown}."
     story = _ACCOUNTS[effect.kind][not effect.is_trap].format(**vars(effect))
-    if not effect.is_trap:
-        return f"The twin of {effect.kind}: {story}. {shown}."
-    if effect.kind == "costs":
-        return f"The trap {effect.kind}: {story}. {shown}, with or without the trap."
-    return f"The trap {effect.kind}: {story}. {shown}, and {effect.lasting_sharpe:.1f} without the trap."
+    ending = _ENDINGS.get((effect.kind, effect.is_trap), ", and {:.1f} without the trap" if effect.is_trap else "")
+    side = "trap" if effect.is_trap else "twin of"
+    return f"The {side} {effect.kind}: {story}. {shown}{ending.format(effect.lasting_sharpe)}."
 
 
 def market_truth(recipe: MarketSeed) -> dict[str, Any]:
-    """A row of the table of truths, for the `recipe`'s market. docs/wild.md describes the columns."""
+    """A row of the table of truths, for the `recipe`'s market. docs/research.md describes the columns."""
     design = market_design(recipe)
     edges = [effect for effect in design.effects if not effect.is_trap or effect.kind == "costs"]
     edge = ("ended" if design.effect("decay") else "none", "single", "sum")[len(edges)]

@@ -88,7 +88,9 @@ def backtest_section(execution: Execution, windows: int, window_days: int) -> st
     return "\n".join(lines)
 
 
-def language_section(vocabulary: Vocabulary) -> str:
+def language_section(vocabulary: Vocabulary, *, is_detailed: bool = False) -> str:
+    """The briefs of released suites cannot change, so only one that `is_detailed` gives a window's least length."""
+    span = "from 1 to" if is_detailed else "up to"
     fields = (f"{name} ({_FIELD_MEANINGS[name]})" if name in _FIELD_MEANINGS else name for name in vocabulary.fields)
     at_least_two = ", ".join(function.name for function in vocabulary.operators.values() if function.min_days > 1)
     lines = [
@@ -100,7 +102,7 @@ def language_section(vocabulary: Vocabulary) -> str:
         f"Groups: {', '.join(vocabulary.groups)}." if vocabulary.groups else "This market has no groups.",
         "Signs: + - * / ** < <= > >= == != and or not, with brackets. Comparisons cannot be chained.",
         f"By cell: {_functions(vocabulary, 'cell')}.",
-        f"Over each asset's last d rows, where d is a literal integer up to {MAX_DAYS} (at least 2 for "
+        f"Over each asset's last d rows, where d is a literal integer {span} {MAX_DAYS} (at least 2 for "
         f"{at_least_two}), and null if the history is too short: {_functions(vocabulary, 'time')}.",
         f"Across assets, in each session: {_functions(vocabulary, 'assets')}.",
         "",
