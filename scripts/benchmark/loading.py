@@ -17,9 +17,12 @@ FILES = {"a long CSV file": "long.csv", "a wide CSV file": "wide.csv", "an impor
 
 
 def _write(folder: Path, symbols: int) -> None:
-    panel = long_panel(close=random_closes(DATES, symbols))
+    closes = random_closes(DATES, symbols)
+    panel = long_panel(close=closes)
     panel.write_csv(folder / "long.csv", float_precision=4)
-    panel.pivot("symbol", index="date").write_csv(folder / "wide.csv", float_precision=4)
+    # `pivot` takes minutes at this size.
+    wide = pl.DataFrame(closes, panel["symbol"][:symbols].to_list(), orient="row")
+    wide.insert_column(0, panel["date"][::symbols]).write_csv(folder / "wide.csv", float_precision=4)
     app(["data", "import", str(folder / "long.csv"), "--output", str(folder / "panel.parquet")], standalone_mode=False)
 
 
