@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from more_itertools import chunked
 
+from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.benchmarks import NONE
@@ -51,15 +52,32 @@ def placebo_of(simulator: Simulator, seed: int, number: int) -> Simulator:
         require_integer("seed", seed, 0, 2**63 - 1),
         require_integer("the placebo's number", number, 1, MAX_PLACEBOS),
     )
-    signs = signs_of(np.random.default_rng(key).random(len(market.dates)))
-    first_closes = market.close[np.isfinite(market.close).argmax(axis=0), np.arange(len(market.symbols))]
-    flipped = RealReturns.of(market).flipped(signs, first_closes)
+    return flipped(simulator, RealReturns.of(market), signs_of(np.random.default_rng(key).random(len(market.dates))))
+
+
+def flipped(simulator: Simulator, real: RealReturns, signs: Floats) -> Simulator:
+    """The `simulator`, whose returns are the `real` ones, with those of its last rows times these `signs`."""
+    market = simulator.data.market
+    kept = len(market.dates) - len(signs)
+    signs = np.append(np.ones(kept), signs)
+    # Each asset goes on from its last close in the rows that are kept, or else from its first.
+    is_quoted, assets = np.isfinite(market.close), np.arange(len(market.symbols))
+    anchors = is_quoted.argmax(axis=0)
+    if kept:
+        anchors = np.maximum(anchors, (is_quoted[:kept] * np.arange(kept)[:, None]).max(axis=0))
+    growth = np.prod(1 + real.moves[:kept], axis=0, where=np.arange(kept)[:, None] <= anchors)
+    placebo = real.flipped(signs, market.close[anchors, assets] / growth)
+    # To the bit, or a strategy could tell a placebo by them.
+    placebo.close[:kept] = market.close[:kept]
+    for name, values in placebo.columns.items():
+        if values is not market.columns[name]:
+            values[:kept] = market.columns[name][:kept]
     if market.rates is not None:  # Trials know them by this name.
-        flipped = replace(flipped, features={**market.features, "carry": market.rates.differential})
+        placebo = replace(placebo, features={**market.features, "carry": market.rates.differential})
     series = simulator.data.series
     benchmark = {BENCHMARK: signs * series[BENCHMARK].clip(-MAX_MOVE, MAX_MOVE)} if BENCHMARK in series else {}
     # Its assets earn nothing, so cash must not either.
-    return Simulator(replace(simulator.terms, cash=NONE), Data(flipped, benchmark))
+    return Simulator(replace(simulator.terms, cash=NONE), Data(placebo, benchmark))
 
 
 class _Search(NamedTuple):

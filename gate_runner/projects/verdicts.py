@@ -21,6 +21,7 @@ from gate_runner.languages.base import Written
 from gate_runner.projects.data import CASH
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.stopping import passes_on_placebos
 from gate_runner.projects.terms import Simulator
 from gate_runner.projects.trials import figures_of
 
@@ -142,7 +143,13 @@ def examine(strategy: Written, claim: float, simulator: Simulator, first_row: in
     )
     if doubts:
         return Finding(TOO_LITTLE_DATA, f"{found} But {', and '.join(doubts)}.", figures)
-    return Finding(CONFIRMED if judgement.significant else NOT_CONFIRMED, found, figures)
+    if not judgement.significant:
+        return Finding(NOT_CONFIRMED, found, figures)
+    if passes_on_placebos(strategy, simulator, first_row, judgement):
+        return Finding(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
+    if figures["growth"] < 0:
+        found += f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
+    return Finding(CONFIRMED, found, figures)
 
 
 def look_ahead_in(strategy: Written, simulator: Simulator) -> str | None:

@@ -1,0 +1,41 @@
+"""The guard against a strategy that stops, or stakes less, once it is ahead.
+
+A formula can sum its own returns since the seal began. One that stops when their t-statistic is high passes a plain
+test far more often than the test's level. Such a rule does as well when each sealed date's returns get a random sign,
+and a real edge does not. So this is a randomisation test, in which the strategy is run again on each placebo.
+"""
+
+import math
+
+import numpy as np
+
+from gate_runner.analysis.audits.evidence import weigh
+from gate_runner.analysis.audits.history import MIN_PERIODS
+from gate_runner.analysis.audits.significance import SEED, Judgement
+from gate_runner.datasets.plant_flips import RealReturns, signs_of
+from gate_runner.languages.base import Written
+from gate_runner.projects.placebos import flipped
+from gate_runner.projects.terms import Simulator
+
+# The numbers of placebos, times the level: at most, and when none has done as well so far.
+_MOST, _FEWEST = 10, 2
+# One fewer than the level allows, which pays for ending early.
+_MATCHES_TO_FAIL = _MOST - 1
+
+
+def passes_on_placebos(strategy: Written, simulator: Simulator, first_row: int, judgement: Judgement) -> bool:
+    """Whether the `strategy` scores as in its `judgement` too often when the rows from `first_row` on are placebos."""
+    rows, level = len(simulator.data.market.dates), judgement.level
+    # So low a p-value would stand even if the strategy had a fresh try every few sessions.
+    if judgement.p_value <= level * MIN_PERIODS / (2 * (rows - first_row)):
+        return False
+    real = RealReturns.of(simulator.data.market)
+    random = np.random.default_rng(SEED)
+    matches = 0
+    for count in range(1, math.ceil(_MOST / level)):
+        placebo = flipped(simulator, real, signs_of(random.random(rows - first_row)))
+        evidence = weigh(placebo.compared(placebo.backtest({"strategy": strategy}, first_row)))
+        matches += bool(evidence.is_tested[0] and evidence.score[0] >= judgement.evidence.score[0])
+        if matches == _MATCHES_TO_FAIL or (not matches and count >= _FEWEST / level):
+            break
+    return matches == _MATCHES_TO_FAIL
