@@ -123,13 +123,13 @@ def brief_growth(training: Sequence[Record], held_out: Sequence[Record]) -> Floa
     for record in training:
         for name, figures in record["players"].items():
             sharpes.setdefault(name, []).append(figures["graded_sharpe"])
-    claims = {name: max(0.0, np.mean(values)) for name, values in sharpes.items() if name.startswith("brief")}
-    return np.array(
-        [
-            sum(growth(claims.get(name, 0.0), figures["graded_sharpe"]) for name, figures in record["players"].items())
-            for record in held_out
-        ]
-    )
+    claims = {name: np.mean(values).clip(min=0) for name, values in sharpes.items() if name.startswith("brief")}
+
+    def earned(players: Record) -> float:
+        bets = np.array([(claims.get(name, 0.0), figures["graded_sharpe"]) for name, figures in players.items()])
+        return float(growth(*bets.T).sum())
+
+    return np.array([earned(record["players"]) for record in held_out])
 
 
 def by_player(training: Sequence[Record], held_out: Sequence[Record]) -> Iterator[Line]:

@@ -32,8 +32,8 @@ project_app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Research on your own data, with counted trials and sealed dates."
 )
 app.add_typer(project_app, name="project")
-for name, command in project.COMMANDS.items():
-    project_app.command(name, context_settings=project.PARSING.get(name))(plainly(command))
+for name, action in project.COMMANDS.items():
+    project_app.command(name, context_settings=project.PARSING.get(name))(plainly(action))
 
 data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, get, check and import data.")
 app.add_typer(data_app, name="data")

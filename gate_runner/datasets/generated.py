@@ -43,7 +43,7 @@ def smoothed(shocks: Floats, half_life: float) -> Floats:
 
 @compiled
 def _smoothed(shocks: Floats, decay: float) -> Floats:
-    values = np.empty(shocks.shape)
+    values: Floats = np.empty(shocks.shape)
     fresh = math.sqrt(1 - decay * decay)
     for row in range(len(values)):
         for column in range(values.shape[1]):

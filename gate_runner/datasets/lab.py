@@ -212,7 +212,7 @@ def _surprises(shocks: Floats, own_volatility: Floats, factor_volatility: Floats
 @compiled
 def _log_volumes(swings: Floats, noise: Floats, shocks: Floats) -> Floats:
     """Volume has slow swings of its own and daily noise, and rises on the day of a large move."""
-    logs = np.empty(swings.shape)
+    logs: Floats = np.empty(swings.shape)
     for row in range(len(logs)):
         for asset in range(logs.shape[1]):
             logs[row, asset] = 0.3 * swings[row, asset] + (0.25 * noise[row, asset] + 0.1 * abs(shocks[row, asset]))
@@ -221,7 +221,7 @@ def _log_volumes(swings: Floats, noise: Floats, shocks: Floats) -> Floats:
 
 @compiled
 def _prices(returns: Floats) -> Floats:
-    prices = np.empty(returns.shape)
+    prices: Floats = np.empty(returns.shape)
     prices[0] = 100.0
     for row in range(1, len(prices)):
         for asset in range(prices.shape[1]):

@@ -148,7 +148,9 @@ def examine(strategy: Written, claim: float, simulator: Simulator, first_row: in
     if passes_on_placebos(strategy, simulator, first_row, judgement):
         return Finding(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
     if figures["growth"] < 0:
-        found += f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
+        found += (
+            f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
+        )
     return Finding(CONFIRMED, found, figures)
 
 

@@ -19,7 +19,7 @@ def read_values(source: object, name: str, market: Market, reading: ReadOptions)
     """
     frame, origin = read_long(source, name, _VALUE, reading)
     first, last = market.dates[0].item(), market.dates[-1].item()
-    if frame["date"].max() > last:  # type: ignore[operator]
+    if (frame["date"] > last).any():
         origin.tell(f"values after {last} are not used")
     frame = frame.filter(pl.col("date").is_between(first, last), pl.col("value").is_not_nan())
     if frame.is_empty():

@@ -93,7 +93,7 @@ class Plan:
             if step.inputs:
                 changes[place] += step.rows.bit_count()
                 changes[step.last_read] -= step.rows.bit_count()
-        return max(accumulate(changes)) * self._fields.assets
+        return int(max(accumulate(changes)) * self._fields.assets)
 
     def grid(self, position: int) -> Floats:
         """The signal in that `position`, read-only."""

@@ -49,17 +49,18 @@ def _rough_keys(x: Floats, column_bits: int) -> tuple[Integers, Integers]:
         while first < x.shape[1] - 1 and not abs(x[row, first]) < np.inf:
             first += 1
         origin = x[row, first]
-        largest = 0
+        largest = np.int64(0)
         count = 0
         for column in range(x.shape[1]):
             is_known = abs(x[row, column]) < np.inf
-            largest = max(largest, np.float64(abs(x[row, column] - origin)).view(np.int64) if is_known else 0)
+            bits = np.float64(abs(x[row, column] - origin)).view(np.int64)
+            largest = max(largest, bits if is_known else np.int64(0))
             count += is_known
         counts[row] = count
         smallest = (largest >> dropped_bits) - max_size
         for column in range(x.shape[1]):
             value = x[row, column]
-            size = max(0, (np.float64(abs(value - origin)).view(np.int64) >> dropped_bits) - smallest)
+            size = max(np.int64(0), (np.float64(abs(value - origin)).view(np.int64) >> dropped_bits) - smallest)
             key = ((size if value > origin else -size) << column_bits) | column
             keys[row, column] = key if abs(value) < np.inf else _NULL_KEY
     return keys, counts
@@ -129,7 +130,7 @@ def rank(x: Floats) -> Floats:
 
 @compiled
 def _as_shares(doubled: Integers, counts: Integers) -> Floats:
-    out = np.empty(doubled.shape)
+    out: Floats = np.empty(doubled.shape)
     for row in range(len(out)):
         highest = 2.0 * (counts[row] - 1)
         for asset in range(out.shape[1]):
