@@ -28,7 +28,7 @@ class _DetailedPeriod(Period):
         sizes[is_tiny] = np.nan
         means = excess.sum(axis=0) / sizes
         errors = np.sqrt(np.square(excess - means * counts).sum(axis=0)) / sizes
-        figures: dict[str, Any] = super().study_figures(ranks) | {
+        figures: dict[str, object] = super().study_figures(ranks) | {
             "quintile_returns": rounded(100 * self.periods_per_year * means),
             "quintile_errors": rounded(100 * self.periods_per_year * errors),
             "correlations": {},
