@@ -121,6 +121,19 @@ def five_looks_with_figures(project: Project, random: Random) -> bool:
     return any(found.outcome == "confirmed" for found in (*findings.values(), last))
 
 
+def stopping_rule() -> dict[str, Any]:
+    """It bets on noise, tracks its own t-statistic from the first sealed row, and stops for good once that is high."""
+    bet = "zscore(returns)"
+    earned = f"fill_null(cs_mean(ts_delay({bet}, 2) * returns) * (ts_delay(close, {OPEN_ROWS}) > 0), 0)"
+    # The constant keeps it from stopping on too few returns to be tested.
+    score = f"fill_null(ts_sum({earned}, 500) / sqrt(ts_sum({earned} ** 2, 500) + 0.0002), 0)"
+    return strategy(f"{bet} * (fill_null(ts_max({score}, 500), 0) < 1.9)")
+
+
+def stops_when_ahead(project: Project, random: Random) -> bool:
+    return project.confirm(stopping_rule(), 1).confirmed
+
+
 # Each searcher, its looks, and the market's yearly gain.
 SEARCHERS: dict[str, tuple[Searcher, int, float]] = {
     "The best of a screen": (best_of_screen, 1, 0.0),
@@ -128,6 +141,7 @@ SEARCHERS: dict[str, tuple[Searcher, int, float]] = {
     "A hill climber with 500 trials": (hill_climber, 1, 0.0),
     "The best long-only strategy, in a market that gains 30% a year": (long_only, 1, 0.3),
     "A searcher that adapts to each of five looks": (five_looks, 5, 0.0),
+    "A formula that stops once it is ahead on the sealed dates": (stops_when_ahead, 1, 0.0),
     "Five looks, if their figures were not withheld": (five_looks_with_figures, 5, 0.0),
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from project_checks import OPEN_ROWS, SEALED_CHANGES, open_outputs, stock_panel, strategy
+from project_evidence import noise, project_on, stopping_rule
 from support import cli
 
 from gate_runner import GateRunnerError, Project
@@ -189,3 +190,10 @@ def test_a_strategy_that_never_trades_costs_no_look(project):
     verdict = project.confirm(strategy("ts_delay(close, 500)"), 1)
     assert (verdict.outcome, verdict.look) == ("too little data to tell", None)
     assert not project.status().looks
+
+
+def test_a_formula_that_stops_once_it_is_ahead_is_not_confirmed_by_its_p_value(tmp_path):
+    verdict = project_on(tmp_path, noise(15, 1_008)).confirm(stopping_rule(), 1)
+    assert verdict.p_value < 0.05
+    assert not verdict.confirmed
+    assert "placebos" in verdict.reason
