@@ -51,7 +51,8 @@ def test_a_helper_interpreter_that_dies_is_named():
 def test_a_child_gives_its_parents_briefs_replies_and_scores_or_a_clear_error():
     code = """
 import json, os, signal, sys
-from gate_runner import GateRunnerBenchmark, GateRunnerError, analysis, forks
+from gate_runner import GateRunnerBenchmark, GateRunnerError, analysis
+from gate_runner._runtime import forks
 strategy = json.loads(sys.argv[1])
 answer = json.dumps(strategy | {"expected_sharpe": 0.5})
 
