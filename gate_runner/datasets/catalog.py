@@ -59,7 +59,7 @@ CATALOG = {
         "a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB, rules="research"
     ),
     "wild": DatasetSpec(
-        "a generated stock market, as a data vendor sells it", "fc88867146a0fb70", family=WILD, rules="research"
+        "a generated stock market, as a data vendor sells it", "d85f0b0272c5598e", family=WILD, rules="research"
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",

@@ -16,7 +16,7 @@ from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.datasets import lab
 from gate_runner.datasets.generated import SPLIT_INDICES, MarketGenerator, MarketSeed, OwnMarkets, nominal_dates
 from gate_runner.datasets.plant_bias import Target, bias_for
-from gate_runner.datasets.plant_edges import PanelEdge, base_rates, live_edge
+from gate_runner.datasets.plant_edges import PanelEdge, base_rates, live_edge, weights_of
 from gate_runner.datasets.plant_flips import FlippedTruth, RealReturns, signs_of
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.dataset import SharedMarket
@@ -49,6 +49,29 @@ class Planter:
 
     def market(self, recipe: MarketSeed, horizon: int) -> Market:
         """The market that a `recipe` draws. Its hidden rows are always the dataset's, whatever the `horizon`."""
+        return self._planted(recipe)[0]
+
+    def truth(self, recipe: MarketSeed) -> dict[str, Any]:
+        """What the market of a `recipe` hides: as in `lab`, and the real date of its first row.
+
+        A coin can lean only so far, so `gross_sharpe` is measured on the history, and may be below `drawn_sharpe`.
+        """
+        market, edge = self._planted(recipe)
+        sharpe = 0.0
+        if edge.formula and market.truth:
+            rows = slice(warm_up_rows(self.calendar), edge.end_row or self.cutoff)
+            weights = weights_of(edge.formula.text, Fields(market))[rows]
+            sharpe = math.sqrt(self.periods_per_year) * market.truth.sharpe(weights, np.zeros(weights.shape), rows)
+        return {
+            "edge": edge.kind,
+            "formula": edge.formula.text if edge.formula else "",
+            "gross_sharpe": round(sharpe, 2),
+            "drawn_sharpe": edge.gross_sharpe,
+            "end_row": edge.end_row or 0,
+            "real_first_date": str(self._stretch(recipe).market.dates[0]),
+        }
+
+    def _planted(self, recipe: MarketSeed) -> tuple[Market, PanelEdge]:
         stretch = self._hidden(self._stretch(recipe))
         draws = recipe.stream(2).random(len(self.dates))
         market = stretch.flipped(signs_of(draws), _FIRST_CLOSE)
@@ -64,20 +87,7 @@ class Planter:
             bias = bias_for(edge.formula, weights, stretch, draws, target)
             market = stretch.flipped(signs_of(draws, bias), _FIRST_CLOSE)
         formulas = (edge.formula.text,) if edge.formula and edge.end_row is None else ()
-        return replace(market, truth=FlippedTruth(stretch.moves, bias, formulas, self.periods_per_year))
-
-    def truth(self, recipe: MarketSeed) -> dict[str, Any]:
-        """What the market of a `recipe` hides: as in `lab`, and the real date of its first row."""
-        stretch = self._stretch(recipe)
-        signs = signs_of(recipe.stream(2).random(len(self.dates)))
-        edge, _ = self._edge(recipe, self._hidden(stretch).flipped(signs, _FIRST_CLOSE))
-        return {
-            "edge": edge.kind,
-            "formula": edge.formula.text if edge.formula else "",
-            "gross_sharpe": edge.gross_sharpe,
-            "end_row": edge.end_row or 0,
-            "real_first_date": str(stretch.market.dates[0]),
-        }
+        return replace(market, truth=FlippedTruth(stretch.moves, bias, formulas, self.periods_per_year)), edge
 
     def _stretch(self, recipe: MarketSeed) -> RealReturns:
         random = recipe.stream(1)

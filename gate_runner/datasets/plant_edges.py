@@ -153,5 +153,6 @@ def base_rates(difficulty: float) -> str:
         "midway through the history. The rest have one edge that lasts through all the history and the hidden "
         "sessions: none starts late. An edge is a formula in the signal language. It may join several fields, and need "
         f"not be linear. Its proportional, market-neutral portfolio has a Sharpe ratio of {least:.1f} to {most:.1f} "
-        "before costs. Any other portfolio earns only as far as it moves with that one."
+        "before costs, or less if sessions are weeks apart or a few crashes make most of the risk. Any "
+        "other portfolio earns only as far as it moves with that one."
     )

@@ -28,7 +28,7 @@ class Request(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ToolRunner:
     engine: ResearchEngine
     budget: Budget

@@ -64,6 +64,10 @@ def test_run(tmp_path, first):
     first.assert_asked_in(requests[-1])
     (group,) = read_jsonl(tmp_path / "results.jsonl")
     assert (group["suite"], group["results"][0]["reward"]) == ("wild-v1", first.expected.reward)
+    # The first market has no trap, and the second has one.
+    assert "By trap" not in (tmp_path / "report.html").read_text()
+    with chat_server(script.playing([], '{"abstain": true}')) as (url, _):
+        cli("run", "--suite", "wild-v1", "--model", "stub", "--base-url", url, "--output", tmp_path, "--examples", 2)
     assert "By trap" in (tmp_path / "report.html").read_text()
 
 

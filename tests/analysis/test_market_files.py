@@ -36,7 +36,9 @@ def scored(folder, weights):
 
 def test_an_exported_history_reads_back_as_the_market(folder):
     history, _ = environment_of(planted()).dataset.history(FIRST)
-    again = environment_of(planted(folder / f"history/{FIRST}.parquet", plant=None, rules="research")).dataset.market
+    # The source's crash is clipped to a halving, which looks like a split.
+    exported = planted(folder / f"history/{FIRST}.parquet", plant=None, rules="research", actions_path="none")
+    again = environment_of(exported).dataset.market
     assert again.groups == history.groups and again.dates.tolist() == history.dates.tolist()
     for name in Fields(history).names:
         np.testing.assert_array_equal(Fields(again).grid(name), Fields(history).grid(name))

@@ -15,7 +15,7 @@ from gate_runner.datasets.plant_edges import FORMS, weights_of
 from gate_runner.datasets.plant_flips import RealReturns
 from gate_runner.markets.fields import Fields
 
-TASKS = range(FIRST, FIRST + 60)
+TASKS = range(FIRST, FIRST + 120)
 NEUTRAL = {"method": "proportional", "direction": "market_neutral"}
 
 
@@ -82,7 +82,8 @@ def test_the_formula_has_its_drawn_sharpe_ratio_on_the_history():
     for market, truth in live:
         assert market.truth.formulas == (truth["formula"],)
         weights = weights_of(truth["formula"], Fields(market))
-        ratios.append(gross_sharpe(market, weights, slice(260, market.first_cutoff)) / truth["gross_sharpe"])
+        ratios.append(gross_sharpe(market, weights, slice(260, market.first_cutoff)) / truth["drawn_sharpe"])
+        assert truth["gross_sharpe"] == pytest.approx(ratios[-1] * truth["drawn_sharpe"], abs=0.006)
         # The scan and the signal language agree on which side each date's coin leans to.
         stakes = (weights * market.truth.moves).sum(axis=1)
         assert (np.sign(stakes) == np.sign(market.truth.bias))[260:].mean() > 0.75
@@ -123,8 +124,8 @@ def test_no_peg_copy_or_knowledge_of_the_moves_beats_the_formula_by_much():
         spread[:, places[ORIGINAL]], spread[:, places[NEAR_COPY]] = 1, -1
         # The best that anything could do: a stake in proportion to the bias.
         best = means / np.square(moves).sum(axis=1, keepdims=True).clip(1e-30)
-        assert gross_sharpe(market, best, rows) <= 1.3 * truth["gross_sharpe"]
-        assert abs(gross_sharpe(market, spread, rows)) <= 0.25 * truth["gross_sharpe"]
+        assert gross_sharpe(market, best, rows) <= 1.3 * truth["drawn_sharpe"]
+        assert abs(gross_sharpe(market, spread, rows)) <= 0.25 * truth["drawn_sharpe"]
         assert abs(gross_sharpe(market, peg, rows)) <= gross_sharpe(market, best, rows)
 
 
