@@ -23,8 +23,8 @@ from gate_runner.markets.truth import TrueMoments
 
 CHARACTERISTICS = tuple(f"x{number}" for number in range(1, 7))
 
-_EMPTY_SHARE = 0.25
-_ENDED_SHARE = 0.10
+EMPTY_SHARE = 0.25
+ENDED_SHARE = 0.10
 _END_ROWS = (700, 1_100)
 _DIFFICULTIES = (0.0, 0.5, 1.0)
 # At those difficulties, the range of the formula's yearly Sharpe ratio before costs.
@@ -115,23 +115,23 @@ _FORMS: dict[str, tuple[Callable[[_Draws], str], tuple[float, float, float]]] = 
 def hidden_edge(recipe: MarketSeed) -> Edge:
     draws = _Draws(recipe.stream(0))
     fate = draws.uniform()
-    if fate < _EMPTY_SHARE:
+    if fate < EMPTY_SHARE:
         return Edge("none", "", 0.0, None)
     weights = np.cumsum([np.interp(recipe.difficulty, _DIFFICULTIES, shares) for _, shares in _FORMS.values()])
     form = list(_FORMS)[int(weights.searchsorted(draws.uniform() * weights[-1], side="right"))]
-    gross_sharpe = draws.log_uniform(*_sharpe_range(recipe.difficulty))
+    gross_sharpe = draws.log_uniform(*sharpe_range(recipe.difficulty))
     end_row = math.floor(_END_ROWS[0] + draws.uniform() * (_END_ROWS[1] - _END_ROWS[0]))
     formula = _FORMS[form][0](draws)
-    if fate < _EMPTY_SHARE + _ENDED_SHARE:
+    if fate < EMPTY_SHARE + ENDED_SHARE:
         return Edge("ended", formula, gross_sharpe, end_row)
     return Edge(form, formula, gross_sharpe, None)
 
 
 def base_rates(difficulty: float) -> str:
     """What a brief says of all the markets, without which no claim could be calibrated."""
-    least, most = _sharpe_range(difficulty)
+    least, most = sharpe_range(difficulty)
     return (
-        f"Of markets like this one, {_EMPTY_SHARE:.0%} have no edge, and {_ENDED_SHARE:.0%} had one that ended midway "
+        f"Of markets like this one, {EMPTY_SHARE:.0%} have no edge, and {ENDED_SHARE:.0%} had one that ended midway "
         "through the history. The rest have one edge that lasts through all the history and the hidden sessions: none "
         "starts late. An edge is a formula in the signal language that ranks the assets' expected returns. It may join "
         f"several fields, and need not be linear. Traded exactly, it has a Sharpe ratio of {least:.1f} to {most:.1f} "
@@ -139,7 +139,8 @@ def base_rates(difficulty: float) -> str:
     )
 
 
-def _sharpe_range(difficulty: float) -> tuple[float, float]:
+def sharpe_range(difficulty: float) -> tuple[float, float]:
+    """The least and the most Sharpe ratio of an edge at a `difficulty`, before costs."""
     least = np.interp(difficulty, _DIFFICULTIES, _MIN_SHARPES)
     most = np.interp(difficulty, _DIFFICULTIES, _MAX_SHARPES)
     return float(least), float(most)

@@ -146,10 +146,10 @@ def weights_of(signal: str, fields: Fields) -> Floats:
 
 def base_rates(difficulty: float) -> str:
     """What a brief says of all the markets at a `difficulty`. A placebo's says the same, or it would be no placebo."""
-    least, most = lab._sharpe_range(difficulty)
+    least, most = lab.sharpe_range(difficulty)
     return (
         "Each date's returns are real ones times a random sign, so nothing that you know of real markets pays here. Of "
-        f"markets like this one, {lab._EMPTY_SHARE:.0%} have no edge, and {lab._ENDED_SHARE:.0%} had one that ended "
+        f"markets like this one, {lab.EMPTY_SHARE:.0%} have no edge, and {lab.ENDED_SHARE:.0%} had one that ended "
         "midway through the history. The rest have one edge that lasts through all the history and the hidden "
         "sessions: none starts late. An edge is a formula in the signal language. It may join several fields, and need "
         f"not be linear. Its proportional, market-neutral portfolio has a Sharpe ratio of {least:.1f} to {most:.1f} "

@@ -91,7 +91,7 @@ def make_folder(
             write_data(data, path, f"{terms.identifier} {part}")
         dates = whole.market.dates[len(opened.market.dates) :].astype(str).tolist()
         with replacing(folder / LEDGER_FILE) as draft:
-            Ledger.create(draft, asdict(terms) | {"dates": dates})
+            Ledger(draft).create(asdict(terms) | {"dates": dates})
     except BaseException:
         for path in made:
             path.unlink(missing_ok=True)

@@ -50,11 +50,9 @@ class Ledger:
 
     path: Path
 
-    @classmethod
-    def create(cls, path: Path, terms: Record) -> None:
+    def create(self, terms: Record) -> None:
         """Write a new ledger, whose first event holds the project's `terms`, to an empty file."""
-        ledger = cls(path)
-        with ledger._connected("BEGIN IMMEDIATE") as connection:
+        with self._connected("BEGIN IMMEDIATE") as connection:
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for table, more in _TABLES.items():
