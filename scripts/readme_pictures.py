@@ -53,7 +53,7 @@ def save_part(html: str, first: str, last: str, name: str) -> None:
         top, bottom = (page.locator(selector).first.bounding_box() for selector in (first, last))
         assert top and bottom
         height = bottom["y"] + bottom["height"] - top["y"]
-        clip = {"x": 0, "y": top["y"] - 12, "width": WIDTH, "height": height + 18}
+        clip = {"x": 0, "y": top["y"] - 12, "width": WIDTH, "height": height + 12}
         page.screenshot(path=FOLDER / f"{name}.png", full_page=True, clip=clip)  # type: ignore[arg-type]
 
 
