@@ -26,6 +26,10 @@ class Engine(Protocol):
         """How many strategies are best backtested together."""
 
     @property
+    def gains_from_threads(self) -> bool:
+        """Whether batches are faster side by side than in turn."""
+
+    @property
     def closes_each_window(self) -> bool:
         """Whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
 

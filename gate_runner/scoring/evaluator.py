@@ -55,7 +55,8 @@ class Evaluator:
     @fork_safe
     def score(self, groups: Sequence[Group]) -> Scores:
         """Score checked groups. A group's scores do not depend on the others."""
-        parts = in_parallel(self._score_together, list(self._batches(groups)))
+        each = in_parallel if self._engine.gains_from_threads else map
+        parts = list(each(self._score_together, list(self._batches(groups))))
         return Scores(
             self._grader.scheme.metrics,
             np.concatenate([part.values for part in parts], axis=1),

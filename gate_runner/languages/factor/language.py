@@ -29,6 +29,8 @@ from gate_runner.markets.panel import warm_up_rows
 
 # Where each task has its own market, the fields of this many are kept.
 _RECENT_MARKETS = 4
+# On fewer hidden prices than this, the kernels are so short that threads lose more in passing the GIL than they gain.
+_MIN_THREADED_PRICES = 16_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class FactorEngine:
             {operator.name: operator for operator in operators},
         )
         self._assets = fields.assets
+        is_large = dataset.horizon * fields.assets >= _MIN_THREADED_PRICES
+        self.gains_from_threads = is_large or dataset.has_independent_tasks
 
     def __reduce__(self) -> tuple[type["FactorEngine"], tuple[object, ...]]:
         """Another process makes its own fields."""

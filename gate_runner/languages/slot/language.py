@@ -69,6 +69,7 @@ class SlotLanguage:
 
 class SlotEngine:
     closes_each_window = True
+    gains_from_threads = True
 
     def __init__(self, grammar: Grammar, dataset: Dataset, plan: Plan) -> None:
         self.grammar = grammar
