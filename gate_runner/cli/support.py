@@ -32,6 +32,7 @@ Workers = Annotated[int | None, typer.Option(min=1, help="Run on a local Dask cl
 Scheduler = Annotated[str | None, typer.Option(help="Run on the Dask cluster at this address.")]
 
 
+@functools.cache
 def _option_for(name: str) -> Any:
     """The annotation that makes one of the settings an option."""
     setting = DECLARATIONS[name]
