@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
-from gate_runner.datasets.draws import fat_tailed as fat_tailed
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset, Policy
@@ -45,10 +44,11 @@ def smoothed(shocks: Floats, half_life: float) -> Floats:
 def _smoothed(shocks: Floats, decay: float) -> Floats:
     values: Floats = np.empty(shocks.shape)
     fresh = math.sqrt(1 - decay * decay)
-    for row in range(len(values)):
-        for column in range(values.shape[1]):
-            shock = shocks[row, column]
-            values[row, column] = decay * values[row - 1, column] + fresh * shock if row else shock
+    values[:1] = shocks[:1]
+    for row in range(1, len(values)):
+        earlier, own, shock = values[row - 1], values[row], shocks[row]  # As views, the loop is vectorised.
+        for column in range(len(own)):
+            own[column] = decay * earlier[column] + fresh * shock[column]
     return values
 
 

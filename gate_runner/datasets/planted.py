@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
+from gate_runner.datasets.draws import fat_tailed
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, nominal_dates, smoothed
 from gate_runner.datasets.planted_policy import factor_policy, reference_policy
 from gate_runner.markets.panel import Market, ShortRates
 

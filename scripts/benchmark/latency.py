@@ -10,6 +10,8 @@ from release import RELEASE, beside_release
 from workloads import DATASET, Rows, Workload, median_seconds, seconds
 
 ROUNDS = 3
+# The sides are in separate processes, whose times vary more.
+ROUNDS_BESIDE_RELEASE = 9
 DEPENDENCIES = "import jiter, numba, numpy, polars, pooch, pyarrow.parquet, pydantic, scipy.special, typer"
 LOADS = (("planted", "strict"), (DATASET, "standard"), (DATASET, "strict"), (DATASET, "factor"))
 
@@ -43,7 +45,7 @@ def scoring() -> Rows:
 def bulk_beside_release() -> Rows:
     for dataset, rules, size in (("lab", "research", 100), (DATASET, "factor", 400)):
         load = Workload(dataset=dataset, rules=rules)
-        rounds = [list(load.records(size)) for _ in range(1 + ROUNDS)]
+        rounds = [list(load.records(size)) for _ in range(1 + ROUNDS_BESIDE_RELEASE)]
         ((ours, theirs),) = beside_release({"dataset": dataset, "rules": rules}, [rounds])
         yield (
             f"`{dataset}` under `{rules}`: each group, in bulk",

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Floats
-from gate_runner.datasets.generated import MarketSeed, fat_tailed, nominal_dates, smoothed
+from gate_runner.datasets.draws import fat_tailed, normals
+from gate_runner.datasets.generated import MarketSeed, nominal_dates, smoothed
 from gate_runner.datasets.wild.design import CUTOFF_ROW, Design, Effect, VendorField, market_design
 from gate_runner.datasets.wild.truth import MomentsAfterBeta, oracle_formulas
 from gate_runner.languages.factor.backtest import DECISION_LAG
@@ -164,7 +165,7 @@ def _assets(recipe: MarketSeed, rows: int, has_only_survivors: bool) -> _Assets:
 
     # After the assets' columns come the market's, and then the sectors'.
     shocks = fat_tailed(recipe.stream(4), (rows, _ASSETS + 1 + _SECTORS))
-    turbulence = smoothed(recipe.stream(5).standard_normal((rows, _ASSETS + 1)), _VOLATILITY_HALF_LIFE)
+    turbulence = smoothed(normals(recipe.stream(5), (rows, _ASSETS + 1)), _VOLATILITY_HALF_LIFE)
     volatility = np.exp(_VOLATILITY_OF_VOLATILITY * turbulence - _VOLATILITY_OF_VOLATILITY**2)
     own_shocks = shocks[:, :_ASSETS]
     own_volatility = own_scales * volatility[:, :_ASSETS]
@@ -174,7 +175,7 @@ def _assets(recipe: MarketSeed, rows: int, has_only_survivors: bool) -> _Assets:
         own_surprises + market_returns[:, None] * betas + (sector_volatility * shocks[:, _ASSETS + 1 :])[:, sectors]
     )
 
-    swings = 0.3 * smoothed(recipe.stream(6).standard_normal((rows, _ASSETS)), _VOLUME_HALF_LIFE)
+    swings = 0.3 * smoothed(normals(recipe.stream(6), (rows, _ASSETS)), _VOLUME_HALF_LIFE)
     volume = 10 ** (4 + 3 * liquidity) * np.exp(swings + 0.25 * np.abs(own_shocks))
     members = (sectors[:, None] == np.arange(_SECTORS)).astype(np.float64)
     risks = MomentsAfterBeta(np.zeros(returns.shape), premium * betas, own_volatility, members, sector_volatility)
@@ -185,7 +186,7 @@ def _assets(recipe: MarketSeed, rows: int, has_only_survivors: bool) -> _Assets:
 
 def _daily(vendor_field: VendorField, random: np.random.Generator, assets: _Assets) -> Floats:
     sizes = assets.spreads ** (_TILT_POWER * vendor_field.spread_tilt)
-    swings = smoothed(random.standard_normal(assets.returns.shape), vendor_field.half_life)
+    swings = smoothed(normals(random, (len(assets.returns), _ASSETS)), vendor_field.half_life)
     values: Floats = swings * (sizes / math.sqrt(np.square(sizes).mean()))
     return values
 
