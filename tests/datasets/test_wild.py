@@ -15,7 +15,7 @@ from wild_markets import cases, recipe_of, strategy_of, wild
 from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.analysis import explain, planted_truth
 from gate_runner.benchmark import environment_of
-from gate_runner.datasets import generated
+from gate_runner.datasets import draws, generated
 from gate_runner.datasets.generated import SPLIT_INDICES
 from gate_runner.datasets.wild import TRAPS
 from gate_runner.datasets.wild import market as building
@@ -192,7 +192,7 @@ def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
         return [episode.question, *(episode.call(*asked) for asked in calls), *grids], market.close[-1].tobytes()
 
     def other_future(random, shape):
-        shocks = generated.fat_tailed(random, shape).copy()
+        shocks = draws.fat_tailed(random, shape).copy()
         shocks[CUTOFF_ROW:] *= -1
         return shocks
 
