@@ -19,3 +19,8 @@ def no_outside_world(monkeypatch, tmp_path):
     monkeypatch.setenv("GATE_RUNNER_MIRROR", "no-mirror-in-tests")
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
+
+
+def pytest_collection_modifyitems(items):
+    """The docs' examples are slow. Left at the end, they keep one worker busy while the others wait."""
+    items.sort(key=lambda item: item.path.name != "test_docs.py")
