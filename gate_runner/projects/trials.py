@@ -37,7 +37,7 @@ _SCHEMA = pa.schema(
 )
 _SKETCH_LENGTH = 256
 _SHORTLIST = 64
-_MOST_ALIKE = 3
+_MAX_ALIKE = 3
 
 
 def trial_table(records: Sequence[Record]) -> pa.Table:
@@ -190,7 +190,7 @@ def most_alike(ledger: Transaction, trials: dict[int, NewTrial]) -> dict[int, li
         likeness = np.abs(np.einsum("tk,k->t", sketches[: number - 1], sketches[number - 1])) / lengths[: number - 1]
         shortlist = np.sort(np.argsort(-likeness, kind="stable")[:_SHORTLIST]) + 1
         correlations = _correlations(ledger.returns(shortlist.tolist(), len(trial.returns)), trial.returns)
-        order = np.argsort(-np.abs(correlations), kind="stable")[:_MOST_ALIKE]
+        order = np.argsort(-np.abs(correlations), kind="stable")[:_MAX_ALIKE]
         order = order[np.isfinite(correlations[order])]
         alike[number] = list(zip(ledger.trials(shortlist[order].tolist()), correlations[order].tolist(), strict=True))
     return alike
