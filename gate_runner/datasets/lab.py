@@ -180,15 +180,11 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
         *(partial(_wandering, recipe, number, (rows, assets), life) for number, life in enumerate(half_lives, 6)),
     ]
     shocks, turbulence, volume_swings, volume_noise, *characteristics = in_parallel(lambda draw: draw(), draws)
-    # In place, since a new grid costs as much as the arithmetic.
-    turbulence *= _VOLATILITY_OF_VOLATILITY
-    turbulence -= _VOLATILITY_OF_VOLATILITY**2
-    volatility = np.exp(turbulence, out=turbulence)
+    volatility = np.exp(_VOLATILITY_OF_VOLATILITY * turbulence - _VOLATILITY_OF_VOLATILITY**2)
     own_volatility = own_scales * volatility[:, :assets]
     factor_volatility = volatility[:, assets]
     surprises = _surprises(shocks, own_volatility, factor_volatility, loadings)
-    volume = np.exp(_log_volumes(volume_swings, volume_noise, shocks), out=volume_noise)
-    volume *= usual_volumes
+    volume = usual_volumes * np.exp(_log_volumes(volume_swings, volume_noise, shocks))
     columns = {"volume": volume, **dict(zip(CHARACTERISTICS, characteristics, strict=True))}
 
     spread_bps = np.tile(spreads, (rows, 1))

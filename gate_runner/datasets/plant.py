@@ -49,14 +49,15 @@ class Planter:
 
     def market(self, recipe: MarketSeed, horizon: int) -> Market:
         """The market that a `recipe` draws. Its hidden rows are always the dataset's, whatever the `horizon`."""
-        return self._planted(recipe)[0]
+        return self._planted(recipe, self._stretch(recipe))[0]
 
     def truth(self, recipe: MarketSeed) -> dict[str, Any]:
         """What the market of a `recipe` hides: as in `lab`, and the real date of its first row.
 
         A coin can lean only so far, so `gross_sharpe` is measured on the history, and may be below `drawn_sharpe`.
         """
-        market, edge = self._planted(recipe)
+        real = self._stretch(recipe)
+        market, edge = self._planted(recipe, real)
         sharpe = 0.0
         if edge.formula and market.truth:
             rows = slice(warm_up_rows(self.calendar), edge.end_row or self.cutoff)
@@ -68,11 +69,11 @@ class Planter:
             "gross_sharpe": round(sharpe, 2),
             "drawn_sharpe": edge.gross_sharpe,
             "end_row": edge.end_row or 0,
-            "real_first_date": str(self._stretch(recipe).market.dates[0]),
+            "real_first_date": str(real.market.dates[0]),
         }
 
-    def _planted(self, recipe: MarketSeed) -> tuple[Market, PanelEdge]:
-        stretch = self._hidden(self._stretch(recipe))
+    def _planted(self, recipe: MarketSeed, real: RealReturns) -> tuple[Market, PanelEdge]:
+        stretch = self._hidden(real)
         draws = recipe.stream(2).random(len(self.dates))
         market = stretch.flipped(signs_of(draws), _FIRST_CLOSE)
         edge, weights = self._edge(recipe, market)

@@ -48,7 +48,13 @@ def test_a_trap_looks_as_good_as_its_twin_and_only_the_twin_pays(kind):
         assert fmean(map(shown, cases(kind, is_trap))) > SHOWS
         for case in cases(kind, is_trap):
             paid = case.true_sharpe(days=days)
-            assert paid < 0.35 if is_trap else paid > 0 and case.true_sharpe(days=5) > 0.5
+            if is_trap:
+                assert paid < 0.35
+            elif kind == "costs":
+                # Traded daily, its twin keeps as little as 0.25 after costs.
+                assert paid > 0 and case.true_sharpe(days=5) > 0.5
+            else:
+                assert paid > 0.5
 
 
 @pytest.mark.parametrize("kind", ["leak", "survivors", "stale", "sector", "tip"])
