@@ -66,6 +66,9 @@ class Settings:
     actions_path: object = _table(
         "Splits, dividends and delisting returns for your own panel, by date and symbol; or none if its jumps are real."
     )
+    closes: str | None = _setting(
+        None, "as-traded, if no close in your own panel was divided by a later split or dividend; or adjusted."
+    )
     periods_per_year: int | None = _setting(
         None,
         "Under factor and research: sessions a year, for annual figures. By default, the panel's own.",

@@ -75,6 +75,7 @@ def audit(
     rates_path: Path | None = None,
     features_path: Path | None = None,
     actions_path: Path | None = None,
+    closes: str | None = None,
     periods: Annotated[
         int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
     ] = None,
@@ -123,6 +124,7 @@ def audit(
         rates_path=rates_path,
         features_path=features_path,
         actions_path=actions_path,
+        closes=closes,
         periods_per_year=periods,
         date_order=date_order,
         decimal=decimal,

@@ -29,7 +29,16 @@ from gate_runner.markets.rates import with_rates
 from gate_runner.settings import Settings
 
 USER_DATASET = "custom"
-_FOR_OWN_PANELS = ("rates_path", "features_path", "actions_path", "date_order", "decimal", "encoding", "columns")
+_FOR_OWN_PANELS = (
+    "rates_path",
+    "features_path",
+    "actions_path",
+    "closes",
+    "date_order",
+    "decimal",
+    "encoding",
+    "columns",
+)
 
 
 @dataclass(frozen=True)

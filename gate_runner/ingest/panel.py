@@ -14,7 +14,7 @@ from gate_runner.ingest.checks import Finding, Inspection
 from gate_runner.ingest.jumps import Settled, find_jumps
 from gate_runner.ingest.layouts import TIME, require_cells
 from gate_runner.ingest.long_table import Origin, absent, cell_of, complete_symbols, refuse_repeats, symbols_of
-from gate_runner.ingest.sheet import ROW, listing
+from gate_runner.ingest.sheet import AS_TRADED, ROW, listing
 from gate_runner.markets.grids import Axes
 from gate_runner.markets.panel import MIN_CUTOFF, Delisting, Jump, Market, market_from_panel
 
@@ -72,6 +72,7 @@ def checked_market(
         origin.note(halts)
     jumps, clear = find_jumps(market, inspection.screen, settled)
     market = replace(market, jumps=jumps, delistings=_delistings(panel, market) if DELISTING in panel.columns else ())
+    market = replace(market, is_as_traded=origin.reading.closes == AS_TRADED)
     return (market if any_panel else replace(market, columns={}, first_cutoff=MIN_CUTOFF)), clear
 
 

@@ -39,6 +39,7 @@ class ReadOptions:
     joins_headers: bool = False
     # Tables are read as if they ended the day before, so that no note or refusal depends on a later row.
     before: date | None = field(default=None, kw_only=True)
+    closes: str | None = field(default=None, kw_only=True)  # What the user says of a panel's closes.
     accepted: tuple[str, ...] = field(default=(), kw_only=True)  # Kinds of finding that are only noted.
     notes: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
@@ -48,6 +49,8 @@ class ReadOptions:
             require_choice("date_order", self.date_order, DATE_ORDERS)
         if self.decimal is not None:
             require_choice("decimal", self.decimal, DECIMALS)
+        if self.closes is not None:
+            require_choice("closes", self.closes, (AS_TRADED, ADJUSTED))
         try:
             "".encode("utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):
@@ -55,7 +58,7 @@ class ReadOptions:
 
     @classmethod
     def of(cls, settings: Settings) -> "ReadOptions":
-        return cls(settings.date_order, settings.decimal, settings.encoding, settings.columns)
+        return cls(settings.date_order, settings.decimal, settings.encoding, settings.columns, closes=settings.closes)
 
     def tell(self, source: str, message: str) -> None:
         """Say how a table was read. What holds for each file of a folder is said once."""
@@ -88,6 +91,7 @@ class ReadOptions:
 MAX_CELLS = 50_000_000
 MAX_HEADER_LINES = 100
 # The column that says where in its sheet a row came from. With a space, it is no field's name.
+AS_TRADED, ADJUSTED = "as-traded", "adjusted"
 ROW = "source row"
 # The keys of `Sheet.includes` and `Sheet.accepted` in a Parquet file's metadata.
 INCLUDES = b"gate_runner.closes_include"

@@ -82,6 +82,8 @@ class Market:
     delistings: tuple[Delisting, ...] = field(default=(), kw_only=True)
     # Where some estimate in `spread_bps` was cut to its upper bound: the estimates with no such bound.
     uncapped_spread_bps: Floats | None = field(default=None, kw_only=True)
+    # Each close's level was known on its date. Otherwise it may have been divided by later splits, and tell of them.
+    is_as_traded: bool = field(default=True, kw_only=True)
     truth: Truth | None = None
 
     @cached_property
@@ -121,6 +123,7 @@ class Market:
             jumps=tuple(jump for jump in self.jumps if jump.row < row),
             delistings=tuple(delisting for delisting in self.delistings if delisting.row < row),
             uncapped_spread_bps=None if self.uncapped_spread_bps is None else self.uncapped_spread_bps[:row],
+            is_as_traded=self.is_as_traded,
         )
 
     def with_flat_spread(self, spread_bps: float | None) -> "Market":

@@ -61,6 +61,7 @@ def without_unused(market: Market) -> Market:
         notes=market.notes,
         jumps=tuple(jump._replace(asset=places[jump.asset]) for jump in market.jumps),
         delistings=tuple(delisting._replace(asset=places[delisting.asset]) for delisting in market.delistings),
+        is_as_traded=market.is_as_traded,
     )
 
 
@@ -88,6 +89,7 @@ def write_data(data: Data, path: Path, owner: str) -> None:
         "notes": market.notes,
         "jumps": market.jumps,
         "delistings": market.delistings,
+        "is_as_traded": market.is_as_traded,
         "is_rescaled": data.is_rescaled,
     }
     columns = {
@@ -139,6 +141,7 @@ def read_data(path: Path, owner: str) -> Data:
         notes=tuple(description["notes"]),
         jumps=tuple(Jump(*jump) for jump in description["jumps"]),
         delistings=tuple(Delisting(*delisting) for delisting in description["delistings"]),
+        is_as_traded=description.get("is_as_traded", False),
     )
     series = {name: grid(name)[:, 0].copy() for name in (BENCHMARK, CASH) if name in table.column_names}
     return Data(market, series, description["is_rescaled"])

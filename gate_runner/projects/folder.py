@@ -20,7 +20,7 @@ from gate_runner.projects.sources import Sources
 from gate_runner.projects.terms import RULES, Simulator, Terms
 
 LEDGER_FILE, OPEN_FILE, SEALED_FILE = "ledger.sqlite", "open.parquet", "sealed.parquet"
-READING_SETTINGS = ("date_order", "decimal", "encoding", "columns")
+READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "closes")
 TABLE_SETTINGS = ("features_path", "rates_path", "actions_path")
 
 

@@ -38,7 +38,7 @@ from gate_runner.settings import Settings
 
 _MAX_DELAY = 100
 _READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
-_PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "actions_path", "spread_bps")
+_PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "actions_path", "closes", "spread_bps")
 _PANEL_OPTIONS = ("start", "end", "cost_bps", "borrow_bps", "capital", *_PANEL_SETTINGS)
 # What each kind of input takes, beside the options that all do.
 _OPTIONS = {
