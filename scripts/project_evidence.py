@@ -21,7 +21,7 @@ from gate_runner import Project
 from gate_runner._runtime.kernels import Floats
 from gate_runner.markets.panel import YEAR, weekdays
 from gate_runner.projects.data import read_data
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.verdicts import examine
 
 ASSETS, OPEN_ROWS = 12, 2 * YEAR

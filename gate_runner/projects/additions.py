@@ -6,7 +6,7 @@ from gate_runner.analysis.audits.history import History
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.panel import Dates
 from gate_runner.projects.ledger import NewTrial
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import ADDED, key_of, new_trials
 
 SEEN, UNSEEN = "seen", "unseen"

@@ -16,8 +16,9 @@ from gate_runner.markets.panel import sessions_a_year
 from gate_runner.projects.data import BENCHMARK, CASH, write_data
 from gate_runner.projects.ledger import Ledger
 from gate_runner.projects.looks import MAX_LOOKS
+from gate_runner.projects.simulator import RULES, Simulator
 from gate_runner.projects.sources import Sources
-from gate_runner.projects.terms import RULES, Simulator, Terms
+from gate_runner.projects.terms import Terms
 
 LEDGER_FILE, OPEN_FILE, SEALED_FILE = "ledger.sqlite", "open.parquet", "sealed.parquet"
 READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "closes")

@@ -24,7 +24,7 @@ from gate_runner.languages.factor.parser import parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.projects.data import BENCHMARK, Data
 from gate_runner.projects.ledger import Record
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import BACKTEST, STUDY, backtests, figures_of, written_strategy
 
 MAX_PLACEBOS = 10_000

@@ -41,9 +41,10 @@ from gate_runner.projects.folder import (
 from gate_runner.projects.ledger import Ledger, NewTrial, Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources, sealed_fault
 from gate_runner.projects.status import Status, status_of
-from gate_runner.projects.terms import Simulator, Terms
+from gate_runner.projects.terms import Terms
 from gate_runner.projects.trials import (
     BACKTEST,
     backtests,

@@ -27,7 +27,7 @@ from gate_runner.ingest.prices import Bars
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.markets.panel import Dates, Market
 from gate_runner.projects.data import BENCHMARK, CASH, Data, without_unused
-from gate_runner.projects.terms import RULES
+from gate_runner.projects.simulator import RULES
 from gate_runner.settings import Settings
 
 MIN_OPEN_ROWS = 2 * MIN_PERIODS

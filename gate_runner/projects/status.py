@@ -11,7 +11,7 @@ from gate_runner.analysis.audits.significance import NothingToTestError, judge
 from gate_runner.ingest.sheet import MAX_CELLS
 from gate_runner.projects.ledger import Ledger, Record
 from gate_runner.projects.looks import Holdout, Looks
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import ADDED, BACKTEST, STUDY, description, trial_table
 
 _KINDS = {STUDY: "studied", BACKTEST: "backtested", ADDED: "added"}

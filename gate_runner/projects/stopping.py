@@ -15,7 +15,7 @@ from gate_runner.analysis.audits.significance import SEED, Judgement
 from gate_runner.datasets.plant_flips import RealReturns, signs_of
 from gate_runner.languages.base import Written
 from gate_runner.projects.placebos import flipped
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 
 # The numbers of placebos, times the level: at most, and when none has done as well so far.
 _MOST, _FEWEST = 10, 2

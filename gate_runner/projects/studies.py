@@ -20,7 +20,7 @@ from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.factor.parser import Part, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.projects.ledger import NewTrial, Record
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import STUDY, description, key_of, new_trials
 
 MAX_SIGNALS = 1_000

@@ -22,7 +22,7 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.projects.ledger import NewTrial, Record, Transaction
-from gate_runner.projects.terms import Simulator
+from gate_runner.projects.simulator import Simulator
 
 STUDY, BACKTEST, ADDED = "study", "backtest", "added"
 FIGURES = ("sharpe", "residual_sharpe", "beta", "annual_return", "max_drawdown", "turnover", "ic", "ic_t")

@@ -21,8 +21,8 @@ from gate_runner.languages.base import Written
 from gate_runner.projects.data import CASH
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.stopping import passes_on_placebos
-from gate_runner.projects.terms import Simulator
 from gate_runner.projects.trials import figures_of
 
 if TYPE_CHECKING:

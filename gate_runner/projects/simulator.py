@@ -1,0 +1,149 @@
+"""Backtests on a project's rows, under its terms. They are the audit's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.backtests import Backtests
+from gate_runner.analysis.audits.benchmarks import NONE
+from gate_runner.analysis.audits.cash import policy_cash
+from gate_runner.analysis.audits.history import Benchmark, History
+from gate_runner.analysis.audits.panel import Panel, with_costs
+from gate_runner.analysis.audits.strategies import history_of_strategies, holdings_of_strategy
+from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor.language import FactorEngine
+from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.markets.dataset import SharedMarket
+from gate_runner.projects.data import BENCHMARK, CASH, Data
+from gate_runner.projects.terms import Terms
+from gate_runner.scoring.rules import RULE_SETS
+
+RULES = RULE_SETS["factor"]
+_STRATEGIES_KEPT = 4_096
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """Some of a project's rows, under its terms."""
+
+    terms: Terms
+    data: Data
+
+    @cached_property
+    def panel(self) -> Panel:
+        terms, market = self.terms, self.data.market
+        dataset = SharedMarket(
+            terms.dataset,
+            "a project's panel",
+            0,
+            0,
+            "",
+            market.rates is not None,
+            None,
+            market,
+            stated_periods_per_year=terms.periods_per_year,
+        )
+        rules = with_costs(RULES, terms.cost_bps, terms.borrow_bps, terms.capital, is_own_panel=False)
+        return Panel(dataset, rules)
+
+    @cached_property
+    def engine(self) -> FactorEngine:
+        engine = RULES.language.engine(self.panel.dataset, self.panel.rules.execution, 1)
+        assert isinstance(engine, FactorEngine)
+        return engine
+
+    @cached_property
+    def parse(self) -> Callable[[object], Strategy | str]:
+        """From JSON text to a strategy or its fault. A trial's is read to count it, and again to run it."""
+        return lru_cache(_STRATEGIES_KEPT)(self.engine.parse)
+
+    def backtest(self, strategies: dict[str, Written], first_row: int = 0) -> History:
+        """The `strategies`, by name, from flat at `first_row`, before any interest on cash.
+
+        The start does not depend on them, so each one's returns are the same in any company.
+        """
+        return history_of_strategies(strategies, replace(self.panel, start=self.data.market.dates[first_row]))
+
+    def backtests(self, strategy: Written, first_row: int) -> Backtests:
+        """One `strategy` from `first_row`, with the benchmark and cash, to be run as an audit would vary it."""
+
+        def run(named: dict[str, Written], panel: Panel) -> History:
+            own = (
+                self
+                if panel.market is self.data.market
+                else replace(self, data=replace(self.data, market=panel.market))
+            )
+            return own.compared(history_of_strategies(named, panel))
+
+        panel = replace(self.panel, start=self.data.market.dates[first_row])
+        return Backtests(panel, {"strategy": strategy}, run, holdings_of_strategy)
+
+    def history(self, names: list[str], returns: Floats) -> History:
+        """Of `returns` by [name, row], which include any interest, with the benchmark and cash."""
+        dates = self.data.market.dates
+        return self.compared(
+            History(dates[1:], names, returns[:, 1:], self.terms.periods_per_year, "", opening=dates[0])
+        )
+
+    def compared(self, history: History) -> History:
+        """A `history` of these rows, with the benchmark and cash. Periods that the benchmark lacks are left out."""
+        rows = self.data.market.dates.searchsorted(history.dates)
+        if self.cash is not None:
+            history = history.with_cash(Benchmark(str(self.terms.cash), self.cash[rows]))
+        if self.benchmark is None:
+            return history
+        returns = self.benchmark.returns[rows]
+        history = history.without(np.isnan(returns)) if np.isnan(returns).any() else history
+        return replace(history, benchmark=Benchmark(self.benchmark.name, np.nan_to_num(returns)))
+
+    @cached_property
+    def benchmark(self) -> Benchmark | None:
+        """By row, and NaN where it is not known."""
+        against, dates = self.terms.against, self.data.market.dates
+        if against is None:
+            empty = History(dates, [], np.empty((0, len(dates))), self.terms.periods_per_year, "")
+            return self.panel.compared(empty, None, None, ReadOptions()).benchmark
+        if BENCHMARK in self.data.series:
+            return Benchmark(against, self.data.series[BENCHMARK])
+        series = None if against == NONE else self.panel.returns_of(against)
+        return None if series is None else Benchmark(against, series.values[0])
+
+    @cached_property
+    def cash(self) -> Floats | None:
+        """What it earns, by row; None if nothing."""
+        if self.terms.cash in (None, NONE):
+            return None
+        if CASH in self.data.series:
+            return self.data.series[CASH]
+        dates = self.data.market.dates
+        return np.append(0.0, policy_cash(str(self.terms.cash), dates[1:], dates[0]).returns)
+
+    def require_cash(self) -> None:
+        """Refuse dates for which the currency has no known rate."""
+        _ = self.cash
+
+    @property
+    def is_cash_unstated(self) -> bool:
+        """A market with short rates gives returns over cash already."""
+        return self.terms.cash is None and self.data.market.rates is None
+
+    def described(self, *, names: bool = True) -> list[str]:
+        """Sentences on the costs, the benchmark and cash. Without `names`, they name no symbol, currency or table."""
+        execution = self.panel.rules.execution
+        spread = "the asset's spread" if self.terms.spread_bps is None else f"a spread of {self.terms.spread_bps:g} bp"
+        benchmark = self.benchmark and (self.benchmark.name if names or self.terms.against is None else "an index")
+        sentences = [
+            f"A strategy decides on one close and trades at the next, for {execution.cost_bps:g} bp and {spread}.",
+            *(cost.meaning for cost in execution.other_costs),
+            f"The benchmark is {benchmark}." if benchmark else "There is no benchmark.",
+        ]
+        if self.is_cash_unstated:
+            return [*sentences, "Cash is not stated, so a verdict must hold both with no interest and at the US rate."]
+        if self.cash is None:
+            return sentences
+        interest = str(self.terms.cash) if CASH in self.data.series else f"the {self.terms.cash} policy rate"
+        return [*sentences, f"Cash earns {interest if names else 'interest'}, and Sharpe ratios are over it."]
