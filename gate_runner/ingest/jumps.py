@@ -16,10 +16,10 @@ _WAY_OUT = (
     "--actions-path; or pass --actions-path none if every jump is real"
 )
 _BAD_PRICE = "a bad price"
-_MIN_JUMP = 1.85
+MIN_JUMP = 1.85
 _THREE_FOR_TWO = (1 / 1.55, 1 / 1.45)
 # A price that was halted for longer may catch up by any amount.
-_MAX_HALT_ROWS = 21
+MAX_HALT_ROWS = 21
 _USUAL_ROWS = 60
 _ROWS_AFTER = 20
 _MIN_DEVIATIONS = 10
@@ -107,8 +107,8 @@ def _usual_after(moves: Floats, place: int) -> float:
 def _suspect_places(moves: Floats, rows: Integers) -> Integers:
     low, high = np.log(_THREE_FOR_TWO)
     # A price that stood still may catch up by a third.
-    is_suspect = (np.abs(moves) > np.log(_MIN_JUMP)) | ((low < moves) & (moves < high) & (np.roll(moves, 1) != 0))
-    return np.flatnonzero(is_suspect & (np.diff(rows, prepend=0) <= _MAX_HALT_ROWS))
+    is_suspect = (np.abs(moves) > np.log(MIN_JUMP)) | ((low < moves) & (moves < high) & (np.roll(moves, 1) != 0))
+    return np.flatnonzero(is_suspect & (np.diff(rows, prepend=0) <= MAX_HALT_ROWS))
 
 
 def _jump(row: int, asset: int, ratio: float, usual: float) -> Jump:
