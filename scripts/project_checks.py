@@ -215,7 +215,9 @@ def full_disk(folder: Path, attempts: int) -> dict[str, int]:
     looks = {project.confirm(strategy("returns"), 0.5).look}
     refused = 0
     for attempt in range(attempts):
-        size = round(attempt / (attempts - 1) * (project.ledger.path.stat().st_size + _ENOUGH_BYTES))
+        # A look writes the sealed file too.
+        largest = max(path.stat().st_size for path in folder.iterdir())
+        size = round(attempt / (attempts - 1) * (largest + _ENOUGH_BYTES))
         try:
             with room_for(size):
                 looks.add(project.confirm(strategy(f"returns + {attempt}"), 0.5).look)

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, audit, core, data, export, mcp, project, sampling
+from gate_runner.cli import analysis, audit, core, data, data_check, export, mcp, project, sampling
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -39,6 +39,7 @@ data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, 
 app.add_typer(data_app, name="data")
 for name, command in data.COMMANDS.items():
     data_app.command(name)(plainly(command))
+data_app.command()(plainly(data_check.check))
 
 export_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write datasets for training.")
 app.add_typer(export_app, name="export")

@@ -59,6 +59,7 @@ def init(
     decimal: str | None = None,
     encoding: str | None = None,
     columns: str | None = None,
+    closes: str | None = None,
 ) -> None:
     """Make a project from a panel, and seal its last dates."""
     options = dict(locals())
@@ -208,6 +209,9 @@ def confirm(
     proposal: Annotated[int | None, typer.Option(help="Instead, the number of an agent's proposal.")] = None,
     look: Annotated[int | None, typer.Option(help="Instead, the number of an earlier look, to see it again.")] = None,
     claim: Annotated[float | None, typer.Option(help="The Sharpe ratio that you expect, from 0 to 4.")] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Spend a look on newer dates, though the strategy has had one.")
+    ] = False,
     look_ahead: Annotated[
         str | None, typer.Option(help="none: you know that no field uses later data, so do not check for it.")
     ] = None,
@@ -221,7 +225,14 @@ def confirm(
 
     project = _opened(folder, author, {".html": output})
     verdict = project.confirm(
-        strategy, claim, trial=trial, proposal=proposal, look=look, look_ahead=look_ahead, sealed_path=sealed_path
+        strategy,
+        claim,
+        trial=trial,
+        proposal=proposal,
+        look=look,
+        again=again,
+        look_ahead=look_ahead,
+        sealed_path=sealed_path,
     )
     _show_paragraphs(repr(verdict))
     show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
@@ -237,6 +248,12 @@ def update(
     folder: Folder,
     data_path: Path | None = None,
     named_panel: Dataset = None,
+    replace: Annotated[
+        str | None,
+        typer.Option(
+            help="sealed: also correct sealed rows that nobody has looked at. all: this is the whole history."
+        ),
+    ] = None,
     sealed_path: MovedFile = None,
     against: Annotated[str | None, typer.Option(help="The benchmark's file, if the project has one.")] = None,
     against_values: AgainstValues = None,
@@ -249,12 +266,31 @@ def update(
     decimal: str | None = None,
     encoding: str | None = None,
     columns: str | None = None,
+    closes: str | None = None,
 ) -> None:
     """Add newer dates, which are sealed."""
     options = dict(locals())
     project = _opened(options.pop("folder"), "owner", {})
     added = project.update(dataset=options.pop("named_panel"), **options)
-    _show_paragraphs(f"{added:,} new date{'s are' if added > 1 else ' is'} sealed, up to {project.holdout.last_date}.")
+    looks = project.seal.looks()
+    _show_paragraphs(
+        f"{max(added, 0):,} new date{' is' if added == 1 else 's are'} sealed, up to {looks.dates[-1]}.",
+        looks.next_unless_confirmed.described(),
+    )
+
+
+def state(
+    folder: Folder,
+    cash: Cash = None,
+    cash_values: CashValues = None,
+    closes: str | None = None,
+    jumps: Annotated[str | None, typer.Option("--actions-path", help="none: every suspect jump is real.")] = None,
+    sealed_path: MovedFile = None,
+) -> None:
+    """Answer what the data leaves open, for the looks to come."""
+    project = _opened(folder, "owner", {})
+    project.state(cash=cash, cash_values=cash_values, closes=closes, actions_path=jumps, sealed_path=sealed_path)
+    _show_paragraphs("That is recorded.", " ".join(project.simulator.described()))
 
 
 def run(
@@ -368,6 +404,8 @@ def _write_table(path: Path | None, table: Any) -> None:
             write_parquet(table, draft)
 
 
-COMMANDS = {command.__name__: command for command in (init, study, backtest, add, status, plant, confirm, update, run)}
+COMMANDS = {
+    command.__name__: command for command in (init, study, backtest, add, status, plant, confirm, update, state, run)
+}
 # A formula may start with a minus.
 PARSING = {"study": {"ignore_unknown_options": True}}

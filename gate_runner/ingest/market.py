@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from typing import Any
 
 import polars as pl
 
@@ -11,7 +12,7 @@ from gate_runner.ingest.checks import of_fixed_year, of_nearest_calendar
 from gate_runner.ingest.dates import read_dates, until_end
 from gate_runner.ingest.features import with_features
 from gate_runner.ingest.jumps import jumps_note, splits_refusal
-from gate_runner.ingest.long_table import read_long
+from gate_runner.ingest.long_table import Origin, read_long
 from gate_runner.ingest.numbers import read_numbers
 from gate_runner.ingest.panel import by_date, checked_market, refuse, usable_rows
 from gate_runner.ingest.prices import Bars
@@ -72,11 +73,23 @@ def user_market(settings: Settings, *, any_panel: bool, before: date | None = No
     """
     if settings.features_path is not None and not any_panel:
         raise GateRunnerError("these rules cannot use features_path: pass --rules factor")
+    # The table is handed over from a list, so that no name here keeps it in memory.
+    read: list[Any] = list(read_prices(settings, any_panel=any_panel, before=before))
+    return market_of(read.pop(0), read.pop(), settings, any_panel=any_panel)
+
+
+def read_prices(settings: Settings, *, any_panel: bool, before: date | None = None) -> tuple[pl.DataFrame, Origin]:
+    """Read `settings.data_path` as a long table, with no action applied and no price checked."""
     reading = replace(ReadOptions.of(settings), before=before)
     panel, origin = read_long(settings.data_path, "data_path", Bars(all_columns=any_panel), reading)
     if before is not None:
         panel = with_priced_symbols(panel, origin)
-    panel, settled, _ = with_actions(by_date(panel, origin), origin, settings.actions_path)
+    return by_date(panel, origin), origin
+
+
+def market_of(panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_panel: bool) -> Market:
+    """Apply the actions to a table from `read_prices`, check it, and add the rates and features of the `settings`."""
+    panel, settled, _ = with_actions(panel, origin, settings.actions_path)
     panel = usable_rows(panel, origin, any_panel=any_panel)
     market, clear = checked_market(panel, origin, settled, any_panel=any_panel)
     del panel
@@ -90,7 +103,7 @@ def user_market(settings: Settings, *, any_panel: bool, before: date | None = No
     elif not any_panel and settings.windows:
         refuse(origin, of_fixed_year(market.dates))
     # `columns` describes the panel alone. The notes are shared.
-    reading = replace(reading, columns=None)
+    reading = replace(origin.reading, columns=None)
     if settings.rates_path is not None:
         sheet = read_sheet(settings.rates_path, "rates_path", reading, ("available_date",))
         market = with_rates(market, read_rates(sheet))

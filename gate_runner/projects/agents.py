@@ -26,8 +26,10 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor.brief import language_section
 from gate_runner.languages.strict_json import read_object
 from gate_runner.projects import studies
+from gate_runner.projects.arguments import MAX_NOTE, checked_text
 from gate_runner.projects.ledger import Record
-from gate_runner.projects.project import MAX_NOTE, Project, checked_text
+from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.project import Project
 from gate_runner.projects.trials import FIGURES, description, parsed_strategy
 from gate_runner.research.tools import BACKTEST
 
@@ -116,7 +118,8 @@ class AgentTools:
     def brief(self) -> str:
         """The task, the market and the language."""
         project = self.project
-        simulator, market, holdout = project.simulator, project.market, project.holdout
+        project.refresh()
+        simulator, market = project.simulator, project.market
         listed = np.isfinite(simulator.panel.fields.grid("close")[-1])
         dates = "" if self.blind else f", from {market.dates[0]} to {market.dates[-1]}"
         budget = "" if project.budget is None else f" You have {project.budget:,}, and {self.trials_used:,} are used."
@@ -140,9 +143,9 @@ class AgentTools:
             "others. The best of many trials looks better than it is, the more so if it builds on earlier ones.",
             "",
             "## The test",
-            f"The owner tests a proposal on {holdout.sessions} later rows. It is confirmed if its return, less "
-            "its beta to any benchmark, is significantly above 0. Four times in five, that takes a Sharpe ratio of "
-            f"{holdout.detectable_sharpe:.2f}. With c your claim and s its Sharpe ratio there, after costs, the claim "
+            "The owner tests a proposal on later rows. It is confirmed if its return, less its beta to any benchmark, "
+            f"is significantly above 0. {_power(project.seal.looks())} "
+            "With c your claim and s its Sharpe ratio there, after costs, the claim "
             "scores c x s - c^2 / 2. On average that is greatest when c is your honest expectation of s.",
             "",
             language_section(simulator.engine.vocabulary),
@@ -158,6 +161,7 @@ class AgentTools:
             if given.keys() - properties.keys() or set(required) - given.keys():
                 takes = ", ".join(key + " (optional)" * (key not in required) for key in properties) or "no argument"
                 raise GateRunnerError(f"{name} takes {takes}, not {quoted(list(given), 80)}")
+            self.project.refresh()
             reply = {"brief": self.brief()} if name == "brief" else getattr(self, f"_{name}")(**given)
             if self.project.budget is not None:
                 reply["trials_left"] = max(0, self.project.budget - self.trials_used)
@@ -269,6 +273,23 @@ class AgentTools:
         if isinstance(written := self._strategy(strategy), str):
             raise GateRunnerError(written)
         return {"proposal": self.project.propose([written], expected_sharpe, note=note)}
+
+
+def _power(looks: Looks) -> str:
+    """Say what the next look could confirm, in words that are the same whatever the earlier looks found."""
+
+    def described(holdout: Holdout) -> str:
+        if not holdout.can_tell:
+            return f"{holdout.sessions} later rows, which are too few, so it must wait for newer data"
+        return (
+            f"{holdout.sessions} later rows, where it takes a Sharpe ratio of {holdout.detectable_sharpe:.2f} to pass "
+            "four times in five"
+        )
+
+    text = f"The next test has {described(looks.next_unless_any_confirmed)}."
+    if looks.made and looks.allowed > 1:
+        text += f" If an earlier test passed, it may have only {described(looks.fresh)}."
+    return text
 
 
 def _as_mapping(arguments: object) -> Mapping[str, Any]:

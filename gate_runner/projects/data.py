@@ -1,8 +1,8 @@
 """A project's data, and the Parquet file that holds it: one for the open rows, and one for all, which is sealed."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +11,31 @@ import pyarrow.parquet as pq
 
 from gate_runner._runtime.files import replacing, verify_checksum, write_parquet
 from gate_runner._runtime.kernels import Floats
+from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError
+from gate_runner.ingest.sheet import AS_TRADED
 from gate_runner.markets.panel import Delisting, Jump, Market, ShortRates, sessions_a_year, warm_up_rows
+from gate_runner.projects.ledger import FORMAT_VERSION
+from gate_runner.projects.terms import Terms
 
 BENCHMARK, CASH = "benchmark returns", "cash returns"
 # With a space, these are no field's name.
 _SPREAD, _BASE_RATE, _QUOTE_RATE = "spread in bp", "base rate", "quote rate"
 _DESCRIPTION = b"gate-runner project"
+_ATTACHED = "attached "
+_BYTES_A_CELL = 1 << 24
+
+
+@dataclass(frozen=True)
+class Label:
+    """This says whose a file is and, for a sealed file, what has been done with it."""
+
+    owner: str
+    format: int = FORMAT_VERSION  # That of the release which last read the user's files.
+    version: int = 0  # As `Looks.version`.
+    edition: int = 0  # As `Looks.edition`.
+    # The last date of each look and each sight of sealed dates, by its mark, from every copy of the project.
+    uses: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +48,16 @@ class Data:
     def before(self, row: int) -> "Data":
         series = {name: values[:row] for name, values in self.series.items()}
         return replace(self, market=self.market.before(row), series=series)
+
+    def under(self, terms: Terms) -> "Data":
+        """Return the data with what the owner has stated in the `terms`. No file holds that, as looks differ in it."""
+        market = replace(self.market, jumps=()) if terms.are_jumps_real else self.market
+        if terms.closes is not None:
+            market = replace(market, is_as_traded=terms.closes == AS_TRADED)
+        elif terms.dataset != USER_DATASET:
+            market = replace(market, is_as_traded=True)
+        series = {name: values for name, values in self.series.items() if name != CASH or "cash" in terms.tables}
+        return replace(self, market=market, series=series)
 
 
 def without_unused(market: Market) -> Market:
@@ -72,15 +100,21 @@ def renumbered(grid: Floats, labels: Iterable[str], new_labels: Iterable[str]) -
     return numbers[np.nan_to_num(grid, nan=-1).astype(np.int64)]
 
 
-def write_data(data: Data, path: Path, owner: str) -> None:
-    """A row for each date and symbol, with the rest in the file's metadata. `owner` ties it to one ledger."""
+def write_data(data: Data, path: Path, label: Label, attachments: Mapping[str, bytes] | None = None) -> None:
+    """Replace the file at `path` with the `data`, its `label` and any `attachments`."""
+    with replacing(path) as draft:
+        write_parquet(table_of(data, label, attachments), draft)
+
+
+def table_of(data: Data, label: Label, attachments: Mapping[str, bytes] | None = None) -> pa.Table:
+    """Return a row for each date and symbol, with the rest in the metadata. Each attachment has a column."""
     market = data.market
     rows, assets = market.close.shape
     grids = {"close": market.close, _SPREAD: market.spread_bps, **market.columns, **market.features}
     grids |= {} if market.rates is None else {_BASE_RATE: market.rates.base, _QUOTE_RATE: market.rates.quote}
     grids |= {name: values[:, None] for name, values in data.series.items()}
     description = {
-        "owner": owner,
+        **asdict(label),
         "rows": rows,
         "symbols": market.symbols,
         "columns": list(market.columns),
@@ -97,29 +131,56 @@ def write_data(data: Data, path: Path, owner: str) -> None:
         "symbol": pa.DictionaryArray.from_arrays(np.tile(np.arange(assets, dtype=np.int32), rows), market.symbols),
         **{name: np.broadcast_to(grid, (rows, assets)).ravel() for name, grid in grids.items()},
     }
-    with replacing(path) as draft:
-        write_parquet(pa.table(columns, metadata={_DESCRIPTION: json.dumps(description)}), draft)
+    for name, content in (attachments or {}).items():
+        size = max(_BYTES_A_CELL, len(content) // (rows * assets) + 1)
+        pieces = pa.array([content[first : first + size] for first in range(0, len(content), size)], pa.large_binary())
+        columns[_ATTACHED + name] = pa.chunked_array([pieces, pa.nulls(rows * assets - len(pieces), pieces.type)])
+    return pa.table(columns, metadata={_DESCRIPTION: json.dumps(description)})
 
 
-def require_intact(path: Path, owner: str) -> None:
-    """Refuse a file that is damaged, or was not written for this `owner`. Nothing in its rows is interpreted."""
+def relabelled(path: Path, label: Label) -> pa.Table:
+    """Return the table of an intact file, with another `label`."""
+    table = pq.read_table(path)
+    description = json.loads(table.schema.metadata[_DESCRIPTION]) | asdict(label)
+    return table.replace_schema_metadata({_DESCRIPTION: json.dumps(description)})
+
+
+def is_projects_file(path: Path) -> bool:
+    """Return whether a project wrote the file at this `path`."""
+    try:
+        return _DESCRIPTION in (pq.read_schema(path).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
+
+
+def read_label(path: Path, owner: str) -> Label:
+    """Return a file's label. Refuse a file that is damaged, or was not written for this `owner`."""
     if not verify_checksum(path, str(path)):
         raise GateRunnerError(f"{path} is damaged, or is no project's file: restore it from a copy")
-    if json.loads((pq.read_schema(path).metadata or {}).get(_DESCRIPTION, "{}")).get("owner") != owner:
+    description = {"format": 1} | json.loads((pq.read_schema(path).metadata or {}).get(_DESCRIPTION, "{}"))
+    if description.get("owner") != owner:
         raise GateRunnerError(f"{path} is not this project's file: put back the one that was written for it")
+    return Label(**{item.name: description[item.name] for item in fields(Label) if item.name in description})
 
 
-def require_rows(path: Path, rows: int) -> None:
-    """Refuse an intact file that has fewer dates than `rows`."""
-    if json.loads(pq.read_schema(path).metadata[_DESCRIPTION])["rows"] < rows:
-        raise GateRunnerError(f"{path} is from before the project's last update: put back the newest copy")
+def read_attachments(path: Path) -> dict[str, bytes]:
+    """Return the attachments of an intact file, by name."""
+    names = [name for name in pq.read_schema(path).names if name.startswith(_ATTACHED)]
+    table = pq.read_table(path, columns=names)
+    return {name.removeprefix(_ATTACHED): b"".join(table[name].drop_null().to_pylist()) for name in names}
 
 
 def read_data(path: Path, owner: str) -> Data:
-    """What `write_data` wrote to this `path` for this `owner`."""
-    require_intact(path, owner)
-    table = pq.read_table(path)
-    description = json.loads(table.schema.metadata[_DESCRIPTION])
+    """Return the data in the file that was written to this `path` for this `owner`."""
+    read_label(path, owner)
+    return data_of(path)
+
+
+def data_of(source: Path | pa.BufferReader) -> Data:
+    """Return the data in an intact file, or in its bytes."""
+    with pq.ParquetFile(source) as file:
+        description = json.loads(file.schema_arrow.metadata[_DESCRIPTION])
+        table = file.read([name for name in file.schema_arrow.names if not name.startswith(_ATTACHED)])
     assets = len(description["symbols"])
 
     def grid(name: str) -> Floats:

@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from gate_runner._runtime.files import replacing
@@ -12,17 +11,16 @@ from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.ingest.actions import is_none
 from gate_runner.markets.costs import IMPACT, BorrowingFee
-from gate_runner.markets.panel import sessions_a_year
-from gate_runner.projects.data import BENCHMARK, CASH, write_data
+from gate_runner.markets.panel import Market, sessions_a_year
+from gate_runner.projects.data import BENCHMARK, CASH, Label, read_data, write_data
+from gate_runner.projects.events import Init
 from gate_runner.projects.ledger import Ledger
-from gate_runner.projects.looks import MAX_LOOKS
+from gate_runner.projects.looks import MAX_LOOKS, Looks
 from gate_runner.projects.simulator import RULES, Simulator
 from gate_runner.projects.sources import Sources
 from gate_runner.projects.terms import Terms
 
 LEDGER_FILE, OPEN_FILE, SEALED_FILE = "ledger.sqlite", "open.parquet", "sealed.parquet"
-READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "closes")
-TABLE_SETTINGS = ("features_path", "rates_path", "actions_path")
 
 
 def make_folder(
@@ -48,14 +46,8 @@ def make_folder(
     if sealed.exists() or sealed.resolve() in [(folder / name).resolve() for name in (LEDGER_FILE, OPEN_FILE)]:
         raise GateRunnerError(f"{sealed} is taken, and is never overwritten: choose another --sealed-path")
 
-    opened, whole = sources.divided(holdout_from)
-    if opened.market.rates is not None and sources.cash is not None and str(sources.cash) != NONE:
-        raise GateRunnerError("this panel's returns are already net of interest: leave out --cash")
+    opened, whole, download = sources.divided(holdout_from)
     names = {name: table.names[0] for name, table in sources.tables(opened.market.symbols).items()}
-    cash = names.get(CASH) or sources.cash
-    tables = [name for name in TABLE_SETTINGS if (value := getattr(settings, name)) is not None and not is_none(value)]
-    reading = {name: getattr(settings, name) for name in READING_SETTINGS}
-    reading |= {"against_values": sources.against_values, "cash_values": sources.cash_values}
     terms = Terms(
         identifier=secrets.token_hex(16),
         dataset=settings.dataset if settings.data_path is None else USER_DATASET,
@@ -67,9 +59,14 @@ def make_folder(
         capital=None if costs[2] is None else float(costs[2]),
         spread_bps=None if settings.spread_bps is None else float(settings.spread_bps),
         against=None if sources.against is None else names.get(BENCHMARK) or str(sources.against),
-        cash=None if cash is None else str(cash) if CASH in names or cash == NONE else str(cash).upper(),
-        tables=[*tables, *({BENCHMARK: "against", CASH: "cash"}[name] for name in names)],
-        reading=reading | ({"actions_path": NONE} if is_none(settings.actions_path) else {}),
+        cash=cash_term(sources.cash, names.get(CASH), opened.market),
+        tables=[
+            *(download.tables if download else ()),
+            *({BENCHMARK: "against", CASH: "cash"}[name] for name in names),
+        ],
+        reading=sources.reading,
+        closes=settings.closes,
+        are_jumps_real=is_none(settings.actions_path),
     )
     # A cost or a rate that cannot be had must not first show once a look is spent.
     simulator = Simulator(terms, opened)
@@ -85,14 +82,17 @@ def make_folder(
     folder.mkdir(parents=True, exist_ok=True)
     made = []
     try:
-        for path, data, part in ((folder / OPEN_FILE, opened, "open"), (sealed, whole, "sealed")):
+        parts = (folder / OPEN_FILE, opened, "open", None), (sealed, whole, "sealed", download)
+        for path, data, part, kept in parts:
             # Of two that make one project at once, the second stops here.
             path.touch(exist_ok=False)
             made.append(path)
-            write_data(data, path, f"{terms.identifier} {part}")
+            write_data(data, path, Label(f"{terms.identifier} {part}"), kept.attachments() if kept else None)
+        lock_file(sealed).touch()
+        made.append(lock_file(sealed))
         dates = whole.market.dates[len(opened.market.dates) :].astype(str).tolist()
         with replacing(folder / LEDGER_FILE) as draft:
-            Ledger(draft).create(asdict(terms) | {"dates": dates})
+            Ledger(draft).create(Init(terms, dates))
     except BaseException:
         for path in made:
             path.unlink(missing_ok=True)
@@ -100,3 +100,31 @@ def make_folder(
             with suppress(OSError):
                 folder.rmdir()
         raise
+
+
+def cash_term(cash: object, table: str | None, market: Market) -> str | None:
+    """Return what the terms say of `cash`, which is None, a currency, the word none, or the `table` of this name."""
+    if cash is None or (table is None and cash == NONE):
+        return None if cash is None else NONE
+    if market.rates is not None:
+        raise GateRunnerError("this panel's returns are already net of interest: leave out --cash")
+    return table or str(cash).upper()
+
+
+def lock_file(sealed: Path) -> Path:
+    """Return the file whose lock stands for that of a `sealed` file, which is replaced whenever it is written."""
+    return sealed.resolve().with_name(f".{sealed.resolve().name}.lock")
+
+
+def earlier_open_file(folder: Path, edition: int) -> Path:
+    """Return where the open rows of an `edition` are kept once the data has been supplied again."""
+    return folder / f"open-{edition}.parquet"
+
+
+def open_simulator(folder: Path, looks: Looks) -> Simulator:
+    """Return the open rows of a project whose ledger has these `looks`, under its terms."""
+    # The ledger's edition has been set aside only if the next one was cut short.
+    path = earlier if (earlier := earlier_open_file(folder, looks.edition)).is_file() else folder / OPEN_FILE
+    if not path.is_file():
+        raise GateRunnerError(f"{path} is missing: restore it from a copy")
+    return Simulator(looks.terms, read_data(path, f"{looks.terms.identifier} open").under(looks.terms))

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,19 +14,15 @@ from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import GateRunnerError
+from gate_runner.projects.events import Event, Init, events_of, now, record_of
 
 # Of the whole folder. Every earlier one must still open.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"GATE")
 _WAIT_SECONDS = 300
 _NUMBERS_A_QUERY = 500
 # Returns and sketches have their trial's number. They are apart so that a list of trials need not read them.
-_TABLES = {
-    "events": "",
-    "trials": ", key TEXT NOT NULL UNIQUE, author TEXT NOT NULL",
-    "returns": "",
-    "sketches": "",
-}
+_TRIAL_TABLES = {"trials": ", key TEXT NOT NULL UNIQUE, author TEXT NOT NULL", "returns": "", "sketches": ""}
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
 
 Record = dict[str, Any]
@@ -50,21 +45,14 @@ class Ledger:
 
     path: Path
 
-    def create(self, terms: Record) -> None:
-        """Write a new ledger, whose first event holds the project's `terms`, to an empty file."""
+    def create(self, first: Init) -> None:
+        """Write a new ledger, with its `first` event, to an empty file."""
         with self._connected("BEGIN IMMEDIATE") as connection:
             connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            for table, more in _TABLES.items():
-                columns = f"number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL{more}, content BLOB NOT NULL"
-                connection.execute(f"CREATE TABLE {table} ({columns})")
-                for change in ("UPDATE", "DELETE"):
-                    connection.execute(
-                        f"CREATE TRIGGER no_{change.lower()}_of_{table} BEFORE {change} ON {table} "
-                        "BEGIN SELECT RAISE(ABORT, 'a ledger only grows'); END"
-                    )
-            connection.execute("CREATE INDEX by_author ON trials (author)")
-            Transaction(connection).add_event("init", **terms)
+            ledger = Transaction(connection)
+            ledger.create_tables()
+            ledger.add_event(first)
 
     @contextmanager
     def reading(self) -> Iterator["Transaction"]:
@@ -77,6 +65,9 @@ class Ledger:
         """No other process writes meanwhile. All that the block adds is on disk when it ends, or none is."""
         with self._connected("BEGIN IMMEDIATE") as connection:
             yield self._checked(connection)
+            # Earlier formats' rows stay as they are. Their releases would misread the new ones, and now refuse them.
+            if connection.total_changes:
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _checked(self, connection: sqlite3.Connection) -> "Transaction":
         if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
@@ -111,25 +102,44 @@ class _DamageError(Exception):
     pass
 
 
-@dataclass(frozen=True)
 class Transaction:
-    _connection: sqlite3.Connection
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        query = "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name GLOB 'trials_*'"
+        self._restatements: int = connection.execute(query).fetchone()[0]
 
-    def events(self) -> list[Record]:
-        """All of them, in order. Each has its `kind` and `time`."""
-        events = [json.loads(content) for content in self._all("events")]
+    def events(self) -> list[Event]:
+        """Return all the events, in order."""
+        events = events_of(json.loads(content) for content in self._all("events"))
         if not events:
             raise _DamageError("it is empty")
         return events
 
-    def add_event(self, kind: str, **details: Any) -> None:
-        self._insert("events", self._count("events") + 1, _encoded({"kind": kind, "time": _now(), **details}))
+    def add_event(self, event: Event) -> None:
+        self._insert("events", self._count("events") + 1, _encoded(record_of(event)))
+
+    def restate_trials(self, trials: Sequence[NewTrial]) -> None:
+        """Give every trial new figures, in order. The earlier ones stay in tables that are no longer read."""
+        self._create_trial_tables(f"_{self._restatements + 1}")
+        self._restatements += 1
+        for number, trial in enumerate(trials, 1):
+            self._insert_trial(number, trial)
+
+    def keys(self) -> list[str]:
+        """Return every trial's key, in order."""
+        return [key for (key,) in self._connection.execute(f"SELECT key FROM {self._named('trials')} ORDER BY number")]
+
+    def create_tables(self) -> None:
+        """Make the tables of an empty ledger."""
+        self._create_table("events", "")
+        self._create_trial_tables("")
 
     def trial_count(self, author: str | None = None) -> int:
         """Of one `author`, or of all."""
         if author is None:
             return self._count("trials")
-        return int(self._connection.execute("SELECT count(*) FROM trials WHERE author = ?", [author]).fetchone()[0])
+        query = f"SELECT count(*) FROM {self._named('trials')} WHERE author = ?"
+        return int(self._connection.execute(query, [author]).fetchone()[0])
 
     def numbers_of(self, keys: Sequence[str]) -> dict[str, int]:
         """For those of the `keys` that were tried."""
@@ -150,10 +160,8 @@ class Transaction:
         for trial in trials:
             if trial.key not in numbers:
                 numbers[trial.key] = number = number + 1
-                record = {"time": _now(), "author": author, "note": note, **trial.record}
-                self._insert("trials", number, _encoded(record), trial.key, author)
-                self._insert("returns", number, trial.returns.astype("<f8").tobytes())
-                self._insert("sketches", number, trial.sketch)
+                record = {"time": now(), "author": author, "note": note, **trial.record}
+                self._insert_trial(number, trial._replace(record=record))
         return numbers
 
     def trials(self, numbers: Sequence[int] | None = None) -> list[Record]:
@@ -180,15 +188,38 @@ class Transaction:
         if finding != "ok":
             raise _DamageError("its pages do not fit together")
 
+    def _named(self, table: str) -> str:
+        """Return the name of the newest table of this kind."""
+        return f"{table}_{self._restatements}" if self._restatements and table in _TRIAL_TABLES else table
+
+    def _create_trial_tables(self, ending: str) -> None:
+        for table, more in _TRIAL_TABLES.items():
+            self._create_table(table + ending, more)
+        self._connection.execute(f"CREATE INDEX by_author{ending} ON trials{ending} (author)")
+
+    def _create_table(self, table: str, more: str) -> None:
+        columns = f"number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL{more}, content BLOB NOT NULL"
+        self._connection.execute(f"CREATE TABLE {table} ({columns})")
+        for change in ("UPDATE", "DELETE"):
+            self._connection.execute(
+                f"CREATE TRIGGER no_{change.lower()}_of_{table} BEFORE {change} ON {table} "
+                "BEGIN SELECT RAISE(ABORT, 'a ledger only grows'); END"
+            )
+
+    def _insert_trial(self, number: int, trial: NewTrial) -> None:
+        self._insert("trials", number, _encoded(trial.record), trial.key, trial.record["author"])
+        self._insert("returns", number, trial.returns.astype("<f8").tobytes())
+        self._insert("sketches", number, trial.sketch)
+
     def _count(self, table: str) -> int:
-        return int(self._connection.execute(f"SELECT ifnull(max(number), 0) FROM {table}").fetchone()[0])
+        return int(self._connection.execute(f"SELECT ifnull(max(number), 0) FROM {self._named(table)}").fetchone()[0])
 
     def _insert(self, table: str, number: int, content: bytes, *others: str) -> None:
         values = (number, zlib.crc32(content, number), *others, content)
-        self._connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
+        self._connection.execute(f"INSERT INTO {self._named(table)} VALUES ({', '.join('?' * len(values))})", values)
 
     def _all(self, table: str) -> list[bytes]:
-        rows = self._connection.execute(f"SELECT checksum, content FROM {table} ORDER BY number")
+        rows = self._connection.execute(f"SELECT checksum, content FROM {self._named(table)} ORDER BY number")
         return [_verified(table, number, *row) for number, row in enumerate(rows, 1)]
 
     def _some(self, table: str, numbers: Sequence[int]) -> list[bytes]:
@@ -197,7 +228,7 @@ class Transaction:
 
     def _where(self, columns: str, table: str, column: str, values: Sequence[object]) -> Iterator[tuple[Any, ...]]:
         for some in chunked(values, _NUMBERS_A_QUERY):
-            query = f"SELECT {columns} FROM {table} WHERE {column} IN ({', '.join('?' * len(some))})"
+            query = f"SELECT {columns} FROM {self._named(table)} WHERE {column} IN ({', '.join('?' * len(some))})"
             yield from self._connection.execute(query, some)
 
 
@@ -210,7 +241,3 @@ def _verified(table: str, number: int, checksum: object, content: object) -> byt
 
 def _encoded(record: Record) -> bytes:
     return json.dumps(record, allow_nan=False).encode()
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

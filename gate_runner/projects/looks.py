@@ -1,4 +1,4 @@
-"""Which sealed rows the next *look* may use, at what level, and what may be shown of it.
+"""Which sealed dates the next *look* may use, at what level, and what may be shown of it.
 
 The looks at one stretch of sealed rows are a *round*. Each is tested at 5% ÷ their number. That bounds the chance of
 a false "confirmed" only if no look can learn from an earlier one. A Sharpe ratio would teach it: four looks at four
@@ -8,9 +8,10 @@ searcher has then heard the same thing on every path, and its looks could as wel
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -19,12 +20,15 @@ from gate_runner.analysis.audits.history import MIN_PERIODS
 from gate_runner.analysis.audits.significance import LEVEL
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.markets.panel import Dates
-from gate_runner.projects.ledger import Record
+from gate_runner.projects.events import Event, Init, Look, Outcome, Seen, Statement, Taken, Update
+from gate_runner.projects.terms import Terms
 
 MAX_LOOKS = 100
 _POWER = 0.8
 # The audit takes the lowest of several scores, which costs it about this much of a standard error.
 _CAUTION = 0.1
+
+Kind = TypeVar("Kind", bound=Event)
 
 
 class Holdout(NamedTuple):
@@ -43,6 +47,8 @@ class Holdout(NamedTuple):
         return self.detectable_sharpe <= MAX_SHARPE
 
     def described(self) -> str:
+        if not self.sessions:
+            return "No sealed date is left for a look."
         if not self.can_tell:
             return f"{self.sessions:,} sealed dates are too few to confirm any claim."
         looks = "one look" if self.looks == 1 else f"{self.looks} looks"
@@ -62,63 +68,122 @@ def detectable_sharpe(sessions: int, year: int, level: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Looks:
-    """All that a ledger's events say of the sealed rows. A row is counted from the first sealed one."""
+    """This holds all that a ledger's events say of the sealed dates, and of the terms on which they are tested.
 
-    events: list[Record]
+    Single dates are text, such as 2012-01-31, as in the events. The empty text is before every date.
+    """
 
-    def of_kind(self, *kinds: str) -> list[Record]:
-        return [event for event in self.events if event["kind"] in kinds]
+    events: list[Event]
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def before(self, look: Look) -> "Looks":
+        """Return the events as they stood when a `look` was made."""
+        return Looks(self.events[: self.events.index(look)])
+
+    @cached_property
+    def terms(self) -> Terms:
+        terms = self.of_kind(Init)[0].terms
+        for statement in self.of_kind(Statement):
+            terms = replace(terms, **statement.terms)
+        return terms
+
+    @cached_property
+    def dates(self) -> Dates:
+        days = list(self.of_kind(Init)[0].dates)
+        for update in self.of_kind(Update):
+            del days[len(days) - update.dropped :]
+            days += update.dates
+        return np.array(days, "datetime64[D]")
 
     @property
-    def dates(self) -> Dates:
-        return np.array([day for event in self.of_kind("init", "update") for day in event["dates"]], "datetime64[D]")
+    def version(self) -> int:
+        """Count the changes to the sealed file that did more than add dates."""
+        return max((update.version for update in self.of_kind(Update)), default=0)
+
+    @property
+    def edition(self) -> int:
+        """Count the times that the owner has supplied all the data again."""
+        return max((update.edition for update in self.of_kind(Update)), default=0)
+
+    @property
+    def revision(self) -> tuple[int, int]:
+        """Return a value that changes whenever the terms or the open rows do."""
+        return self.edition, len(self.of_kind(Statement))
 
     @property
     def allowed(self) -> int:
-        """In each round."""
-        return int(self.events[0]["looks"])
+        """Return the number of looks that a round may have."""
+        return self.terms.looks
 
-    @property
-    def made(self) -> list[Record]:
-        """Each has its number as `look`, its `round`, and its rows from `start` up to `stop`."""
-        return self.of_kind("look")
+    @cached_property
+    def made(self) -> list[Look]:
+        return self.of_kind(Look)
 
     def outcome(self, look: int) -> bool | None:
-        """Whether it was confirmed; None if its run was cut short."""
-        return next((event["confirmed"] for event in self.of_kind("outcome") if event["look"] == look), None)
+        """Return whether a look was confirmed, or None if its run was cut short."""
+        return next((event.confirmed for event in self.of_kind(Outcome) if event.look == look), None)
 
-    def in_round(self, number: int) -> list[Record]:
-        return [look for look in self.made if look["round"] == number]
+    def in_round(self, number: int) -> list[Look]:
+        return [look for look in self.made if look.round == number]
 
     def has_ended(self, number: int) -> bool:
         """Whether no further look can use the rows of this round, so that its figures may be shown."""
         looks = self.in_round(number)
-        return len(looks) >= self.allowed or any(self.outcome(look["look"]) for look in looks)
+        return len(looks) >= self.allowed or any(self.outcome(look.look) for look in looks)
 
     @property
     def round(self) -> int:
-        """That of the next look."""
-        last = self.made[-1]["round"] if self.made else 1
-        return int(last + self.has_ended(last))
+        """Return the round of the next look."""
+        last = self.made[-1].round if self.made else 1
+        return last + self.has_ended(last)
+
+    def spent_until(self, looks: list[Look]) -> str:
+        """Return the last date that was seen, or was used by a copy of the project or by one of these `looks`."""
+        days = [event.last_date for event in self.events if isinstance(event, Seen | Taken)]
+        return max(["", *days, *(look.last_date for look in looks)])
 
     @property
-    def start(self) -> int:
-        """The next look's first row: after those of earlier rounds, and those that the user has seen."""
+    def next(self) -> Holdout:
+        """Return the dates that the next look can use. They tell whether a look has confirmed."""
         number = self.round
-        stops = [look["stop"] for look in self.made if look["round"] < number]
-        return int(max([0, *stops, *(event["stop"] for event in self.of_kind("seen"))]))
+        return self._after([look for look in self.made if look.round < number])
 
-    def holdout(self, start: int = 0, stop: int | None = None) -> Holdout:
-        """The sealed rows from `start` up to `stop`."""
-        dates = self.dates[start:stop].tolist()
+    @property
+    def next_unless_confirmed(self) -> Holdout:
+        """Return the dates that the next look can use if the latest did not confirm, whether or not it did."""
+        last = self.in_round(self.made[-1].round) if self.made else []
+        return self._after(self.made if len(last) >= self.allowed else self.made[: len(self.made) - len(last)])
+
+    @property
+    def next_unless_any_confirmed(self) -> Holdout:
+        """Return the dates that the next look could use had none confirmed. They tell of no outcome."""
+        return self._after(self.made[: len(self.made) - len(self.made) % self.allowed])
+
+    @property
+    def fresh(self) -> Holdout:
+        """Return the dates that nobody has seen and no look has used."""
+        return self._after(self.made)
+
+    def holdout_of(self, look: Look) -> Holdout:
+        """Return the dates that a `look` used."""
+        dates = self.before(look).dates
+        return self._holdout(dates[dates >= np.datetime64(look.first_date)])
+
+    def repeat_of(self, key: str, *, again: bool) -> Look | None:
+        """Return the latest look at the strategy with this `key`, unless the owner asks `again` and has newer dates."""
+        same = [look for look in self.made if look.key == key]
+        if not same or (again and self.next.can_tell and same[-1].last_date < str(self.dates[-1])):
+            return None
+        return same[-1]
+
+    def _after(self, looks: list[Look]) -> Holdout:
+        day = self.spent_until(looks)
+        return self._holdout(self.dates[self.dates > np.datetime64(day)] if day else self.dates)
+
+    def _holdout(self, dates: Dates) -> Holdout:
         level = LEVEL / self.allowed
-        sharpe = detectable_sharpe(len(dates), self.events[0]["periods_per_year"], level)
-        first, last = (dates[0], dates[-1]) if dates else (None, None)
+        sharpe = detectable_sharpe(len(dates), self.terms.periods_per_year, level)
+        first, last = dates[[0, -1]].tolist() if len(dates) else (None, None)
         return Holdout(first, last, len(dates), self.allowed, level, sharpe)
-
-    def repeat_of(self, key: str) -> Record | None:
-        """The look that answers for a strategy's `key`: one in this round or, with no fresh rows, its latest."""
-        same = [look for look in self.made if look["key"] == key]
-        if same and (same[-1]["round"] == self.round or not self.holdout(self.start).can_tell):
-            return same[-1]
-        return None

@@ -1,14 +1,12 @@
 """`Project`: all that a person, a notebook or an agent does with a project's folder."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from more_itertools import chunked
 
@@ -22,27 +20,27 @@ from gate_runner.analysis.audits.strategies import Grid, named_strategies
 from gate_runner.analysis.market_files import long_panel
 from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
-from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer, require_number
-from gate_runner.grading.rewards import MAX_SHARPE
-from gate_runner.ingest.actions import is_none
-from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.languages.base import Written
 from gate_runner.markets.panel import Market
-from gate_runner.projects import additions, studies
-from gate_runner.projects.data import Data, read_data, require_intact, require_rows, write_data
-from gate_runner.projects.folder import (
-    LEDGER_FILE,
-    OPEN_FILE,
-    READING_SETTINGS,
-    SEALED_FILE,
-    TABLE_SETTINGS,
-    make_folder,
+from gate_runner.projects import additions, statements, studies
+from gate_runner.projects.arguments import (
+    MAX_NOTE,
+    Location,
+    checked_claim,
+    checked_text,
+    numbered,
+    one_strategy,
+    reading_of,
 )
-from gate_runner.projects.ledger import Ledger, NewTrial, Record
+from gate_runner.projects.events import Look, Proposal
+from gate_runner.projects.folder import LEDGER_FILE, make_folder, open_simulator
+from gate_runner.projects.ledger import Ledger, NewTrial, Transaction
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
+from gate_runner.projects.seal import Candidate, Seal, SealedFile, Unspent
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.sources import Sources, sealed_fault
+from gate_runner.projects.sources import Sources
 from gate_runner.projects.status import Status, status_of
 from gate_runner.projects.terms import Terms
 from gate_runner.projects.trials import (
@@ -54,19 +52,14 @@ from gate_runner.projects.trials import (
     trial_table,
     written_strategy,
 )
-from gate_runner.projects.updates import appended
+from gate_runner.projects.updates import Updater
 from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, look_ahead_in, verdict_of
 from gate_runner.settings import Settings
 
 DEFAULT_AUTHOR = "owner"
-MAX_NOTE = 2_000
 _MAX_AUTHOR = 200
 # A long sweep is stored in steps, so that a kill loses little work.
 _STRATEGIES_A_STEP = 256
-_PANEL_SETTINGS = ("dataset", *TABLE_SETTINGS, *READING_SETTINGS)
-_SERIES_OPTIONS = ("against", "against_values", "cash", "cash_values")
-
-Location = str | os.PathLike[str]
 
 
 class Project:
@@ -82,8 +75,8 @@ class Project:
                 f"{folder} is not a project, as it has no {LEDGER_FILE}: make one with gate-runner project init"
             )
         self.ledger = Ledger(self.folder / LEDGER_FILE)
-        first = self._looks().events[0]
-        self.terms = Terms(**{field.name: first[field.name] for field in fields(Terms)})
+        self.seal = Seal(self.folder, self.ledger)
+        self._looks = self.seal.looks()
 
     @classmethod
     def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> "Project":
@@ -112,7 +105,7 @@ class Project:
         `against`, `cash`, and those that say how files are read. Returns the project.
         """
         require_polars("a project")
-        sources = _sources(data_path, options, ("spread_bps", "periods_per_year"))
+        sources = Sources.given(data_path, options, ("spread_bps", "periods_per_year"))
         sealed = None if sealed_path is None else Path(sealed_path)
         make_folder(Path(folder), sources, holdout_from, looks, sealed, (cost_bps, borrow_bps, capital))
         return cls(folder)
@@ -120,12 +113,22 @@ class Project:
     def __repr__(self) -> str:
         return f"Project.open({str(self.folder)!r})"
 
+    def refresh(self) -> None:
+        """Take in what was stated, or supplied again, since the project was opened. Each method does so itself."""
+        if (looks := self.seal.looks()).revision != self._looks.revision:
+            self._looks = looks
+            vars(self).pop("simulator", None)
+
+    @property
+    def terms(self) -> Terms:
+        """The costs, the benchmark, cash, and what else the owner has stated."""
+        return self._looks.terms
+
     @cached_property
     def simulator(self) -> Simulator:
         """The open rows, under the project's costs, benchmark and cash."""
-        if not (path := self.folder / OPEN_FILE).is_file():
-            raise GateRunnerError(f"{path} is missing: restore it from a copy")
-        return Simulator(self.terms, read_data(path, f"{self.terms.identifier} open"))
+        self.refresh()
+        return open_simulator(self.folder, self._looks)
 
     @property
     def market(self) -> Market:
@@ -134,8 +137,8 @@ class Project:
 
     @property
     def holdout(self) -> Holdout:
-        """The sealed dates, and the least true Sharpe ratio that they would confirm four times in five."""
-        return self._looks().holdout()
+        """The dates that the next look can use, and the least Sharpe ratio that they confirm four times in five."""
+        return self.seal.looks().next
 
     def study(
         self, signals: object, *, lag: int = 1, horizons: Sequence[int] | None = None, note: str = "", **reading: Any
@@ -147,8 +150,9 @@ class Project:
         it sees, and held for each of `horizons` sessions.
         """
         checked_text("note", note, MAX_NOTE)
+        self.refresh()
         outcomes = Outcomes.of(self.simulator.panel.fields, self.terms.periods_per_year, lag, horizons)
-        options = _reading(reading)
+        options = reading_of(reading)
         named = studies.named_signals(signals)
         read = [studies.read_signal(name, source, self.simulator, outcomes.lag, options) for name, source in named]
         self.require_budget([signal.key for signal in read])
@@ -182,6 +186,7 @@ class Project:
         With `workers` or a `scheduler`, they run on a Dask cluster, to which only the open rows go.
         """
         checked_text("note", note, MAX_NOTE)
+        self.refresh()
         named = named_strategies(strategies, grid)
         cluster = Workers(workers, scheduler)
         keys = {name: strategy_key(parsed_strategy(name, written, self.simulator)) for name, written in named.items()}
@@ -219,14 +224,14 @@ class Project:
         checked_text("note", note, MAX_NOTE)
         if sealed_dates is not None:
             require_choice("sealed_dates", sealed_dates, (additions.SEEN, additions.UNSEEN))
-        history = history_of_returns(returns, _reading(reading), values=values, blanks=blanks)
-        reached = additions.sealed_rows_reached(history, self._looks().dates, sealed_dates)
+        self.refresh()
+        history = history_of_returns(returns, reading_of(reading), values=values, blanks=blanks)
+        exposure = additions.exposure_of(history, self._looks.dates, sealed_dates, self.author)
         trials = additions.added_trials(history, self.simulator)
         with self.ledger.writing() as ledger:
-            ledger.require_budget([trial.key for trial in trials], self.author, self.budget)
-            numbers = ledger.add_trials(trials, self.author, note)
-            if reached and sealed_dates:
-                ledger.add_event(sealed_dates, stop=reached, author=self.author)
+            numbers = self._add_trials(ledger, trials, note)
+            if exposure:
+                ledger.add_event(exposure)
         return self._table(numbers[trial.key] for trial in trials)
 
     def trials(self) -> pa.Table:
@@ -236,6 +241,7 @@ class Project:
 
     def returns(self, trials: Iterable[int] | None = None) -> pa.Table:
         """The `date`, and a column of returns for each of these `trials`, by number; by default for all."""
+        self.refresh()
         with self.ledger.reading() as view:
             count = view.trial_count()
             numbers = [
@@ -252,6 +258,7 @@ class Project:
 
     def status(self) -> Status:
         """Return the trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
+        self.refresh()
         return status_of(self.ledger, self.simulator)
 
     def plant(
@@ -266,26 +273,28 @@ class Project:
 
         `workers` and `scheduler` are as for `backtest`. Returns each placebo's best, beside the real one.
         """
+        self.refresh()
         with self.ledger.reading() as view:
             records = view.trials()
         return placebos_of(records, self.simulator, placebos, seed, Workers(workers, scheduler))
 
     def placebo(self, number: int = 1, *, seed: int = Settings.seed) -> pa.Table:
         """Return the placebo of `plant` with this `number` and `seed`, as a long panel for a fresh search."""
+        self.refresh()
         return long_panel(placebo_of(self.simulator, seed, number).data.market)
 
     def propose(self, strategy: object, claim: float, *, note: str = "") -> int:
         """Record a `strategy` and its `claim`, with a `note`, for the owner to confirm. Returns its number."""
         checked_text("note", note, MAX_NOTE)
-        written = _one_strategy(strategy)
+        written = one_strategy(strategy)
         parsed_strategy("the strategy", written, self.simulator)
-        details = {"strategy": json.dumps(written), "claim": _claim(claim), "author": self.author, "note": note}
+        details = json.dumps(written), checked_claim(claim), self.author, note
         with self.ledger.writing() as ledger:
-            proposals = Looks(ledger.events()).of_kind("proposal")
-            for proposal in proposals:
-                if details.items() <= proposal.items():
-                    return int(proposal["proposal"])
-            ledger.add_event("proposal", proposal=len(proposals) + 1, **details)
+            proposals = Looks(ledger.events()).of_kind(Proposal)
+            for earlier in proposals:
+                if (earlier.strategy, earlier.claim, earlier.author, earlier.note) == details:
+                    return earlier.proposal
+            ledger.add_event(Proposal(len(proposals) + 1, *details))
         return len(proposals) + 1
 
     def confirm(
@@ -296,84 +305,77 @@ class Project:
         trial: int | None = None,
         proposal: int | None = None,
         look: int | None = None,
+        again: bool = False,
         look_ahead: str | None = None,
         sealed_path: Location | None = None,
     ) -> Verdict:
         """Spend a look: test one strategy on the sealed rows, and return the verdict. A repeat spends none.
 
         Give a `strategy` or a backtest's `trial`, with the Sharpe ratio that you `claim` for it; or a `proposal`; or
-        an earlier `look`, to see it again. With `look_ahead="none"`, data that seems to know the future is trusted.
+        an earlier `look`, to see it again. With `again`, a strategy that has had a look gets another on newer dates.
+        With `look_ahead="none"`, data that seems to know the future is trusted.
         `sealed_path` is where the sealed file is, if it has moved.
         """
         if sum(given is not None for given in (strategy, trial, proposal, look)) != 1:
             raise GateRunnerError("give one of strategy, trial, proposal and look")
         if look_ahead is not None:
             require_choice("look_ahead", look_ahead, [NONE])
-        if look is None:
-            written, claim = self._chosen(strategy, claim, trial, proposal)
-            key = strategy_key(parsed_strategy("the strategy", written, self.simulator))
-        path = self._sealed_file(sealed_path)
-        require_intact(path, f"{self.terms.identifier} sealed")
-        if look is None:
-            made = self._spend_look(written, key, _claim(claim), path, checks_look_ahead=look_ahead is None)
-        else:
-            made = _numbered("look", look, self._looks().made)
-        if isinstance(made, Verdict):
-            return made
+        with self.seal.opened(sealed_path) as file:
+            self.refresh()
+            if look is None:
+                written, claim = self._chosen(strategy, claim, trial, proposal)
+                made = self._spend_look(file, written, claim, again=again, checks_look_ahead=look_ahead is None)
+            else:
+                made = numbered("look", look, self.seal.looks().made)
+            if isinstance(made, Verdict):
+                return made
+            sealed, first_row = self.seal.rows_of(file, made)
+        finding = examine(json.loads(made.strategy), made.claim, sealed, first_row, self.holdout.level)
+        looks = self.seal.conclude(made, confirmed=finding.outcome == CONFIRMED)
+        verdict = verdict_of(made, finding, looks, Simulator(sealed.terms, sealed.data.before(first_row)))
+        warnings = list(verdict.warnings)
+        if claim not in (None, made.claim):
+            warnings.append(f"this strategy was looked at before, so its claim of {made.claim:g} stands")
+        if look is None and looks.repeat_of(made.key, again=True) is None:
+            warnings.append("this strategy was looked at before: pass --again to spend a look on the newer dates")
+        return replace(verdict, warnings=tuple(warnings))
 
-        open_rows = len(self.market.dates)
-        sealed = Simulator(self.terms, self._sealed_rows(path, made["stop"]))
-        level = self.holdout.level
-        finding = examine(json.loads(made["strategy"]), made["claim"], sealed, open_rows + made["start"], level)
-        with self.ledger.writing() as ledger:
-            if Looks(ledger.events()).outcome(made["look"]) is None:
-                ledger.add_event("outcome", look=made["look"], confirmed=finding.outcome == CONFIRMED)
-            looks = Looks(ledger.events())
-        verdict = verdict_of(made, finding, looks, self.simulator)
-        if claim not in (None, made["claim"]):
-            kept = f"this strategy was looked at before, so its claim of {made['claim']:g} stands"
-            verdict = replace(verdict, warnings=(*verdict.warnings, kept))
-        return verdict
-
-    def update(self, data_path: object = None, *, sealed_path: Location | None = None, **options: Any) -> int:
+    def update(
+        self,
+        data_path: object = None,
+        *,
+        replace: str | None = None,
+        sealed_path: Location | None = None,
+        **options: Any,
+    ) -> int:
         """Seal the dates of a panel that come after the project's last. Returns how many they are.
 
         `data_path` and the `options` are as for `create`. Any table of features, rates or actions, or of a benchmark or
-        cash, must be given again. `sealed_path` is where the sealed file is, if it has moved.
+        cash, must be given again. With `replace="sealed"`, the data also takes the place of sealed rows that nobody has
+        looked at. With `replace="all"`, it is the whole history, and the trials are run again on it. `sealed_path` is
+        where the sealed file is, if it has moved.
         """
-        given = {name: value for name, value in options.items() if value is not None}
-        for name in self.terms.tables:
-            if name not in given:
-                raise GateRunnerError(
-                    f"the project was made with --{name.replace('_', '-')}: give it for the new dates"
-                )
-        for name in sorted(given.keys() & {"against", "cash", "features_path"} - set(self.terms.tables)):
-            raise GateRunnerError(f"--{name.replace('_', '-')} is fixed when a project is made: leave it out")
-        sources = _sources(data_path, (self.terms.reading if data_path is not None else {}) | given, ())
-        # A few dates show no calendar.
-        sources = replace(sources, settings=replace(sources.settings, periods_per_year=self.terms.periods_per_year))
-        path = self._sealed_file(sealed_path)
-        try:
-            new = sources.whole_market()
-        except GateRunnerError:
-            first = self._looks().dates[0]
-            if data_path is None:
-                raise
-            if (sources.dates < first).sum() > 1:
-                replace(sources, settings=replace(sources.settings, windows=0)).market_before(first)
-            raise sealed_fault(first) from None
-        with self.ledger.writing() as ledger:
-            old = self._sealed_rows(path, len(Looks(ledger.events()).dates))
-            rows = len(old.market.dates)
-            are_jumps_real = is_none(sources.settings.actions_path)
-            data = appended(old, new, len(self.market.dates), self.terms.spread_bps, are_jumps_real)
-            later = sources.series_from(sources.tables(()), data.market.dates, rows)
-            data = replace(data, series={name: np.append(old.series[name], later[name]) for name in old.series})
-            Simulator(self.terms, data).require_cash()
-            # The ledger says how many rows count, so a kill between these two steps changes nothing.
-            write_data(data, path, f"{self.terms.identifier} sealed")
-            ledger.add_event("update", dates=data.market.dates[rows:].astype(str).tolist(), author=self.author)
-        return len(data.market.dates) - rows
+        with self.seal.opened(sealed_path) as file:
+            added = Updater(self.seal, file, data_path, options, replace).write(self.author)
+        self.refresh()
+        return added
+
+    def state(
+        self,
+        *,
+        cash: object = None,
+        cash_values: str | None = None,
+        closes: str | None = None,
+        actions_path: object = None,
+        sealed_path: Location | None = None,
+    ) -> None:
+        """Answer what the data leaves open, for the looks to come. An answer is fixed once a look has used it.
+
+        `cash`, `cash_values` and `closes` are as for `create`, and new cash runs the trials again. With
+        `actions_path="none"`, the suspect jumps are real. `sealed_path` is where the sealed file is, if it has moved.
+        """
+        statements.state(self.seal, sealed_path, self.author, (cash, cash_values), closes, actions_path)
+        self.refresh()
 
     def require_budget(self, keys: Sequence[str]) -> None:
         """Refuse trials with these `keys` if the author has too few left."""
@@ -382,120 +384,45 @@ class Project:
 
     def _store(self, trials: list[NewTrial], note: str) -> dict[str, int]:
         with self.ledger.writing() as ledger:
-            ledger.require_budget([trial.key for trial in trials], self.author, self.budget)
-            return ledger.add_trials(trials, self.author, note)
+            return self._add_trials(ledger, trials, note)
+
+    def _add_trials(self, ledger: Transaction, trials: list[NewTrial], note: str) -> dict[str, int]:
+        if Looks(ledger.events()).revision != self._looks.revision:
+            raise GateRunnerError("the project's terms or data changed while these trials ran: try them again")
+        ledger.require_budget([trial.key for trial in trials], self.author, self.budget)
+        return ledger.add_trials(trials, self.author, note)
 
     def _table(self, numbers: Iterable[int]) -> pa.Table:
         with self.ledger.reading() as view:
             return trial_table(view.trials(list(numbers)))
 
-    def _looks(self) -> Looks:
-        with self.ledger.reading() as view:
-            return Looks(view.events())
-
     def _chosen(
         self, strategy: object, claim: float | None, trial: int | None, proposal: int | None
     ) -> tuple[Written, float]:
         if proposal is not None:
-            proposed = _numbered("proposal", proposal, self._looks().of_kind("proposal"))
-            return json.loads(proposed["strategy"]), _claim(proposed["claim"] if claim is None else claim)
+            proposed = numbered("proposal", proposal, self.seal.looks().of_kind(Proposal))
+            return json.loads(proposed.strategy), checked_claim(proposed.claim if claim is None else claim)
         if trial is None:
-            return _one_strategy(strategy), _claim(claim)
+            return one_strategy(strategy), checked_claim(claim)
         with self.ledger.reading() as view:
-            number = _numbered("trial", trial, range(1, view.trial_count() + 1))
-            return written_strategy(view.trials([number])[0]), _claim(claim)
+            number = numbered("trial", trial, range(1, view.trial_count() + 1))
+            return written_strategy(view.trials([number])[0]), checked_claim(claim)
 
     def _spend_look(
-        self, written: Written, key: str, claim: float, path: Path, *, checks_look_ahead: bool
-    ) -> Record | Verdict:
+        self, file: SealedFile, written: Written, claim: float, *, again: bool, checks_look_ahead: bool
+    ) -> Look | Verdict:
         """The look, once it is on disk; or the verdict, where a look would be wasted."""
+        key = strategy_key(parsed_strategy("the strategy", written, self.simulator))
         (tried,) = self.backtest([written]).to_pylist()
-        obstacle: str | None = "It has too few returns on the open dates that differ from the benchmark's."
-        if tried["residual_sharpe"] is not None:
-            obstacle = look_ahead_in(written, self.simulator) if checks_look_ahead else None
-        with self.ledger.writing() as ledger:
-            ledger.require_whole()
-            looks = Looks(ledger.events())
-            if repeat := looks.repeat_of(key):
-                return repeat
-            holdout = looks.holdout(looks.start)
-            if looks.start and not holdout.sessions:
-                raise GateRunnerError(
-                    "no look at these sealed dates is left: add newer dates with gate-runner project update"
-                )
-            text = json.dumps(written)
-            if not holdout.can_tell or obstacle:
-                reason = f"{obstacle if holdout.can_tell else holdout.described()} No look was spent."
-                return Verdict(TOO_LITTLE_DATA, reason, text, claim, holdout, tried["sharpe"])
-            require_rows(path, len(self.market.dates) + len(looks.dates))
-            ledger.add_event(
-                "look",
-                look=len(looks.made) + 1,
-                round=looks.round,
-                start=looks.start,
-                stop=len(looks.dates),
-                first_date=str(holdout.first_date),
-                last_date=str(holdout.last_date),
-                key=key,
-                strategy=text,
-                claim=claim,
-                open_sharpe=tried["sharpe"],
-                author=self.author,
-            )
-            return Looks(ledger.events()).made[-1]
 
-    def _sealed_file(self, given: Location | None) -> Path:
-        path = Path(given or self.terms.sealed_path or self.folder / SEALED_FILE)
-        if not path.is_file():
-            raise GateRunnerError(f"the sealed file {path} is missing: put it back, or give its place as --sealed-path")
-        return path
+        def question(whole: Simulator, first_row: int) -> str | None:
+            if tried["residual_sharpe"] is None:
+                return "It has too few returns on the open dates that differ from the benchmark's."
+            return look_ahead_in(written, self.simulator) if checks_look_ahead else None
 
-    def _sealed_rows(self, path: Path, stop: int) -> Data:
-        """The open rows, and the first `stop` of the sealed ones."""
-        data = read_data(path, f"{self.terms.identifier} sealed")
-        require_rows(path, len(self.market.dates) + stop)
-        return data.before(len(self.market.dates) + stop)
-
-
-def _sources(data_path: object, options: dict[str, Any], also: tuple[str, ...]) -> Sources:
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in sorted(given.keys() - {*_PANEL_SETTINGS, *_SERIES_OPTIONS, *also}):
-        raise GateRunnerError(f"{quoted(name)} is not an option here")
-    if (data_path is None) == ("dataset" not in given):
-        raise GateRunnerError("give either --data-path or --dataset (data_path or dataset in Python)")
-    series = {name: given.pop(name, None) for name in _SERIES_OPTIONS}
-    return Sources(Settings(data_path=data_path, **given), **series)
-
-
-def _reading(options: dict[str, Any]) -> ReadOptions:
-    for name in sorted(options.keys() - set(READING_SETTINGS)):
-        raise GateRunnerError(f"{quoted(name)} is not an option here")
-    return ReadOptions(**options)
-
-
-def _one_strategy(strategy: object) -> Written:
-    if isinstance(strategy, dict) and "signal" in strategy:
-        return strategy
-    named = named_strategies(strategy, None)
-    if len(named) > 1:
-        raise GateRunnerError(f"give one strategy, not {len(named):,}")
-    return dict(next(iter(named.values())))
-
-
-def _claim(claim: object) -> float:
-    if claim is None:
-        raise GateRunnerError("give a claim: the Sharpe ratio that you expect on the sealed dates, such as 0.5")
-    return require_number("claim", claim, 0, MAX_SHARPE)
-
-
-def _numbered(name: str, number: object, items: Sequence[Any]) -> Any:
-    if not items:
-        raise GateRunnerError(f"the project has no {name} yet")
-    return items[require_integer(name, number, 1, len(items)) - 1]
-
-
-def checked_text(name: str, text: object, limit: int) -> str:
-    """The `text`, if it can be stored and is no longer than the `limit`. `name` is for the message."""
-    if not isinstance(text, str) or len(text) > limit or text.encode(errors="replace").decode() != text:
-        raise GateRunnerError(f"the {name} must be text of at most {limit:,} characters, not {quoted(text)}")
-    return text
+        text = json.dumps(written)
+        made = self.seal.spend(file, Candidate(key, text, claim, tried["sharpe"], self.author), question, again=again)
+        if isinstance(made, Unspent):
+            reason = f"{made.reason} No look was spent."
+            return Verdict(TOO_LITTLE_DATA, reason, text, claim, made.holdout, tried["sharpe"])
+        return made

@@ -5,13 +5,15 @@ the refusals. Once they are read whole and in silence, for the sealed file.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
@@ -19,20 +21,37 @@ from gate_runner.analysis.audits.cash import is_currency, with_stated_cash
 from gate_runner.analysis.audits.history import MIN_PERIODS, History, periods_a_year
 from gate_runner.analysis.audits.panel import Day, Panel, day_of
 from gate_runner.analysis.audits.series import Series
-from gate_runner.errors import GateRunnerError
-from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.errors import GateRunnerError, quoted, require_number
+from gate_runner.ingest.actions import is_none
+from gate_runner.ingest.dates import holds_dates, read_dates
+from gate_runner.ingest.layouts import DATE_NAMES, stacked
 from gate_runner.ingest.long_table import read_long
-from gate_runner.ingest.market import user_market
+from gate_runner.ingest.market import read_prices, user_market
 from gate_runner.ingest.prices import Bars
 from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.ingest.sources import read_sheets
 from gate_runner.markets.panel import Dates, Market
+from gate_runner.projects.arguments import READING_SETTINGS
 from gate_runner.projects.data import BENCHMARK, CASH, Data, without_unused
+from gate_runner.projects.downloads import TABLE_KEYS, Download, read_tables, whole_market
 from gate_runner.projects.simulator import RULES
+from gate_runner.projects.withholding import SealedFaultError, withholding_cells
 from gate_runner.settings import Settings
 
 MIN_OPEN_ROWS = 2 * MIN_PERIODS
 _SEALED_SHARE = 0.25
 _MIN_BENCHMARK_COVER = 0.9
+_SERIES_OPTIONS = ("against", "against_values", "cash", "cash_values")
+# A reader's note on a column that it cannot read has these words before the cause.
+LEFT_OUT = " is left out until this is corrected: "
+
+
+class Division(NamedTuple):
+    """This holds a panel's open rows, all its rows, and the download that they were made from, if any."""
+
+    opened: Data
+    whole: Data
+    download: Download | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,53 +64,108 @@ class Sources:
     cash: object = None
     cash_values: str | None = None
 
-    def divided(self, holdout_from: Day) -> tuple[Data, Data]:
-        """The rows before `holdout_from`, by default the first three quarters; and all the rows."""
+    @classmethod
+    def given(cls, data_path: object, options: dict[str, Any], also: tuple[str, ...] = ()) -> "Sources":
+        """Check the `options` of `Project.create` or `Project.update`. Those named in `also` are allowed too."""
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in sorted(given.keys() - {"dataset", *TABLE_KEYS, *READING_SETTINGS, *_SERIES_OPTIONS, *also}):
+            raise GateRunnerError(f"{quoted(name)} is not an option here")
+        if (data_path is None) == ("dataset" not in given):
+            raise GateRunnerError("give either --data-path or --dataset (data_path or dataset in Python)")
+        if "spread_bps" in given:
+            require_number("spread_bps", given["spread_bps"], 0, 1_000)
+        series = {name: given.pop(name, None) for name in _SERIES_OPTIONS}
+        return cls(Settings(data_path=data_path, **given), **series)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """Return the options that say how the files are read, which an update follows."""
+        reading = {name: getattr(self.settings, name) for name in READING_SETTINGS}
+        reading |= {"against_values": self.against_values, "cash_values": self.cash_values}
+        return reading | ({"actions_path": NONE} if is_none(self.settings.actions_path) else {})
+
+    def divided(self, holdout_from: Day) -> Division:
+        """Read the rows before `holdout_from`, by default the first three quarters, and then all the rows."""
         day = day_of("holdout_from", holdout_from)
+        if self.settings.data_path is None:
+            download, whole = None, self.dataset()
+            rows = int(whole.dates.searchsorted(day := _first_sealed(whole.dates, day)))
+            opened = without_unused(whole.before(rows))
+        else:
+            download, opened, whole = self._own_markets(day)
+            rows = len(opened.dates)
+            day = whole.dates[rows]
+        tables = self.tables(opened.symbols)
+        series = {name: self.series_of(name, table, whole.dates, rows) for name, table in tables.items()}
+        open_series = {name: values[:rows] for name, values in series.items()}
+        return Division(Data(opened, open_series), Data(whole, series), download)
+
+    def dataset(self) -> Market:
+        """Return the market of the dataset that the settings name."""
+        with silence():
+            return without_unused(replace(Panel.open(self.settings, RULES, None, None).market, notes=()))
+
+    def _own_markets(self, day: np.datetime64 | None) -> tuple[Download, Market, Market]:
+        tables = self.side_tables()
         try:
-            whole = self.whole_market()
-        except GateRunnerError:
-            if self.settings.data_path is None:
-                raise
+            with silence():
+                prices, origin = read_prices(self.settings, any_panel=True)
+                whole = whole_market(prices, origin, self.settings)
+        except GateRunnerError as error:
             day = _first_sealed(self.dates, day)
             self.market_before(day)
-            raise sealed_fault(day) from None
+            raise SealedFaultError(day, error, f"--holdout-from {day}") from None
         day = _first_sealed(whole.dates, day)
-        rows = int(whole.dates.searchsorted(day))
-        opened = without_unused(whole.before(rows)) if self.settings.data_path is None else self.market_before(day)
-        tables = self.tables(opened.symbols)
-        open_series = {name: self._on_rows(name, _before(table, day), opened.dates) for name, table in tables.items()}
-        sealed_series = self.series_from(tables, whole.dates, rows)
-        series = {name: np.append(open_series[name], sealed_series[name]) for name in tables}
-        return Data(opened, open_series), Data(whole, series, UNADJUSTED in whole.columns)
-
-    def whole_market(self) -> Market:
-        """In silence. Its error may quote a sealed number."""
-        with _silence():
-            return without_unused(replace(Panel.open(self.settings, RULES, None, None).market, notes=()))
+        opened = self.market_before(day)
+        require_fields(opened, whole, day, f"--holdout-from {day}")
+        return Download.of(prices, origin, tables), opened, replace(whole, notes=())
 
     def market_before(self, day: np.datetime64) -> Market:
         """As if the user's files ended before this `day`. Clear splits are refused, as they would spoil every trial."""
         market = user_market(self.settings, any_panel=True, before=day.astype(date))
         return without_unused(market.with_flat_spread(self.settings.spread_bps).with_uncapped_spreads())
 
+    def side_tables(self) -> dict[str, pl.DataFrame]:
+        """Return the tables of features, rates and actions, by the option that names each."""
+        with silence(), withholding_cells():
+            return read_tables(self.settings)
+
     @cached_property
     def dates(self) -> Dates:
-        """Those of a panel that may be refused for its numbers."""
-        with _silence():
-            panel, _ = read_long(self.settings.data_path, "data_path", Bars(), ReadOptions.of(self.settings))
-        dates: Dates = panel.drop_nulls("close")["date"].unique().sort().to_numpy()
+        """Return the dates of a panel whose numbers may be unreadable."""
+        source, reading, bars = self.settings.data_path, ReadOptions.of(self.settings), Bars()
+        days = []
+        with silence(), withholding_cells():
+            try:
+                days.append(read_long(source, "data_path", bars, reading)[0].drop_nulls("close")["date"])
+            except GateRunnerError:
+                for sheet in read_sheets(source, "data_path", reading, DATE_NAMES):
+                    named = stacked(sheet, bars).with_roles(("date", "symbol", bars.name, *bars.further_roles))
+                    found = [named.find("date", *DATE_NAMES)]
+                    found += [at for at, column in enumerate(named.columns) if holds_dates(column)]
+                    if (position := next((at for at in found if at is not None), None)) is None:
+                        raise
+                    days.append(read_dates(named, position))
+        dates: Dates = pl.concat(days).unique().sort().to_numpy()
         return dates
 
     def tables(self, symbols: tuple[str, ...]) -> dict[str, Series]:
         """`BENCHMARK` and `CASH`, where they are tables, and not one of the `symbols`, a currency or the word none."""
         reading = ReadOptions.of(self.settings)
         tables = {}
-        if self.against is not None and not (isinstance(self.against, str) and self.against in (NONE, *symbols)):
-            tables[BENCHMARK] = read_one_series(self.against, "against", reading, [NONE, *symbols])
-        if self.cash is not None and not (isinstance(self.cash, str) and (self.cash == NONE or is_currency(self.cash))):
-            tables[CASH] = read_one_series(self.cash, "cash", reading, [NONE, "USD"])
+        with withholding_cells():
+            if self.against is not None and not (isinstance(self.against, str) and self.against in (NONE, *symbols)):
+                tables[BENCHMARK] = read_one_series(self.against, "against", reading, [NONE, *symbols])
+            if self.cash is not None and not (
+                isinstance(self.cash, str) and (self.cash == NONE or is_currency(self.cash))
+            ):
+                tables[CASH] = read_one_series(self.cash, "cash", reading, [NONE, "USD"])
         return tables
+
+    def series_of(self, name: str, table: Series, dates: Dates, open_rows: int) -> Floats:
+        """Return the returns of the `table` of this `name` on all the `dates`. The open ones rest on no later row."""
+        opened = self._on_rows(name, _before(table, dates[open_rows]), dates[:open_rows])
+        return np.append(opened, self.series_from({name: table}, dates, open_rows)[name])
 
     def series_from(self, tables: dict[str, Series], dates: Dates, row: int) -> dict[str, Floats]:
         """The returns of the `tables` on the `dates` from a `row` on, which are sealed."""
@@ -100,7 +174,7 @@ class Sources:
             # A benchmark's units show only over many dates, but cash must cover all that it is asked for.
             first = row - 1 if name == CASH else 0
             try:
-                with _silence():
+                with silence():
                     series[name] = self._on_rows(name, table, dates[first:])[row - first :]
             except GateRunnerError:
                 series[name] = np.full(1, np.nan)
@@ -127,12 +201,18 @@ class Sources:
         return returns
 
 
-def sealed_fault(day: np.datetime64 | date) -> GateRunnerError:
-    """The refusal of rows from this `day` on, which tells nothing of them."""
-    return GateRunnerError(
-        f"the rows from {day} on have a fault, which is not shown as they are to be sealed: "
-        "gate-runner data check --rules factor names it"
-    )
+def require_fields(opened: Market, later: Market, day: np.datetime64, option: str) -> None:
+    """Refuse a market that has lost one of the open rows' fields, as one unreadable cell drops its whole column."""
+    fields = {*later.columns, *later.features}
+    for name in (*opened.columns, *opened.features):
+        if name not in fields or (name in opened.groups) != (name in later.groups):
+            raise SealedFaultError(day, unreadable_field(name, later.notes), option)
+
+
+def unreadable_field(name: str, notes: Iterable[str]) -> str:
+    """Return the reader's words on why the field of this `name` was left out, from among its `notes`."""
+    causes = [note.partition(LEFT_OUT)[2] for note in notes if LEFT_OUT in note]
+    return f"the data, {causes[0]}" if causes else f"the data: under {name!r} is not readable, and is left out"
 
 
 def _first_sealed(dates: Dates, day: np.datetime64 | None) -> np.datetime64:
@@ -155,6 +235,7 @@ def _before(table: Series, day: np.datetime64) -> Series:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
+    """Drop the notes of a reader, which may quote sealed cells."""
     with warnings.catch_warnings(action="ignore"):
         yield

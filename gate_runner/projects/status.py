@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from gate_runner.analysis.audits.significance import NothingToTestError, judge
 from gate_runner.ingest.sheet import MAX_CELLS
+from gate_runner.projects.events import Proposal, Seen, Taken
 from gate_runner.projects.ledger import Ledger, Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
@@ -31,7 +31,7 @@ class Status:
     ranking: pa.Table  # The trials that can be ranked, the best first, each with a `description`.
     proposals: pa.Table
     looks: pa.Table  # Without their outcomes, which only `confirm` shows.
-    holdout: Holdout
+    holdout: Holdout  # The dates that the next look can use, unless the latest look confirmed.
 
     def __repr__(self) -> str:
         return self.text
@@ -54,12 +54,11 @@ def status_of(ledger: Ledger, simulator: Simulator) -> Status:
     except NothingToTestError:
         luck = None
     ranking = trial_table(ranked).append_column("description", pa.array(map(description, ranked), pa.string()))
-    holdout = looks.holdout()
+    holdout = looks.next_unless_confirmed
     sentences = [_count(records), *_search(ranked, luck), holdout.described(), *_spent(looks)]
-    proposals = pa.Table.from_pylist(looks.of_kind("proposal"), _PROPOSALS)
-    return Status(
-        " ".join(sentences), len(records), luck, ranking, proposals, pa.Table.from_pylist(looks.made, _LOOKS), holdout
-    )
+    proposals = pa.Table.from_pylist(list(map(vars, looks.of_kind(Proposal))), _PROPOSALS)
+    made = pa.Table.from_pylist(list(map(vars, looks.made)), _LOOKS)
+    return Status(" ".join(sentences), len(records), luck, ranking, proposals, made, holdout)
 
 
 def _rank(record: Record) -> float:
@@ -86,13 +85,13 @@ def _search(ranked: list[Record], luck: float | None) -> list[str]:
 
 
 def _spent(looks: Looks) -> list[str]:
-    """From the looks' rows alone. Whether a round has ended would tell of an outcome."""
-    stops = [event["stop"] for event in looks.of_kind("look", "seen")]
-    sentences = (
-        [f"{len(looks.made)} look{'s have' if len(looks.made) > 1 else ' has'} been spent."] if looks.made else []
-    )
-    if seen := [event["stop"] for event in looks.of_kind("seen")]:
-        sentences.append(f"The dates up to {looks.dates[np.max(seen) - 1]} were seen, and are given up.")
-    if stops:
-        sentences.append(f"{len(looks.dates) - max(stops):,} of the sealed dates are fresh.")
+    """Say which dates are spent. Whether a round has ended would tell of an outcome, so both cases are given."""
+    count = len(looks.made)
+    sentences = [f"{count} look{'s have' if count > 1 else ' has'} been spent."] if count else []
+    if seen := [event.last_date for event in looks.of_kind(Seen)]:
+        sentences.append(f"The dates up to {max(seen)} were seen, and are given up.")
+    if taken := [event.last_date for event in looks.of_kind(Taken)]:
+        sentences.append(f"A copy of this project has used the dates up to {max(taken)}.")
+    if looks.fresh != looks.next_unless_confirmed:
+        sentences.append(f"If the latest look confirmed, only fresh dates count. {looks.fresh.described()}")
     return sentences

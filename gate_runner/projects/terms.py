@@ -1,4 +1,4 @@
-"""What is fixed when a project is made."""
+"""The terms on which a project tests strategies."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Terms:
-    """As the ledger's first event holds them. No default is left to a later release."""
+    """They are set when a project is made, so that no default is left to a later release. The owner may state more."""
 
     identifier: str  # Random. It ties the project's files together.
     dataset: str
@@ -21,3 +21,5 @@ class Terms:
     cash: str | None  # None if it was not stated; or a currency, a table's name, or none.
     tables: list[str]  # The options that named a table, which an update needs again.
     reading: dict[str, Any]  # How the files were read, which an update follows.
+    closes: str | None = None  # As-traded or adjusted, if the owner has said which.
+    are_jumps_real: bool = False  # The owner has said that no suspect jump is a split or a bad price.

@@ -1,195 +1,301 @@
-"""Newer dates, joined to a project's market. Dates that it has already must be as it has them."""
+"""Updating a project's data. The result is what `init` would make of the joined files, or else it is refused."""
 
+import shutil
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.adjustment import UNADJUSTED
-from gate_runner.ingest.checks import Inspection
-from gate_runner.ingest.jumps import Settled, find_jumps
-from gate_runner.markets.panel import Delisting, Jump, Market, ShortRates, market_from_panel
-from gate_runner.projects.data import Data, renumbered
+from gate_runner._runtime.files import replacing
+from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.benchmarks import NONE
+from gate_runner.errors import GateRunnerError, require_choice
+from gate_runner.ingest.actions import is_none
+from gate_runner.ingest.long_table import Origin
+from gate_runner.ingest.market import read_prices
+from gate_runner.ingest.sheet import ADJUSTED, header_key
+from gate_runner.markets.costs import IMPACT
+from gate_runner.markets.panel import Market
+from gate_runner.projects.data import CASH, Data, Label, read_data, renumbered, write_data
+from gate_runner.projects.downloads import Download
+from gate_runner.projects.events import Statement, Update
+from gate_runner.projects.folder import OPEN_FILE, earlier_open_file, open_simulator
+from gate_runner.projects.joins import Join, changed_past
+from gate_runner.projects.looks import Looks
+from gate_runner.projects.old_faults import require_sound
+from gate_runner.projects.reruns import restate
+from gate_runner.projects.seal import Seal, SealedFile
+from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.sources import LEFT_OUT, Sources, require_fields, silence, unreadable_field
+from gate_runner.projects.statements import said_of_closes
+from gate_runner.projects.terms import Terms
+from gate_runner.projects.withholding import SealedFaultError
 
-_PRICES = ("close", "open", "high", "low")
-_SPREAD_SOURCES = ("close", "high", "low", "volume", "spread_bps")
-# Vendors' prices have single precision.
-_TOLERANCE = 1e-5
-_WAY_OUT = "give the old rows as they were, or only the last few of them"
+SEALED, ALL = "sealed", "all"
+_HINT = "--project"
+_TOLERANCE = 1e-9
 
 
-def appended(old: Data, new: Market, open_rows: int, spread_bps: float | None, are_jumps_real: bool) -> Data:
-    """The market of `old`, followed by the later dates of `new`. Its `series` are left as they are.
+class Updated(NamedTuple):
+    """This holds all that an update would write."""
 
-    A change to the first `open_rows` is named; one to the others is not. `spread_bps` is any flat spread.
-    """
-    join = _Join(old.market, new, open_rows, old.is_rescaled or UNADJUSTED in new.columns)
-    market = join.market()
-    rows = len(old.market.dates)
-    spreads = _spreads(market) if spread_bps is None else np.full(market.close.shape, spread_bps)
-    spreads[:rows] = np.nan_to_num(join.widened(old.market, old.market.spread_bps))
-    jumps = (*market.jumps, *(() if are_jumps_real else join.jumps_at_seam(market)))
-    is_rescaled = join.is_rescaled or not np.allclose(join.price_scales, 1, _TOLERANCE)
-    return Data(replace(market, spread_bps=spreads, jumps=tuple(sorted(jumps))), old.series, is_rescaled)
+    whole: Data
+    download: Download | None
+    terms: Terms
+    opened: Data | None = None  # The open rows, where they are supplied again.
 
 
 @dataclass(frozen=True, eq=False)
-class _Join:
-    old: Market
-    new: Market
-    open_rows: int
-    is_rescaled: bool
+class Updater:
+    """This updates a sealed `file`. Its other fields are the arguments of `Project.update`."""
 
-    @cached_property
-    def symbols(self) -> tuple[str, ...]:
-        return tuple(sorted({*self.old.symbols, *self.new.symbols}))
+    seal: Seal
+    file: SealedFile
+    data_path: object
+    options: dict[str, Any]
+    replaced: str | None
 
-    @cached_property
-    def shared(self) -> tuple[slice, slice]:
-        """The rows of the old and of the new that are for the same dates."""
-        old, new = self.old.dates, self.new.dates
-        first = max(old[0], new[0])
-        rows = slice(int(old.searchsorted(first)), len(old))
-        new_rows = slice(int(new.searchsorted(first)), int(new.searchsorted(old[-1], "right")))
-        if new_rows.stop == len(new):
-            raise GateRunnerError(f"the data has no date after {old[-1]}, which is the project's last")
-        for day in np.setxor1d(old[rows], new[new_rows])[:1]:
+    def write(self, author: str) -> int:
+        """Carry the update out, and return how many more dates are sealed."""
+        whole, download, terms, opened = self.updated()
+        file, looks, folder = self.file, self._looks, self.seal.folder
+        label = replace(self.seal.label_for(file), format=Label.format)
+        attachments = file.archives | (download.attachments() if download else {})
+        alters_looks = bool(label.uses) and (opened is not None or self._is_read_differently(whole.market))
+        if alters_looks:
+            attachments |= file.archived()
+        label = replace(label, version=label.version + (alters_looks or self.replaced is not None))
+        label = replace(label, edition=label.edition + (opened is not None))
+        dates = whole.market.dates[whole.market.dates >= looks.dates[0]]
+        shared = min(len(dates), len(looks.dates))
+        kept = int(np.append(dates[:shared] == looks.dates[:shared], False).argmin())
+        with self.seal.ledger.writing() as ledger:
+            if opened is not None:
+                old = open_simulator(folder, looks)
+                restate(ledger, old, Simulator(terms, opened.under(terms)), has_new_rows=True)
+            # The ledger says which rows count, so after a kill between these steps the update can be run again.
+            write_data(whole, file.path, label, attachments)
+            if opened is not None:
+                if not (earlier := earlier_open_file(folder, looks.edition)).exists():
+                    with replacing(earlier) as draft:
+                        shutil.copyfile(folder / OPEN_FILE, draft)
+                write_data(opened, folder / OPEN_FILE, Label(f"{terms.identifier} open"))
+            if changes := {name: value for name, value in vars(terms).items() if value != getattr(looks.terms, name)}:
+                ledger.add_event(Statement(changes, author))
+            new = dates[kept:].astype(str).tolist()
+            ledger.add_event(Update(new, author, len(looks.dates) - kept, label.version, label.edition))
+        return len(dates) - len(looks.dates)
+
+    def updated(self) -> Updated:
+        """Return the data as it would be after the update, or refuse. Nothing is written."""
+        if self.replaced is not None:
+            require_choice("replace", self.replaced, (SEALED, ALL))
+        self.file.require_current(self._looks, self.file.data)
+        updated = self._supplied_again() if self.replaced == ALL else self._extended()
+        if (last := updated.whole.market.dates[-1]) < self._old.dates[-1]:
             raise GateRunnerError(
-                f"the data changes the past, as it {'lacks' if day in old else 'adds'} {day}: {_WAY_OUT}"
+                f"the data ends on {last}, and would cut the project short: extend it to {self._last}"
             )
-        return rows, new_rows
+        Simulator(updated.terms, updated.whole.under(updated.terms)).require_cash()
+        return updated
+
+    @cached_property
+    def _looks(self) -> Looks:
+        return self.seal.looks()
 
     @property
-    def later(self) -> slice:
-        return slice(self.shared[1].stop, None)
+    def _old(self) -> Market:
+        return self.file.data.market
 
-    def places(self, market: Market) -> Integers:
-        places = {symbol: place for place, symbol in enumerate(self.symbols)}
-        return np.array([places[symbol] for symbol in market.symbols])
+    @property
+    def _last(self) -> date:
+        last: date = self._old.dates[-1].item()
+        return last
 
-    def widened(self, market: Market, grid: Floats) -> Floats:
-        wide = np.full((len(grid), len(self.symbols)), np.nan)
-        wide[:, self.places(market)] = grid
+    @cached_property
+    def _used_until(self) -> date:
+        """Return the last date that is open, or that someone has seen or used for a look."""
+        day = self._looks.spent_until(self._looks.made)
+        days = self._old.dates
+        last: date = days[(days < self._looks.dates[0]) | (days <= np.datetime64(day or None))][-1].item()
+        return last
+
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.options.items() if value is not None}
+        terms = self._looks.terms
+        for name in terms.tables:
+            if name not in given and (self.replaced != ALL or name != "actions_path"):
+                raise GateRunnerError(f"the project was made with {_option(name)}: give it for the new dates")
+        fixed = {"against", "cash"} | (set() if self.replaced == ALL else {"features_path"})
+        for name in sorted(given.keys() & fixed - set(terms.tables)):
+            instead = ", and use gate-runner project state" if name == "cash" else ""
+            raise GateRunnerError(f"{_option(name)} is fixed when a project is made: leave it out{instead}")
+        if CASH in self.file.data.series and "cash" not in terms.tables and self.file.label.uses:
+            raise GateRunnerError("a copy of this project has stated a table of cash: state it here too")
+        return given
+
+    @cached_property
+    def _terms(self) -> Terms:
+        said = said_of_closes(self._looks, self._given.get("closes"), self._given.get("actions_path"))
+        return replace(self._looks.terms, **said)
+
+    def _sources(self, reading: dict[str, Any]) -> Sources:
+        terms = self._looks.terms
+        options = reading | {"periods_per_year": terms.periods_per_year, "spread_bps": terms.spread_bps}
+        if self.data_path is None:
+            options = {name: options[name] for name in ("periods_per_year", "spread_bps")} | self._given
+        for name in sorted(self._given.keys() & {"periods_per_year", "spread_bps"}):
+            raise GateRunnerError(f"{name!r} is not an option here")
+        return Sources.given(self.data_path, options, ("periods_per_year", "spread_bps"))
+
+    def _supplied_again(self) -> Updated:
+        terms = self._terms
+        sources = self._sources(terms.reading | self._given)
+        opened, whole, download = sources.divided(str(self._looks.dates[0]))
+        tables = [*(download.tables if download else ()), *(name for name in terms.tables if "_path" not in name)]
+        terms = replace(terms, tables=tables, reading=sources.reading)
+        simulator = Simulator(terms, opened.under(terms))
+        simulator.panel.rules.execution.other_bps(IMPACT, simulator.panel.fields)
+        if terms.against not in (None, NONE, *opened.market.symbols) and "against" not in tables:
+            raise GateRunnerError(f"the data lacks {terms.against}, which is the project's benchmark")
+        return Updated(whole, download, terms, opened)
+
+    def _extended(self) -> Updated:
+        old, terms, looks = self.file.data, self._terms, self._looks
+        if self.file.label.edition > looks.edition:
+            raise GateRunnerError(
+                "all the data was supplied again by a copy of this project, or by an update that was cut short: "
+                "pass --replace all with the whole history"
+            )
+        require_sound(self.file.label, old, looks)
+        # What the owner states is kept out of the file, as earlier looks were made without it.
+        given = {name: value for name, value in self._given.items() if name != "closes"}
+        if is_none(given.get("actions_path")):
+            del given["actions_path"]
+        sources = self._sources(terms.reading | given)
+        if self.data_path is None:
+            market, download, is_rescaled = sources.dataset(), None, False
+            last = self._used_until if self.replaced else self._last
+        else:
+            market, download, is_rescaled, last = self._joined(sources)
+            terms = replace(terms, tables=list(dict.fromkeys([*terms.tables, *download.tables])))
+        is_caught_up = looks.dates[-1] == self._old.dates[-1] and looks.version == self.file.label.version
+        if market.dates[-1] <= self._old.dates[-1] and is_caught_up and not self.replaced:
+            raise GateRunnerError(f"the data has no date after {self._last}, which is the project's last")
+        rows = int(self._old.dates.searchsorted(np.datetime64(last), "right"))
+        _require_same_past(self._old.before(rows), market, looks.dates[0].item(), self._used_until)
+        series = {name: values[:rows] for name, values in old.under(terms).series.items()}
+        if len(market.dates) > rows:
+            later = sources.series_from(sources.tables(()), market.dates, rows)
+            series = {name: np.append(values, later[name]) for name, values in series.items()}
+        return Updated(Data(replace(market, notes=()), series, old.is_rescaled or is_rescaled), download, terms)
+
+    def _joined(self, sources: Sources) -> tuple[Market, Download, bool, date]:
+        """Return the joined market and download, whether the new closes were rescaled, and the last old date kept."""
+        old = Download.attached(self.file.attachments) or Download.behind(self._old)
+        if old is None:
+            raise GateRunnerError(
+                "an earlier release applied this project's splits and dividends, and did not keep the prices as they "
+                "were given: pass --replace all with the whole history, once"
+            )
+        first_sealed = self._looks.dates[0]
+        tables = sources.side_tables()
+        prices, origin = _read(sources, first_sealed)
+        for name in old.prices.columns:
+            if name not in prices.columns and (notes := _left_out(name, origin)):
+                raise SealedFaultError(first_sealed, unreadable_field(name, notes), _HINT)
+        days = old.prices.drop_nulls("close")["date"].unique().sort()
+        if prices["close"].count() == 0:
+            raise origin.error("there are no prices")
+        if self.replaced:
+            before_new = prices.drop_nulls("close")["date"].sort()[0] - timedelta(1)
+            days = days.filter(days <= max(self._used_until, before_new))
+        join = Join(
+            old,
+            Download.of(prices, origin, tables),
+            days[-1],
+            first_sealed.item(),
+            self._used_until if self.replaced else days[-1],
+            frozenset(header_key(header) for sheet in origin.sheets for header in sheet.headers),
+            self.file.data.under(self._terms).market.is_as_traded,
+            self.file.data.is_rescaled or self._terms.closes == ADJUSTED,
+        )
+        download = join.download()
+        try:
+            with silence():
+                market = download.market(sources.settings, origin)
+        except GateRunnerError as error:
+            raise SealedFaultError(first_sealed, error, _HINT) from None
+        opened = read_data(self.seal.folder / OPEN_FILE, f"{self._terms.identifier} open").market
+        require_fields(opened, market, first_sealed, _HINT)
+        return market, download, join.is_rescaled, days[-1]
+
+    def _is_read_differently(self, new: Market) -> bool:
+        """Return whether new rows have changed what is known of the rows that looks have used."""
+
+        def jumps(market: Market) -> list[tuple[int, str]]:
+            used = [jump for jump in market.jumps if market.dates[jump.row].item() <= self._used_until]
+            return [(jump.row, market.symbols[jump.asset]) for jump in used]
+
+        return new.is_as_traded != self._old.is_as_traded or jumps(new) != jumps(self._old)
+
+
+def _option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _read(sources: Sources, first_sealed: np.datetime64) -> tuple[pl.DataFrame, Origin]:
+    """Read the new prices. A fault in them is quoted only if it lies before the `first_sealed` date."""
+    with silence():
+        try:
+            return read_prices(sources.settings, any_panel=True)
+        except GateRunnerError as error:
+            if (sources.dates < first_sealed).any():
+                read_prices(sources.settings, any_panel=True, before=first_sealed.astype(date))
+            raise SealedFaultError(first_sealed, error, _HINT) from None
+
+
+def _left_out(name: str, origin: Origin) -> list[str]:
+    """Return the notes which say that the column of this `name` could not be read."""
+    notes = [note for note in origin.reading.notes if LEFT_OUT in note]
+    return [note for note in notes if header_key(note.partition(LEFT_OUT)[0]) == header_key(f"the column {name}")]
+
+
+def _require_same_past(old: Market, new: Market, first_sealed: date, used_until: date) -> None:
+    """Refuse a `new` market that does not begin with the `old` one. A late delisting may enter rows that are unused."""
+    rows = len(old.dates)
+    for day in np.setxor1d(old.dates, new.dates[new.dates <= old.dates[-1]])[:1]:
+        raise GateRunnerError(
+            f"the data changes the past, as it {'lacks' if day in old.dates else 'adds'} {day}: give the old rows as "
+            "they were, or pass --replace all with the whole history"
+        )
+    symbols = sorted({*old.symbols, *new.symbols})
+
+    def grids(market: Market) -> dict[str, Floats]:
+        delistings = np.full(market.close.shape, np.nan)
+        for row, asset, value in market.delistings:
+            delistings[row, asset] = value if market.dates[row].item() <= used_until else np.nan
+        own = {"close": market.close, **market.columns, **market.features, "delisting": delistings}
+        own |= {"spread": market.spread_bps} | ({"carry": market.rates.differential} if market.rates else {})
+        for name in market.groups & old.groups:
+            own[name] = renumbered(own[name], market.group_labels[name], labels[name])
+        return own
+
+    def widened(market: Market, grid: Floats | None) -> Floats:
+        wide = np.full((rows, len(symbols)), np.nan)
+        if grid is not None:
+            wide[:, np.searchsorted(symbols, market.symbols)] = grid[:rows]
         return wide
 
-    @cached_property
-    def price_scales(self) -> Floats:
-        """By asset. A vendor rescales all of a symbol's past at each dividend, which changes no return."""
-        old, new = self.widened(self.old, self.old.close), self.widened(self.new, self.new.close)
-        is_unlinked = np.isnan(old[self.shared[0]]).all(axis=0) & ~np.isnan(old).all(axis=0)
-        if self.is_rescaled and (is_unlinked & ~np.isnan(new[self.later]).all(axis=0)).any():
-            raise GateRunnerError(
-                "closes are adjusted for splits or dividends, so the new ones can be joined only through old ones: "
-                f"give each symbol's rows from before {self.old.dates[-1]} too"
-            )
-        return self._scales(old, new)
-
-    def _scales(self, old: Floats, new: Floats) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = old[self.shared[0]] / new[self.shared[1]]
-        is_known = np.isfinite(ratios) & (ratios > 0)
-        # One value alone cannot tell a new scale from a new number.
-        has_scale = is_known.sum(axis=0) >= (1 if self.is_rescaled else 2)
-        scales = np.ones(len(self.symbols))
-        scales[has_scale] = np.nanmedian(np.where(is_known, ratios, np.nan)[:, has_scale], axis=0)
-        return scales
-
-    def market(self) -> Market:
-        """With the old spreads and no others."""
-        old, new = self.old, self.new
-        labels = {
-            name: tuple(sorted({*own, *new.group_labels.get(name, ())})) for name, own in old.group_labels.items()
-        }
-        old_grids = {"close": old.close, **old.columns, **old.features}
-        new_grids = {"close": new.close, UNADJUSTED: new.close, **new.columns, **new.features}
-        grids = {}
-        for name, past in old_grids.items():
-            if name not in new_grids and not np.isnan(past[[self.open_rows - 1]]).all():
-                raise GateRunnerError(f"the project has the field {name}, and the data has none: give all its fields")
-            coming = new_grids.get(name, np.full(new.close.shape, np.nan))
-            if name in new_grids and (name in labels) != (name in new.groups):
-                raise GateRunnerError(
-                    f"the field {name} holds {'text' if name in labels else 'numbers'} in the project"
-                )
-            if name in labels:
-                past = renumbered(past, old.group_labels[name], labels[name])
-                coming = renumbered(coming, new.group_labels.get(name, ()), labels[name])
-            grids[name] = self._joined(name, self.widened(old, past), self.widened(new, coming))
-        return replace(
-            old,
-            dates=np.append(old.dates, new.dates[self.later]),
-            symbols=self.symbols,
-            close=grids["close"],
-            rates=self._rates(),
-            columns={name: grids[name] for name in old.columns},
-            features={name: grids[name] for name in old.features},
-            group_labels=labels,
-            jumps=self._jumps(),
-            delistings=self._delistings(),
-        )
-
-    def _joined(self, name: str, old: Floats, new: Floats) -> Floats:
-        if name in _PRICES or name in ("volume", UNADJUSTED):
-            new = new * (self.price_scales if name in _PRICES else self._scales(old, new))
-        rows, new_rows = self.shared
-        for row, asset in np.argwhere(~np.isclose(new[new_rows], old[rows], _TOLERANCE, 0, equal_nan=True))[:1]:
-            cell = f"the {name} of {quoted(self.symbols[asset])} on {self.old.dates[rows][row]}"
-            place = cell if rows.start + row < self.open_rows else "a sealed row"
-            raise GateRunnerError(f"the data changes the past, in {place}: {_WAY_OUT}")
-        return np.vstack([old, new[self.later]])
-
-    def _rates(self) -> ShortRates | None:
-        old, new = self.old.rates, self.new.rates
-        if old is None or new is None:
-            if old is not new:
-                raise GateRunnerError("either the project or the data has short rates, and the other has none")
-            return None
-        base = self._joined("base rate", old.base, new.base)
-        past, coming = self.widened(self.old, old.quote), self.widened(self.new, new.quote)
-        quote = np.vstack([past, coming[self.later]])
-        return ShortRates(base, np.where(np.isnan(quote), base, quote))
-
-    @property
-    def _shift(self) -> int:
-        """From a row of the new to that of the joined."""
-        return len(self.old.dates) - int(self.shared[1].stop)
-
-    def _jumps(self) -> tuple[Jump, ...]:
-        old, new = self.places(self.old).tolist(), self.places(self.new).tolist()
-        later = [jump for jump in self.new.jumps if jump.row >= self.later.start]
-        return (
-            *(jump._replace(asset=old[jump.asset]) for jump in self.old.jumps),
-            *(jump._replace(row=jump.row + self._shift, asset=new[jump.asset]) for jump in later),
-        )
-
-    def jumps_at_seam(self, joined: Market) -> list[Jump]:
-        """Those into a symbol's first close in the new data, which that alone cannot show."""
-        firsts = (~np.isnan(self.new.close)).argmax(axis=0) + self._shift
-        seam = set(zip(firsts.tolist(), self.places(self.new).tolist(), strict=True))
-        jumps = find_jumps(joined, Inspection(joined).screen, Settled())[0]
-        return [jump for jump in jumps if jump.row >= len(self.old.dates) and (jump.row, jump.asset) in seam]
-
-    def _delistings(self) -> tuple[Delisting, ...]:
-        """One that is reported late is earned on the first new date."""
-        old, new = self.places(self.old).tolist(), self.places(self.new).tolist()
-        by_asset = {
-            new[asset]: Delisting(max(row + self._shift, len(self.old.dates)), new[asset], value)
-            for row, asset, value in self.new.delistings
-        }
-        by_asset |= {old[asset]: Delisting(row, old[asset], value) for row, asset, value in self.old.delistings}
-        return tuple(sorted(by_asset.values()))
-
-
-def _spreads(market: Market) -> Floats:
-    """A spread may rest on a year of volumes, which the new data need not have."""
-    rows, assets = market.close.shape
-    grids = {"close": market.close, **market.columns}
-    keys = {
-        "date": market.dates.repeat(assets),
-        "symbol": pl.Series(market.symbols).gather(np.arange(rows * assets) % assets),
-    }
-    panel = pl.DataFrame(keys | {name: grids[name].ravel() for name in _SPREAD_SOURCES if name in grids})
-    return market_from_panel(panel).with_uncapped_spreads().spread_bps
+    labels = {name: sorted({*own, *new.group_labels.get(name, ())}) for name, own in old.group_labels.items()}
+    coming = grids(new)
+    is_listed = np.logical_or.accumulate(~np.isnan(widened(old, old.close)))
+    for name, past in grids(old).items():
+        differs = ~np.isclose(widened(new, coming.get(name)), widened(old, past), _TOLERANCE, 0, equal_nan=True)
+        # A symbol that lists later may have features from before it did.
+        for row, asset in np.argwhere(differs & (is_listed | (name == "close")))[:1]:
+            raise changed_past(name, symbols[asset], old.dates[row].item(), first_sealed)

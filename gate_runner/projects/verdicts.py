@@ -19,6 +19,7 @@ from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
 from gate_runner.projects.data import CASH
+from gate_runner.projects.events import Look, Unseen
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
@@ -176,27 +177,27 @@ def _graded_sharpe(history: History, exposure: float) -> Floats:
     return np.array(excess.mean() * year / volatility).clip(-MAX_SHARPE, MAX_SHARPE)
 
 
-def verdict_of(look: Record, finding: Finding, looks: Looks, simulator: Simulator) -> Verdict:
+def verdict_of(look: Look, finding: Finding, looks: Looks, simulator: Simulator) -> Verdict:
     """All that may be said of a `look`, given the ledger's `looks`. The `simulator` has the open rows."""
-    holdout = looks.holdout(look["start"], look["stop"])
-    spent = len(looks.in_round(look["round"]))
+    holdout = looks.holdout_of(look)
+    spent = len(looks.in_round(look.round))
     basis = [
-        f"This is look {look['look']}, at the {holdout.sessions:,} dates from {holdout.first_date} to "
+        f"This is look {look.look}, at the {holdout.sessions:,} dates from {holdout.first_date} to "
         f"{holdout.last_date}. They would confirm a true Sharpe ratio of {holdout.detectable_sharpe:.2f} four times in "
         "five.",
         *simulator.described(),
         _UNSEEN,
     ]
     warnings = []
-    if look["round"] > 1:
-        warnings.append(f"this is round {look['round']} of looks, and each round has its own 5% chance of an error")
-    if any(event["stop"] > look["start"] for event in looks.of_kind("unseen")):
+    if look.round > 1:
+        warnings.append(f"this is round {look.round} of looks, and each round has its own 5% chance of an error")
+    if any(event.last_date >= look.first_date for event in looks.of_kind(Unseen)):
         warnings.append("returns for these dates were added from elsewhere, so it holds only if nobody looked at them")
     # A later release may give other figures, but not another outcome.
-    if looks.outcome(look["look"]) != (finding.outcome == CONFIRMED):
-        outcome = CONFIRMED if looks.outcome(look["look"]) else NOT_CONFIRMED
+    if looks.outcome(look.look) != (finding.outcome == CONFIRMED):
+        outcome = CONFIRMED if looks.outcome(look.look) else NOT_CONFIRMED
         finding = Finding(outcome, "That was the outcome when the look was made, and it stands.", finding.figures)
-    if not looks.has_ended(look["round"]):
+    if not looks.has_ended(look.round):
         reason = (
             f"{spent} of {looks.allowed} looks at these dates {'is' if spent == 1 else 'are'} spent. The figures are "
             "withheld until the last is, or one confirms, because a later look could build on them."
@@ -205,11 +206,11 @@ def verdict_of(look: Record, finding: Finding, looks: Looks, simulator: Simulato
     return Verdict(
         finding.outcome,
         finding.reason,
-        look["strategy"],
-        look["claim"],
+        look.strategy,
+        look.claim,
         holdout,
-        look["open_sharpe"],
-        look["look"],
+        look.open_sharpe,
+        look.look,
         " ".join(basis),
         tuple(warnings),
         **{name: float(value) if isinstance(value, float) else value for name, value in finding.figures.items()},

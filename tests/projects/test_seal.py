@@ -13,6 +13,7 @@ from support import cli
 from gate_runner import GateRunnerError, Project
 from gate_runner.analysis import audit
 from gate_runner.projects.agents import AgentTools
+from gate_runner.projects.events import Outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FREE = {"cost_bps": 0, "spread_bps": 0, "borrow_bps": 0, "cash": "none"}
@@ -81,12 +82,12 @@ def test_a_repeat_spends_no_look_and_changes_no_claim(project):
         project.confirm(strategy("ts_return(close, 21)"), 0.6)
 
 
-def test_a_look_is_spent_before_a_sealed_row_is_read(project, monkeypatch):
+def test_a_look_is_spent_before_its_strategy_is_tested(project, monkeypatch):
     def killed(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Project, "_sealed_rows", killed)
+        patch.setattr("gate_runner.projects.project.examine", killed)
         project.confirm(strategy("close"), 1)
     with pytest.raises(GateRunnerError, match="no look"):
         project.confirm(strategy("-close"), 1)
@@ -103,7 +104,7 @@ def test_a_look_says_one_thing_until_its_round_ends(tmp_path, holdout_from):
         ("not confirmed", None, None)
     ] * 2
     assert "withheld" in early[0].to_html() and "<img" not in early[0].to_html()
-    assert {*project._looks().of_kind("outcome")[0]} == {"kind", "time", "look", "confirmed"}
+    assert {*vars(project.seal.looks().of_kind(Outcome)[0])} == {"time", "look", "confirmed"}
     last = project.confirm(strategy("x"), 1)
     assert last.confirmed and last.p_value < last.holdout.level == 0.0125
     assert project.confirm(look=1).sharpe < -1
@@ -132,7 +133,10 @@ def test_only_rows_that_no_look_has_used_can_be_looked_at_afresh(project):
     few = project.confirm(strategy("-close"), 1)
     assert (few.outcome, few.look, few.sharpe) == ("too little data to tell", None, None)
     project.update(stock_panel(900))
-    fresh = project.confirm(strategy("close"), 1)
+    repeat = project.confirm(strategy("close"), 1)
+    assert (repeat.look, repeat.p_value) == (1, first.p_value) and "--again" in repeat.warnings[-1]
+    fresh = project.confirm(strategy("close"), 1, again=True)
+    assert project.confirm(strategy("close"), 1, again=True).look == 2
     assert (fresh.look, len(fresh.periods), fresh.holdout.sessions) == (2, 200, 200)
     assert timedelta(0) < fresh.holdout.first_date - first.holdout.last_date <= timedelta(3)
     assert "round 2" in fresh.warnings[0]

@@ -14,7 +14,8 @@ ROW = pl.col("date").rank("dense") - 1
 
 
 def sealed(project):
-    return project._sealed_rows(project.folder / "sealed.parquet", project.holdout.sessions)
+    with project.seal.opened(None) as file:
+        return file.data
 
 
 def assert_alike(updated, whole):
@@ -44,7 +45,7 @@ def test_with_listings_delistings_splits_and_new_groups(tmp_path, stop, first):
 
 def test_new_rows_alone_are_joined_and_a_split_between_is_seen(project, tmp_path, holdout_from):
     panel = stock_panel(730).with_columns(pl.col("close") / pl.when(ROW >= 700, symbol="S01").then(2).otherwise(1))
-    project.update(panel.filter(ROW >= 700))
+    project.update(panel.filter(ROW >= 700), closes="as-traded")
     assert_alike(project, Project.create(tmp_path / "whole", panel, holdout_from=holdout_from))
     assert [jump[:2] for jump in sealed(project).market.jumps] == [(700, 1)]
 

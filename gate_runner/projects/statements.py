@@ -1,0 +1,105 @@
+"""What the owner may state after a project is made: its cash, the form of its closes, and that its jumps are real."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gate_runner.datasets.catalog import USER_DATASET
+from gate_runner.errors import GateRunnerError, require_choice
+from gate_runner.ingest.actions import is_none
+from gate_runner.ingest.sheet import ADJUSTED, AS_TRADED
+from gate_runner.projects.arguments import READING_SETTINGS, Location
+from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
+from gate_runner.projects.events import Statement
+from gate_runner.projects.folder import OPEN_FILE, cash_term, open_simulator
+from gate_runner.projects.looks import Looks
+from gate_runner.projects.reruns import restate
+from gate_runner.projects.seal import Seal, SealedFile
+from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.sources import Sources
+from gate_runner.settings import Settings
+
+
+def said_of_closes(looks: Looks, closes: str | None, actions_path: object) -> dict[str, Any]:
+    """Return the terms that change if the owner gives `closes`, or the word none as `actions_path`."""
+    changes: dict[str, Any] = {}
+    if closes is not None and require_choice("closes", closes, (AS_TRADED, ADJUSTED)) != looks.terms.closes:
+        if looks.terms.dataset != USER_DATASET:
+            raise GateRunnerError("--closes applies to your own panel, and this project has a dataset")
+        _require_unused(looks, "closes")
+        changes["closes"] = closes
+    if is_none(actions_path) and not looks.terms.are_jumps_real:
+        changes["are_jumps_real"] = True
+    return changes
+
+
+def state(
+    seal: Seal,
+    moved_to: Location | None,
+    author: str,
+    cash: tuple[object, str | None],
+    closes: str | None,
+    actions_path: object,
+) -> None:
+    """Record the answers of `Project.state`, whose `cash` and `cash_values` come as a pair."""
+    if cash[0] is None and closes is None and actions_path is None:
+        raise GateRunnerError("give at least one of --cash, --closes and --actions-path none")
+    if actions_path is not None and not is_none(actions_path):
+        raise GateRunnerError(
+            "a table of actions changes the prices: give it with them to gate-runner project update, with --replace "
+            "sealed or --replace all"
+        )
+    with seal.opened(moved_to) as file:
+        looks = seal.looks()
+        changes = said_of_closes(looks, closes, actions_path)
+        old = open_simulator(seal.folder, looks)
+        new, whole = (old, file.data) if cash[0] is None else _with_cash(old, file, looks, *cash)
+        changes |= {name: value for name, value in vars(new.terms).items() if value != getattr(old.terms, name)}
+        if not changes and new is old:
+            return
+        with seal.ledger.writing() as ledger:
+            if new is not old:
+                restate(ledger, old, new, has_new_rows=False)
+            if whole is not file.data:
+                write_data(whole, file.path, file.label, file.attachments)
+                label = Label(f"{old.terms.identifier} open")
+                stored = read_data(seal.folder / OPEN_FILE, label.owner)
+                write_data(replace(stored, series=new.data.series), seal.folder / OPEN_FILE, label)
+            ledger.add_event(Statement(changes, author))
+
+
+def _with_cash(
+    old: Simulator, file: SealedFile, looks: Looks, cash: object, cash_values: str | None
+) -> tuple[Simulator, Data]:
+    """Return the open simulator and all the rows with this `cash`. They are the same objects if it is not new."""
+    terms, whole, rows = old.terms, file.data, len(old.data.market.dates)
+    file.require_current(looks, whole)
+    reading = {name: terms.reading.get(name) for name in READING_SETTINGS}
+    sources = Sources(Settings(**reading), cash=cash, cash_values=cash_values)  # type: ignore[arg-type]
+    table = sources.tables(()).get(CASH)
+    name = cash_term(cash, table.names[0] if table else None, old.data.market)
+    tables = [option for option in terms.tables if option != "cash"] + ["cash"] * (table is not None)
+    if table is not None:
+        returns = sources.series_of(CASH, table, whole.market.dates, rows)
+        if CASH not in whole.series or not np.allclose(returns, whole.series[CASH], 1e-9, 1e-15):
+            if CASH in whole.series and file.label.uses and "cash" not in terms.tables:
+                raise GateRunnerError("a copy of this project has stated another table of cash: give that one")
+            whole = replace(whole, series=whole.series | {CASH: returns})
+        elif "cash" in terms.tables:
+            return old, whole
+        else:
+            whole = replace(whole)
+    elif name == terms.cash:
+        return old, whole
+    _require_unused(looks, "cash")
+    terms = replace(terms, cash=name, tables=tables, reading=terms.reading | {"cash_values": cash_values})
+    Simulator(terms, whole.under(terms)).require_cash()
+    series = old.data.series | ({CASH: whole.series[CASH][:rows]} if table else {})
+    return Simulator(terms, replace(old.data, series=series).under(terms)), whole
+
+
+def _require_unused(looks: Looks, name: str) -> None:
+    for look in looks.made:
+        if (stated := getattr(looks.before(look).terms, name)) is not None:
+            raise GateRunnerError(f"look {look.look} was made with --{name} {stated}, so that can no longer be changed")
