@@ -20,6 +20,8 @@ def with_rates(market: Market, rates: pl.DataFrame) -> Market:
     currencies = [BASE_CURRENCY, *(symbol.removeprefix(BASE_CURRENCY) for symbol in market.symbols)]
     # join_asof takes the last match, and is silently wrong on unsorted rows.
     known = rates.lazy().sort("currency", "available_date", "observation_date")
+    # A late correction of an older day's rate does not replace the latest.
+    known = known.filter(pl.col("observation_date") == pl.col("observation_date").cum_max().over("currency"))
     joined = (
         pl.LazyFrame({"date": market.dates})
         .join(pl.LazyFrame({"currency": currencies}), how="cross", maintain_order="left_right")
