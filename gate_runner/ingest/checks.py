@@ -14,6 +14,7 @@ import polars as pl
 from gate_runner._runtime.kernels import Flags, Floats, Integers
 from gate_runner.ingest.screening import screen
 from gate_runner.ingest.sheet import bare_symbol, listing
+from gate_runner.ingest.weeks import keeps_sunday_week
 from gate_runner.markets.panel import YEAR, Dates, Market, sessions_a_year
 
 # The kinds of finding that can have an innocent cause, so that `data import --accept` may let them through.
@@ -50,10 +51,11 @@ class Stretch(NamedTuple):
 
 
 class Inspection:
-    """The checks of one market."""
+    """The checks of one market. `has_late_times` is as for the `Sheet` that it came from."""
 
-    def __init__(self, market: Market) -> None:
+    def __init__(self, market: Market, *, has_late_times: bool = False) -> None:
         self.market = market
+        self.has_late_times = has_late_times
         self.is_daily = sessions_a_year(market.dates) >= YEAR
         dates = pl.Series(market.dates).dt
         self.parts = [part.to_numpy().astype(np.int64) for part in (dates.year(), dates.month(), dates.day())]
@@ -169,7 +171,7 @@ class Inspection:
         early = self.could_swap
         if self.is_daily and len(dates) >= _ENOUGH and weekends[early].mean() > 0.1 and weekends[~early].mean() < 0.01:
             yield Finding(f"weekends occur only on days 1 to 12, as when day and month are swapped: {_EXPORT_AGAIN}")
-        if shifted := [symbols[asset] for asset in np.flatnonzero(_is_a_day_early(self.screen.by_weekday))]:
+        if shifted := self._a_day_early():
             yield Finding(
                 f"there are too few Fridays for {listing(shifted, _NAMED)}, as when local midnights are stored in UTC "
                 "and closes are dated a day early: run gate-runner data import on the timestamps with --utc-midnights",
@@ -183,6 +185,16 @@ class Inspection:
                 "add them, or keep one side with gate-runner data import and --start or --end",
                 "gaps",
             )
+
+    def _a_day_early(self) -> list[str]:
+        symbols, dates = self.market.symbols, self.market.dates
+        lacks_fridays = _lacks_fridays(self.screen.by_weekday)
+        is_alone = not self.has_late_times and not self.screen.by_weekday[FRIDAY, ~lacks_fridays].any()
+        suspects = {asset: dates[rows] for asset, rows, _ in self._histories(lacks_fridays)}
+        shown = {at for at, own in suspects.items() if keeps_sunday_week(symbols[at], own, is_alone=is_alone)}
+        # A short history shows no holidays of its own, but may keep the calendar of a longer one.
+        calendar = dates[~np.isnan(self.market.close[:, sorted(shown)]).all(axis=1)]
+        return [symbols[at] for at, own in suspects.items() if at not in shown and not np.isin(own, calendar).all()]
 
     @cached_property
     def _sample(self) -> tuple[Floats, Floats]:
@@ -257,11 +269,15 @@ def of_fixed_year(dates: Dates) -> Iterator[Finding]:
 def of_nearest_calendar(dates: Dates) -> Iterator[Finding]:
     """For rules that take the nearest usual calendar, where the panel keeps none of them."""
     rows_a_year = 365.25 / np.diff(dates).astype(np.int64).mean()
-    if len(dates) >= _MIN_DATES_OF_A_CALENDAR and not 0.75 < rows_a_year / sessions_a_year(dates) < 1.33:
+    # Tel Aviv beside New York makes a week of six days, which is far from both five and seven.
+    sundays, fridays = (np.is_busday(dates, day).mean() for day in ("Sun", "Fri"))
+    joins_weeks = len(dates) >= _ENOUGH and min(sundays, fridays) > 0.1 and rows_a_year > YEAR
+    least, most = (0.9, 1.1) if joins_weeks else (0.75, 1.33)
+    if len(dates) >= _MIN_DATES_OF_A_CALENDAR and not least < rows_a_year / sessions_a_year(dates) < most:
         yield Finding(
             f"there are about {rows_a_year:.0f} dates a year, but annual figures would count {sessions_a_year(dates)}: "
             f"pass --periods-per-year {max(1, round(rows_a_year))}",
-            "calendar",
+            "week" if joins_weeks else "calendar",
         )
 
 
@@ -294,7 +310,7 @@ def _is_smoother(closes: Floats, ranks: Integers) -> bool:
     return bool(np.count_nonzero(moves) >= _ENOUGH and reordered.sum() < moves.sum() / 2)
 
 
-def _is_a_day_early(by_weekday: Floats) -> Flags:
+def _lacks_fridays(by_weekday: Floats) -> Flags:
     """Mondays have become Sundays, and Fridays Thursdays. Trimming removes the Sundays, and the others' Fridays."""
     usual = by_weekday[MONDAY:FRIDAY].min(axis=0)
     fridays = by_weekday[FRIDAY]

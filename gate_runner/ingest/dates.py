@@ -1,6 +1,7 @@
 """Dates in any common spelling. The order of day, month and year is decided from the whole column."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import pairwise
 
@@ -8,15 +9,15 @@ import numpy as np
 import polars as pl
 
 from gate_runner.errors import quoted
+from gate_runner.ingest.periods import MONTH_NUMBERS, full_year, period_end, period_ends
 from gate_runner.ingest.sheet import DATE_ORDERS, MIN_SHARE_TO_OVERRULE, Sheet
 from gate_runner.markets.grids import days_of
 
-# Not `calendar.month_name`, which follows the locale.
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, None)}
 _TIME_OF_DAY = r"(?i)[T ,]+\d{1,2}:\d{2}.*$"
 _CLOCK = r"(?i)(?:^|[T ,])(\d{1,2}):(\d{2})(?::(\d{2}(?:\.\d+)?))?\s*([AP]M)?"
 _SECONDS_A_DAY = 86_400
+# The hour in UTC at which a New Zealand summer's day begins.
+_FIRST_MIDNIGHT = 11
 _THREE_PARTS = re.compile(r"([0-9]{1,4}|[a-z]{3,9})[-/., ]+([0-9]{1,2}|[a-z]{3,9})[-/., ]+([0-9]{1,4})\.?")
 _TICKS_A_SECOND = {9: 1, 10: 1, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 10**9, 19: 10**9}
 # More dates than 12 months × 31 days, with no long gap, cannot come from reading sparse dates in the wrong order.
@@ -116,9 +117,26 @@ def read_dates(sheet: Sheet, position: int) -> pl.Series:
     return column.replace_strict(spellings, days.replace_strict(distinct, chosen, return_dtype=pl.Date))
 
 
+def read_periods(sheet: Sheet, position: int) -> pl.Series:
+    """Return a column's dates as `read_dates` does or, if it names months, quarters or years, their last days."""
+    column = sheet.columns[position]
+    if len(column) and not column.null_count() and (column.dtype == pl.String or column.dtype.is_integer()):
+        texts = column.cast(pl.String)
+        spellings = texts.unique(maintain_order=True)
+        if ends := period_ends(spellings.to_list()):
+            return texts.replace_strict(spellings, ends, return_dtype=pl.Date)
+        if period_end(spellings[0]):
+            for odd in (text for text in spellings if not period_end(text)):
+                cause = f"{quoted(odd)} is no period like {quoted(spellings[0])}"
+                raise sheet.error(f"{cause}: correct it, or delete the row if it is not data", texts.index_of(odd))
+    return read_dates(sheet, position)
+
+
 def until_end(sheet: Sheet, position: int) -> tuple[Sheet, pl.Series]:
     """A sheet's rows whose dates, in this column, are before `ReadOptions.before`, and those dates."""
     dates = read_dates(sheet, position)
+    if (times := read_times(sheet.columns[position].head(1))) is not None and times[0].hour >= _FIRST_MIDNIGHT:
+        sheet = replace(sheet, has_late_times=True)
     if sheet.reading.before is None:
         return sheet, dates
     is_kept = dates < sheet.reading.before
@@ -152,10 +170,7 @@ def _read(text: str, order: str) -> date | None:
         parts = dict(zip(order, match.groups(), strict=True))
         if len(parts["y"]) not in (2, 4) or len(parts["d"]) > 2:
             return None
-        year = int(parts["y"])
-        if len(parts["y"]) == 2:
-            year += 2000 if year < 50 else 1900
-        return date(year, _MONTH_NUMBERS.get(parts["m"]) or int(parts["m"]), int(parts["d"]))
+        return date(full_year(parts["y"]), MONTH_NUMBERS.get(parts["m"]) or int(parts["m"]), int(parts["d"]))
     except (ValueError, OverflowError):
         return None
 

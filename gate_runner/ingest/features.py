@@ -10,8 +10,9 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.dates import until_end
+from gate_runner.ingest.dates import read_periods, until_end
 from gate_runner.ingest.layouts import SYMBOL_NAMES
+from gate_runner.ingest.missing_codes import CODES, codes_in_feature, is_among
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
 from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing, refuse_respelled
 from gate_runner.markets.panel import Market, labels_of
@@ -61,7 +62,19 @@ def _values(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
         # Numbers with a few stray texts among them are numbers with a fault, and no group.
         if 2 * is_number(given).sum() < len(given):
             return texts.cast(pl.Enum(distinct.sort()))
-    return read_numbers(sheet, [position], decimal)[0]
+    return _without_codes(sheet, position, read_numbers(sheet, [position], decimal)[0])
+
+
+def _without_codes(sheet: Sheet, position: int, values: pl.Series) -> pl.Series:
+    if not (values < max(CODES) + 1).any():
+        return values
+    numbers, header = values.to_numpy(), quoted(sheet.headers[position])
+    missing, real = codes_in_feature(numbers)
+    for code in real:
+        sheet.note(f"{code:g} under {header} is read as a number, as others are near it: if it is missing, blank it")
+    for code in missing:
+        sheet.note(f"{code:g} under {header} is read as missing")
+    return values.set(pl.Series(is_among(numbers, tuple(missing))), None) if missing else values
 
 
 def _field_names(sheet: Sheet, positions: list[int], taken: set[str], reserved: set[str]) -> dict[int, str]:
@@ -91,10 +104,16 @@ _CELLS_A_JOIN = 1_000_000
 # With a space, these are no field's name.
 _ASSET = "asset number"
 _AVAILABLE = "available date"
+_OBSERVED = "observation date"
+# After the first, these are the names that vendors of company accounts give it.
+_OBSERVED_NAMES = ("observationdate", "periodend", "periodenddate", "reportperiod", "fiscaldateending", "datadate")
 
 
 def with_features(market: Market, sheet: Sheet) -> Market:
-    """Add a table of `symbol`, `available_date` and any other columns, in any order."""
+    """Add a table of `symbol`, `available_date` and any other columns, in any order.
+
+    An `observation_date` says which period a row describes, so that restating an older one leaves the latest standing.
+    """
     symbol = sheet.find("symbol", *SYMBOL_NAMES)
     available = sheet.find("available_date")
     if symbol is None or available is None:
@@ -106,19 +125,34 @@ def with_features(market: Market, sheet: Sheet) -> Market:
     fields = read_fields(sheet, others, taken=market.columns)
     if not fields:
         raise sheet.error("there is no column of features beside symbol and available_date")
-    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: dates}
+    keys = {_ASSET: _asset_numbers(market, sheet, symbol), _AVAILABLE: dates, _OBSERVED: _periods(sheet)}
     # join_asof is silently wrong on unsorted rows.
-    table = pl.DataFrame(keys | fields).with_row_index(ROW).drop_nulls(_ASSET).sort(_ASSET, _AVAILABLE, ROW)
+    table = pl.DataFrame(keys | fields).with_row_index(ROW).drop_nulls(_ASSET).sort(*keys, ROW)
     features = {}
     for name in fields:
-        known = table.select(ROW, _ASSET, _AVAILABLE, value=pl.col(name).to_physical().cast(pl.Float64)).drop_nulls()
-        for row in known.filter(pl.col("value") != pl.col("value").first().over(_ASSET, _AVAILABLE))[ROW].head(1):
-            raise sheet.error(f"{name} differs from an earlier row's for that symbol and available_date: keep one", row)
-        features[name] = _as_known(market, known.drop(ROW))
+        known = table.select(ROW, *keys, value=pl.col(name).to_physical().cast(pl.Float64)).drop_nulls("value")
+        for row in known.filter(pl.col("value") != pl.col("value").first().over(*keys))[ROW].head(1):
+            cause = f"{name} differs from an earlier row's for that symbol and available_date"
+            raise sheet.error(f"{cause}: keep one, or tell their periods apart with observation_date", row)
+        if known[_OBSERVED].count():
+            period = pl.col(_OBSERVED)
+            known = known.filter(period.is_null() | (period == period.cum_max().over(_ASSET)))
+        features[name] = _as_known(market, known.drop(ROW, _OBSERVED))
         if np.isnan(features[name]).all():
             sheet.note(f"the feature {name} is known on none of the panel's dates: check its available_date")
     labels = {**market.group_labels, **labels_of(table)}
     return replace(market, features=features, groups=frozenset(labels), group_labels=labels)
+
+
+def _periods(sheet: Sheet) -> pl.Series:
+    """Return the end of the period that each row describes, or null where the table does not say."""
+    periods = pl.repeat(None, len(sheet.numbering), dtype=pl.Date, eager=True)
+    if (position := sheet.find("observation_date", *_OBSERVED_NAMES)) is None:
+        return periods
+    is_given = ~is_missing(sheet.text(position)).fill_null(True)
+    if not is_given.any():
+        return periods
+    return periods.scatter(is_given.arg_true(), read_periods(sheet.filter(is_given), position))
 
 
 def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:

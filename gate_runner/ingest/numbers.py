@@ -8,7 +8,8 @@ import polars as pl
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import DECIMALS, MIN_SHARE_TO_OVERRULE, Sheet
 
-MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", ".", "--", "–", "—", "n.a.", "<na>", "#n/a n/a"]
+_SIGNS = "$€£¥% \u00a0"
 _SPACING = "'’ \u00a0\u202f\u2009"
 # With any other delimiter, 1.234 may well be a thousand and more.
 _POINT_DELIMITERS = (None, ",")
@@ -69,8 +70,13 @@ def decimal_shown(sheet: Sheet, position: int) -> str | None:
 
 
 def _bare(cells: pl.Series) -> pl.Series:
-    """Without currency signs, and null where missing."""
-    return cells.str.strip_chars("$€£¥% \u00a0").str.replace("−", "-", literal=True).set(is_missing(cells), None)
+    """Return the cells without currency signs, with a plain minus for a negative, and null where missing."""
+    texts = cells.str.strip_chars(_SIGNS)
+    # Accountants write -0.05 as 0.05- or (0.05), with any currency or percent sign inside the brackets or outside.
+    if texts.str.contains("^[(−–]|^-[$€£¥]|[0-9]-$").any():
+        texts = texts.str.replace("^([0-9][0-9.,]*)-$", "-${1}")
+        texts = texts.str.replace(rf"^\([{_SIGNS}]*(.*?)[{_SIGNS}]*\)$", "-${1}").str.replace("^[-−–][$€£¥]?", "-")
+    return texts.str.replace("−", "-", literal=True).set(is_missing(cells), None)
 
 
 def _parse(sheet: Sheet, positions: list[int], decimal: str | None, marks: tuple[str, ...]) -> pl.Series:
@@ -109,7 +115,7 @@ def _parse(sheet: Sheet, positions: list[int], decimal: str | None, marks: tuple
     mark, grouping = _MARKS[possible[0]]
     values = texts.str.replace_all(f"[{grouping}{_SPACING}]", "").str.replace(mark, ".", literal=True).cast(pl.Float64)
     if sheet.reading.percents_as_fractions:
-        return (values / 100).zip_with(cells.str.ends_with("%"), values)
+        return (values / 100).zip_with(cells.str.contains("%", literal=True), values)
     return values
 
 

@@ -35,7 +35,8 @@ class ReadOptions:
     columns: str | Mapping[str, Any] | None = None
     # For returns and weights, 1.5% is 0.015. For rates, which are in percent, it is 1.5.
     percents_as_fractions: bool = False
-    # Each column is one series, so several rows of headers make one name, as for the parameters of a sweep.
+    # Each column is one series, so several rows of headers make one name, as for the parameters of a sweep, and a
+    # row may be dated by its month alone.
     joins_headers: bool = False
     # Tables are read as if they ended the day before, so that no note or refusal depends on a later row.
     before: date | None = field(default=None, kw_only=True)
@@ -118,6 +119,8 @@ class Sheet:
     roles: dict[str, int] = field(default_factory=dict)  # The positions that the user chose with `columns`.
     includes: tuple[str, ...] = ()  # "splits" and "dividends", where `data import` knew that the closes do.
     accepted: tuple[str, ...] = ()  # The kinds of finding that `data import` was told to accept.
+    is_in_percent: bool = False  # The file's publisher gives returns in percent, though no header says so.
+    has_late_times: bool = False  # Its timestamps could be the next day's local midnights, stored in UTC.
 
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         return GateRunnerError(f"{self.name}{'' if row is None else ', ' + self.place(row)}: {cause}")

@@ -17,7 +17,9 @@ import pyarrow.csv
 from gate_runner._runtime.kernels import Integers
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import looks_like_date
+from gate_runner.ingest.french import first_table
 from gate_runner.ingest.numbers import is_number
+from gate_runner.ingest.periods import period_end
 from gate_runner.ingest.plain_text import count_of, read_plain
 from gate_runner.ingest.sheet import (
     MAX_HEADER_LINES,
@@ -56,7 +58,7 @@ def find_header(name: str, lines: list[str], reading: ReadOptions, date_names: t
     """
     chosen = [str(column) for _, column in reading.chosen_columns()]
     keys = {header_key(text) for text in (*date_names, *chosen) if not text.isdigit()} - {""}
-    splits = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    splits = {delimiter: _rows(lines, delimiter, reading) for delimiter in _DELIMITERS}
     by_position = bool(chosen) and all(map(str.isdigit, chosen))
     candidates = []
     for delimiter, rows in splits.items():
@@ -78,10 +80,15 @@ def find_header(name: str, lines: list[str], reading: ReadOptions, date_names: t
     )
 
 
-def _rows(lines: list[str], delimiter: str) -> list[_Row]:
+def _rows(lines: list[str], delimiter: str, reading: ReadOptions) -> list[_Row]:
     split = enumerate((next(csv.reader([line], delimiter=delimiter), []) for line in lines), 1)
     filled = ((line, cells) for line, cells in split if any(cell.strip() for cell in cells))
-    return [_Row(line, cells, any(map(looks_like_date, cells))) for line, cells in filled]
+    return [_Row(line, cells, _has_date(cells, reading)) for line, cells in filled]
+
+
+def _has_date(cells: list[str], reading: ReadOptions) -> bool:
+    """A month such as 200012 counts only in the first cell, as a symbol or an amount may look the same."""
+    return any(map(looks_like_date, cells)) or (reading.joins_headers and period_end(cells[0]) is not None)
 
 
 def _is_data_under(row: _Row, below: _Row) -> bool:
@@ -165,6 +172,11 @@ def read_text(
     first_lines = list(islice(TextIOWrapper(BytesIO(content), encoding="utf-8"), MAX_HEADER_LINES))
     header = find_header(name, first_lines, reading, date_names)
     delimiter = header.delimiter
+    library = first_table(content, first_lines, header.last_line) if reading.joins_headers else None
+    if library is not None:
+        content = library.content
+        if library.has_others:
+            reading.tell(name, "only the first of the file's tables is read")
     lines = count_of("\n", content)
     require_size(name, lines or count_of("\r", content), header.width)
     headers = plain_headers(header.names + [""] * (header.width - len(header.names)))
@@ -183,6 +195,8 @@ def read_text(
         if surplus.count():
             cause = f"there are more fields than headers: quote the values that hold a {delimiter!r}"
             raise sheet.error(cause, surplus.is_not_null().arg_true()[0])
+    if library is not None:
+        sheet = replace(sheet, is_in_percent=library.is_in_percent)
     return sheet if header.upper_names is None else replace(sheet, upper_headers=header.upper_names)
 
 

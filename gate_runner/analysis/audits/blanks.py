@@ -1,4 +1,6 @@
-"""Blanks inside a record. A holiday's is a return of 0. Of a long gap, only the user knows what happened."""
+"""Blanks inside a record. A holiday's is a return of 0. Of a long gap, only the user knows what happened,
+unless the table marks it as missing with a code such as -99.99.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +16,6 @@ BLANKS = ("flat", "missing")
 # Markets close for up to ten days at a time.
 _MAX_HOLIDAY_DAYS = 14
 _MAX_STEPS = 1.75
-_WEEKDAYS = "1111100"
 
 
 def gaps_in(dates: Dates, step: int) -> Integers:
@@ -34,8 +35,9 @@ def with_absent_dates(series: Series) -> Series:
     if not added:
         return series
     absent = np.concatenate(added)
-    if step == 1 and np.is_busday(dates, _WEEKDAYS).all():
-        absent = absent[np.is_busday(absent, _WEEKDAYS)]
+    if step == 1:
+        # Only the days of the week that the table has: Tel Aviv's include Sunday.
+        absent = absent[np.isin(absent.astype(np.int64) % 7, dates.astype(np.int64) % 7)]
     every = np.union1d(dates, absent)
     require_room(len(series.names), len(every))
     values = np.full((len(series.names), len(every)), np.nan)
@@ -54,14 +56,16 @@ def settle_blanks(series: Series, had_value: Flags, blanks: str | None, *, is_cu
         span = known_span(returns)
         known = np.flatnonzero(had_value[row, : span.stop])
         gaps = gaps_in(series.dates[known], step)
-        if blanks is None and len(gaps):
-            raise series.error(
-                f"{quoted(name)} has no value between {series.dates[known[gaps[0]]]} and "
-                f"{series.dates[known[gaps[0] + 1]]}: pass --blanks flat if it held nothing then, or --blanks missing "
-                "if its returns are unknown"
-            )
         if blanks != "missing":
             filled[row, span] = np.isnan(returns[span])
+            for last, following in zip(known[gaps], known[gaps + 1], strict=True) if blanks is None else ():
+                if not series.is_marked_missing(name, series.dates[last], series.dates[following]):
+                    raise series.error(
+                        f"{quoted(name)} has no value between {series.dates[last]} and {series.dates[following]}: "
+                        "pass --blanks flat if it held nothing then, or --blanks missing if its returns are unknown"
+                    )
+                unknown = slice(last + 1, following + is_curve)
+                filled[row, unknown], returns[unknown] = False, np.nan
             returns[filled[row]] = 0.0
         elif is_curve:
             # A curve's move across a blank is the return of no one period.

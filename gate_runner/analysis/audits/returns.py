@@ -6,12 +6,13 @@ import numpy as np
 
 from gate_runner.analysis.audits.benchmarks import MIN_COVER, NONE, read_one_series, with_benchmark
 from gate_runner.analysis.audits.blanks import settle_blanks, with_absent_dates
-from gate_runner.analysis.audits.cash import with_stated_cash
-from gate_runner.analysis.audits.history import MIN_PERIODS, History, known_span, periods_a_year
-from gate_runner.analysis.audits.series import Series, read_series
+from gate_runner.analysis.audits.cash import is_currency, with_stated_cash
+from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History, known_span, periods_a_year
+from gate_runner.analysis.audits.series import Series, name_meant, read_series
 from gate_runner.analysis.audits.units import convert_to_returns
 from gate_runner.errors import quoted
-from gate_runner.ingest.sheet import ReadOptions, listing
+from gate_runner.ingest.french import EXCESS_MARKET, RISK_FREE
+from gate_runner.ingest.sheet import ReadOptions, header_key, listing
 
 
 def history_of_returns(
@@ -31,6 +32,10 @@ def history_of_returns(
     columns = series.names
     series, benchmark = _split_off(series, against, "benchmark")
     series, cash_column = _split_off(series, cash, "cash")
+    is_over_cash = benchmark is not None and header_key(benchmark.names[0]) == EXCESS_MARKET
+    if EXCESS_MARKET in map(header_key, columns):
+        series = _without_risk_free(series, reading)
+    series.note_codes(reading)
     if benchmark is not None:
         against_values = against_values or values
     elif against is not None and not (isinstance(against, str) and against == NONE):
@@ -53,14 +58,30 @@ def history_of_returns(
         history = with_benchmark(history, benchmark, against_values, blanks, reading)
     if cash_column is not None and cash_values is None and values == "percent":
         cash_column = replace(cash_column, headers=[f"{cash_column.headers[0]} (%)"])
-    return with_stated_cash(history, cash_column or cash, cash_values, reading, columns)
+    history = with_stated_cash(history, cash_column or cash, cash_values, reading, columns)
+    if is_over_cash and history.benchmark is not None and history.cash is not None:
+        # Otherwise cash would be taken from it twice.
+        whole = Benchmark(history.benchmark.name, history.benchmark.returns + history.cash.returns)
+        return replace(history, benchmark=whole)
+    return history
+
+
+def _without_risk_free(series: Series, reading: ReadOptions) -> Series:
+    """Among Fama and French's factors, RF is what cash earned. As a strategy, it would always be the best."""
+    rows = [row for row, name in enumerate(series.names) if header_key(name) != RISK_FREE]
+    if len(rows) in (0, len(series.names)):
+        return series
+    reading.tell(series.source, "RF is what cash earned, so it is not audited as a strategy")
+    return series.only(rows)
 
 
 def _split_off(series: Series, column: object, role: str) -> tuple[Series, Series | None]:
     """The table without this column, and the column, if it names one."""
-    if not isinstance(column, str | int) or str(column) not in series.names:
+    is_word = isinstance(column, str) and (column == NONE or (role == "cash" and is_currency(column)))
+    name = None if is_word and column not in series.names else name_meant(column, series.names, f"the {role}")
+    if name is None:
         return series, None
-    row = series.names.index(str(column))
+    row = series.names.index(name)
     if len(series.names) == 1:
         raise series.error(f"there is no strategy beside the {role} {quoted(column)}")
     return series.only([other for other in range(len(series.names)) if other != row]), series.only([row])
@@ -69,6 +90,8 @@ def _split_off(series: Series, column: object, role: str) -> tuple[Series, Serie
 def _refuse_other_calendars(series: Series) -> None:
     for name, returns in zip(series.names, series.values, strict=True):
         holes = np.isnan(returns[known_span(returns)])
+        if name in series.coded:
+            holes = holes[~np.isin(series.dates[known_span(returns)], series.coded[name])]
         if holes.any() and 1 - holes.mean() < MIN_COVER:
             raise series.error(
                 f"{quoted(name)} has no value on {holes.mean():.0%} of its dates, so its beta could be wrong: put all "

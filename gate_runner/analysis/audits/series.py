@@ -3,7 +3,8 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,21 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.analysis.audits.history import require_room
+from gate_runner.analysis.audits.monthly_tables import with_month_column
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.dates import holds_dates, read_dates, read_times
+from gate_runner.ingest.dates import holds_dates, read_periods, read_times
 from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
+from gate_runner.ingest.missing_codes import CODES, codes_in_series
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
-from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key
+from gate_runner.ingest.periods import period_end
+from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing
 from gate_runner.ingest.sources import read_sheets
 from gate_runner.ingest.text import joined_name
 from gate_runner.markets.panel import Dates
 
+_ROLES = ("date", "strategy", "value")
 _STRATEGY_HEADERS = ("strategy", "name", "trial", "variable", *SYMBOL_NAMES)
+_PERIOD_HEADERS = ("", "month", "yyyymm", "yearmonth", "ym", "period", "year")
 _RETURN_HEADERS = ("return", "returns", "ret", "logreturn", "logreturns", "logret")
 _VALUE_HEADERS = (*_RETURN_HEADERS, "equity", "nav", "value", "adjclose", "close", "price")
 # Added to the header of a column whose cells have the sign.
@@ -36,6 +42,7 @@ class Series:
     names: list[str]
     values: Floats  # By [name, date]; NaN where there is none.
     headers: list[str]  # By name: what stands over its numbers.
+    coded: dict[str, Dates] = field(default_factory=dict)  # By name: where a code such as -99.99 marked it missing.
 
     @property
     def rows_in_percent(self) -> list[int]:
@@ -43,6 +50,16 @@ class Series:
 
     def error(self, cause: str) -> GateRunnerError:
         return GateRunnerError(f"{self.source}: {cause}")
+
+    def is_marked_missing(self, name: str, after: np.datetime64, before: np.datetime64) -> bool:
+        """Whether the table has dates between these two, and a code says that each one's value is missing."""
+        between = self.dates[(self.dates > after) & (self.dates < before)]
+        return name in self.coded and len(between) > 0 and bool(np.isin(between, self.coded[name]).all())
+
+    def note_codes(self, reading: ReadOptions) -> None:
+        """Note the series in which a code was read as missing."""
+        if names := [name for name in self.names if name in self.coded and self.coded[name][0] <= self.dates[-1]]:
+            reading.note(self.source, f"a code such as -99.99 is read as missing, not as a loss, in {listing(names)}")
 
     def only(self, rows: list[int]) -> "Series":
         names, headers = ([texts[row] for row in rows] for texts in (self.names, self.headers))
@@ -57,14 +74,35 @@ def read_series(source: object, argument: str, reading: ReadOptions) -> Series:
     label = str(source) if isinstance(source, str | os.PathLike) else argument
     reading = replace(reading, joins_headers=True, percents_as_fractions=False)
     sheets = read_sheets(_plain_frame(source, argument), argument, reading, DATE_NAMES)
-    parts = [(sheet.stem, _from_sheet(sheet.with_roles(("date", "strategy", "value")))) for sheet in sheets]
+    parts = [(sheet.stem, _from_sheet(with_month_column(sheet.with_roles(_ROLES)))) for sheet in sheets]
     series = replace(parts[0][1], source=label) if len(parts) == 1 else _side_by_side(label, parts)
     for name, count in Counter(series.names).most_common(1):
         if count > 1:
             raise series.error(f"{count} columns are named {quoted(name)}: give each a name of its own")
     for row, column in np.argwhere(np.isinf(series.values))[:1]:
         raise series.error(f"{quoted(series.names[row])} is infinite on {series.dates[column]}: correct or delete it")
+    for name, header, values in zip(series.names, series.headers, series.values, strict=True):
+        if (is_code := codes_in_series(values, has_percent_signs=header.endswith(PERCENT_CELLS))).any():
+            values[is_code] = np.nan
+            series.coded[name] = series.dates[is_code]
     return series
+
+
+def name_meant(given: object, names: Sequence[str], option: str) -> str | None:
+    """Return which of the `names` an `option` was `given`, whatever its case or punctuation; None for a file's path."""
+    if not isinstance(given, str | int):
+        return None
+    if (text := str(given)) in names:
+        return text
+    if os.path.lexists(text):
+        return None
+    for spelled in (str.casefold, header_key):
+        matches = [name for name in names if spelled(name) == spelled(text) != ""]
+        if len(matches) > 1:
+            raise GateRunnerError(f"{option} is {quoted(text)}, which could be {listing(matches)}: give one exactly")
+        if matches:
+            return matches[0]
+    return None
 
 
 def _plain_frame(source: Any, argument: str) -> object:
@@ -82,7 +120,7 @@ def _plain_frame(source: Any, argument: str) -> object:
 
 def _from_sheet(sheet: Sheet) -> Series:
     date = _date_column(sheet)
-    dates, days = np.unique(read_dates(sheet, date).to_numpy(), return_inverse=True)
+    dates, days = np.unique(read_periods(sheet, date).to_numpy(), return_inverse=True)
     others = [at for at, column in enumerate(sheet.columns) if at != date and (sheet.headers[at] or column.count())]
     # An unnamed column of whole numbers is a frame's row labels.
     others = [at for at in others if sheet.headers[at] or not _holds_row_labels(sheet.columns[at])]
@@ -114,9 +152,10 @@ def _from_sheet(sheet: Sheet) -> Series:
 
 def _header(sheet: Sheet, position: int) -> str:
     column = sheet.columns[position]
-    if column.dtype != pl.String or not (has_sign := column.str.ends_with("%")).any():
-        return sheet.headers[position]
-    for row in (~has_sign & column.str.contains("[1-9]")).arg_true().head(1):
+    if column.dtype != pl.String or not (has_sign := column.str.contains("%", literal=True)).any():
+        return sheet.headers[position] + " (%)" * sheet.is_in_percent
+    is_code = column.cast(pl.Float64, strict=False).is_in(CODES).fill_null(False)
+    for row in (~has_sign & ~is_code & column.str.contains("[1-9]")).arg_true().head(1):
         raise sheet.error(f"{quoted(column[row])} has no % sign, though others in its column do: write all alike", row)
     return sheet.headers[position] + PERCENT_CELLS
 
@@ -126,8 +165,16 @@ def _date_column(sheet: Sheet) -> int:
     if date is None:
         date = next((position for position, column in enumerate(sheet.columns) if holds_dates(column)), None)
     if date is None:
+        date = next((at for at, column in enumerate(sheet.columns) if _holds_periods(sheet.headers[at], column)), None)
+    if date is None:
         raise sheet.error("there is no column of dates: add one, or name it, as in --columns date=1")
     return date
+
+
+def _holds_periods(header: str, column: pl.Series) -> bool:
+    """An equity curve may start at 2000, so a bare number is a period only under a header that allows it."""
+    first = str(column[0])
+    return period_end(first) is not None and (not first.isdigit() or header_key(header) in _PERIOD_HEADERS)
 
 
 def _holds_row_labels(column: pl.Series) -> bool:
