@@ -89,6 +89,9 @@ def import_panel(
     drop_filled: Annotated[
         bool, typer.Option("--drop-filled", help="Drop the copies of a price that stands still for a month or more.")
     ] = False,
+    part_reused: Annotated[
+        bool, typer.Option("--part-reused", help="Give a ticker that comes back at another level a new symbol.")
+    ] = False,
     accept: Annotated[
         str | None, typer.Option(help="Innocent findings, as refusals name them, with commas between them.")
     ] = None,
@@ -97,6 +100,7 @@ def import_panel(
     encoding: str | None = Settings.encoding,
     columns: str | None = None,
     actions_path: Path | None = None,
+    closes: str | None = None,
 ) -> None:
     """Check your own panel, and write it as clean Parquet for --data-path. No price is ever invented."""
     import polars as pl
@@ -107,9 +111,10 @@ def import_panel(
     from gate_runner.ingest.checks import ACCEPTABLE
     from gate_runner.ingest.jumps import jumps_note
     from gate_runner.ingest.long_table import read_long
-    from gate_runner.ingest.panel import by_date, checked_market, usable_rows
+    from gate_runner.ingest.panel import CHECKED, STORED_FAULTS, by_date, checked_market, usable_rows
     from gate_runner.ingest.prices import Bars
     from gate_runner.ingest.sheet import ACCEPTED, INCLUDES, ROW, ReadOptions
+    from gate_runner.ingest.steps import ACTIONS
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
@@ -119,9 +124,9 @@ def import_panel(
     if output.resolve().parent == source.resolve():
         raise GateRunnerError(f"{output} would be read as part of {source}: write it outside that folder")
     kinds = () if accept is None else accept.split(",")
-    accepted = tuple(require_choice("--accept", kind.strip(), ACCEPTABLE) for kind in kinds)
+    accepted = tuple(require_choice("--accept", kind.strip(), (*ACCEPTABLE, ACTIONS)) for kind in kinds)
     with replacing(output) as draft:
-        reading = ReadOptions(date_order, decimal, encoding, columns, accepted=accepted)
+        reading = ReadOptions(date_order, decimal, encoding, columns, closes=closes, accepted=accepted)
         panel, origin = read_long(source, "source", Bars(all_columns=True), reading)
         if symbols is not None:
             panel = selection.with_symbols(panel, origin, [symbol.strip() for symbol in symbols.split(",")])
@@ -137,6 +142,8 @@ def import_panel(
         if drop_filled:
             panel = selection.without_filled(panel, origin)
         panel, settled, includes = with_actions(panel, origin, actions_path)
+        if part_reused:
+            panel = selection.with_reused_parted(panel, origin, settled)
         if (trim or drop_incomplete) and panel["close"].count():
             panel = (selection.trimmed if trim else selection.without_incomplete)(panel, origin)
         panel = usable_rows(panel, origin, any_panel=True)
@@ -147,6 +154,8 @@ def import_panel(
         del market
         clean = panel.drop(ROW).sort("symbol", "date").with_columns(pl.selectors.enum().cast(pl.String))
         # So that no action is applied again. Splits that are still to be settled are refused when the file is scored.
+        if not any(note.startswith(STORED_FAULTS) for note in reading.notes):
+            includes |= {CHECKED}
         said = {INCLUDES: includes - {"splits"} if clear else includes, ACCEPTED: origin.accepted}
         metadata = {key: " ".join(sorted(words)) for key, words in said.items()}
         write_parquet(clean.to_arrow().replace_schema_metadata(metadata), draft)

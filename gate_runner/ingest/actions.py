@@ -12,6 +12,7 @@ from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
 from gate_runner.ingest.numbers import is_number, read_numbers
 from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing, refuse_respelled
 from gate_runner.ingest.sources import read_sheets
+from gate_runner.ingest.vendors import without_crsp_codes, without_markers
 
 # In place of a table: the closes need no further adjusting, so every jump in them is real.
 NO_ACTIONS = "none"
@@ -21,6 +22,15 @@ SPLIT = "split ratio"
 DIVIDEND = "cash dividend"
 BASIS = "basis of closes"
 DELISTING = "delisting_return"
+# What else tells of actions: the vendor's adjusted close; the cumulative factor that makes it, for all actions or for
+# splits alone; and the close before, as the day's action has changed it.
+ADJUSTED_CLOSE = "adjusted close"
+FACTOR = "adjustment factor"
+SPLIT_FACTOR = "factor for splits"
+PREVIOUS = "previous close"
+FACTORS = (ADJUSTED_CLOSE, FACTOR, SPLIT_FACTOR, PREVIOUS)
+# A split by more than this, either way, shows in the closes whether they include it.
+LARGE_SPLIT = 1.4
 
 _YAHOO_SPLITS = "stocksplits"
 _PLAIN_DIVIDENDS = ("dividend", "dividends")
@@ -29,7 +39,9 @@ ACTION_NAMES = {
     "dividend": (*_PLAIN_DIVIDENDS, "divcash", "dividendamount", "exdividend", "cashdividend", "divamt"),
     DELISTING: ("delistingreturn", "delistreturn", "dlret", "delret"),
 }
-_DATE_NAMES = ("exdate", "exdividenddate", "effectivedate", "executiondate", *DATE_NAMES)
+# Further shares for each one that is held. In a panel, a bare "bonus" may be anything.
+FURTHER_SHARES = ("facpr", "bonusratio", "bonusissue", "stkdiv")
+_DATE_NAMES = ("exdate", "exdt", "exdividenddate", "effectivedate", "executiondate", *DATE_NAMES)
 _RATIO = r"(?i)^([0-9]+(?:\.[0-9]+)?)[ -]*(?::|/|for)[ -]*([0-9]+(?:\.[0-9]+)?)$"
 
 
@@ -44,6 +56,18 @@ class Basis(IntFlag):
     FROM_YAHOO = auto()
     # Other vendors give closes as traded, but their users often keep the adjusted ones in their place.
     FROM_VENDOR = auto()
+    LISTS_DIVIDENDS = auto()
+    # A column beside the closes gives all their actions, as an adjusted close does.
+    HAS_FACTOR = auto()
+    AS_TRADED = auto()
+    # Of a vendor's closes only the adjusted ones are left, beside its actions and perhaps its raw volumes.
+    ADJUSTED_BY_VENDOR = auto()
+    HAS_RAW_VOLUMES = auto()
+    # CRSP never gives one id to two companies, and may repeat a row for each of a day's distributions.
+    FROM_CRSP = auto()
+    MONTHLY_VOLUMES_IN_HUNDREDS = auto()
+    # `data import` wrote the sheet. It is read as it was stored, so that records which were made on it verify.
+    IMPORTED = auto()
 
 
 def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) -> tuple[dict[str, pl.Series], Basis]:
@@ -60,6 +84,10 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
         columns[SPLIT] = ratios.replace([0.0, 1.0] if is_panel else [0.0], None)
         basis |= Basis.FROM_YAHOO if header_key(sheet.headers[split]) == _YAHOO_SPLITS else 0
         basis |= Basis.LISTS_SPLITS if is_panel else 0
+    if not sheet.includes and (further := _further_column(sheet, is_panel=is_panel)) is not None:
+        ratios = _with_further_shares(sheet, further, decimal)
+        columns[SPLIT] = (columns[SPLIT] * ratios).fill_null(columns[SPLIT]).fill_null(ratios) if columns else ratios
+        basis |= Basis.LISTS_SPLITS if is_panel else 0
     if dividend is not None:
         is_plain = header_key(sheet.headers[dividend]) in _PLAIN_DIVIDENDS
         amounts = _amounts(sheet, dividend, decimal)
@@ -74,9 +102,12 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
             )
         else:
             columns[DIVIDEND] = amounts
+            basis |= Basis.LISTS_DIVIDENDS if is_panel else 0
     if delisting is not None:
-        fractions = replace(sheet, reading=replace(sheet.reading, percents_as_fractions=True))
-        columns[DELISTING] = read_numbers(fractions, [delisting], decimal)[0]
+        # Under any other header, -55 is likelier a loss in percent than a code.
+        known = without_crsp_codes(sheet, delisting) if header_key(sheet.headers[delisting]) == "dlret" else sheet
+        fractions = replace(known, reading=replace(sheet.reading, percents_as_fractions=True))
+        columns[DELISTING] = without_markers(read_numbers(fractions, [delisting], decimal)[0])
         _require(
             sheet, delisting, columns[DELISTING].is_between(-1, 100), "a return of -1 or more, as -0.3 is for -30%"
         )
@@ -86,8 +117,22 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
 def action_column(sheet: Sheet, role: str, *, is_panel: bool) -> int | None:
     """An action's position. A panel's column of words only shares its name, as a split into train and test does."""
     position = sheet.find(role, *ACTION_NAMES[role])
-    is_action = position is not None and (not is_panel or role in sheet.roles or _has_numbers(sheet.columns[position]))
-    return position if is_action else None
+    if position is None or not is_panel or role in sheet.roles or role == DELISTING:
+        return position
+    # A column with no value at all lists no actions, as in a file of a few days.
+    column = sheet.columns[position]
+    return position if _has_numbers(column) or not column.count() else None
+
+
+def _further_column(sheet: Sheet, *, is_panel: bool) -> int | None:
+    return sheet.find("bonus", *FURTHER_SHARES, *(() if is_panel else ("bonus",)))
+
+
+def _with_further_shares(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    """A bonus issue of 1:2, or CRSP's factor of 0.5, is a split of 1.5. CRSP's -1 ends a listing, and is none."""
+    further = _fractions(sheet, position, decimal)
+    _require(sheet, position, further.is_between(-1, 1e6), "the further shares for each one held, such as 0.5 or 1:2")
+    return further.replace([0.0, -1.0], None) + 1
 
 
 def _has_numbers(column: pl.Series) -> bool:
@@ -97,21 +142,25 @@ def _has_numbers(column: pl.Series) -> bool:
     return bool((is_number(texts) | texts.str.contains(_RATIO)).any())
 
 
-def _ratios(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    """New shares for each old one, written as 4, 4:1, 4/1 or 4-for-1."""
+def _fractions(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    """Numbers that are written as 4, 4:1, 4/1 or 4-for-1."""
     column = sheet.columns[position]
     if column.dtype == pl.String and (is_pair := column.str.contains(_RATIO)).any():
         new, old = (column.str.extract(_RATIO, group).cast(pl.Float64) for group in (1, 2))
         others = replace(sheet, headers=[sheet.headers[position]], columns=[column.set(is_pair, None)])
-        ratios = (new / old).fill_null(read_numbers(others, [0], decimal)[0])
-    else:
-        ratios = read_numbers(sheet, [position], decimal)[0]
+        return without_markers((new / old).fill_null(read_numbers(others, [0], decimal)[0]))
+    return without_markers(read_numbers(sheet, [position], decimal)[0])
+
+
+def _ratios(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
+    """New shares for each old one."""
+    ratios = _fractions(sheet, position, decimal)
     _require(sheet, position, (ratios == 0) | ratios.is_between(1e-6, 1e6), "a split's ratio, such as 2 or 2:1")
     return ratios
 
 
 def _amounts(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    amounts = read_numbers(sheet, [position], decimal)[0]
+    amounts = without_markers(read_numbers(sheet, [position], decimal)[0])
     _require(sheet, position, amounts.is_between(0, 1e15), "an amount of 0 or more for each share")
     return amounts.replace(0.0, None)
 
@@ -138,7 +187,8 @@ def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl
     # `columns` describes the panel alone.
     for sheet in read_sheets(source, "actions_path", replace(reading, columns=None), _DATE_NAMES):
         date = sheet.find("date", *_DATE_NAMES)
-        if date is None or all(action_column(sheet, role, is_panel=False) is None for role in ACTION_NAMES):
+        found = {_further_column(sheet, is_panel=False), *(sheet.find(role, *of) for role, of in ACTION_NAMES.items())}
+        if date is None or found == {None}:
             raise sheet.error(
                 "actions need date and symbol columns, and one of split, dividend and delisting_return, "
                 f"but there are {quoted(sheet.headers, 120)}"
@@ -146,8 +196,12 @@ def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl
         sheet, dates = until_end(sheet, date)
         columns, basis = read_action_columns(sheet, None, is_panel=False)
         frame = pl.DataFrame({"date": dates, **columns})
-        frame = frame.with_columns(_symbols(sheet, symbols).alias("symbol"), pl.lit(int(basis), pl.UInt8).alias(BASIS))
+        frame = frame.with_columns(_symbols(sheet, symbols).alias("symbol"), pl.lit(int(basis), pl.UInt16).alias(BASIS))
         _refuse_repeats(sheet, frame, list(columns))
+        if SPLIT in columns:
+            # A split and a bonus issue on one day multiply. Each row gets the product, which later counts once.
+            product = pl.col(SPLIT).product().over("symbol", "date")
+            frame = frame.with_columns(pl.when(pl.col(SPLIT).is_not_null()).then(product).alias(SPLIT))
         frames.append(frame)
     table = pl.concat(frames, how="diagonal")
     named = set(table["symbol"])
@@ -171,9 +225,11 @@ def _symbols(sheet: Sheet, symbols: list[str]) -> pl.Series | pl.Expr:
 
 
 def _refuse_repeats(sheet: Sheet, frame: pl.DataFrame, names: list[str]) -> None:
-    """A special dividend may share its date with a regular one, but the same amount twice is a repeated row."""
+    """Two dividends or splits may share a date. The same one twice is a repeated row, unless the closes can tell."""
     for name in names:
-        key = pl.struct("symbol", "date", *([name] if name == DIVIDEND else []))
+        key = pl.struct("symbol", "date", *([] if name == DELISTING else [name]))
         given = frame.with_row_index().drop_nulls(name)
+        if name == SPLIT:
+            given = given.filter(pl.col(SPLIT).is_between(1 / LARGE_SPLIT, LARGE_SPLIT))
         for row in given.filter(~key.is_first_distinct())["index"].head(1):
             raise sheet.error(f"an earlier row gives this {name} for that symbol and date: keep one", row)

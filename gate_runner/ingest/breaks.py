@@ -15,7 +15,9 @@ HALTS_TOLD = "a repeated close with a volume of 0 is a halt, and is read as no p
 # Adjusted closes in single precision repeat only roughly.
 _SAME_CLOSE = 1e-6
 _LONG_GAP_DAYS = 180
+# A price may drift this far in a gap, in deviations, but never by more than this factor.
 _MAX_DEVIATIONS = 3
+_MAX_DRIFT = 3
 
 
 class Gap(NamedTuple):
@@ -73,6 +75,6 @@ def gaps_to_other_levels(market: Market, assets: Integers | None = None) -> list
         is_very_long = (np.diff(days, prepend=days[0]) > _LONG_GAP_DAYS) & (spans > 2)
         places = np.flatnonzero(((spans > MAX_HALT_ROWS) | is_very_long) & (np.abs(moves) > np.log(MIN_JUMP)))
         drift = usual_moves(moves, np.zeros_like(rows), places) * np.sqrt(spans[places])
-        places = places[is_very_long[places] | (np.abs(moves[places]) > _MAX_DEVIATIONS * drift)]
+        places = places[np.abs(moves[places]) > np.minimum(_MAX_DEVIATIONS * drift, np.log(_MAX_DRIFT))]
         gaps += [Gap(asset, int(rows[place - 1]), int(rows[place])) for place in places]
     return gaps

@@ -8,6 +8,8 @@ import polars as pl
 from gate_runner._runtime.kernels import Flags, Floats, Integers
 from gate_runner.ingest.long_table import cell_keys, symbols_of
 
+_TICK_ROWS = 20
+
 
 class Closes:
     """A long table's positive closes in the order of symbol and date. A *place* is an index into them."""
@@ -64,6 +66,16 @@ class Closes:
             own = slice(*self.bounds[asset : asset + 2])
             products[own] = steps[own].cumprod()
         return products
+
+    def are_on_ticks(self, prices: Floats) -> Flags:
+        """Whether each symbol's last `prices` could have been traded at: most are whole cents, or whole 64ths."""
+        firsts, stops = self.bounds[:-1, None], self.bounds[1:, None]
+        last = prices[np.maximum(stops - 1 - np.arange(_TICK_ROWS), firsts).clip(0, len(prices) - 1)]
+        # Prices below 1 have finer ticks. Yahoo's have single precision.
+        grids = (np.where(last < 1, 10_000, 100), 64)
+        is_whole = [np.abs(last - (last * ticks).round() / ticks) < 1e-6 + 2e-7 * last for ticks in grids]
+        are_whole: Flags = (np.logical_or(*is_whole).mean(axis=1) > 0.75) | (firsts == stops)[:, 0]
+        return are_whole
 
     def by_row(self, factors: Floats) -> pl.Series:
         """The `factors` in the table's order, with 1 on the rows that have no close."""

@@ -37,12 +37,15 @@ _HALVINGS_A_SESSION = 1e-5
 
 @dataclass(frozen=True)
 class Settled:
-    """What the user has said about jumps."""
+    """What the user or their file has said about jumps, and about the closes' levels."""
 
     are_all_real: bool = False
     # Symbols whose closes are said to be adjusted, or come with a column of splits.
     symbols: frozenset[str] = frozenset()
     real_moves: frozenset[tuple[str, date]] = frozenset()
+    is_as_traded: bool = False
+    # No symbol is two companies', so a move across a long gap is real.
+    has_lasting_symbols: bool = False
 
 
 def log_density(moves: Floats, usual: Floats) -> Floats:

@@ -13,8 +13,9 @@ from gate_runner.ingest.dates import holds_dates, holds_times, read_times, until
 from gate_runner.ingest.numbers import is_number, read_numbers
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, Sheet, header_key
 
-DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod")
-SYMBOL_NAMES = ("symbol", "ticker", "tickersymbol", "instrument", "asset", "pair")
+DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod", "dlycaldt", "mthcaldt")
+# CRSP's `permno` comes before its tickers, which change and are used again.
+SYMBOL_NAMES = ("symbol", "permno", "ticker", "tickersymbol", "instrument", "asset", "pair", "tscode")
 # The column of times of day, where a sheet has more than one.
 TIME = "time of day"
 _LONGEST_SYMBOL = 64
@@ -47,6 +48,10 @@ class Quantity:
         """A long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
         return {self.name: read_numbers(sheet, [position])[0]}
 
+    def read_wide(self, sheet: Sheet, positions: list[int]) -> pl.Series:
+        """A wide table's columns, one after another."""
+        return pl.concat(read_numbers(sheet, positions), rechunk=True)
+
 
 def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, Sheet] | None:
     """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns, with the sheet whose rows `ROW` counts.
@@ -72,7 +77,7 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, S
         frame = frame.with_columns(times.alias(TIME))
     keys = {date, time}
     if value is None:
-        return _from_wide(sheet, frame, keys, quantity.name), "wide", sheet
+        return _from_wide(sheet, frame, keys, quantity), "wide", sheet
     if symbol is None:
         _require_one_symbol(sheet, frame, keys | {value})
         _refuse_other_symbols(sheet, quantity, value, keys)
@@ -192,7 +197,8 @@ def _refuse_other_symbols(sheet: Sheet, quantity: Quantity, value: int, keys: se
         )
 
 
-def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> pl.DataFrame:
+def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], quantity: Quantity) -> pl.DataFrame:
+    name = quantity.name
     if unused := set(sheet.roles) - {"date"}:
         raise sheet.error(f"columns gives {min(unused)} but no {name}: add it, as in {name}={len(sheet.headers)}")
     positions = [position for position, header in enumerate(sheet.headers) if header and position not in keys]
@@ -216,7 +222,7 @@ def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], name: str) -> 
     names = pl.Series(symbols, dtype=_symbol_enum(sheet, symbols))
     return pl.concat([frame.rechunk()] * len(symbols), rechunk=True).with_columns(
         names.gather(np.arange(len(symbols), dtype=np.uint32).repeat(rows)).alias("symbol"),
-        pl.concat(read_numbers(sheet, positions), rechunk=True).alias(name),
+        quantity.read_wide(sheet, positions).alias(name),
     )
 
 

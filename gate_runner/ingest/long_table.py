@@ -32,11 +32,26 @@ class Origin:
         """The kinds of finding that the user has accepted, now or when they imported every one of the sheets."""
         return set(self.reading.accepted) | set.intersection(*(set(sheet.accepted) for sheet in self.sheets))
 
+    @property
+    def is_imported(self) -> bool:
+        """Whether `data import` wrote every one of the sheets."""
+        return all(sheet.includes for sheet in self.sheets)
+
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         if row is None:
             return GateRunnerError(f"{self.name}: {cause}")
         sheet, own_row = self._locate(row)
         return sheet.error(cause, own_row)
+
+    def refuse(self, cause: str, kind: str | None) -> None:
+        """Refuse a finding, unless the user has accepted its `kind`. Then it is noted."""
+        if kind is None:
+            raise self.error(cause)
+        if kind not in self.accepted:
+            raise self.error(
+                f"{cause}; if the data is right as it is, run gate-runner data import with --accept {kind}"
+            )
+        self.note(f"accepted on import: {cause}")
 
     def place(self, row: int) -> str:
         sheet, own_row = self._locate(row)

@@ -8,16 +8,21 @@ import numpy as np
 import polars as pl
 
 from gate_runner.errors import quoted
-from gate_runner.ingest.actions import DELISTING
+from gate_runner.ingest.actions import BASIS, DELISTING, DIVIDEND, SPLIT, Basis
 from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.ingest.breaks import HALTS_TOLD, gaps_to_other_levels
 from gate_runner.ingest.checks import Finding, Inspection
-from gate_runner.ingest.jumps import Settled, find_jumps
+from gate_runner.ingest.jumps import MIN_JUMP, Settled, find_jumps
 from gate_runner.ingest.layouts import TIME, require_cells
 from gate_runner.ingest.long_table import Origin, absent, cell_of, complete_symbols, refuse_repeats, symbols_of
 from gate_runner.ingest.sheet import AS_TRADED, ROW, listing
+from gate_runner.ingest.stored import stored_faults
 from gate_runner.markets.grids import Axes
 from gate_runner.markets.panel import MIN_CUTOFF, Delisting, Jump, Market, market_from_panel
 
+# Among the words that `data import` stores: the panel has none of an earlier release's faults.
+CHECKED = "checked"
+STORED_FAULTS = "an earlier release imported this panel with faults"
 # Outside these, powers of returns could overflow.
 _PRICE_BOUNDS = (1e-15, 1e15)
 _FIELD_WORDS = r"open|high|low|close|last|volume|eröffnung|hoch|tief|schluss|schlusskurs|volumen"
@@ -29,8 +34,29 @@ def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
     """A long table with no times of day, if its symbols are symbols and none has two rows for a date."""
     if origin.is_wide:
         _refuse_field_words(origin, symbols_of(panel).to_list())
+    if BASIS in panel.columns and all(basis and basis & Basis.FROM_CRSP for basis in panel[BASIS].unique()):
+        panel = _with_distributions_joined(panel)
     refuse_repeats(panel, origin)
     return panel.drop(TIME, strict=False)
+
+
+def _with_distributions_joined(panel: pl.DataFrame) -> pl.DataFrame:
+    """CRSP repeats a day's row for each of its distributions. Rows that differ in none stay, to be refused."""
+    day = ("symbol", "date")
+    totals = {SPLIT: pl.col(SPLIT).product(), DIVIDEND: pl.col(DIVIDEND).sum()}
+    names = [name for name in totals if name in panel.columns]
+    if not names:
+        return panel
+    paying = panel.filter(pl.any_horizontal(pl.col(names).is_not_null()))
+    is_one_day = (pl.len() > 1) & (_CLOSE.n_unique() == 1) & (pl.struct(names).n_unique() == pl.len())
+    several = paying.filter(is_one_day.over(day))
+    if several.is_empty():
+        return panel
+    joined = several.with_columns(
+        pl.when(pl.col(name).count() > 0).then(totals[name]).over(day).alias(name) for name in names
+    )
+    others = panel.filter(~pl.col(ROW).is_in(several[ROW].implode()))
+    return pl.concat([others, joined.unique(day, keep="first", maintain_order=True)], rechunk=True)
 
 
 def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> pl.DataFrame:
@@ -71,21 +97,37 @@ def checked_market(
     for halts in inspection.halts():
         origin.note(halts)
     jumps, clear = find_jumps(market, inspection.screen, settled)
+    if origin.is_imported:
+        # The panel is read as it was stored, so that the records that were made on it verify.
+        if not all(CHECKED in sheet.includes for sheet in origin.sheets) and (faults := stored_faults(market)):
+            origin.note(f"{STORED_FAULTS}: {'; '.join(faults)}: import it again from the vendor's files")
+    elif not (settled.are_all_real or settled.has_lasting_symbols):
+        _refuse_reused_symbols(market, inspection, settled, origin)
     market = replace(market, jumps=jumps, delistings=_delistings(panel, market) if DELISTING in panel.columns else ())
-    market = replace(market, is_as_traded=origin.reading.closes == AS_TRADED)
+    market = replace(market, is_as_traded=settled.is_as_traded or origin.reading.closes == AS_TRADED)
     return (market if any_panel else replace(market, columns={}, first_cutoff=MIN_CUTOFF)), clear
 
 
 def refuse(origin: Origin, findings: Iterable[Finding]) -> None:
     """Refuse the first finding that the user has not accepted. One that they have is noted."""
     for text, kind in findings:
-        if kind is None:
-            raise origin.error(text)
-        if kind not in origin.accepted:
-            raise origin.error(
-                f"{text}; if the data is right as it is, run gate-runner data import with --accept {kind}"
-            )
-        origin.note(f"accepted on import: {text}")
+        origin.refuse(text, kind)
+
+
+def _refuse_reused_symbols(market: Market, inspection: Inspection, settled: Settled, origin: Origin) -> None:
+    """To part the two stretches unasked would hide a real loss, as after a suspension."""
+    assets = np.flatnonzero(inspection.screen.largest_step >= (MIN_JUMP - 1) / (MIN_JUMP + 1))
+    gaps = [
+        f"{market.symbols[asset]} from {market.dates[last]} to {market.dates[row]}"
+        for asset, last, row in gaps_to_other_levels(market, assets)
+        if (market.symbols[asset], market.dates[row].item()) not in settled.real_moves
+    ]
+    if gaps:
+        raise origin.error(
+            f"a symbol comes back at another level after a long gap, as when a ticker is used again: {listing(gaps)}: "
+            "run gate-runner data import with --part-reused to give the later closes a symbol of their own; or, if "
+            "the move is real, list its last date in --actions-path with a split of 1, or pass --actions-path none"
+        )
 
 
 def _delistings(panel: pl.DataFrame, market: Market) -> tuple[Delisting, ...]:
@@ -118,9 +160,10 @@ def _refuse_field_words(origin: Origin, symbols: list[str]) -> None:
 def _refuse_holes(origin: Origin, panel: pl.DataFrame) -> None:
     if incomplete := absent(symbols_of(panel), complete_symbols(panel)):
         missing = absent(panel["date"], panel.filter(incomplete[0] == _SYMBOL)["date"])
+        halts = f"{HALTS_TOLD}, and " if HALTS_TOLD in origin.reading.told else ""
         raise origin.error(
-            f"{quoted(incomplete[0])} has no price on {missing[0]} (dates that it lacks: {len(missing):,}; incomplete "
-            f"symbols: {len(incomplete):,}): pass --rules factor, which takes any panel, or run "
+            f"{halts}{quoted(incomplete[0])} has no price on {missing[0]} (dates that it lacks: {len(missing):,}; "
+            f"incomplete symbols: {len(incomplete):,}): pass --rules factor, which takes any panel, or run "
             "gate-runner data import with --trim to keep the dates that all symbols share, or with --drop-incomplete"
         )
 

@@ -7,7 +7,9 @@ import polars as pl
 
 from gate_runner.errors import quoted
 from gate_runner.ingest.actions import DELISTING, DIVIDEND, SPLIT
+from gate_runner.ingest.breaks import gaps_to_other_levels
 from gate_runner.ingest.checks import Inspection
+from gate_runner.ingest.jumps import Settled
 from gate_runner.ingest.layouts import TIME, require_cells
 from gate_runner.ingest.long_table import Origin, absent, complete_symbols, refuse_repeats, symbols_of
 from gate_runner.ingest.sheet import ROW, listing
@@ -105,6 +107,24 @@ def without_incomplete(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
     if dropped := absent(symbols_of(panel), complete):
         origin.tell(f"dropped the incomplete symbols: {listing(dropped, len(dropped))}")
     return with_symbols(panel, origin, complete.to_list())
+
+
+def with_reused_parted(panel: pl.DataFrame, origin: Origin, settled: Settled) -> pl.DataFrame:
+    """The rows after a long gap to another level get a symbol of their own, which ends in the date of the first."""
+    priced = panel.select("date", "symbol", "close").drop_nulls("close")
+    if priced.is_empty():
+        return panel
+    require_cells(origin.name, priced["date"].n_unique(), priced["symbol"].n_unique())
+    market = market_from_panel(priced, any_panel=True)
+    starts = [(market.symbols[asset], market.dates[row].item()) for asset, _, row in gaps_to_other_levels(market)]
+    names = {(symbol, day): f"{symbol}@{day}" for symbol, day in starts if (symbol, day) not in settled.real_moves}
+    if not names:
+        return panel
+    origin.tell(f"tickers that were used again are parted: {listing(list(names.values()))}")
+    symbols = panel["symbol"].cast(pl.String)
+    for (symbol, day), name in names.items():
+        symbols = symbols.set((panel["symbol"] == symbol) & (panel["date"] >= day), name)
+    return panel.with_columns(symbols.cast(pl.Enum(sorted({*symbols_of(panel), *names.values()}))))
 
 
 def without_filled(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:

@@ -181,7 +181,7 @@ def test_a_split_is_not_scored_and_a_real_crash_has_a_way_out():
     for actions in ("none", pl.DataFrame({"date": DATES[200:201], "symbol": "B", "split": 1})):
         market = market_of(panel(closes), actions_path=actions)
         assert np.array_equal(market.close, closes) and not market.jumps and not market.notes
-    assert len(market_of(panel(adj_close=closes)).jumps) == 1
+    assert len(market_of(panel(closes, adj_close=closes)).jumps) == 1
 
 
 def delisted(value, row):

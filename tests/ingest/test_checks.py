@@ -116,7 +116,7 @@ def test_a_fault_is_refused_until_it_is_accepted(tmp_path, panel, rules, note):
 @pytest.mark.parametrize("header", ["{field}_{symbol}", "{symbol}.{field}", "{symbol} - {field}"])
 def test_headers_that_join_a_field_and_a_symbol_are_read_as_both(header):
     symbols = {"BRK.B": A, "LOW": B}
-    bars = {symbol: {"Close": 2 * closes, "Adj Close": closes, "Volume": C} for symbol, closes in symbols.items()}
+    bars = {symbol: {"Close": closes, "Adj Close": closes / 2, "Volume": C} for symbol, closes in symbols.items()}
     columns = {header.format(field=field, symbol=name): bars[name][field] for name in bars for field in bars[name]}
     clean = long(pl.DataFrame({"date": weekdays(ROWS), **symbols})).with_columns(volume=np.tile(C, 2))
     assert on_checked_panel(CLEAN.select("date").with_columns(**columns)).identity == on_checked_panel(clean).identity

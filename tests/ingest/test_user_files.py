@@ -94,7 +94,8 @@ def test_other_headers_and_containers(tmp_path):
     assert_clean(saved(tmp_path, header=[" DATE ", "Ticker", "Close (USD)"]))
     assert_clean(saved(tmp_path, header=["Datum", "symbol", "Close [USD]"], above="Prices,by,Day\n"))
     for adjusted in ("Adjusted", "adj_price", "Close (adjusted)", "Adj Close [USD]"):
-        assert_clean(CLEAN.with_columns(pl.col("close").alias(adjusted), close=1.0))
+        market = environment_of(on_panel(CLEAN.with_columns(pl.col("close").alias(adjusted), close=1.0))).dataset.market
+        assert market.close == pytest.approx(CLOSES / CLOSES[0], rel=1e-12)
     WIDE.write_parquet(tmp_path / "wide.PARQUET")
     indexed = WIDE.to_pandas().set_index("date").rename_axis(None)
     indexed.to_csv(tmp_path / "indexed.csv")
@@ -112,8 +113,8 @@ def test_other_headers_and_containers(tmp_path):
 
 
 def test_an_adjusted_close_is_used_with_a_note_and_keeps_the_spread():
-    raw = CLEAN.with_columns(pl.col("close").alias("Adj Close"), close=pl.col("close") * 2)
-    with pytest.warns(UserWarning, match="'Adj Close' is used in place of 'close'"):
+    raw = CLEAN.with_columns((pl.col("close") / 2).alias("Adj Close"))
+    with pytest.warns(UserWarning, match="returns follow 'Adj Close'"):
         benchmark = GateRunnerBenchmark(data_path=raw.with_columns(high=pl.col("close") * 1.05, low="close"), **SMALL)
     assert np.array_equal(environment_of(benchmark).dataset.market.close, CLOSES)
     assert environment_of(benchmark).dataset.market.spread_bps == pytest.approx(10)

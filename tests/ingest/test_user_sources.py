@@ -89,7 +89,7 @@ def test_two_rows_of_headers_with_no_fields_name_symbols_together():
 
 
 def test_an_adjusted_close_beside_each_close_is_no_second_asset():
-    frame = pd.concat({"Adj Close": BY_FIELD["Close"], "Close": BY_FIELD["Close"] * 2}, axis=1)
+    frame = pd.concat({"Adj Close": BY_FIELD["Close"] / 2, "Close": BY_FIELD["Close"]}, axis=1)
     assert on_panel(frame).identity == on_panel(BARS.select("date", "symbol", "close")).identity
 
 
