@@ -53,7 +53,8 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
     splits, dividends, delistings = (_events(panel, table, name) for name in (SPLIT, DIVIDEND, DELISTING))
     if has(bases, Basis.MONTHLY_VOLUMES_IN_HUNDREDS).all() and "volume" in panel.columns and _is_monthly(panel):
         panel = panel.with_columns(pl.col("volume") * 100)
-    if not origin.is_imported:
+    is_imported = bool(has(bases, Basis.IMPORTED).all())
+    if not is_imported:
         panel = without_halts(panel, origin)
 
     undone = None
@@ -81,6 +82,7 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
         frozenset(splits.filter(value=1).select(pl.col("symbol").cast(pl.String), "date").rows()),
         is_known,
         bool(has(bases, Basis.FROM_CRSP).all()),
+        is_imported,
     )
     return Adjusted(panel, settled, frozenset(word for word, holds in said.items() if holds))
 

@@ -46,6 +46,7 @@ class Settled:
     is_as_traded: bool = False
     # No symbol is two companies', so a move across a long gap is real.
     has_lasting_symbols: bool = False
+    is_imported: bool = False  # `data import` has checked it all.
 
 
 def log_density(moves: Floats, usual: Floats) -> Floats:

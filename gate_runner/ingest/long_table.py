@@ -32,11 +32,6 @@ class Origin:
         """The kinds of finding that the user has accepted, now or when they imported every one of the sheets."""
         return set(self.reading.accepted) | set.intersection(*(set(sheet.accepted) for sheet in self.sheets))
 
-    @property
-    def is_imported(self) -> bool:
-        """Whether `data import` wrote every one of the sheets."""
-        return all(sheet.includes for sheet in self.sheets)
-
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
         if row is None:
             return GateRunnerError(f"{self.name}: {cause}")

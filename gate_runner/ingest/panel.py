@@ -97,9 +97,9 @@ def checked_market(
     for halts in inspection.halts():
         origin.note(halts)
     jumps, clear = find_jumps(market, inspection.screen, settled)
-    if origin.is_imported:
+    if settled.is_imported:
         # The panel is read as it was stored, so that the records that were made on it verify.
-        if not all(CHECKED in sheet.includes for sheet in origin.sheets) and (faults := stored_faults(market)):
+        if not any(CHECKED in sheet.includes for sheet in origin.sheets) and (faults := stored_faults(market)):
             origin.note(f"{STORED_FAULTS}: {'; '.join(faults)}: import it again from the vendor's files")
     elif not (settled.are_all_real or settled.has_lasting_symbols):
         _refuse_reused_symbols(market, inspection, settled, origin)

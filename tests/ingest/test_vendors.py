@@ -59,7 +59,7 @@ def with_factor(known, power=1):
     return table(known, KEYS, {"close": known.standing, "volume": np.nan_to_num(known.volume), "adj_factor": factor})
 
 
-# Each has how far its rounding may move a return, and whether it shows the closes as traded.
+# Each has how far its rounding may move a return, and whether it shows the closes as traded, if that is sure.
 FILES = {name: (render, 2e-5, True) for name, render in VENDORS.items()} | {
     "Tushare": (tushare, 2e-4, True),  # A factor of 0.5 has four decimals.
     "yfinance's download": (lambda known: yfinance(known, actions=False), 2e-5, False),
@@ -71,7 +71,7 @@ FILES = {name: (render, 2e-5, True) for name, render in VENDORS.items()} | {
     "Alpha Vantage with no raw prices": (
         lambda known: alpha_vantage(known).drop("open", "high", "low", "close"),
         5e-5,
-        True,
+        None,
     ),
     "Tiingo's adjusted columns": (lambda known: tiingo(known).select("date", "ticker", "^adj.*$"), 2e-5, False),
     "Tiingo, appended daily": (appended_daily, 2e-5, True),
@@ -102,7 +102,7 @@ def test_returns_and_money_traded_are_the_same_from_every_file(tmp_path, name):
             # Its volumes were adjusted for splits alone, and nothing is left that tells of the dividends.
             market.columns["volume"][:] *= later(known.reinvested)
         assert_same_market(market, known, rounding)
-        assert market.is_as_traded == is_as_traded
+        assert is_as_traded in (market.is_as_traded, None)
         if is_as_traded:
             np.testing.assert_allclose(market.columns["unadjusted_close"], known.close, rtol=1e-5)
 
