@@ -110,6 +110,7 @@ def import_panel(
     from gate_runner.ingest.adjustment import with_actions
     from gate_runner.ingest.checks import ACCEPTABLE
     from gate_runner.ingest.jumps import jumps_note
+    from gate_runner.ingest.levels import restored
     from gate_runner.ingest.long_table import read_long
     from gate_runner.ingest.panel import CHECKED, STORED_FAULTS, by_date, checked_market, usable_rows
     from gate_runner.ingest.prices import Bars
@@ -133,6 +134,8 @@ def import_panel(
         if utc_midnights:
             panel = selection.on_local_dates(panel, origin)
         if start or end:
+            # The actions after the end changed the rows before it.
+            panel = restored(panel, origin)
             panel = selection.between(
                 panel, origin, start.date() if start else date.min, end.date() if end else date.max
             )

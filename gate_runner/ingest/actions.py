@@ -4,11 +4,14 @@ import os
 from dataclasses import replace
 from enum import IntFlag, auto
 
+import numpy as np
 import polars as pl
 
+from gate_runner._runtime.kernels import Integers
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import until_end
 from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES
+from gate_runner.ingest.long_table import symbols_of
 from gate_runner.ingest.numbers import is_number, read_numbers
 from gate_runner.ingest.sheet import ReadOptions, Sheet, header_key, listing, refuse_respelled
 from gate_runner.ingest.sources import read_sheets
@@ -63,6 +66,7 @@ class Basis(IntFlag):
     # Of a vendor's closes only the adjusted ones are left, beside its actions and perhaps its raw volumes.
     ADJUSTED_BY_VENDOR = auto()
     HAS_RAW_VOLUMES = auto()
+    RESTORED = auto()  # What its vendor did for the later actions that it lists has been undone.
     # CRSP never gives one id to two companies, and may repeat a row for each of a day's distributions.
     FROM_CRSP = auto()
     MONTHLY_VOLUMES_IN_HUNDREDS = auto()
@@ -174,6 +178,28 @@ def _require(sheet: Sheet, position: int, holds: pl.Series, what: str) -> None:
     for row in (~holds).arg_true().head(1):
         cell = sheet.columns[position][row]
         raise sheet.error(f"{quoted(cell)} under {quoted(sheet.headers[position])} is not {what}: correct it", row)
+
+
+def bases_of(*frames: pl.DataFrame) -> Integers:
+    """All that the headers say of each symbol's closes, in long tables that share their symbols."""
+    bases = np.zeros(len(symbols_of(frames[0])), np.int64)
+    for frame in frames:
+        if BASIS in frame.columns:
+            for basis in frame[BASIS].drop_nulls().unique():
+                bases[frame["symbol"].filter(frame[BASIS] == basis).unique().to_physical().to_numpy()] |= basis
+    return bases
+
+
+def events_of(panel: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.DataFrame:
+    """`symbol`, `date` and `value`. The table's take the place of the panel's own, so that none counts twice."""
+    own, listed = (
+        frame.select("symbol", "date", value=name).drop_nulls("value")
+        if name in frame.columns
+        else frame.clear().select("symbol", "date", value=pl.lit(None, pl.Float64))
+        for frame in (panel, table)
+    )
+    key = ["symbol", "date"] if name == SPLIT else ["symbol"]
+    return pl.concat([own.join(listed, on=key, how="anti", maintain_order="left"), listed.unique(maintain_order=True)])
 
 
 def is_none(source: object) -> bool:

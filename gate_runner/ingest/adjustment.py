@@ -8,29 +8,28 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Integers
 from gate_runner.errors import quoted
 from gate_runner.ingest.actions import (
-    ACTION_NAMES,
     BASIS,
     DELISTING,
     DIVIDEND,
     FACTORS,
     SPLIT,
     Basis,
+    bases_of,
+    events_of,
     is_none,
     read_actions,
 )
 from gate_runner.ingest.breaks import without_halts
 from gate_runner.ingest.closes import Closes
 from gate_runner.ingest.jumps import Settled
-from gate_runner.ingest.levels import UNDOABLE, Undoing, is_as_traded, undoing
+from gate_runner.ingest.levels import is_as_traded
 from gate_runner.ingest.long_table import Origin, cell_of, symbols_of
-from gate_runner.ingest.sheet import AS_TRADED, ROW, header_key
+from gate_runner.ingest.sheet import AS_TRADED, ROW
 from gate_runner.ingest.steps import Steps, has
 
 UNADJUSTED = "unadjusted_close"
-_PAYMENTS = (*ACTION_NAMES["dividend"], "capitalgains")
 _DAYS_A_MONTH = 25
 
 
@@ -49,31 +48,29 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
     symbols = symbols_of(panel).to_list()
     has_table = source is not None and not is_none(source)
     table = read_actions(source, symbols, origin.reading) if has_table else panel.select("symbol", "date").clear()
-    bases = _bases(panel, table)
-    splits, dividends, delistings = (_events(panel, table, name) for name in (SPLIT, DIVIDEND, DELISTING))
+    bases = bases_of(panel, table)
+    splits, dividends, delistings = (events_of(panel, table, name) for name in (SPLIT, DIVIDEND, DELISTING))
     if has(bases, Basis.MONTHLY_VOLUMES_IN_HUNDREDS).all() and "volume" in panel.columns and _is_monthly(panel):
         panel = panel.with_columns(pl.col("volume") * 100)
     is_imported = bool(has(bases, Basis.IMPORTED).all())
     if not is_imported:
         panel = without_halts(panel, origin)
 
-    undone = None
-    has_factors = not set(FACTORS).isdisjoint(panel.columns)
-    is_adjusted_by_vendor = has(bases, UNDOABLE).any()
-    has_actions = splits.height or dividends.height or has_factors or is_adjusted_by_vendor
+    steps = None
+    has_actions = splits.height or dividends.height or not set(FACTORS).isdisjoint(panel.columns)
     if has_actions and len((closes := Closes(panel)).keys):
         steps = Steps(closes, splits.filter(pl.col("value") != 1), dividends, bases, origin)
-        undone = steps, undoing(steps)
-        panel = _scaled(*undone)
+        panel = _scaled(steps)
     panel = panel.drop(SPLIT, DIVIDEND, DELISTING, BASIS, *FACTORS, strict=False)
     if delistings.height:
         panel = _with_delistings(panel, delistings, origin)
 
-    is_known = is_as_traded(bases, origin, undone, SPLIT in table.columns)
+    is_known = is_as_traded(bases, origin, steps, SPLIT in table.columns)
     vouched = has(bases, Basis.INCLUDES_SPLITS | Basis.LISTS_SPLITS | Basis.HAS_FACTOR)
+    has_vendor_steps = steps is not None and not np.isnan(steps.vendor.logs).all()
     said = {
         "splits": vouched.all() or is_none(source) or splits.height,
-        "dividends": dividends.height or has(bases, Basis.INCLUDES_DIVIDENDS).all() or _gives_returns(undone),
+        "dividends": dividends.height or has(bases, Basis.INCLUDES_DIVIDENDS).all() or has_vendor_steps,
         AS_TRADED: is_known,
     }
     settled = Settled(
@@ -87,65 +84,24 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
     return Adjusted(panel, settled, frozenset(word for word, holds in said.items() if holds))
 
 
-def _gives_returns(undone: tuple[Steps, Undoing] | None) -> bool:
-    """Whether the vendor's own columns gave the steps, which hold its dividends."""
-    return undone is not None and not np.isnan(undone[0].vendor.logs).all()
-
-
-def _bases(panel: pl.DataFrame, table: pl.DataFrame) -> Integers:
-    """By symbol: all that its sheets' headers say."""
-    bases = np.zeros(len(symbols_of(panel)), np.int64)
-    for frame in (panel, table):
-        if BASIS in frame.columns:
-            for basis in frame[BASIS].drop_nulls().unique():
-                bases[frame["symbol"].filter(frame[BASIS] == basis).unique().to_physical().to_numpy()] |= basis
-    return bases
-
-
 def _is_monthly(panel: pl.DataFrame) -> bool:
     days = np.sort(panel["date"].unique().to_physical().to_numpy())
     return len(days) > 1 and bool(np.median(np.diff(days)) >= _DAYS_A_MONTH)
 
 
-def _events(panel: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.DataFrame:
-    """`symbol`, `date` and `value`. The table's take the place of the panel's own, so that none counts twice."""
-    own, listed = (
-        frame.select("symbol", "date", value=name).drop_nulls("value")
-        if name in frame.columns
-        else frame.clear().select("symbol", "date", value=pl.lit(None, pl.Float64))
-        for frame in (panel, table)
-    )
-    key = ["symbol", "date"] if name == SPLIT else ["symbol"]
-    return pl.concat([own.join(listed, on=key, how="anti", maintain_order="left"), listed.unique(maintain_order=True)])
-
-
-def _scaled(steps: Steps, undone: Undoing) -> pl.DataFrame:
-    """Each symbol's prices start as they were traded. Volumes are scaled so that close × volume is the money traded."""
+def _scaled(steps: Steps) -> pl.DataFrame:
+    """Volumes are scaled the other way, so that close × volume stays the money traded."""
     closes = steps.closes
     panel = closes.panel
-    to_traded = undone.splits * undone.dividends
-    is_undone = (to_traded != 1).any()
-    if not is_undone and (steps.values == 1).all():
+    if (steps.values == 1).all():
         return panel
-    factors = closes.products(steps.values)
-    scaled = {}
-    if is_undone:
-        factors *= to_traded[closes.bounds[closes.assets]]
-        # Later splits have multiplied the volumes and divided the payments, unless the vendor gives those as they were.
-        shares, paid = (
-            closes.by_row(np.where(steps.has(as_they_were)[closes.assets], 1.0, undone.splits))
-            for as_they_were in (Basis.HAS_RAW_VOLUMES, Basis.ADJUSTED_BY_VENDOR)
-        )
-        payments = [name for name, kind in panel.schema.items() if header_key(name) in _PAYMENTS and kind.is_float()]
-        scaled = {name: panel[name] * paid for name in payments}
-    factor = closes.by_row(factors)
-    scaled |= {name: panel[name] * factor for name in ("open", "high", "low", "close") if name in panel.columns}
-    traded = closes.by_row(to_traded) if is_undone else 1.0
+    factor = closes.by_row(closes.products(steps.values))
+    scaled: dict[str, pl.Series] = {
+        name: panel[name] * factor for name in ("open", "high", "low", "close") if name in panel.columns
+    }
     if "volume" in panel.columns:
-        scaled["volume"] = (panel["volume"] * traded / shares if is_undone else panel["volume"]) / factor
-    return panel.with_columns(
-        **scaled, **({} if UNADJUSTED in panel.columns else {UNADJUSTED: panel["close"] * traded})
-    )
+        scaled["volume"] = panel["volume"] / factor
+    return panel.with_columns(**scaled, **({} if UNADJUSTED in panel.columns else {UNADJUSTED: panel["close"]}))
 
 
 def _with_delistings(panel: pl.DataFrame, delistings: pl.DataFrame, origin: Origin) -> pl.DataFrame:

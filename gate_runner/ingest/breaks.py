@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
+from gate_runner.ingest.actions import ADJUSTED_CLOSE
 from gate_runner.ingest.closes import Closes
 from gate_runner.ingest.jumps import MAX_HALT_ROWS, MIN_JUMP, usual_moves
 from gate_runner.ingest.long_table import Origin
@@ -43,7 +44,11 @@ def without_halts(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
     if "volume" not in panel.columns or not (is_idle := panel["volume"] == 0).any():
         return panel
     closes = Closes(panel, pl.col("symbol").is_in(panel["symbol"].filter(is_idle).unique().implode()))
-    rows = closes.rows[_are_halted(closes.moves, closes.of("volume"), closes.assets)]
+    moves = closes.moves
+    if ADJUSTED_CLOSE in panel.columns:
+        # A vendor may carry a halted close through a split.
+        moves = np.fmin(np.abs(moves), np.abs(closes.changes(np.log(closes.of(ADJUSTED_CLOSE)))))
+    rows = closes.rows[_are_halted(moves, closes.of("volume"), closes.assets)]
     if not len(rows):
         return panel
     origin.tell(HALTS_TOLD)

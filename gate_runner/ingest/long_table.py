@@ -2,7 +2,9 @@
 
 import os
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -26,6 +28,8 @@ class Origin:
     reading: ReadOptions
     sheets: list[Sheet]
     is_wide: bool  # Headers were taken for symbols.
+    # Where later rows were left out: this reads the source again with them, and keeps its notes to itself.
+    read_whole: Callable[[], tuple[pl.DataFrame, "Origin"]] | None = None
 
     @property
     def accepted(self) -> set[str]:
@@ -93,7 +97,8 @@ def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOp
         raise GateRunnerError(f"{name}: there are no rows before {reading.before}")
     # Arrow would keep the memory that it read into, which Polars and NumPy cannot use.
     pa.default_memory_pool().release_unused()
-    origin = Origin(name, reading, sheets, "wide" in layouts)
+    read_whole = partial(read_long, source, argument, quantity, replace(reading, before=None, notes=[], told=set()))
+    origin = Origin(name, reading, sheets, "wide" in layouts, None if reading.before is None else read_whole)
     return frames[0] if len(frames) == 1 else _joined(frames, origin), origin
 
 

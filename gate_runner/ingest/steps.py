@@ -120,7 +120,8 @@ class Steps:
         has_factor = has(event_bases, Basis.HAS_FACTOR)
         is_due = ~has(event_bases, Basis.INCLUDES_DIVIDENDS)
         if has_factor.any():
-            is_raw = self._differs_from_adjusted(places) | closes.are_on_ticks(closes.values)[closes.assets[places]]
+            is_raw = self._differs_from_adjusted(places) | closes.are_on_ticks()[closes.assets[places]]
+            is_raw |= has(event_bases, Basis.EXCLUDES_DIVIDENDS)
             is_due &= ~has_factor | (is_raw & (not self.vendor.is_factor_included))
         is_open = is_due & ~has_factor & ~has(event_bases, Basis.EXCLUDES_DIVIDENDS)
         is_unchecked = ~(np.abs(self.vendor.logs[places]) > self.vendor.noise[places])

@@ -160,6 +160,19 @@ def test_a_yahoo_download_that_ends_before_a_split_is_not_as_traded():
     assert not market_of(yfinance(KNOWN).filter(pl.col("Date") < KNOWN.dates[150].item())).is_as_traded
 
 
+@pytest.mark.parametrize("auto_adjust", [False, True])
+def test_yahoos_rows_before_a_day_do_not_tell_of_the_actions_after_it(tmp_path, auto_adjust):
+    source = yfinance(KNOWN, auto_adjust)
+    source.write_csv(tmp_path / "in.csv")
+    cli("data", "import", tmp_path / "in.csv", "--end", KNOWN.dates[149], "--output", tmp_path / "out.parquet")
+    with warnings.catch_warnings(action="ignore"):
+        opened = user_market(Settings(data_path=source), any_panel=True, before=KNOWN.dates[150].item())
+    assert opened.content_hash() == market_of(source).before(150).content_hash()
+    for market in (opened, market_of(tmp_path / "out.parquet")):
+        assert market.is_as_traded
+        np.testing.assert_allclose(market.columns["unadjusted_close"], KNOWN.close[:150], rtol=1e-5)
+
+
 def test_a_factor_that_the_closes_include_is_not_applied_again():
     market = market_of(with_factor(KNOWN).with_columns(pl.col("close") * pl.col("adj_factor")))
     np.testing.assert_allclose(returns_of(market.close), returns_of(KNOWN.worth), atol=1e-12)
@@ -238,6 +251,20 @@ def test_markers_of_missing_prices(marker):
     marked, blank = (changed(KNOWN.worth, np.s_[50:53, 5], value) for value in (marker, np.nan))
     assert market_of(plain(marked, open=marked)).content_hash() == market_of(plain(blank, open=blank)).content_hash()
     np.testing.assert_array_equal(market_of(plain(marked).pivot("symbol", index="date").sort("date")).close, blank)
+
+
+@pytest.mark.parametrize("render", [yfinance, tiingo])
+def test_a_split_during_a_halt_does_not_end_it(render):
+    known = known_market(1)
+    row = int(known.is_halted[:, 0].argmax())
+    known.split[row, 0] = 0.5
+    known.close[row:, 0] *= 2
+    known.dividend[row:, 0] *= 2
+    source = render(known)
+    if render is yfinance:
+        # Yahoo repeats the close that it has adjusted for the split.
+        source = source.with_columns(pl.when(pl.col("Volume") > 0).then(pl.col("Close", "Adj Close")).forward_fill())
+    assert_same_market(market_of(source), known)
 
 
 def test_a_symbol_with_no_volumes_is_never_halted():
