@@ -272,4 +272,4 @@ def _other_columns(sheet: Sheet, used: set[int], decimal: str | None) -> dict[st
     if late:
         sheet.tell(f"columns that tell of later events are no fields: {listing([sheet.headers[at] for at in late])}")
     others = [at for at, key in keys.items() if at not in late and key not in _APPLIED]
-    return {name: without_markers(values) for name, values in read_fields(sheet, others, decimal).items()}
+    return read_fields(sheet, others, decimal)
