@@ -43,7 +43,7 @@ class Data:
     market: Market
     # `BENCHMARK` and `CASH`, where they came from a user's table: by row, and NaN where not known.
     series: dict[str, Floats] = field(default_factory=dict)
-    is_rescaled: bool = False  # Some closes are not at the level at which the user's files give them.
+    is_rescaled: bool = False  # A later download gave some of the rows at another scale.
 
     def before(self, row: int) -> "Data":
         series = {name: values[:row] for name, values in self.series.items()}

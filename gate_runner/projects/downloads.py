@@ -6,12 +6,14 @@ The sealed file keeps one. An update joins its own to it, and the result is made
 import io
 import json
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import polars as pl
 
 from gate_runner.ingest.actions import _DATE_NAMES as EX_DATE_NAMES
-from gate_runner.ingest.actions import DELISTING, is_none
+from gate_runner.ingest.actions import BASIS, DELISTING, Basis, is_none
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.dates import read_dates
 from gate_runner.ingest.layouts import SYMBOL_NAMES
@@ -72,6 +74,14 @@ class Download:
                 columns[name] = pl.Series(market.group_labels[name]).gather(columns[name].cast(pl.Int64))
         return cls(pl.DataFrame(columns).filter(pl.any_horizontal(pl.exclude("date", "symbol").is_not_null())), {})
 
+    def starts_as(self, market: Market) -> bool:
+        """Return whether each symbol's first close is at the level that it has in the `market`."""
+        firsts = dict(
+            self.prices.drop_nulls("close").sort("date").unique("symbol", keep="first")["symbol", "close"].rows()
+        )
+        closes = market.close[(~np.isnan(market.close)).argmax(axis=0), np.arange(len(market.symbols))]
+        return np.allclose([firsts[symbol] for symbol in market.symbols], closes, 1e-9, 0)
+
     def attachments(self) -> dict[str, bytes]:
         """Return what a sealed file keeps of the download."""
         attachments = {_ACCEPTED: json.dumps(self.accepted).encode()}
@@ -82,13 +92,18 @@ class Download:
 
     def market(self, settings: Settings, origin: Origin) -> Market:
         """Make the market of a joined download. The rows that have a `ROW` came from the `origin`."""
-        stored = Sheet("the project", origin.reading, [], [], pl.Series([0]))
+        stored = Sheet("the project", origin.reading, [], [], pl.Series([0]), includes=origin.sheets[0].includes)
         reading = replace(origin.reading, accepted=self.accepted, closes=settings.closes)
         texts = self.prices.select(pl.selectors.string())
         prices = self.prices.cast({column.name: pl.Enum(column.drop_nulls().unique().sort()) for column in texts})
         prices = prices.with_columns(pl.col(ROW).fill_null(sum(len(sheet.numbering) for sheet in origin.sheets)))
         origin = replace(origin, reading=reading, sheets=[*origin.sheets, stored])
         return whole_market(prices, origin, replace(settings, **self.tables))  # type: ignore[arg-type]
+
+
+def basis_of(prices: pl.DataFrame) -> Basis:
+    """Return all that the headers of some `prices` said of their closes."""
+    return Basis(reduce(or_, prices[BASIS].drop_nulls().unique(), 0) if BASIS in prices.columns else 0)
 
 
 def whole_market(prices: pl.DataFrame, origin: Origin, settings: Settings) -> Market:

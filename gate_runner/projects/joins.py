@@ -1,4 +1,8 @@
-"""Joining a newer download to a project's, so that the two read as one download of all the dates would."""
+"""Joining a newer download to a project's, so that the two read as one download of all the dates would.
+
+A vendor rescales a symbol's past at each action. The old rows are rescaled in the same way, so that the new ones stay
+just as the vendor gave them.
+"""
 
 from dataclasses import dataclass
 from datetime import date
@@ -8,14 +12,27 @@ import numpy as np
 import polars as pl
 
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.actions import ACTION_NAMES, BASIS, DELISTING, DIVIDEND, SPLIT, Basis
+from gate_runner.ingest.actions import (
+    ACTION_NAMES,
+    ADJUSTED_CLOSE,
+    BASIS,
+    DELISTING,
+    DIVIDEND,
+    FACTOR,
+    PREVIOUS,
+    SPLIT,
+    SPLIT_FACTOR,
+    Basis,
+)
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.sheet import ROW, header_key
-from gate_runner.projects.downloads import TABLE_KEYS, Download
+from gate_runner.projects.downloads import TABLE_KEYS, Download, basis_of
 
 _KEYS = ["date", "symbol"]
 _ACTIONS = (SPLIT, DIVIDEND, DELISTING)
-_PRICES = ("close", "open", "high", "low")
+_PRICES = ("close", "open", "high", "low", PREVIOUS)
+# These adjust the closes, and each download may give them a scale of its own.
+_FACTORS = (ADJUSTED_CLOSE, FACTOR, SPLIT_FACTOR)
 _INCLUDED = Basis.INCLUDES_SPLITS | Basis.INCLUDES_DIVIDENDS
 # Vendors' prices have single precision.
 _TOLERANCE = 1e-5
@@ -49,7 +66,7 @@ class Join:
     first_sealed: date
     fixed_until: date  # Rows up to this date are never replaced, so a link through one of them always serves.
     headers: frozenset[str]  # The `header_key`s of the new prices, with those of columns that are empty.
-    is_as_traded: bool
+    is_as_traded: bool  # The old closes, as they were given, are known to be as traded.
     is_adjusted: bool  # The closes are known to be adjusted, so a change in one of them is a change of scale.
 
     def download(self) -> Download:
@@ -57,18 +74,25 @@ class Join:
         self._require_same_form()
         self._require_same_past()
         self._require_link()
-        later = self._new.filter(pl.col("date") > self.last).join(self._scales, on="symbol", how="left")
-        later = later.with_columns(
-            pl.col(name) * pl.col(f"scale of {scale}").fill_null(1.0) for name, scale in self._scaled_as.items()
-        ).select(self._new.columns)
-        prices = pl.concat([self._with_late_actions(), later], how="diagonal_relaxed")
+        old = self._with_late_actions()
+        scaled = [
+            pl.col(name) / pl.col(f"scale of {scale}").fill_null(1.0)
+            for name, scale in self._scaled_as.items()
+            if name in old.columns
+        ]
+        old = old.join(self._scales, on="symbol", how="left").with_columns(scaled).select(old.columns)
+        prices = pl.concat([old, self._later], how="diagonal_relaxed")
         tables = self.old.tables | {name: self._table(name) for name in self.new.tables}
         return Download(prices, tables, tuple(sorted({*self.old.accepted, *self.new.accepted})))
 
     @property
     def is_rescaled(self) -> bool:
-        """Return whether some new closes were brought to the old ones' scale."""
-        return bool(((self._scales["scale of close"] - 1).abs() > _TOLERANCE).any())
+        """Return whether some old values were brought to the new ones' scale."""
+        return bool(self._scales.select(pl.any_horizontal(pl.exclude("symbol") != 1).any()).item())
+
+    @cached_property
+    def _later(self) -> pl.DataFrame:
+        return self._new.filter(pl.col("date") > self.last)
 
     @cached_property
     def _old(self) -> pl.DataFrame:
@@ -86,29 +110,32 @@ class Join:
 
     @cached_property
     def _factors(self) -> list[str]:
-        """Return the columns that adjust the closes. Each download may give them a scale of its own."""
-        return [name for name in self._new.columns if " " in name and name not in (ROW, BASIS, *_ACTIONS)]
+        return [name for name in _FACTORS if name in self._new.columns]
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return basis_of(self._new)
 
     @property
     def _has_fixed_scale(self) -> bool:
         # A file from `data import` is adjusted from its own first date.
-        return self.is_as_traded and UNADJUSTED not in self._old.columns
+        return self.is_as_traded and not self._basis & (_INCLUDED | Basis.FROM_YAHOO)
 
     @cached_property
     def _scaled_as(self) -> dict[str, str]:
         """Map each column that a vendor may have rescaled to the column whose scale it has."""
         scaled = {name: name for name in self._factors}
         if not self._has_fixed_scale:
-            dividends = () if UNADJUSTED in self._old.columns else (DIVIDEND, *_dividend_fields(self._new))
-            scaled |= dict.fromkeys((*_PRICES, *dividends), "close") | {"volume": "volume"}
+            scaled |= dict.fromkeys(_PRICES, "close") | {"volume": "volume"}
+            if not self._basis & (Basis.IMPORTED | Basis.ADJUSTED_BY_VENDOR):
+                scaled |= dict.fromkeys((DIVIDEND, *_dividend_fields(self._new)), DIVIDEND)
         return {name: scale for name, scale in scaled.items() if name in self._new.columns}
 
     def _require_same_form(self) -> None:
         old, new = self._old, self._new
         way_out = "give it in the same form, or pass --replace all with the whole history"
-        factors = {name for name in old.columns if " " in name and name not in (BASIS, *_ACTIONS)}
-        is_basis_changed = BASIS in old.columns and _included(old) != _included(new)
-        if is_basis_changed or factors != set(self._factors):
+        is_basis_changed = BASIS in old.columns and (basis_of(old) ^ self._basis) & (_INCLUDED | Basis.FROM_YAHOO)
+        if is_basis_changed or [name for name in _FACTORS if name in old.columns] != self._factors:
             raise GateRunnerError(f"the data's closes are not adjusted as the project's were: {way_out}")
         for name, role in ((SPLIT, "split"), (DIVIDEND, "dividend")):
             if name in old.columns and name not in new.columns and self.headers.isdisjoint(ACTION_NAMES[role]):
@@ -140,11 +167,49 @@ class Join:
 
     @cached_property
     def _scales(self) -> pl.DataFrame:
-        """Return each symbol's last ratio of old to new, which keeps every new return just as the vendor gives it."""
-        names = dict.fromkeys(["close", *self._scaled_as.values()])
-        return self._shared.group_by("symbol").agg(
+        """Return each symbol's last ratios of old to new, which keep every new return just as the vendor gives it."""
+        names = [name for name in dict.fromkeys(["close", *self._scaled_as.values()]) if name != DIVIDEND]
+        scales = self._shared.group_by("symbol").agg(
             _ratio(name).drop_nulls().last().alias(f"scale of {name}") for name in names
         )
+        scales = self._new.select("symbol").unique().join(scales, on="symbol", how="left")
+        close = pl.col("scale of close")
+        if "volume" in names:
+            scales = scales.with_columns(pl.col("scale of volume").fill_null(1 / close))
+        if DIVIDEND in self._scaled_as.values():
+            # Dividends are divided by later splits, but not by later dividends.
+            split = pl.col(SPLIT).product() if SPLIT in self._later.columns else pl.lit(1.0)
+            scales = scales.join(self._later.group_by("symbol").agg(splits=split), on="symbol", how="left")
+            is_moved = (close - 1).abs() > _TOLERANCE
+            scales = scales.with_columns(pl.when(is_moved).then("splits").alias(f"scale of {DIVIDEND}")).drop("splits")
+        if self._has_fixed_scale and self._factors:
+            scales = scales.join(self._implied_scales(), on="symbol", how="left")
+            scales = scales.select(
+                "symbol", close, *(pl.col(f"scale of {name}").fill_null(pl.col(name)) for name in self._factors)
+            )
+        return scales
+
+    def _implied_scales(self) -> pl.DataFrame:
+        """Return the scales of the factors at which a symbol's first new row has just the actions that it lists."""
+        last = self._old.filter(_HAS_CLOSE).sort("date").unique("symbol", keep="last")
+        first = self._later.filter(_HAS_CLOSE).sort("date").unique("symbol", keep="first")
+        first = first.select("symbol", pl.exclude("symbol").name.suffix(" new"))
+
+        def listed(name: str, blank: float | None) -> pl.Expr:
+            given = pl.col(f"{name} new") if name in self._new.columns else pl.lit(None, pl.Float64)
+            return given if blank is None else given.fill_null(blank)
+
+        unknown = pl.lit(None, pl.Float64)
+        split = listed(SPLIT, 1.0) if SPLIT in self._new.columns else unknown
+        step = split * (1 + listed(DIVIDEND, 0.0) / pl.col("close new")) if DIVIDEND in self._new.columns else unknown
+        step = (pl.col("close") / listed(PREVIOUS, None)).fill_null(step)
+        growths = {ADJUSTED_CLOSE: step / _ratio("close"), FACTOR: step, SPLIT_FACTOR: 1 / split}
+        implied = {name: _ratio(name) * growths[name] for name in self._factors}
+        # Within its rounding, a factor that goes on from the old one has not been rescaled.
+        settled = {
+            name: pl.when((scale - 1).abs() < _TOLERANCE).then(1.0).otherwise(scale) for name, scale in implied.items()
+        }
+        return last.join(first, on="symbol").select("symbol", **settled)
 
     def _require_same_past(self) -> None:
         shared = self._shared
@@ -166,12 +231,15 @@ class Join:
         if self._shared.schema[name] == pl.String:
             return old.ne_missing(new)
         is_same = ((old - new).abs() <= _TOLERANCE * old.abs()) | (old.is_null() & new.is_null())
-        if name in _ACTIONS:
+        if name == DELISTING or (name in _ACTIONS and name not in self._old.columns):
             # One that is reported late is taken in, and the market then shows whether it changes the past.
-            is_same |= old.is_null() | pl.lit(name == DELISTING) & new.is_null()
+            is_same |= old.is_null() | new.is_null()
         scale = self._scaled_as.get(name)
         if scale is None:
             return ~is_same.fill_null(False)
+        if scale == DIVIDEND:
+            is_scaled = (_ratio(name) / _ratio("close")).log().abs() < _NEAR
+            return ~(is_same | is_scaled & (_ratio("close") != 1)).fill_null(False)
         ratio = _ratio(scale)
         rounding = self._rounding(name) + _TOLERANCE
         if name != scale:
@@ -181,7 +249,9 @@ class Join:
         before = [pl.when(ratio.is_not_null()).then(x).forward_fill().shift().over("symbol") for x in (ratio, rounding)]
         is_steady = ((ratio / before[0]).log().abs() <= rounding + before[1]).fill_null(True)
         # One value alone cannot tell a new scale from a new number.
-        is_expected = pl.lit(name in self._factors or self.is_adjusted or bool(_included(self._new)))
+        is_expected = pl.lit(
+            name in self._factors or self.is_adjusted or bool(self._basis & (_INCLUDED | Basis.FROM_YAHOO))
+        )
         if name == "volume":
             is_expected = ((ratio * _ratio("close")).log().abs() < _NEAR) & (ratio.log().abs() > _NEAR)
         is_shown = is_same | is_expected | (ratio.count().over("symbol") > 1)
@@ -194,15 +264,21 @@ class Join:
         return 0.505 * max(ticks) * (pl.max_horizontal(1 / old, 1 / new) + 1 / new)
 
     def _require_link(self) -> None:
-        later = self._new.filter(_HAS_CLOSE, pl.col("date") > self.last)
+        later = self._later.filter(_HAS_CLOSE)
         if later.is_empty():
             return
         way_out = f"give each symbol's rows from before {self.fixed_until} too"
         if not self._has_fixed_scale or self._factors:
-            linked = self._scales.drop_nulls([f"scale of {name}" for name in ("close", *self._factors)])
+            linked = self._scales.drop_nulls(
+                [f"scale of {name}" for name in self._factors + ["close"] * (not self._has_fixed_scale)]
+            )
             continued = set(later["symbol"].unique()) & set(self._old.filter(_HAS_CLOSE)["symbol"].unique())
             if continued - set(linked["symbol"]):
-                unless = "" if self.is_as_traded else ", or pass --closes as-traded if none of them is adjusted"
+                unless = (
+                    ""
+                    if self.is_as_traded or self._basis & (_INCLUDED | Basis.FROM_YAHOO)
+                    else ", or pass --closes as-traded if none of them is adjusted"
+                )
                 raise GateRunnerError(
                     "closes that may be adjusted for splits or dividends can be joined only through old ones: "
                     f"{way_out}{unless}"
@@ -247,11 +323,16 @@ class Join:
     def _table(self, name: str) -> pl.DataFrame:
         old, new = self.old.tables.get(name), self.new.tables[name]
         keys = [names[0] for names in TABLE_KEYS[name]]
-        if name == "actions_path" and self.is_rescaled and _dividend_fields(new) and not _included(self._new):
-            raise GateRunnerError(
-                "the closes were rescaled since the last download, so the table's dividends fit the old or the new "
-                "ones but not both: pass --replace all with the whole history"
-            )
+        if name == "actions_path" and self.is_rescaled:
+            # Rescaled rows are compared only roughly once they are a market, so a late action must be caught here.
+            past = new.filter(pl.col(keys[1]) <= self.last)
+            is_late = len(past if old is None else past.join(old, on=keys, how="anti")) > 0
+            is_moved = (self._scales["scale of close"] != 1).any() and not self._basis & Basis.INCLUDES_DIVIDENDS
+            if is_late or (is_moved and _dividend_fields(new)):
+                raise GateRunnerError(
+                    "the prices were rescaled since the last download, so the table of actions cannot be joined to "
+                    "the old one: pass --replace all with the whole history"
+                )
         if old is None:
             return new
         lacking = sorted(set(old.columns) - set(new.columns))
@@ -273,11 +354,6 @@ def _ratio(name: str) -> pl.Expr:
 
 def _dividend_fields(table: pl.DataFrame) -> list[str]:
     return [name for name in table.columns if name != DIVIDEND and header_key(name) in ACTION_NAMES["dividend"]]
-
-
-def _included(prices: pl.DataFrame) -> int:
-    """Return the flags for what the headers say that the closes include."""
-    return int(prices[BASIS].bitwise_or() or 0) & _INCLUDED if BASIS in prices.columns else 0  # type: ignore[arg-type]
 
 
 def _tick(column: pl.Series) -> float:

@@ -7,10 +7,11 @@ import numpy as np
 
 from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_choice
-from gate_runner.ingest.actions import is_none
+from gate_runner.ingest.actions import Basis, is_none
 from gate_runner.ingest.sheet import ADJUSTED, AS_TRADED
 from gate_runner.projects.arguments import READING_SETTINGS, Location
 from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
+from gate_runner.projects.downloads import Download, basis_of
 from gate_runner.projects.events import Statement
 from gate_runner.projects.folder import OPEN_FILE, cash_term, open_simulator
 from gate_runner.projects.looks import Looks
@@ -21,13 +22,20 @@ from gate_runner.projects.sources import Sources
 from gate_runner.settings import Settings
 
 
-def said_of_closes(looks: Looks, closes: str | None, actions_path: object) -> dict[str, Any]:
-    """Return the terms that change if the owner gives `closes`, or the word none as `actions_path`."""
+def said_of_closes(looks: Looks, file: SealedFile | None, closes: str | None, actions_path: object) -> dict[str, Any]:
+    """Return the terms that change if the owner gives `closes`, or the word none as `actions_path`.
+
+    The `file` has the prices that this is said of, unless they are being supplied again.
+    """
     changes: dict[str, Any] = {}
     if closes is not None and require_choice("closes", closes, (AS_TRADED, ADJUSTED)) != looks.terms.closes:
         if looks.terms.dataset != USER_DATASET:
             raise GateRunnerError("--closes applies to your own panel, and this project has a dataset")
         _require_unused(looks, "closes")
+        download = Download.attached(file.attachments) if file and closes == AS_TRADED else None
+        basis = basis_of(download.prices) if download else Basis(0)
+        if basis & (Basis.INCLUDES_SPLITS | Basis.FROM_YAHOO) and Basis.IMPORTED not in basis:
+            raise GateRunnerError("the project's file gave adjusted closes, so they cannot be stated to be as traded")
         changes["closes"] = closes
     if is_none(actions_path) and not looks.terms.are_jumps_real:
         changes["are_jumps_real"] = True
@@ -52,7 +60,7 @@ def state(
         )
     with seal.opened(moved_to) as file:
         looks = seal.looks()
-        changes = said_of_closes(looks, closes, actions_path)
+        changes = said_of_closes(looks, file, closes, actions_path)
         old = open_simulator(seal.folder, looks)
         new, whole = (old, file.data) if cash[0] is None else _with_cash(old, file, looks, *cash)
         changes |= {name: value for name, value in vars(new.terms).items() if value != getattr(old.terms, name)}

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.files import replacing
-from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
@@ -19,24 +18,25 @@ from gate_runner.ingest.market import read_prices
 from gate_runner.ingest.sheet import ADJUSTED, header_key
 from gate_runner.markets.costs import IMPACT
 from gate_runner.markets.panel import Market
-from gate_runner.projects.data import CASH, Data, Label, read_data, renumbered, write_data
+from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
 from gate_runner.projects.downloads import Download
 from gate_runner.projects.events import Statement, Update
 from gate_runner.projects.folder import OPEN_FILE, earlier_open_file, open_simulator
-from gate_runner.projects.joins import Join, changed_past
+from gate_runner.projects.joins import Join
 from gate_runner.projects.looks import Looks
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.reruns import restate
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import LEFT_OUT, Sources, require_fields, silence, unreadable_field
+from gate_runner.projects.splices import spliced
 from gate_runner.projects.statements import said_of_closes
 from gate_runner.projects.terms import Terms
 from gate_runner.projects.withholding import SealedFaultError
 
 SEALED, ALL = "sealed", "all"
 _HINT = "--project"
-_TOLERANCE = 1e-9
+_NO_VOLUME = "every volume is 0"
 
 
 class Updated(NamedTuple):
@@ -140,7 +140,12 @@ class Updater:
 
     @cached_property
     def _terms(self) -> Terms:
-        said = said_of_closes(self._looks, self._given.get("closes"), self._given.get("actions_path"))
+        said = said_of_closes(
+            self._looks,
+            None if self.replaced == ALL else self.file,
+            self._given.get("closes"),
+            self._given.get("actions_path"),
+        )
         return replace(self._looks.terms, **said)
 
     def _sources(self, reading: dict[str, Any]) -> Sources:
@@ -187,12 +192,14 @@ class Updater:
         if market.dates[-1] <= self._old.dates[-1] and is_caught_up and not self.replaced:
             raise GateRunnerError(f"the data has no date after {self._last}, which is the project's last")
         rows = int(self._old.dates.searchsorted(np.datetime64(last), "right"))
-        _require_same_past(self._old.before(rows), market, looks.dates[0].item(), self._used_until)
+        is_rescaled |= old.is_rescaled
+        past = self._old.before(rows)
+        market = spliced(past, market, looks.dates[0].item(), self._used_until, is_rescaled=is_rescaled)
         series = {name: values[:rows] for name, values in old.under(terms).series.items()}
         if len(market.dates) > rows:
             later = sources.series_from(sources.tables(()), market.dates, rows)
             series = {name: np.append(values, later[name]) for name, values in series.items()}
-        return Updated(Data(replace(market, notes=()), series, old.is_rescaled or is_rescaled), download, terms)
+        return Updated(Data(replace(market, notes=()), series, is_rescaled), download, terms)
 
     def _joined(self, sources: Sources) -> tuple[Market, Download, bool, date]:
         """Return the joined market and download, whether the new closes were rescaled, and the last old date kept."""
@@ -208,6 +215,8 @@ class Updater:
         for name in old.prices.columns:
             if name not in prices.columns and (notes := _left_out(name, origin)):
                 raise SealedFaultError(first_sealed, unreadable_field(name, notes), _HINT)
+        if "volume" in old.prices.columns and any(told.startswith(_NO_VOLUME) for told in origin.reading.told):
+            prices = prices.with_columns(volume=0.0)  # On a few dates, that shows a halt.
         days = old.prices.drop_nulls("close")["date"].unique().sort()
         if prices["close"].count() == 0:
             raise origin.error("there are no prices")
@@ -221,7 +230,7 @@ class Updater:
             first_sealed.item(),
             self._used_until if self.replaced else days[-1],
             frozenset(header_key(header) for sheet in origin.sheets for header in sheet.headers),
-            self.file.data.under(self._terms).market.is_as_traded,
+            self.file.data.under(self._terms).market.is_as_traded and old.starts_as(self._old),
             self.file.data.is_rescaled or self._terms.closes == ADJUSTED,
         )
         download = join.download()
@@ -263,39 +272,3 @@ def _left_out(name: str, origin: Origin) -> list[str]:
     """Return the notes which say that the column of this `name` could not be read."""
     notes = [note for note in origin.reading.notes if LEFT_OUT in note]
     return [note for note in notes if header_key(note.partition(LEFT_OUT)[0]) == header_key(f"the column {name}")]
-
-
-def _require_same_past(old: Market, new: Market, first_sealed: date, used_until: date) -> None:
-    """Refuse a `new` market that does not begin with the `old` one. A late delisting may enter rows that are unused."""
-    rows = len(old.dates)
-    for day in np.setxor1d(old.dates, new.dates[new.dates <= old.dates[-1]])[:1]:
-        raise GateRunnerError(
-            f"the data changes the past, as it {'lacks' if day in old.dates else 'adds'} {day}: give the old rows as "
-            "they were, or pass --replace all with the whole history"
-        )
-    symbols = sorted({*old.symbols, *new.symbols})
-
-    def grids(market: Market) -> dict[str, Floats]:
-        delistings = np.full(market.close.shape, np.nan)
-        for row, asset, value in market.delistings:
-            delistings[row, asset] = value if market.dates[row].item() <= used_until else np.nan
-        own = {"close": market.close, **market.columns, **market.features, "delisting": delistings}
-        own |= {"spread": market.spread_bps} | ({"carry": market.rates.differential} if market.rates else {})
-        for name in market.groups & old.groups:
-            own[name] = renumbered(own[name], market.group_labels[name], labels[name])
-        return own
-
-    def widened(market: Market, grid: Floats | None) -> Floats:
-        wide = np.full((rows, len(symbols)), np.nan)
-        if grid is not None:
-            wide[:, np.searchsorted(symbols, market.symbols)] = grid[:rows]
-        return wide
-
-    labels = {name: sorted({*own, *new.group_labels.get(name, ())}) for name, own in old.group_labels.items()}
-    coming = grids(new)
-    is_listed = np.logical_or.accumulate(~np.isnan(widened(old, old.close)))
-    for name, past in grids(old).items():
-        differs = ~np.isclose(widened(new, coming.get(name)), widened(old, past), _TOLERANCE, 0, equal_nan=True)
-        # A symbol that lists later may have features from before it did.
-        for row, asset in np.argwhere(differs & (is_listed | (name == "close")))[:1]:
-            raise changed_past(name, symbols[asset], old.dates[row].item(), first_sealed)
