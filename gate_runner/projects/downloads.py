@@ -12,6 +12,7 @@ from operator import or_
 import numpy as np
 import polars as pl
 
+from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.actions import _DATE_NAMES as EX_DATE_NAMES
 from gate_runner.ingest.actions import BASIS, DELISTING, Basis, is_none
 from gate_runner.ingest.adjustment import UNADJUSTED
@@ -23,6 +24,7 @@ from gate_runner.ingest.sheet import ROW, ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheets
 from gate_runner.markets.panel import Market
 from gate_runner.projects.data import without_unused
+from gate_runner.projects.withholding import LEFT_OUT, unreadable_field
 from gate_runner.settings import Settings
 
 # For each table beside the prices, the headers that a row's subject and its date may have. The first ones are stored.
@@ -31,6 +33,8 @@ TABLE_KEYS = {
     "rates_path": (("currency",), ("available_date", "availabledate")),
     "actions_path": (("symbol", *SYMBOL_NAMES), ("ex_date", *EX_DATE_NAMES)),
 }
+# In rescaled prices: the most by which rescaling has multiplied a row's rounding errors.
+MAGNIFIED = "rounding magnified"
 _PRICES, _ACCEPTED = "prices", "accepted"
 
 
@@ -92,10 +96,12 @@ class Download:
 
     def market(self, settings: Settings, origin: Origin) -> Market:
         """Make the market of a joined download. The rows that have a `ROW` came from the `origin`."""
-        stored = Sheet("the project", origin.reading, [], [], pl.Series([0]), includes=origin.sheets[0].includes)
+        stored = Sheet("the project", origin.reading, [], [], pl.Series([0]))
         reading = replace(origin.reading, accepted=self.accepted, closes=settings.closes)
         texts = self.prices.select(pl.selectors.string())
-        prices = self.prices.cast({column.name: pl.Enum(column.drop_nulls().unique().sort()) for column in texts})
+        prices = self.prices.drop(MAGNIFIED, strict=False).cast(
+            {column.name: pl.Enum(column.drop_nulls().unique().sort()) for column in texts}
+        )
         prices = prices.with_columns(pl.col(ROW).fill_null(sum(len(sheet.numbering) for sheet in origin.sheets)))
         origin = replace(origin, reading=reading, sheets=[*origin.sheets, stored])
         return whole_market(prices, origin, replace(settings, **self.tables))  # type: ignore[arg-type]
@@ -109,7 +115,12 @@ def basis_of(prices: pl.DataFrame) -> Basis:
 def whole_market(prices: pl.DataFrame, origin: Origin, settings: Settings) -> Market:
     """Return the market that a sealed file holds for these `prices`. Its errors and notes may quote any cell."""
     # With no windows, suspect jumps are kept for a verdict to weigh.
-    market = market_of(prices, origin, replace(settings, windows=0), any_panel=True)
+    try:
+        market = market_of(prices, origin, replace(settings, windows=0), any_panel=True)
+    except GateRunnerError as error:
+        # A table whose only feature cannot be read seems to have none, and only a note says why.
+        is_emptied = "no column of features" in str(error) and any(LEFT_OUT in note for note in origin.reading.notes)
+        raise (GateRunnerError(unreadable_field("", origin.reading.notes)) if is_emptied else error) from None
     return without_unused(market.with_flat_spread(settings.spread_bps).with_uncapped_spreads())
 
 

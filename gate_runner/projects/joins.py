@@ -26,7 +26,7 @@ from gate_runner.ingest.actions import (
 )
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.sheet import ROW, header_key
-from gate_runner.projects.downloads import TABLE_KEYS, Download, basis_of
+from gate_runner.projects.downloads import MAGNIFIED, TABLE_KEYS, Download, basis_of
 
 _KEYS = ["date", "symbol"]
 _ACTIONS = (SPLIT, DIVIDEND, DELISTING)
@@ -80,7 +80,10 @@ class Join:
             for name, scale in self._scaled_as.items()
             if name in old.columns
         ]
-        old = old.join(self._scales, on="symbol", how="left").with_columns(scaled).select(old.columns)
+        if self.is_rescaled:
+            growth = pl.max_horizontal(1.0, 1 / pl.col("^scale of .*$"))
+            old = old.join(self._scales, on="symbol", how="left")
+            old = old.with_columns(*scaled, (self._magnified * growth).alias(MAGNIFIED)).drop("^scale of .*$")
         prices = pl.concat([old, self._later], how="diagonal_relaxed")
         tables = self.old.tables | {name: self._table(name) for name in self.new.tables}
         return Download(prices, tables, tuple(sorted({*self.old.accepted, *self.new.accepted})))
@@ -89,6 +92,10 @@ class Join:
     def is_rescaled(self) -> bool:
         """Return whether some old values were brought to the new ones' scale."""
         return bool(self._scales.select(pl.any_horizontal(pl.exclude("symbol") != 1).any()).item())
+
+    @property
+    def _magnified(self) -> pl.Expr:
+        return pl.col(MAGNIFIED).fill_null(1.0) if MAGNIFIED in self._old.columns else pl.lit(1.0)
 
     @cached_property
     def _later(self) -> pl.DataFrame:
@@ -158,7 +165,8 @@ class Join:
         # A download may leave out a symbol that has ended, but not one that still trades.
         alive = pl.col("symbol").is_in(self._closes_on(self._old, self.last)["symbol"].implode())
         start = pl.col("first new").fill_null(pl.when(alive).then(pl.lit(new["date"].min(), pl.Date)))
-        old = self._old.join(starts, on="symbol", how="left").filter(pl.col("date") >= start).drop("first new")
+        old = self._old.join(starts, on="symbol", how="left").filter(pl.col("date") >= start)
+        old = old.filter(pl.col("date") <= self._new["date"].max()).drop("first new")
         names = [name for name in dict.fromkeys([*old.columns, *new.columns]) if name not in (ROW, BASIS)]
         old, new = (
             pl.concat([a, b.clear()], how="diagonal_relaxed").select(names) for a, b in ((old, new), (new, old))
@@ -174,14 +182,16 @@ class Join:
         )
         scales = self._new.select("symbol").unique().join(scales, on="symbol", how="left")
         close = pl.col("scale of close")
-        if "volume" in names:
-            scales = scales.with_columns(pl.col("scale of volume").fill_null(1 / close))
-        if DIVIDEND in self._scaled_as.values():
-            # Dividends are divided by later splits, but not by later dividends.
-            split = pl.col(SPLIT).product() if SPLIT in self._later.columns else pl.lit(1.0)
-            scales = scales.join(self._later.group_by("symbol").agg(splits=split), on="symbol", how="left")
-            is_moved = (close - 1).abs() > _TOLERANCE
-            scales = scales.with_columns(pl.when(is_moved).then("splits").alias(f"scale of {DIVIDEND}")).drop("splits")
+        if not self._has_fixed_scale:
+            # Dividends and volumes follow later splits, but not later dividends.
+            listed = pl.col(SPLIT).product() if SPLIT in self._later.columns else pl.lit(None, pl.Float64)
+            scales = scales.join(self._later.group_by("symbol").agg(splits=listed), on="symbol", how="left")
+            shown = pl.when(close.log().abs() > _NEAR).then(close)
+            splits = pl.when((close - 1).abs() > _TOLERANCE).then(pl.col("splits").fill_null(shown))
+            scales = scales.with_columns(splits.alias(f"scale of {DIVIDEND}"))
+            if "volume" in names:
+                scales = scales.with_columns(pl.col("scale of volume").fill_null(1 / splits))
+            scales = scales.drop("splits")
         if self._has_fixed_scale and self._factors:
             scales = scales.join(self._implied_scales(), on="symbol", how="left")
             scales = scales.select(
@@ -206,15 +216,17 @@ class Join:
         growths = {ADJUSTED_CLOSE: step / _ratio("close"), FACTOR: step, SPLIT_FACTOR: 1 / split}
         implied = {name: _ratio(name) * growths[name] for name in self._factors}
         # Within its rounding, a factor that goes on from the old one has not been rescaled.
+        rounding = (_tick(self._new["close"]) / listed(PREVIOUS, None)).fill_null(0.0)
         settled = {
-            name: pl.when((scale - 1).abs() < _TOLERANCE).then(1.0).otherwise(scale) for name, scale in implied.items()
+            name: pl.when((scale - 1).abs() < _TOLERANCE + rounding).then(1.0).otherwise(scale)
+            for name, scale in implied.items()
         }
         return last.join(first, on="symbol").select("symbol", **settled)
 
     def _require_same_past(self) -> None:
         shared = self._shared
         for name in shared.columns:
-            if f"{name} new" not in shared.columns:
+            if f"{name} new" not in shared.columns or name == MAGNIFIED:
                 continue
             differing = shared.filter(self._differs(name)).sort(_KEYS)
             for day, symbol in differing.select(_KEYS).head(1).rows():
@@ -253,7 +265,7 @@ class Join:
             name in self._factors or self.is_adjusted or bool(self._basis & (_INCLUDED | Basis.FROM_YAHOO))
         )
         if name == "volume":
-            is_expected = ((ratio * _ratio("close")).log().abs() < _NEAR) & (ratio.log().abs() > _NEAR)
+            is_expected = (ratio * _ratio("close")).log().abs() < (ratio.log().abs() / 2).clip(0, _NEAR)
         is_shown = is_same | is_expected | (ratio.count().over("symbol") > 1)
         return ~pl.when(ratio.is_null()).then(is_same).otherwise(is_steady & is_shown).fill_null(False)
 
@@ -261,7 +273,7 @@ class Join:
         """Return how far the rounding of a column's old and new values can move the log of their ratio."""
         old, new = pl.col(name).abs(), pl.col(f"{name} new").abs()
         ticks = [_tick(side[name]) if name in side.columns else 0.0 for side in (self._old, self._new)]
-        return 0.505 * max(ticks) * (pl.max_horizontal(1 / old, 1 / new) + 1 / new)
+        return 0.505 * max(ticks) * (self._magnified / old + 1 / new)
 
     def _require_link(self) -> None:
         later = self._later.filter(_HAS_CLOSE)

@@ -26,7 +26,7 @@ def faults_of(label: Label, data: Data, looks: Looks) -> list[str]:
     faults = stored_faults(market.before(int(market.dates.searchsorted(looks.dates[0]))))
     if not faults and stored_faults(market):
         faults = ["some of its sealed rows were misread"]
-    for update in looks.of_kind(Update):
+    for update in (update for update in looks.of_kind(Update) if update.dates):
         row = int(market.dates.searchsorted(np.datetime64(update.dates[0])))
         faults += [f"the update from {update.dates[0]} {fault}" for fault in _faults_at(market, row, looks)]
     return faults

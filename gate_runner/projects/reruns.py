@@ -35,7 +35,7 @@ def restate(ledger: Transaction, old: Simulator, new: Simulator, *, has_new_rows
     """
     records, keys = ledger.trials(), ledger.keys()
     old_dates, dates = old.data.market.dates, new.data.market.dates
-    outcomes = cache(lambda lag: Outcomes.of(new.panel.fields, new.terms.periods_per_year, lag, [1]))
+    outcomes = cache(lambda lag: Outcomes.of(new.panel.fields, new.terms.periods_per_year, lag, None))
 
     def with_returns(returns: Floats | None) -> NewTrial:
         return new_trials([""], [{}], np.full((1, len(dates)), np.nan) if returns is None else returns, new)[0]

@@ -5,7 +5,7 @@ the refusals. Once they are read whole and in silence, for the sealed file.
 """
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
@@ -35,15 +35,13 @@ from gate_runner.projects.arguments import READING_SETTINGS
 from gate_runner.projects.data import BENCHMARK, CASH, Data, without_unused
 from gate_runner.projects.downloads import TABLE_KEYS, Download, read_tables, whole_market
 from gate_runner.projects.simulator import RULES
-from gate_runner.projects.withholding import SealedFaultError, withholding_cells
+from gate_runner.projects.withholding import SealedFaultError, unreadable_field, withholding_cells
 from gate_runner.settings import Settings
 
 MIN_OPEN_ROWS = 2 * MIN_PERIODS
 _SEALED_SHARE = 0.25
 _MIN_BENCHMARK_COVER = 0.9
 _SERIES_OPTIONS = ("against", "against_values", "cash", "cash_values")
-# A reader's note on a column that it cannot read has these words before the cause.
-LEFT_OUT = " is left out until this is corrected: "
 
 
 class Division(NamedTuple):
@@ -207,12 +205,6 @@ def require_fields(opened: Market, later: Market, day: np.datetime64, option: st
     for name in (*opened.columns, *opened.features):
         if name not in fields or (name in opened.groups) != (name in later.groups):
             raise SealedFaultError(day, unreadable_field(name, later.notes), option)
-
-
-def unreadable_field(name: str, notes: Iterable[str]) -> str:
-    """Return the reader's words on why the field of this `name` was left out, from among its `notes`."""
-    causes = [note.partition(LEFT_OUT)[2] for note in notes if LEFT_OUT in note]
-    return f"the data, {causes[0]}" if causes else f"the data: under {name!r} is not readable, and is left out"
 
 
 def _first_sealed(dates: Dates, day: np.datetime64 | None) -> np.datetime64:

@@ -28,11 +28,11 @@ from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.reruns import restate
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.sources import LEFT_OUT, Sources, require_fields, silence, unreadable_field
+from gate_runner.projects.sources import Sources, require_fields, silence
 from gate_runner.projects.splices import spliced
 from gate_runner.projects.statements import said_of_closes
 from gate_runner.projects.terms import Terms
-from gate_runner.projects.withholding import SealedFaultError
+from gate_runner.projects.withholding import LEFT_OUT, SealedFaultError, unreadable_field
 
 SEALED, ALL = "sealed", "all"
 _HINT = "--project"
@@ -189,7 +189,9 @@ class Updater:
             market, download, is_rescaled, last = self._joined(sources)
             terms = replace(terms, tables=list(dict.fromkeys([*terms.tables, *download.tables])))
         is_caught_up = looks.dates[-1] == self._old.dates[-1] and looks.version == self.file.label.version
-        if market.dates[-1] <= self._old.dates[-1] and is_caught_up and not self.replaced:
+        # A date on which every symbol is halted is not in the market, but the download must keep it.
+        newest = download.prices.drop_nulls("close")["date"].sort()[-1] if download else market.dates[-1].item()
+        if newest <= last and is_caught_up and not self.replaced:
             raise GateRunnerError(f"the data has no date after {self._last}, which is the project's last")
         rows = int(self._old.dates.searchsorted(np.datetime64(last), "right"))
         is_rescaled |= old.is_rescaled

@@ -5,13 +5,15 @@ kind is said in words from the list here. A message that the list does not know 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from gate_runner.errors import GateRunnerError
 
+# A reader's note on a column that it cannot read has these words before the cause.
+LEFT_OUT = " is left out until this is corrected: "
 _PLACE = re.compile(r"(.*?, (?:line|row) \d+): ")
 _COLUMN = re.compile(r" under ('[^']*') is not |: the (close|high|low|volume|spread_bps|dividend) of '")
 _CELL = re.compile(r"(?:of|for|:) ('[^']*' on \d{4}-\d\d-\d\d)")
@@ -33,6 +35,9 @@ _KINDS = {
     "delisting": "a delisting return that cannot be read, or that the closes contradict",
     "dividend": "a dividend that cannot be read, or that the closes contradict or leave unclear",
     "split is given|split's ratio|split of": "a split that cannot be read, or that the closes contradict",
+    "comes back at another level": "a symbol that returns at another level after a long gap",
+    "adjustment factor": "an adjustment factor that cannot be applied",
+    "said to be": "closes that contradict --closes",
     "there are no dates": "a long gap between dates",
     "day and month are swapped": "dates whose day and month are swapped",
     "too few Fridays": "closes that are dated a day early",
@@ -64,6 +69,12 @@ def without_values(message: str) -> str:
     where = [place[1]] if place else [cell[1]] if cell else []
     where += [f"column {column[1] or column[2]}"] if column else []
     return f"{', '.join(where) or 'the sealed rows'}: {kind} (no value is shown, as it may be sealed)"
+
+
+def unreadable_field(name: str, notes: Iterable[str]) -> str:
+    """Return the reader's words on why the field of this `name` was left out, from among its `notes`."""
+    causes = [note.partition(LEFT_OUT)[2] for note in notes if LEFT_OUT in note]
+    return f"the data, {causes[0]}" if causes else f"the data: under {name!r} is not readable, and is left out"
 
 
 @contextmanager

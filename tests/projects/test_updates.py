@@ -198,7 +198,7 @@ def with_splits(rows):
         (with_splits(700), renamed(with_splits(730), 700, ["S01"]), "renamed"),
         (with_splits(700), with_splits(730).filter(ROW >= 700, symbol="S01"), "left out"),
         (stock_panel(700), renamed(stock_panel(730), 698, ["S01"]), "changes the past"),
-        (with_splits(700), stock_panel(730), "the field split"),
+        (with_splits(700), stock_panel(730), "have a split column"),
         (with_splits(700), with_splits(730).rename({"close": "adj_close"}).filter(ROW >= 700), "not adjusted as"),
     ],
 )  # fmt: skip
