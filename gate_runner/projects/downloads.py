@@ -18,7 +18,7 @@ from gate_runner.ingest.actions import BASIS, DELISTING, Basis, is_none
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.dates import read_dates
 from gate_runner.ingest.layouts import SYMBOL_NAMES
-from gate_runner.ingest.long_table import Origin
+from gate_runner.ingest.long_table import Origin, symbols_of
 from gate_runner.ingest.market import market_of
 from gate_runner.ingest.sheet import ROW, ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheets
@@ -42,13 +42,21 @@ _PRICES, _ACCEPTED = "prices", "accepted"
 class Download:
     """This holds a long table of prices, as `read_prices` gives it, and the tables that go with it."""
 
-    prices: pl.DataFrame  # Its text is plain, and not an enum.
+    prices: pl.DataFrame
     tables: dict[str, pl.DataFrame]  # By the option that names each.
     accepted: tuple[str, ...] = ()  # The kinds of finding that `data import` was told to accept.
 
     @classmethod
     def of(cls, prices: pl.DataFrame, origin: Origin, tables: dict[str, pl.DataFrame]) -> "Download":
-        return cls(prices.cast({pl.selectors.enum(): pl.String}), tables, tuple(sorted(origin.accepted)))
+        symbols, actions = symbols_of(prices), tables.get("actions_path")
+        # The actions of a panel's only symbol need not name it.
+        if actions is not None and len(symbols) == 1 and symbols[0] not in actions["symbol"]:
+            tables = tables | {"actions_path": actions.with_columns(symbol=pl.lit(symbols[0]))}
+        return cls(prices, tables, tuple(sorted(origin.accepted)))
+
+    def plain(self) -> "Download":
+        """Return the download with text in place of its enums, as two can be joined only so."""
+        return replace(self, prices=self.prices.cast({pl.selectors.enum(): pl.String}))
 
     @classmethod
     def attached(cls, attachments: dict[str, bytes]) -> "Download | None":

@@ -91,7 +91,8 @@ class Join:
     @property
     def is_rescaled(self) -> bool:
         """Return whether some old values were brought to the new ones' scale."""
-        return bool(self._scales.select(pl.any_horizontal(pl.exclude("symbol") != 1).any()).item())
+        differs = pl.any_horizontal(pl.exclude("symbol") != 1).any()
+        return len(self._later) > 0 and bool(self._scales.select(differs).item())
 
     @property
     def _magnified(self) -> pl.Expr:

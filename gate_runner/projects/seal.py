@@ -87,6 +87,14 @@ class SealedFile:
         data = data.before(int(dates.searchsorted(looks.dates[-1], "right"))).under(looks.terms)
         return Simulator(looks.terms, data), int(dates.searchsorted(np.datetime64(first_date)))
 
+    def require_known(self, looks: Looks) -> None:
+        """Refuse a file whose rows were replaced since the ledger with these `looks` last changed them."""
+        if self.label.version > looks.version:
+            raise GateRunnerError(
+                "the sealed rows were changed by a copy of this project, or by an update that was cut short: run "
+                "that gate-runner project update here too"
+            )
+
     def require_current(self, looks: Looks, data: Data) -> None:
         """Refuse a file whose `data` is older than the ledger with these `looks`."""
         if self.label.version < looks.version or data.market.dates[-1] < looks.dates[-1]:
@@ -142,11 +150,7 @@ class Seal:
             raise GateRunnerError(
                 f"no look at these sealed dates is left{by_copy}: add newer dates with gate-runner project update"
             )
-        if file.label.version > looks.version:
-            raise GateRunnerError(
-                "the sealed rows were replaced by a copy of this project, or by an update that was cut short: run "
-                "that gate-runner project update here too"
-            )
+        file.require_known(looks)
         require_sound(file.label, file.data, looks)
         if not holdout.can_tell:
             return Unspent(holdout.described(), holdout)

@@ -83,6 +83,7 @@ def _with_cash(
     """Return the open simulator and all the rows with this `cash`. They are the same objects if it is not new."""
     terms, whole, rows = old.terms, file.data, len(old.data.market.dates)
     file.require_current(looks, whole)
+    file.require_known(looks)
     reading = {name: terms.reading.get(name) for name in READING_SETTINGS}
     sources = Sources(Settings(**reading), cash=cash, cash_values=cash_values)  # type: ignore[arg-type]
     table = sources.tables(()).get(CASH)

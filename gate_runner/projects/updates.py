@@ -226,8 +226,8 @@ class Updater:
             before_new = prices.drop_nulls("close")["date"].sort()[0] - timedelta(1)
             days = days.filter(days <= max(self._used_until, before_new))
         join = Join(
-            old,
-            Download.of(prices, origin, tables),
+            old.plain(),
+            Download.of(prices, origin, tables).plain(),
             days[-1],
             first_sealed.item(),
             self._used_until if self.replaced else days[-1],

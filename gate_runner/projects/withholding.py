@@ -46,6 +46,7 @@ _KINDS = {
     "spelled almost alike|spell each symbol": "a symbol that is spelled in two ways",
     "is no price|no price is|more like a volume": "a symbol whose numbers are not prices",
     "rate is available": "a date with no short rate",
+    "--columns": "a header that is missing or unclear: say which column is which with --columns",
     "is left out": "a field with a cell that cannot be read",
 }
 
