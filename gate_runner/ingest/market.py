@@ -12,12 +12,13 @@ from gate_runner.ingest.checks import of_fixed_year, of_nearest_calendar
 from gate_runner.ingest.dates import read_dates, until_end
 from gate_runner.ingest.features import with_features
 from gate_runner.ingest.jumps import jumps_note, splits_refusal
+from gate_runner.ingest.levels import restored
 from gate_runner.ingest.long_table import Origin, read_long
 from gate_runner.ingest.numbers import read_numbers
 from gate_runner.ingest.panel import by_date, checked_market, refuse, usable_rows
 from gate_runner.ingest.prices import Bars
 from gate_runner.ingest.selection import with_priced_symbols
-from gate_runner.ingest.sheet import ReadOptions, Sheet
+from gate_runner.ingest.sheet import AS_TRADED, ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheet
 from gate_runner.markets.panel import Market
 from gate_runner.markets.rates import with_rates
@@ -84,11 +85,13 @@ def read_prices(settings: Settings, *, any_panel: bool, before: date | None = No
     panel, origin = read_long(settings.data_path, "data_path", Bars(all_columns=any_panel), reading)
     if before is not None:
         panel = with_priced_symbols(panel, origin)
-    return by_date(panel, origin), origin
+    # Taken at their word, the closes stay as the vendor gave them. Its adjustments are undone once all rows are joined.
+    return by_date(panel, replace(origin, reading=replace(reading, closes=AS_TRADED))), origin
 
 
 def market_of(panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_panel: bool) -> Market:
     """Apply the actions to a table from `read_prices`, check it, and add the rates and features of the `settings`."""
+    panel = restored(panel, origin, origin.read_whole)
     panel, settled, _ = with_actions(panel, origin, settings.actions_path)
     panel = usable_rows(panel, origin, any_panel=any_panel)
     market, clear = checked_market(panel, origin, settled, any_panel=any_panel)
