@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
+from threading import RLock
 from typing import cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from gate_runner.grading.gates import Scheme
 from gate_runner.grading.metrics import Measures
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, deflated_sharpe_ratio, shape_of
 
-_blas_lock = Lock()
+_blas_lock = RLock()
 
 
 def diversity(returns: Floats) -> tuple[Floats, Floats]:

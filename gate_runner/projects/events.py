@@ -71,6 +71,7 @@ class Look(Event):
     claim: float
     open_sharpe: float | None
     author: str
+    trials: int = 1  # How many had been made by then.
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def make_folder(
     # A cost or a rate that cannot be had must not first show once a look is spent.
     simulator = Simulator(terms, opened)
     execution.other_bps(IMPACT, simulator.panel.fields)
-    if terms.cash != NONE and simulator.backtests({}, 0).lacks_interest:
+    if terms.cash != NONE and simulator.panel.lacks_interest:
         raise GateRunnerError(
             "these exchange rates leave out the interest that each currency pays: give --rates-path or --dataset "
             "ecb_fx_recent, or pass --cash none to test the prices alone"

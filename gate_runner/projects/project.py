@@ -38,6 +38,7 @@ from gate_runner.projects.folder import LEDGER_FILE, make_folder, open_simulator
 from gate_runner.projects.ledger import Ledger, NewTrial, Transaction
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
+from gate_runner.projects.questions import open_question
 from gate_runner.projects.seal import Candidate, Seal, SealedFile, Unspent
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
@@ -53,7 +54,7 @@ from gate_runner.projects.trials import (
     written_strategy,
 )
 from gate_runner.projects.updates import Updater
-from gate_runner.projects.verdicts import CONFIRMED, TOO_LITTLE_DATA, Verdict, examine, look_ahead_in, verdict_of
+from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, examine, verdict_of
 from gate_runner.settings import Settings
 
 DEFAULT_AUTHOR = "owner"
@@ -330,7 +331,7 @@ class Project:
             if isinstance(made, Verdict):
                 return made
             sealed, first_row = self.seal.rows_of(file, made)
-        finding = examine(json.loads(made.strategy), made.claim, sealed, first_row, self.holdout.level)
+        finding = examine(json.loads(made.strategy), made.claim, sealed, first_row, self.holdout.level, made.trials)
         looks = self.seal.conclude(made, confirmed=finding.outcome == CONFIRMED)
         verdict = verdict_of(made, finding, looks, Simulator(sealed.terms, sealed.data.before(first_row)))
         warnings = list(verdict.warnings)
@@ -418,11 +419,14 @@ class Project:
         def question(whole: Simulator, first_row: int) -> str | None:
             if tried["residual_sharpe"] is None:
                 return "It has too few returns on the open dates that differ from the benchmark's."
-            return look_ahead_in(written, self.simulator) if checks_look_ahead else None
+            return open_question(written, self.simulator, whole, first_row, checks_look_ahead=checks_look_ahead)
 
         text = json.dumps(written)
-        made = self.seal.spend(file, Candidate(key, text, claim, tried["sharpe"], self.author), question, again=again)
+        with self.ledger.reading() as view:
+            candidate = Candidate(key, text, claim, tried["sharpe"], self.author, view.trial_count())
+        made = self.seal.spend(file, candidate, question, again=again)
         if isinstance(made, Unspent):
             reason = f"{made.reason} No look was spent."
-            return Verdict(TOO_LITTLE_DATA, reason, text, claim, made.holdout, tried["sharpe"])
+            outcome = NO_VERDICT if made.holdout.can_tell and tried["residual_sharpe"] is not None else TOO_LITTLE_DATA
+            return Verdict(outcome, reason, text, claim, made.holdout, tried["sharpe"])
         return made

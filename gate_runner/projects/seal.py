@@ -40,6 +40,7 @@ class Candidate(NamedTuple):
     claim: float
     open_sharpe: float | None
     author: str
+    trials: int
 
 
 class Unspent(NamedTuple):

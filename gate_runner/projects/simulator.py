@@ -11,9 +11,9 @@ from gate_runner.analysis.audits.backtests import Backtests
 from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.cash import policy_cash
 from gate_runner.analysis.audits.history import Benchmark, History
-from gate_runner.analysis.audits.panel import Panel, with_costs
+from gate_runner.analysis.audits.panel import EQUAL_WEIGHT, Panel, with_costs
 from gate_runner.analysis.audits.strategies import history_of_strategies, holdings_of_strategy
-from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.analysis.audits.verdicts import CashStatement
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy
@@ -103,10 +103,9 @@ class Simulator:
     @cached_property
     def benchmark(self) -> Benchmark | None:
         """By row, and NaN where it is not known."""
-        against, dates = self.terms.against, self.data.market.dates
+        against = self.terms.against
         if against is None:
-            empty = History(dates, [], np.empty((0, len(dates))), self.terms.periods_per_year, "")
-            return self.panel.compared(empty, None, None, ReadOptions()).benchmark
+            return Benchmark(EQUAL_WEIGHT, self.panel.equal_weight)
         if BENCHMARK in self.data.series:
             return Benchmark(against, self.data.series[BENCHMARK])
         series = None if against == NONE else self.panel.returns_of(against)
@@ -131,6 +130,13 @@ class Simulator:
         """A market with short rates gives returns over cash already."""
         return self.terms.cash is None and self.data.market.rates is None
 
+    @property
+    def cash_statement(self) -> CashStatement:
+        """How well the rate on cash is known."""
+        if self.terms.cash == NONE or CASH in self.data.series or self.data.market.rates is not None:
+            return "exact"
+        return "unstated" if self.terms.cash is None else "policy rate"
+
     def described(self, *, names: bool = True) -> list[str]:
         """Sentences on the costs, the benchmark and cash. Without `names`, they name no symbol, currency or table."""
         execution = self.panel.rules.execution
@@ -142,7 +148,7 @@ class Simulator:
             f"The benchmark is {benchmark}." if benchmark else "There is no benchmark.",
         ]
         if self.is_cash_unstated:
-            return [*sentences, "Cash is not stated, so a verdict must hold both with no interest and at the US rate."]
+            return [*sentences, "Cash is not stated, so a verdict must hold at any rate that it could have earned."]
         if self.cash is None:
             return sentences
         interest = str(self.terms.cash) if CASH in self.data.series else f"the {self.terms.cash} policy rate"

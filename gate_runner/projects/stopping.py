@@ -8,6 +8,7 @@ and a real edge does not. So this is a randomisation test, in which the strategy
 import math
 
 import numpy as np
+from scipy.special import ndtr
 
 from gate_runner.analysis.audits.evidence import weigh
 from gate_runner.analysis.audits.history import MIN_PERIODS
@@ -23,11 +24,11 @@ _MOST, _FEWEST = 10, 2
 _MATCHES_TO_FAIL = _MOST - 1
 
 
-def passes_on_placebos(strategy: Written, simulator: Simulator, first_row: int, judgement: Judgement) -> bool:
-    """Whether the `strategy` scores as in its `judgement` too often when the rows from `first_row` on are placebos."""
+def does_as_well_on_placebos(strategy: Written, simulator: Simulator, first_row: int, judgement: Judgement) -> bool:
+    """Return whether a `strategy` too often reaches its `judgement`'s score on placebos of rows from `first_row`."""
     rows, level = len(simulator.data.market.dates), judgement.level
     # So low a p-value would stand even if the strategy had a fresh try every few sessions.
-    if judgement.p_value <= level * MIN_PERIODS / (2 * (rows - first_row)):
+    if ndtr(-judgement.evidence.score[0]) <= level * MIN_PERIODS / (2 * (rows - first_row)):
         return False
     real = RealReturns.of(simulator.data.market)
     random = np.random.default_rng(SEED)

@@ -14,7 +14,6 @@ from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.evidence import weigh
 from gate_runner.analysis.audits.history import MIN_PERIODS, History
 from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 from gate_runner.grading.track import drawdowns
 from gate_runner.languages.answers import strategy_text
@@ -82,7 +81,7 @@ def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]
     assert history.turnover is not None
     for returns, strategy in zip(history.returns, strategies, strict=True):
         warm_up = math.ceil(strategy.signal.lookback / strategy.rebalance_days) * strategy.rebalance_days
-        returns[: min([warm_up, *np.flatnonzero(returns)[:1]])] = np.nan
+        returns[: min([warm_up, *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
     years = np.isfinite(history.returns).sum(axis=1) / history.periods_per_year
     turnovers = history.turnover / np.where(years, years, np.nan)
     returns = np.full((len(strategies), len(simulator.data.market.dates)), np.nan)
@@ -107,8 +106,7 @@ def new_trials(keys: list[str], records: list[Record], returns: Floats, simulato
 
 def figures_of(history: History) -> list[Record]:
     """Each strategy's yearly figures, where it has enough returns. Sharpe ratios are over any cash."""
-    with one_blas_thread():
-        evidence = weigh(history)
+    evidence = weigh(history)
     year = history.periods_per_year
     rows: list[Record] = []
     for strategy, is_tested in enumerate(evidence.is_tested):

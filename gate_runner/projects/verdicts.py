@@ -2,34 +2,32 @@
 
 import math
 from dataclasses import dataclass
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.history import MIN_PERIODS, History
-from gate_runner.analysis.audits.significance import NothingToTestError, judge
-from gate_runner.analysis.audits.verdicts import decide, steady_as_interest, unstated_cash
+from gate_runner.analysis.audits.significance import NothingToTestError
+from gate_runner.analysis.audits.verdicts import Statements, decide
 from gate_runner.analysis.plots import BLUE, GREY, image_source, label, new_plot
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
-from gate_runner.projects.data import CASH
 from gate_runner.projects.events import Look, Unseen
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.stopping import passes_on_placebos
+from gate_runner.projects.stopping import does_as_well_on_placebos
 from gate_runner.projects.trials import figures_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CONFIRMED, NOT_CONFIRMED, TOO_LITTLE_DATA = "confirmed", "not confirmed", "too little data to tell"
+NO_VERDICT = "no verdict"
 _UNSEEN = "A seal cannot catch survivorship or look-ahead in the data, or what you already knew of these years."
 # Each figure's name on a page, its format, and its meaning.
 _SHOWN = {
@@ -39,7 +37,7 @@ _SHOWN = {
     "residual_sharpe": ("Residual Sharpe ratio", "z.2f", "Less its beta times the benchmark. This is what is tested"),
     "beta": ("Beta", "z.2f", "To the benchmark"),
     "p_value": ("p-value", ".3g", "The chance of doing so well with no edge"),
-    "growth": ("Growth", "z.3f", "The yearly log growth of one who staked on the claim"),
+    "growth": ("Payoff of the claim", "z.3f", "What one who staked on the claim would have gained in a year, as a log"),
     "annual_return": ("Mean return", "z.1%", "A year"),
     "max_drawdown": ("Deepest drawdown", ".1%", "From a peak"),
 }
@@ -106,67 +104,51 @@ class Finding(NamedTuple):
     figures: Record
 
 
-def examine(strategy: Written, claim: float, simulator: Simulator, first_row: int, level: float) -> Finding:
+def examine(
+    strategy: Written, claim: float, simulator: Simulator, first_row: int, level: float, earlier_trials: int = 1
+) -> Finding:
     """Run a `strategy` from `first_row` to the end of the `simulator`'s rows, and test it at this `level`.
 
-    No sealed number may make this raise: an error would tell a searcher something.
+    `earlier_trials` is how many were made on the rows before. No sealed number may make this raise, since an error
+    would tell a searcher something.
     """
     backtests = simulator.backtests(strategy, first_row)
     history = backtests.run(backtests.named, backtests.panel)
+    # Timing was checked on the open rows, before the look was spent.
+    stated = Statements(simulator.cash_statement, trusts_timing=True, is_final=True, earlier_trials=earlier_trials)
     try:
-        judgement = judge(history, 1, level)
+        decision = decide(history, stated, backtests, 1, level)
     except NothingToTestError:
         reason = f"It has fewer than {MIN_PERIODS} returns on the sealed dates that differ from the benchmark's."
         return Finding(TOO_LITTLE_DATA, reason, {})
-    holdings = backtests.holdings(judgement)
+    judgement = decision.judgement
+    assert decision.best is not None
     (figures,) = figures_of(history)
     del figures["sessions"]
     periods = {"date": history.dates, "return": pa.array(history.returns[0], from_pandas=True)}
     periods |= {"benchmark": history.benchmark.returns} if history.benchmark else {}
-    sharpe = _graded_sharpe(history, float(np.abs(holdings.weights[first_row:]).sum(axis=1).mean()))
+    sharpe = _graded_sharpe(history, float(np.abs(decision.best.holdings.weights[first_row:]).sum(axis=1).mean()))
     figures |= {"p_value": judgement.p_value, "growth": growth(np.array(claim), sharpe) + 0.0}
     figures["periods"] = pa.table(periods)
 
-    alternatives = backtests.alternatives(backtests.events(judgement, holdings))
-    if simulator.is_cash_unstated:
-        alternatives = chain(alternatives, unstated_cash(history))
-    doubts = [
-        f"it would {'pass' if other.significant else 'fail'} {other.case}"
-        for other in decide(judgement, (), alternatives).outcomes
-        if other.significant != judgement.significant
-    ]
-    is_cash_exact = simulator.terms.cash == NONE or CASH in simulator.data.series or simulator.data.market.rates
-    if not is_cash_exact and any(steady_as_interest(judgement)):
-        doubts.append("its gain is as steady as interest, and may be just that")
     found = (
-        f"On the sealed dates its residual Sharpe ratio is {figures['residual_sharpe']:z.2f}, with a p-value of "
-        f"{judgement.p_value:.2g}, where {level:.2g} or less is needed."
+        f"On the sealed dates its residual Sharpe ratio is {figures.get('residual_sharpe', 0):z.2f}, with a p-value "
+        f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed."
     )
-    if doubts:
-        return Finding(TOO_LITTLE_DATA, f"{found} But {', and '.join(doubts)}.", figures)
+    if decision.doubts:
+        causes = (doubt.cause for doubt in decision.doubts)
+        return Finding(NO_VERDICT, f"{found} But {', and '.join(causes)}.", figures)
+    if decision.failures:
+        return Finding(NOT_CONFIRMED, f"{found} It fails {', and '.join(decision.failures)}.", figures)
     if not judgement.significant:
         return Finding(NOT_CONFIRMED, found, figures)
-    if passes_on_placebos(strategy, simulator, first_row, judgement):
+    if does_as_well_on_placebos(strategy, simulator, first_row, judgement):
         return Finding(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
     if figures["growth"] < 0:
         found += (
             f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
         )
     return Finding(CONFIRMED, found, figures)
-
-
-def look_ahead_in(strategy: Written, simulator: Simulator) -> str | None:
-    """Sentences on why a `strategy` seems to know the future of the `simulator`'s rows; None if it does not."""
-    market = simulator.data.market
-    if not market.columns and not market.features:
-        return None
-    backtests = simulator.backtests(strategy, 0)
-    judgement = judge(backtests.run(backtests.named, backtests.panel), 1)
-    sign = backtests.look_ahead(judgement, backtests.holdings(judgement))
-    return sign and (
-        f"Its data seems to know the future, since {sign}. A seal cannot catch that: correct the data's dates in a "
-        "new project, or pass --look-ahead none if you know them to be right."
-    )
 
 
 def _graded_sharpe(history: History, exposure: float) -> Floats:

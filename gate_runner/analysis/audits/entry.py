@@ -1,25 +1,19 @@
 """`audit`: from whatever the user has to a history, and from there to the findings."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
-import polars as pl
-
 from gate_runner._runtime.workers import Workers
-from gate_runner.analysis.audits import verdicts
-from gate_runner.analysis.audits.backtests import CAPACITY, EVENTS, Backtests
+from gate_runner.analysis.audits.backtests import Backtests
 from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.audits.blanks import BLANKS
 from gate_runner.analysis.audits.cash import CASH_MEANINGS, is_currency, with_stated_cash
 from gate_runner.analysis.audits.findings import Audit, findings_of
 from gate_runner.analysis.audits.history import History
-from gate_runner.analysis.audits.look_ahead import hindsight_sign
 from gate_runner.analysis.audits.panel import Day, Panel, with_costs
 from gate_runner.analysis.audits.returns import history_of_returns
-from gate_runner.analysis.audits.significance import MAX_TRIALS, Judgement, judge
+from gate_runner.analysis.audits.significance import MAX_TRIALS
 from gate_runner.analysis.audits.strategies import (
     DEFAULT_RULES,
     Grid,
@@ -30,6 +24,7 @@ from gate_runner.analysis.audits.strategies import (
     sessions_for,
 )
 from gate_runner.analysis.audits.units import MEANINGS
+from gate_runner.analysis.audits.verdicts import CashStatement, Statements, decide, outcome_with_delay
 from gate_runner.analysis.audits.weights import history_of_weights, holdings_of_weights, read_weights
 from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
 from gate_runner.ingest.sheet import ReadOptions
@@ -81,8 +76,8 @@ def audit(
         returns: A table of returns or equity curves, wide or long.
         trials: How many strategies were tried in all; by default, those given.
         against: The benchmark: a column, a symbol, a table or "none". With a panel, by default equal weight.
-        cash: What cash earned: a currency such as "USD", a column, a symbol, a table or "none". By default, both no
-            interest and the US policy rate are tried.
+        cash: What cash earned: a currency such as "USD", a column, a symbol, a table or "none". By default, a verdict
+            must hold at any rate from 0 to the most that the benchmark's return allows.
         values: What the numbers are: "returns", "percent", "log", "equity" or "cumulative"; for weights, "weights" or
             "percent". It is asked for where that is unclear.
         against_values: The same, for the benchmark.
@@ -102,8 +97,8 @@ def audit(
         workers: For strategies, the size of a local Dask cluster to run them on.
         scheduler: The same, for the address of a cluster that is running.
         **settings: The panel, as `data_path` or `dataset`, with `rates_path`, `features_path`, `actions_path`,
-            `spread_bps` and `rules`; and how to read tables: `date_order`, `decimal`, `encoding`, `columns` and
-            `periods_per_year`.
+            `closes`, `spread_bps` and `rules`; and how to read tables: `date_order`, `decimal`, `encoding`, `columns`
+            and `periods_per_year`.
 
     Returns:
         An `Audit`, with the `verdict` in words, Arrow tables such as `summary` and `strategies`, `figures()` and
@@ -143,10 +138,12 @@ def audit(
     if named:
         # Each keeps its sessions when it is run again alone.
         panel = replace(panel, start=panel.market.dates[sessions_for(named, panel).start])
-        return request.of_backtests(Backtests(panel, named, sweep, holdings_of_strategy))
+        return request.of_backtests(
+            Backtests(panel, named, sweep, holdings_of_strategy, not panel.rules.execution.fill_lag)
+        )
     targets = read_weights(weights, panel, values, request.reading)
     run, holdings_of = partial(history_of_weights, delay=delay), partial(holdings_of_weights, delay=delay)
-    return request.of_backtests(Backtests(panel, targets, run, holdings_of), run(targets, panel, further=1))
+    return request.of_backtests(Backtests(panel, targets, run, holdings_of, not delay), run(targets, panel, further=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,44 +176,27 @@ class _Request:
         history = history_of_returns(
             source, self.reading, self.against, values, self.against_values, self.cash, self.cash_values, self.blanks
         )
-        judgement = judge(self._on_calendar(history), self.trials)
-        doubts = []
-        if self.look_ahead is None and judgement.significant and (sign := hindsight_sign(history, judgement.best)):
-            doubts.append(_look_ahead_doubt(sign, "leave it out"))
-        if self.against is None:
-            doubts += verdicts.unstated_benchmark(judgement)
-        verdict = verdicts.decide(
-            judgement,
-            chain(doubts, self._cash_doubts(judgement)),
-            chain(self._other_cash(judgement), verdicts.unstated_blanks(judgement.history)),
-        )
-        events, capacity = pl.DataFrame(schema=EVENTS), pl.DataFrame(schema=CAPACITY)
-        return findings_of(judgement, verdict, self.hurdle, self.reading.notes, events, capacity)
+        stated = self._statements(has_chosen_benchmark=self.against is not None)
+        decision = decide(self._on_calendar(history), stated, trials=self.trials)
+        return findings_of(decision, self.hurdle, self.reading.notes)
 
     def of_backtests(self, bare: Backtests, late: History | None = None) -> Audit:
         """`bare` runs without the benchmark and cash. `late` is such a run with one more session of delay."""
         backtests = replace(bare, run=lambda named, panel: self._compared(bare.run(named, panel), panel))
         panel = backtests.panel
-        judgement = judge(backtests.run(backtests.named, panel), self.trials)
-        holdings = backtests.holdings(judgement)
-        events = backtests.events(judgement, holdings)
-        doubts = []
-        alternatives = backtests.alternatives(events)
-        if self.look_ahead is None and (sign := backtests.look_ahead(judgement, holdings)):
-            remedy = "correct its data's dates" if late is None else "correct its dates or pass --delay"
-            doubts.append(_look_ahead_doubt(sign, remedy))
-        if backtests.lacks_interest and not (isinstance(self.cash, str) and self.cash == NONE):
-            doubts.append(
-                "these exchange rates leave out the interest that each currency pays; give --rates-path or --dataset "
-                "ecb_fx_recent, or pass --cash none to test the prices alone"
-            )
-        elif panel.market.rates is None:
-            doubts += self._cash_doubts(judgement)
-            alternatives = chain(alternatives, self._other_cash(judgement))
-        verdict = verdicts.decide(judgement, doubts, alternatives)
-        delayed = verdicts.outcome_of(judgement, "one session later", self._compared(late, panel)) if late else None
-        capacity = backtests.capacity(judgement)
-        return findings_of(judgement, verdict, self.hurdle, self.reading.notes, events, capacity, delayed)
+        stated = self._statements(has_chosen_benchmark=True)
+        if panel.market.rates is not None:
+            stated = replace(stated, cash="exact")
+        elif panel.lacks_interest and stated.cash == "exact" and not (isinstance(self.cash, str) and self.cash == NONE):
+            # A table of one's own cash says nothing of what the other currencies pay.
+            stated = replace(stated, cash="policy rate")
+        decision = decide(backtests.run(backtests.named, panel), stated, backtests, self.trials)
+        delayed = outcome_with_delay(decision, self._compared(late, panel)) if late else None
+        return findings_of(decision, self.hurdle, self.reading.notes, delayed)
+
+    def _statements(self, *, has_chosen_benchmark: bool) -> Statements:
+        cash: CashStatement = "unstated" if self.cash is None else "policy rate" if is_currency(self.cash) else "exact"
+        return Statements(cash, has_chosen_benchmark, trusts_timing=self.look_ahead is not None)
 
     def _compared(self, history: History, panel: Panel) -> History:
         history = panel.compared(history, self.against, self.against_values, self.reading, self.blanks)
@@ -228,18 +208,6 @@ class _Request:
 
     def _on_calendar(self, history: History) -> History:
         return replace(history, periods_per_year=self.periods_per_year or history.periods_per_year)
-
-    def _cash_doubts(self, judgement: Judgement) -> Iterator[str]:
-        if self.cash is None or is_currency(self.cash):
-            yield from verdicts.steady_as_interest(judgement)
-
-    def _other_cash(self, judgement: Judgement) -> Iterator[verdicts.Alternative]:
-        if self.cash is None:
-            yield from verdicts.unstated_cash(judgement.history)
-
-
-def _look_ahead_doubt(sign: str, remedy: str) -> str:
-    return f"suspect look-ahead in the best, since {sign}; {remedy}, or pass --look-ahead none if it has none"
 
 
 def _require_one_input(inputs: dict[str, object], options: dict[str, object]) -> None:

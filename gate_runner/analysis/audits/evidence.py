@@ -14,6 +14,7 @@ from scipy.special import ndtri, stdtr
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
 from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, shape_of
 
@@ -69,8 +70,9 @@ def weigh(history: History) -> Evidence:
         score=np.zeros(count),
         directions=np.zeros((count, len(block_starts(len(history.dates))))),
     )
-    for strategies, life in _cohorts(is_known, max(1, _CELLS_A_BATCH // len(history.dates))):
-        _fill(evidence, history, strategies, life)
+    with one_blas_thread():
+        for strategies, life in _cohorts(is_known, max(1, _CELLS_A_BATCH // len(history.dates))):
+            _fill(evidence, history, strategies, life)
     return evidence
 
 
@@ -166,7 +168,10 @@ def _fit(returns: Floats, regressors: Floats) -> _Fit:
     plain = intercepts * math.sqrt(periods) / deviation
     inflation, cosines = _inflation(errors)
     skew_of_mean = shape.skew / math.sqrt(periods)
-    scores = _score(plain, skew_of_mean, freedom), _score(plain / np.sqrt(inflation), skew_of_mean, cosines)
+    scores = (
+        corrected_score(plain, skew_of_mean, freedom),
+        corrected_score(plain / np.sqrt(inflation), skew_of_mean, cosines),
+    )
     return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes, residuals)
 
 
@@ -187,8 +192,8 @@ def _inflation(errors: Floats) -> tuple[Floats, int]:
     return np.maximum(long_run * (periods - 1) / squares, NO_MOVEMENT), cosines
 
 
-def _score(statistic: Floats, skew_of_mean: Floats, freedom: int) -> Floats:
-    """Rare large losses make a high t-statistic likelier, so it is shrunk. Rare large gains earn nothing.
+def corrected_score(statistic: Floats, skew_of_mean: Floats, freedom: int) -> Floats:
+    """Return the score of a t-`statistic`. Rare large losses make a high one likelier, so it is then shrunk.
 
     `log(1 + ct)/c`, with `c = −⅔ skew/√n`, has the leading term of Johnson's (1978) correction, and always rises.
     """

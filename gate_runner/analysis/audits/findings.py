@@ -7,10 +7,10 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.analysis.audits import tables, wording
+from gate_runner.analysis.audits.backtests import CAPACITY, EVENTS
 from gate_runner.analysis.audits.plots import Picture, pictures_of
 from gate_runner.analysis.audits.second_opinions import cross_validate, superiority_of
-from gate_runner.analysis.audits.significance import Judgement
-from gate_runner.analysis.audits.verdicts import Outcome, Verdict
+from gate_runner.analysis.audits.verdicts import Decision, Outcome
 from gate_runner.analysis.plots import image_source
 from gate_runner.analysis.reports.page import page_template
 
@@ -63,15 +63,11 @@ class Audit:
         return pictures_of(self.summary.to_pylist()[0], *map(pl.DataFrame, frames))
 
 
-def findings_of(
-    judgement: Judgement,
-    verdict: Verdict,
-    hurdle: float,
-    notes: list[str],
-    events: pl.DataFrame,
-    capacity: pl.DataFrame,
-    delayed: Outcome | None = None,
-) -> Audit:
+def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Outcome | None = None) -> Audit:
+    """Return all that is shown of a `verdict`. `delayed` is the outcome of weights that trade a session later."""
+    judgement, best = verdict.judgement, verdict.best
+    events = best.events if best else pl.DataFrame(schema=EVENTS)
+    capacity = best.capacity() if best else pl.DataFrame(schema=CAPACITY)
     splits = cross_validate(judgement)
     superiority = superiority_of(judgement)
     strategies = tables.strategy_table(judgement, superiority)
@@ -89,7 +85,7 @@ def findings_of(
     return Audit(
         f"{wording.headline(verdict)}. {reasons}",
         reasons,
-        tuple(verdict.doubts),
+        tuple(map(str, verdict.doubts)),
         judgement.history.basis,
         tuple(wording.cautions(judgement, row, events)),
         tuple(notes),

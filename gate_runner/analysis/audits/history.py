@@ -72,6 +72,12 @@ class History:
             filled=None if self.filled is None else self.filled[:, periods],
         )
 
+    def only(self, strategy: int) -> "History":
+        """Return the history of one `strategy`."""
+        own = slice(strategy, strategy + 1)
+        parts = {name: getattr(self, name) for name in ("names", "returns", "net_exposure", "turnover", "filled")}
+        return replace(self, **{name: values[own] for name, values in parts.items() if values is not None})
+
     def without(self, cells: Flags) -> "History":
         """With no return in these `cells`, by period or by [strategy, period]."""
         return replace(self, returns=np.where(cells, np.nan, self.returns))

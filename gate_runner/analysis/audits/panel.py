@@ -1,5 +1,6 @@
 """The *panel* of prices on which weights or strategies are run: its sessions, its costs and its benchmark."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.analysis.audits.fills import equal_weight_returns
 from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History
 from gate_runner.analysis.audits.series import Series
 from gate_runner.datasets.catalog import USER_DATASET, open_dataset
@@ -22,6 +24,7 @@ from gate_runner.scoring.rules import Rules
 from gate_runner.settings import Settings
 
 DEFAULT_BORROW_BPS = 50.0
+EQUAL_WEIGHT = "equal weight"
 _MAX_CAPITAL = 1e18
 
 Day = str | date | None
@@ -77,6 +80,17 @@ class Panel:
     def fields(self) -> Fields:
         return Fields(self.market)
 
+    @cached_property
+    def equal_weight(self) -> Floats:
+        """The returns of the default benchmark, by row."""
+        return equal_weight_returns(self.fields)
+
+    @property
+    def lacks_interest(self) -> bool:
+        """Whether the panel is of exchange rates alone."""
+        market = self.market
+        return market.rates is None and all(re.fullmatch("EUR[A-Z]{3}", symbol) for symbol in market.symbols)
+
     def on(self, market: Market) -> "Panel":
         return replace(self, dataset=replace(self.dataset, market=market))
 
@@ -125,11 +139,10 @@ class Panel:
         reading: ReadOptions,
         blanks: str | None = None,
     ) -> History:
-        """With its benchmark: by default, equal weights in all that has a price, restored each session at no cost."""
+        """Return the `history` with its benchmark: by default, equal amounts of every asset, held at no cost."""
         if against is None:
-            rows = self.fields.grid("returns")[self.market.dates.searchsorted(history.dates)]
-            equal_weight = np.nansum(rows, axis=1) / np.maximum(1, np.isfinite(rows).sum(axis=1))
-            return replace(history, benchmark=Benchmark("equal weight", equal_weight))
+            returns = self.equal_weight[self.market.dates.searchsorted(history.dates)]
+            return replace(history, benchmark=Benchmark(EQUAL_WEIGHT, returns))
         if series := self.returns_of(against):
             return with_benchmark(history, series, "returns", blanks, reading)
         if isinstance(against, str) and against == NONE:

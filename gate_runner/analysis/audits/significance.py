@@ -1,7 +1,7 @@
 """Which strategy is best, and whether a search like this would find so good a score by luck."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -86,15 +86,15 @@ class Judgement:
     gains: Floats  # The part of its score that comes of blending other trials.
     parts: Integers  # How many trials it is built from; 0 if it is no blend.
     p_values: Floats  # With the whole search allowed for.
+    best: int  # The highest merit. If that is a blend and is not significant, the best single strategy that is.
     level: float = LEVEL  # The highest p-value that is significant.
 
-    @property
-    def best(self) -> int:
-        """The highest merit. But a blend that could be luck gives way to a trial that could not."""
-        top = int(self.merit.argmax())
-        passes = self.p_values <= self.level
-        plain = int(np.where((self.gains == 0) | passes, self.merit, -np.inf).argmax())
-        return plain if passes[plain] else top
+    def with_p_value(self, p_value: float) -> "Judgement":
+        """Return this with another `p_value` for the best. If that fails it, no untried rival may seem to pass."""
+        is_overturned = self.significant and p_value > self.level
+        p_values = np.maximum(self.p_values, p_value) if is_overturned else self.p_values.copy()
+        p_values[self.best] = p_value
+        return replace(self, p_values=p_values)
 
     @property
     def p_value(self) -> float:
@@ -137,7 +137,10 @@ def judge(history: History, trials: int | None = None, level: float = LEVEL) -> 
         merit = np.where(evidence.is_tested, evidence.shape.sharpe * np.sqrt(evidence.periods), -np.inf)
         gains, parts = _blending(history, evidence, luck, merit)
     p_values = np.where(evidence.is_tested, luck.p_values(evidence.score - gains), np.nan)
-    return Judgement(history, evidence, luck, trials, merit, gains, parts, p_values, level)
+    passes = p_values <= level
+    plain = int(np.where((gains == 0) | passes, merit, -np.inf).argmax())
+    best = plain if passes[plain] else int(merit.argmax())
+    return Judgement(history, evidence, luck, trials, merit, gains, parts, p_values, best, level)
 
 
 class NothingToTestError(GateRunnerError):

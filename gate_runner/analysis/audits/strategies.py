@@ -18,14 +18,17 @@ from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.backtests import Holdings
-from gate_runner.analysis.audits.history import History, require_room
+from gate_runner.analysis.audits.history import History, known_span, require_room
 from gate_runner.analysis.audits.panel import Panel, Run
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.text import joined_name
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Engine, Parsed, Written
 from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.parser import Part, in_computing_order
+from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.costs import BorrowingFee
+from gate_runner.markets.fields import Fields
 from gate_runner.scoring.rules import RULE_SETS, Rules
 
 MAX_STRATEGIES = 100_000
@@ -148,9 +151,35 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
             rows = slice(number * engine.batch_size, (number + 1) * engine.batch_size)
             run.returns[rows], run.net_exposure[rows], run.turnover[rows] = results
             bar.update(len(batches[number]))
+    if panel.rules.language.takes_any_panel:
+        _leave_out_unknown(run.returns, parsed, panel.fields, sessions)
     fill = "the next close" if panel.rules.execution.fill_lag else "that close"
     how = f"Under the rules {panel.rules.name}, a strategy decides on one close and trades at {fill}."
     return panel.history(list(strategies), run, sessions, how)
+
+
+def _leave_out_unknown(returns: Floats, strategies: list[Strategy], fields: Fields, sessions: slice) -> None:
+    """In place. A strategy that is flat before a field of its begins, or after one ends, has no return there."""
+    market = fields.market
+    grids = {**market.columns, **market.features}
+    spans = {name: known_span(np.fmax.reduce(grid, axis=1)) for name, grid in grids.items() if _has_blank_end(grid)}
+    for own, strategy in zip(returns, strategies, strict=True) if spans else ():
+        read = [spans[name] for name in fields_of(strategy.signal) if name in spans]
+        traded = np.flatnonzero(own)
+        if read and len(traded):
+            offset = DECISION_LAG - sessions.start
+            ready = max(0, max(span.start for span in read) + strategy.signal.lookback + offset)
+            own[: min(traded[0], ready + -ready % strategy.rebalance_days)] = np.nan
+            own[max(traded[-1] + 1, min(span.stop for span in read) + offset) :] = np.nan
+
+
+def _has_blank_end(grid: Floats) -> bool:
+    return bool(np.isnan(grid[[0, -1]]).all(axis=1).any())
+
+
+def fields_of(signal: Part) -> list[str]:
+    """Return the names of the fields that a `signal` reads."""
+    return [part.text for part in in_computing_order([signal]) if part.operator is None]
 
 
 def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:

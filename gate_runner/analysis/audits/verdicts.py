@@ -1,14 +1,25 @@
-"""Whether the data settles the verdict. Where it leaves open a question that decides it, there is none."""
+"""The one way from track records to a verdict, for audits and projects alike.
+
+The best strategy must be significant as the data stands, and under each other *reading* of it. Where a reading that
+the user could rule out would change the result, there is no verdict, but a *doubt* that says how to settle it.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gate_runner.analysis.audits.cash import us_cash
+from gate_runner.analysis.audits import readings
+from gate_runner.analysis.audits.backtests import Backtests, Best
+from gate_runner.analysis.audits.crashes import could_crash, crash_score
+from gate_runner.analysis.audits.evidence import weigh
 from gate_runner.analysis.audits.history import History
-from gate_runner.analysis.audits.significance import Judgement, NothingToTestError, judge
+from gate_runner.analysis.audits.look_ahead import hindsight_sign
+from gate_runner.analysis.audits.readings import Reading
+from gate_runner.analysis.audits.significance import LEVEL, Judgement, NothingToTestError, judge
 from gate_runner.analysis.audits.tables import growth
 
 # What is left after beta is as steady as interest if its volatility is below this.
@@ -16,18 +27,24 @@ _MAX_STEADY_VOLATILITY = 0.01
 _MAX_INTEREST = 0.25
 # Bills and deposits pay up to about this much more than the policy rate.
 _MAX_SPREAD_OVER_POLICY = 0.01
+CashStatement = Literal["unstated", "policy rate", "exact"]
+_CRASHES = "once the cost of its rare crashes is allowed for"
 
 
-class Alternative(NamedTuple):
-    """Another reading of the same data."""
+@dataclass(frozen=True)
+class Statements:
+    """What the user has said, which decides the readings that are tried."""
 
-    case: str  # Such as "with the US policy rate on cash".
-    way_out: str  # How the user settles which is right.
-    history: History
+    cash: CashStatement
+    has_chosen_benchmark: bool = True
+    trusts_timing: bool = False  # Nothing uses later data.
+    # The time for questions is over, as at a project's look. A verdict must then hold whatever their answers.
+    is_final: bool = False
+    earlier_trials: int = 1  # How many strategies were tried on the rows before the record.
 
 
 class Outcome(NamedTuple):
-    """An alternative's verdict, and its figures for the strategy that is best as the data stands."""
+    """A reading's verdict, and its figures for the strategy that is best as the data stands."""
 
     case: str
     significant: bool
@@ -36,64 +53,165 @@ class Outcome(NamedTuple):
     growth: float
 
 
-class Verdict(NamedTuple):
-    significant: bool | None
-    doubts: list[str]  # Why there is none: each a cause, and the option that settles it.
+class Doubt(NamedTuple):
+    """Why there is no verdict, and what the user can do about it."""
+
+    cause: str
+    way_out: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.way_out}"
+
+
+class Decision(NamedTuple):
+    """A verdict, with all that it rests on."""
+
+    judgement: Judgement  # Its p-value is the highest under the readings that must hold.
+    significant: bool | None  # None where there is no verdict.
+    doubts: list[Doubt]
+    failures: list[str]  # The cases in which a result that is significant as the data stands is not.
     outcomes: list[Outcome]
+    held: list[str]  # The harsher cases in which it is significant too.
+    best: Best | None  # Its holdings, where it was run on a panel.
 
 
-def decide(judgement: Judgement, doubts: Iterable[str], alternatives: Iterable[Alternative]) -> Verdict:
-    """The `judgement` stands unless there are `doubts`, or one of the `alternatives` would reverse it."""
-    doubts = list(doubts)
+def decide(
+    history: History,
+    stated: Statements,
+    backtests: Backtests | None = None,
+    trials: int | None = None,
+    level: float = LEVEL,
+) -> Decision:
+    """Return the verdict on the best strategy of a `history`, as one of so many `trials`, at this `level`.
+
+    `backtests` says how the history was made, if it was on a panel. It raises `NothingToTestError` if nothing varies.
+    """
+    plain = judge(history, trials, level)
+    best = None if backtests is None else Best(backtests, plain)
+    test = _Test(plain, best, stated.earlier_trials)
+    p_value = test.outcome("", history.only(plain.best)).p_value
+    failures = [_CRASHES] if plain.p_value <= level < p_value else []
     outcomes = []
-    for case, way_out, history in alternatives:
-        outcomes.append(outcome := outcome_of(judgement, case, history))
-        if outcome.significant != judgement.significant:
+    doubts: dict[str, Doubt] = {}  # By way out, since one answer settles them all.
+
+    # These can only take a verdict away, so they are tried on a significant one alone.
+    for case, way_out, other in _harsher_readings(plain, stated, best) if p_value <= level else ():
+        outcomes.append(outcome := test.outcome(case, other))
+        if way_out is None or stated.is_final:
+            p_value = max(p_value, outcome.p_value)
+            failures += [] if outcome.significant else [case]
+        elif not outcome.significant:
+            doubts[way_out] = Doubt(f"the strategy is significant, but not {case}", way_out)
+    judgement = plain.with_p_value(p_value)
+    held = [outcome.case for outcome in outcomes if outcome.significant]
+
+    for case, way_out, other in _open_readings(history, stated, best):
+        outcomes.append(outcome := test.outcome_of_search(case, other))
+        if outcome.significant != judgement.significant and not failures:
             turn = "significant, but not" if judgement.significant else "not significant, but would be"
-            doubts.append(f"the best is {turn} {case}; {way_out}")
-    return Verdict(None if doubts else judgement.significant, doubts, outcomes)
+            doubts[str(way_out)] = Doubt(f"the strategy is {turn} {case}", str(way_out))
+    asked = [*_doubts(judgement, stated, best), *(() if failures else doubts.values())]
+    return Decision(judgement, None if asked else judgement.significant, asked, failures, outcomes, held, best)
 
 
-def outcome_of(judgement: Judgement, case: str, history: History) -> Outcome:
-    best, year = judgement.best, history.periods_per_year
-    grown = growth(history.returns[best, history.life(best)], year)
-    try:
-        other = judge(history, judgement.trials, judgement.level)
-    except NothingToTestError:
-        return Outcome(case, False, 1.0, 0.0, grown)
-    p_value = float(np.nan_to_num(other.p_values[best], nan=1.0))
-    return Outcome(case, other.significant, p_value, float(other.evidence.shape.sharpe[best]) * math.sqrt(year), grown)
+def _harsher_readings(judgement: Judgement, stated: Statements, best: Best | None) -> Iterator[Reading]:
+    """Each is of the best alone."""
+    if best is not None:
+        yield from chain(readings.with_real_fills(best), readings.with_rebased_prices(best))
+        yield from () if stated.trusts_timing else readings.without_bounce(best)
+    if stated.cash == "unstated":
+        alone = judgement.history.only(judgement.best)
+        yield from readings.with_high_cash(alone)
+        yield from readings.with_us_cash(alone) if stated.is_final else ()
 
 
-def unstated_cash(history: History) -> Iterator[Alternative]:
-    way_out = "say what cash earned with --cash: a currency such as USD, a column, a file or none"
-    yield Alternative("if cash earned the US policy rate", way_out, history.with_cash(us_cash(history.edges)))
+def _open_readings(history: History, stated: Statements, best: Best | None) -> Iterator[Reading]:
+    """Each is of the whole search, and can give a verdict as well as take one away."""
+    if best is not None:
+        yield from chain(readings.without_jumps(best.backtests), readings.with_delisting_losses(best))
+    if stated.cash == "unstated" and not stated.is_final:
+        yield from readings.with_us_cash(history)
+    yield from readings.with_unknown_blanks(history)
 
 
-def unstated_blanks(history: History) -> Iterator[Alternative]:
-    if history.filled is not None:
-        yield Alternative(
-            "if its blanks are unknown returns",
-            "pass --blanks flat or --blanks missing",
-            history.without(history.filled),
+def _doubts(judgement: Judgement, stated: Statements, best: Best | None) -> Iterator[Doubt]:
+    """Yield the doubts that need no other reading."""
+    if not stated.trusts_timing:
+        if best is None:
+            sign = hindsight_sign(judgement.history, judgement.best) if judgement.significant else None
+            remedy = "leave it out"
+        else:
+            sign = best.look_ahead_sign()
+            remedy = (
+                "correct its data's dates" if best.holdings.targets is None else "correct its dates or pass --delay"
+            )
+        if sign:
+            cause = f"suspect look-ahead in the best, since {sign}"
+            yield Doubt(cause, f"{remedy}, or pass --look-ahead none if it has none")
+    if judgement.significant and not stated.has_chosen_benchmark:
+        yield Doubt("without a benchmark, market exposure would pass for skill", "give --against, or --against none")
+    if stated.cash != "exact" and best is not None and best.backtests.panel.lacks_interest:
+        yield Doubt(
+            "these exchange rates leave out the interest that each currency pays",
+            "give --rates-path or --dataset ecb_fx_recent, or pass --cash none to test the prices alone",
+        )
+    elif stated.cash != "exact" and judgement.significant and (gain := steady_gain(judgement)) is not None:
+        yield Doubt(
+            f"the strategy's gain of {gain:.2%} a year is as steady as interest",
+            "give --cash the column or file of what your cash earned, or --cash none",
         )
 
 
-def unstated_benchmark(judgement: Judgement) -> Iterator[str]:
-    if judgement.significant:
-        yield "without a benchmark, market exposure would pass for skill; give --against, or --against none"
-
-
-def steady_as_interest(judgement: Judgement) -> Iterator[str]:
-    """For cash that is unstated or a policy rate. A small error in that is significant if nothing else is left."""
+def steady_gain(judgement: Judgement) -> float | None:
+    """Return the best's yearly alpha if it is so steady that a small error in the rate on cash would explain it."""
     history, evidence, best = judgement.history, judgement.evidence, judgement.best
     deviation = evidence.shape.deviation[best]
-    alpha = evidence.shape.sharpe[best] * deviation * history.periods_per_year
+    alpha = float(evidence.shape.sharpe[best] * deviation * history.periods_per_year)
     invested = 1.0 if history.net_exposure is None else float(history.net_exposure[best, history.life(best)].mean())
     error = _MAX_INTEREST if history.cash is None else _MAX_SPREAD_OVER_POLICY
     is_steady = deviation * math.sqrt(history.periods_per_year) < _MAX_STEADY_VOLATILITY
-    if judgement.significant and is_steady and alpha < error * (invested - evidence.beta[best]):
-        yield (
-            f"the best's gain of {alpha:.2%} a year is as steady as interest; give --cash the column or file of what "
-            "your cash earned, or --cash none"
-        )
+    return alpha if is_steady and 0 < alpha < error * (invested - evidence.beta[best]) else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Test:
+    """The test that the best of a `judgement` faced, to be applied again to other returns of it."""
+
+    judgement: Judgement
+    best: Best | None
+    earlier_trials: int
+
+    def outcome(self, case: str, alone: History) -> Outcome:
+        """`alone` has the best's returns and no others. They face the bar that the whole search set."""
+        evidence = weigh(alone)
+        p_value = self._p_value(float(evidence.score[0])) if evidence.is_tested[0] | evidence.is_replica[0] else 1.0
+        if evidence.is_tested[0] and (p_value <= self.judgement.level or could_crash(evidence, 0)):
+            crashes = crash_score(alone, evidence, self.best.earlier_returns if self.best else ())
+            if crashes is not None:
+                allowing = self._p_value(crashes.score)
+                # A search may have picked earlier rows with few crashes, so any help from them is charged for it.
+                helped = 1 - (1 - allowing) ** self.earlier_trials if crashes.has_earlier_crashes else 1.0
+                p_value = max(allowing, min(p_value, helped))
+        year = alone.periods_per_year
+        sharpe = float(evidence.shape.sharpe[0]) * math.sqrt(year)
+        grown = growth(alone.returns[0, alone.life(0)], year)
+        return Outcome(case, p_value <= self.judgement.level, p_value, sharpe, grown)
+
+    def outcome_of_search(self, case: str, history: History) -> Outcome:
+        """`history` has the returns of all the strategies. Another of them may be its best."""
+        own = self.judgement
+        try:
+            other = judge(history, own.trials, own.level)
+        except NothingToTestError:
+            return self.outcome(case, history.only(own.best))
+        outcome = replace(self, judgement=replace(other, best=own.best)).outcome(case, history.only(own.best))
+        return outcome if other.best == own.best else outcome._replace(significant=other.significant)
+
+    def _p_value(self, score: float) -> float:
+        judgement = self.judgement
+        return float(judgement.luck.p_values(np.array([score - judgement.gains[judgement.best]]))[0])
+
+
+def outcome_with_delay(decision: Decision, late: History) -> Outcome:
+    """Return the outcome of the best of a `decision` in `late`, which is the history with one more session of delay."""
+    return _Test(decision.judgement, None, 1).outcome_of_search("one session later", late)

@@ -11,7 +11,7 @@ from gate_runner.analysis.audits.history import MIN_PERIODS
 from gate_runner.analysis.audits.significance import LEVEL, Judgement
 from gate_runner.analysis.audits.tables import MAX_INFLATION, Row
 from gate_runner.analysis.audits.units import MAX_VOLATILITY
-from gate_runner.analysis.audits.verdicts import Verdict
+from gate_runner.analysis.audits.verdicts import Decision
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import listing
 
@@ -101,19 +101,20 @@ UNSEEN = (
 )
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: Decision) -> str:
     if verdict.significant is None:
-        return f"{NO_VERDICT}: {'. Also, '.join(verdict.doubts)}"
+        return f"{NO_VERDICT}: {'. Also, '.join(map(str, verdict.doubts))}"
     return SKILL if verdict.significant else LUCK
 
 
-def reasons(summary: Row, verdict: Verdict) -> str:
+def reasons(summary: Row, verdict: Decision) -> str:
     trials = summary["trials"]
     best = quoted(summary["best"], 80) + (f", the best of {trials:,} trials," if trials > 1 else "")
     after = f" after its beta to {quoted(summary['against'])}" if summary["against"] else ""
     sentences = [f"{best} has a Sharpe of {summary['sharpe']:.2f}{after}."]
     if summary["blend_of"]:
         sentences.append(f"It moves as a blend of {summary['blend_of']:,} others, so it faces the bar for blends.")
+    sentences += [f"It is not significant {case}, and the verdict allows for that." for case in verdict.failures]
     sentences.append(
         f"With no skill, {'such a search' if trials > 1 else 'one trial'} would do as well with a probability "
         f"{'under 0.001' if summary['p_value'] < 0.001 else 'of ' + chance(summary['p_value'])}."
@@ -121,6 +122,8 @@ def reasons(summary: Row, verdict: Verdict) -> str:
     if summary["delayed_sharpe"] is not None:
         sentences.append(f"Traded one session later, its Sharpe is {summary['delayed_sharpe']:.2f}.")
     for outcome in verdict.outcomes:
+        if outcome.case in verdict.held:
+            continue
         regrows = abs(outcome.growth - summary["growth"]) >= _MIN_GROWTH_CHANGE
         if regrows or abs(outcome.sharpe - summary["sharpe"]) >= _MIN_SHARPE_CHANGE:
             grows = f", and it grows {outcome.growth:.1%} a year, not {summary['growth']:.1%}" if regrows else ""

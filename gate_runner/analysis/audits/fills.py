@@ -1,0 +1,97 @@
+"""What orders could really have earned, where a panel's closes are not prices at which anyone could trade.
+
+A backtest reaches its target weights exactly at the close at which it fills. That buys more whenever the close is at
+the bid and less at the ask, which is a gain that no order can have. A real order is for a number of shares, set at an
+earlier close (Asparouhova, Bessembinder and Kalcheva, 2013). Nor can it fill at a close that only repeats the last.
+"""
+
+import math
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Flags, Floats
+from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.markets.fields import Fields
+
+# Yahoo's prices have single precision, so a repeated close can move by this much.
+_NO_MOVE = 1e-6
+# A weight counts as kept if it ends this much nearer to where it drifted than to where it was. It allows for rounding.
+_KEPT = 0.25
+_MIN_STATISTIC = 4.0
+
+
+def equal_weight_returns(fields: Fields) -> Floats:
+    """Return, by row, what equal amounts of every asset earn if ordered at one close and filled at the next."""
+    returns = fields.grid("returns")
+    weights = np.isfinite(returns).astype(np.float64)
+    weights[1:] *= 1 + np.nan_to_num(returns[:-1])
+    earned: Floats = np.nansum(weights * returns, axis=1) / np.maximum(weights.sum(axis=1), NO_MOVEMENT)
+    return earned
+
+
+def as_ordered(weights: Floats, fields: Fields) -> Floats:
+    """Return the `weights` that orders would have left: sized a close before they fill, and filled at a live close.
+
+    Both are by [row, asset], and say what is held in each session.
+    """
+    growth = 1 + total_returns(fields)
+    drifted, before = _drifted(weights, growth), _previous(weights)
+    is_traded = np.abs(weights - drifted) > np.maximum(_KEPT * np.abs(drifted - before), NO_MOVEMENT)
+    sized = weights * _latest(_previous(growth, 1.0), is_traded)
+    gross = np.abs(sized).sum(axis=1, keepdims=True)
+    sized *= np.abs(weights).sum(axis=1, keepdims=True) / np.maximum(gross, NO_MOVEMENT)
+    return _latest(sized, ~_previous(_cannot_fill(fields), False))
+
+
+def a_close_later(weights: Floats, fields: Fields) -> Floats:
+    """Return the weights of one who makes the same trades, in shares, one close after those who hold `weights`."""
+    return _drifted(weights, 1 + total_returns(fields))
+
+
+def trades_against_bounce(weights: Floats, fields: Fields) -> bool:
+    """Return whether the assets' moves tend to reverse the next day, and the `weights` trade against those moves."""
+    returns = total_returns(fields)
+    trades = weights - _drifted(weights, 1 + returns)
+    last = _previous(returns)
+    return all(_statistic((last * values).sum(axis=1)) < -_MIN_STATISTIC for values in (returns, trades))
+
+
+def total_returns(fields: Fields) -> Floats:
+    """Return each asset's return with its carry, by [row, asset], and 0 where it has none."""
+    return fields.spot + fields.carry_return
+
+
+def _cannot_fill(fields: Fields) -> Flags:
+    """A close that repeats the last is stale, unless it never moves again, as under a peg.
+
+    A session with one price from its high to its low is locked at a price limit, if the asset usually has a range.
+    """
+    has_moved = np.abs(fields.spot) > _NO_MOVE
+    moves_later = np.logical_or.accumulate(has_moved[::-1], axis=0)[::-1]
+    cannot: Flags = ~has_moved & moves_later & ~np.isnan(_previous(fields.last_close, np.nan))
+    columns = fields.market.columns
+    if {"high", "low"} <= columns.keys() - fields.market.groups:
+        is_locked = columns["high"] == columns["low"]
+        cannot |= is_locked & (2 * is_locked.sum(axis=0) < fields.quoted.sum(axis=0))
+    return cannot
+
+
+def _drifted(weights: Floats, growth: Floats) -> Floats:
+    """What each session would start with if nothing were traded."""
+    grown = weights * growth
+    equity = np.maximum(0.01, 1 + (grown - weights).sum(axis=1, keepdims=True))
+    return _previous(grown / equity)
+
+
+def _previous(grid: np.ndarray, first: float | bool = 0.0) -> np.ndarray:
+    return np.pad(grid[:-1], ((1, 0), (0, 0)), constant_values=first)
+
+
+def _latest(values: Floats, is_new: Flags) -> Floats:
+    """Each asset's value on the latest row on which it `is_new`."""
+    rows = np.maximum.accumulate(np.where(is_new, np.arange(len(values))[:, None], 0), axis=0)
+    return np.take_along_axis(values, rows, axis=0)
+
+
+def _statistic(values: Floats) -> float:
+    return float(values.mean() * math.sqrt(len(values)) / max(values.std(), NO_MOVEMENT**2))

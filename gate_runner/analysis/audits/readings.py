@@ -1,0 +1,116 @@
+"""Other readings of the same data, under which a verdict is tried again."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.backtests import ENDING, Backtests, Best
+from gate_runner.analysis.audits.cash import us_cash
+from gate_runner.analysis.audits.fills import a_close_later, as_ordered, total_returns, trades_against_bounce
+from gate_runner.analysis.audits.history import Benchmark, History
+from gate_runner.analysis.audits.levels import rebased
+from gate_runner.markets.fields import STANDING_ROWS
+from gate_runner.markets.panel import Delisting
+
+# About the mean loss on stocks that are delisted for poor performance.
+_USUAL_DELISTING = -0.3
+_STATE_CASH = "say what cash earned with --cash: a currency such as USD, a column, a file or none"
+
+
+class Reading(NamedTuple):
+    """The returns as they would be under another assumption: those of all the strategies, or of the best alone."""
+
+    case: str  # Such as "if cash earned the US policy rate".
+    way_out: str | None  # How the user settles which is right. With None, a verdict simply must hold under both.
+    history: History
+
+
+def with_us_cash(history: History) -> Iterator[Reading]:
+    """Yield the reading in which cash that was not stated earned the US policy rate."""
+    yield Reading("if cash earned the US policy rate", _STATE_CASH, history.with_cash(us_cash(history.edges)))
+
+
+def with_high_cash(history: History) -> Iterator[Reading]:
+    """Yield the reading in which cash earned the most that it could have, which is what the market can expect to."""
+    if history.benchmark is None:
+        return
+    returns = history.benchmark.returns[history.life(0)]
+    rate = returns.mean() + returns.std() / math.sqrt(len(returns))
+    if rate > 0:
+        case = f"if cash earned {rate * history.periods_per_year:.0%} a year, as the benchmark's return allows"
+        yield Reading(case, _STATE_CASH, history.with_cash(Benchmark("a flat rate", np.full(len(history.dates), rate))))
+
+
+def with_unknown_blanks(history: History) -> Iterator[Reading]:
+    """Yield the reading in which brief blanks are not returns of 0, if there are any."""
+    if history.filled is not None:
+        way_out = "pass --blanks flat or --blanks missing"
+        yield Reading("if its blanks are unknown returns", way_out, history.without(history.filled))
+
+
+def without_jumps(backtests: Backtests) -> Iterator[Reading]:
+    """Yield the reading in which the panel's suspect jumps are splits, if it has any."""
+    market = backtests.panel.market
+    if market.jumps:
+        yield Reading(
+            f"with the panel's {len(market.jumps):,} suspect jump{'s' * (len(market.jumps) > 1)} undone",
+            "list the splits in --actions-path, or pass --actions-path none if the jumps are real",
+            backtests.run(backtests.named, backtests.panel.on(market.without_jumps())),
+        )
+
+
+def with_delisting_losses(best: Best) -> Iterator[Reading]:
+    """Yield the reading in which what the `best` held when its prices ended was delisted at the usual loss."""
+    backtests = best.backtests
+    market, last_rows = backtests.panel.market, backtests.panel.fields.last_quoted_rows
+    ended = [market.symbols.index(symbol) for symbol in best.events.filter(kind=ENDING)["symbol"]]
+    # A close that is a few days old at the panel's end is no delisting.
+    losses = [Delisting(int(last_rows[asset]) + 1, asset, _USUAL_DELISTING) for asset in ended]
+    if losses := [loss for loss in losses if loss.row < len(market.dates) - STANDING_ROWS]:
+        panel = backtests.panel.on(replace(market, delistings=(*market.delistings, *losses)))
+        yield Reading(
+            f"if what it held when its prices ended lost a further {-_USUAL_DELISTING:.0%}",
+            "give the panel a delisting_return column",
+            backtests.run(backtests.named, panel),
+        )
+
+
+def with_rebased_prices(best: Best) -> Iterator[Reading]:
+    """Yield the reading in which the levels of prices tell nothing, unless they are known to be as traded."""
+    panel = best.backtests.panel
+    if not panel.market.is_as_traded and best.holdings.targets is None:
+        yield Reading(
+            "with each symbol's prices rebased to 1, since adjusted prices tell of later splits",
+            "pass --closes as-traded if no close was divided by a later split, or give the closes as they were traded",
+            best.run(panel.on(rebased(panel.market))),
+        )
+
+
+def with_real_fills(best: Best) -> Iterator[Reading]:
+    """Yield the reading in which the `best` trades as orders do, and not exactly at each close."""
+    weights = as_ordered(best.holdings.weights, best.backtests.panel.fields)
+    case = "with each order sized a close before it fills, and filled only at a close that has moved"
+    yield Reading(case, None, _holding(best, weights))
+
+
+def without_bounce(best: Best) -> Iterator[Reading]:
+    """Yield the reading in which trades that may have seen their own close come a close later, if they buy its dips."""
+    fields, weights = best.backtests.panel.fields, best.holdings.weights
+    if best.backtests.fills_at_once and trades_against_bounce(weights, fields):
+        yield Reading(
+            "if it traded a close later, so its gain may be the bounce of closes between bid and ask",
+            "pass --delay 1, or --look-ahead none if its weights were known before their close",
+            _holding(best, a_close_later(weights, fields)),
+        )
+
+
+def _holding(best: Best, weights: Floats) -> History:
+    """The history of the `best` with other `weights`, at the same costs."""
+    panel = best.backtests.panel
+    gains = ((weights - best.holdings.weights) * total_returns(panel.fields)).sum(axis=1)
+    history = best.history
+    return replace(history, returns=history.returns + gains[panel.market.dates.searchsorted(history.dates)])

@@ -1,0 +1,119 @@
+"""What must be settled before a look is spent.
+
+A question is answered for free, so it must tell a searcher nothing about the outcome. Each depends on the strategy's
+open rows, or on what data the sealed rows have, and never on what the strategy would hold or earn there.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits import readings
+from gate_runner.analysis.audits.backtests import Best
+from gate_runner.analysis.audits.evidence import weigh
+from gate_runner.analysis.audits.readings import Reading
+from gate_runner.analysis.audits.significance import judge
+from gate_runner.analysis.audits.strategies import fields_of
+from gate_runner.analysis.audits.verdicts import steady_gain
+from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.languages.base import Written
+from gate_runner.markets.fields import STANDING_ROWS
+from gate_runner.markets.panel import Market
+from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.trials import parsed_strategy
+
+# A question is asked if its answer would move the sealed score by about this many standard errors. Otherwise the
+# verdict must hold for any answer, which then costs little.
+_MIN_SHIFT = 0.5
+# A field has ended if it covers less than this share of what it did, or pauses this many times longer than ever.
+_MIN_COVER = 0.5
+_MAX_PAUSE = 3
+_MIN_CHANGES = 12
+_STATE_CASH = "Say what cash earned, with gate-runner project state --cash: a currency such as USD, a file or none."
+_REPLACE = "gate-runner project update --replace sealed"
+
+
+def open_question(
+    strategy: Written, opened: Simulator, whole: Simulator, first_row: int, *, checks_look_ahead: bool
+) -> str | None:
+    """Return what stands in the way of a look at the `whole`'s rows from `first_row`, in sentences; or None.
+
+    `opened` has the open rows, on which the `strategy` must have enough returns to be tested.
+    """
+    backtests = opened.backtests(strategy, 0)
+    best = Best(backtests, judge(backtests.run(backtests.named, backtests.panel), 1))
+    if checks_look_ahead and (sign := best.look_ahead_sign()):
+        return (
+            f"Its data seems to know the future, since {sign}. A seal cannot catch that: correct the data's dates in a "
+            "new project, or pass --look-ahead none if you know them to be right."
+        )
+    market = whole.data.market
+    read = fields_of(parsed_strategy("the strategy", strategy, opened).signal)
+    questions = [*_on_the_data(market, read, first_row), *_on_the_strategy(best, opened, whole, first_row)]
+    return " ".join(questions) or None
+
+
+def _on_the_data(market: Market, read: list[str], first_row: int) -> Iterator[str]:
+    if any(jump.row >= first_row for jump in market.jumps):
+        yield (
+            f"The sealed closes have a jump that looks like a split. List the splits with {_REPLACE} and "
+            "--actions-path, or run gate-runner project state --actions-path none if the jumps are real."
+        )
+    grids = {**market.columns, **market.features}
+    for name in read:
+        if name in grids and _has_ended(grids[name], market, first_row):
+            yield f"The field {name} does not cover the sealed dates. Give it for them, with {_REPLACE}."
+
+
+def _has_ended(values: Floats, market: Market, first_row: int) -> bool:
+    """A feature's last value stands for over a year, so one that has ended may show only as a long pause."""
+    is_quoted = ~np.isnan(market.close)
+    cover = (is_quoted & ~np.isnan(values)).sum(axis=1) / np.maximum(is_quoted.sum(axis=1), 1)
+    before, sealed = cover[max(0, first_row - market.first_cutoff) : first_row], cover[first_row:]
+    if sealed.mean() < _MIN_COVER * before.mean():
+        return True
+    changes = np.flatnonzero((np.abs(np.diff(values, axis=0)) > 0).any(axis=1)) + 1
+    earlier = changes[changes < first_row]
+    if len(earlier) < _MIN_CHANGES:
+        return False
+    return bool(len(values) - changes[-1] > max(_MAX_PAUSE * np.diff(earlier).max(), _MIN_COVER * len(sealed)))
+
+
+def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row: int) -> Iterator[str]:
+    sessions = len(whole.data.market.dates) - first_row
+
+    def turns_on(*sources: Iterator[Reading]) -> bool:
+        return any(_shift(best, reading, sessions) > _MIN_SHIFT for source in sources for reading in source)
+
+    cash = opened.cash_statement
+    if cash == "unstated" and turns_on(readings.with_high_cash(best.history), readings.with_us_cash(best.history)):
+        yield f"The outcome turns on the interest that cash earned. {_STATE_CASH}"
+    elif cash != "exact" and steady_gain(best.judgement) is not None:
+        yield "Its gain is as steady as interest. Run gate-runner project state --cash with a file of it, or none."
+    if opened.terms.closes is None and turns_on(readings.with_rebased_prices(best)):
+        yield (
+            "It trades on the levels of prices, which tell of later splits if they were adjusted. Run gate-runner "
+            "project state --closes as-traded if they never were, or --closes adjusted, under which it must also pass "
+            "with each symbol's prices rebased to 1."
+        )
+    if _has_unexplained_endings(whole, first_row) and turns_on(readings.with_delisting_losses(best)):
+        yield (
+            "The outcome turns on what holders got when a symbol's prices ended. Give the panel a delisting_return "
+            f"column, with {_REPLACE}."
+        )
+
+
+def _has_unexplained_endings(whole: Simulator, first_row: int) -> bool:
+    fields = whole.panel.fields
+    rows = np.delete(fields.last_quoted_rows, [delisting.asset for delisting in fields.market.delistings])
+    return bool(((rows >= first_row) & (rows + 1 < fields.rows - STANDING_ROWS)).any())
+
+
+def _shift(best: Best, reading: Reading, sessions: int) -> float:
+    """How far the `reading` is likely to move the score over so many `sessions`, to judge by the open rows."""
+    life = best.history.life(0)
+    own, other = (evidence.tested[0, life] for evidence in (best.judgement.evidence, weigh(reading.history)))
+    gaps = own / max(own.std(), NO_MOVEMENT) - other / max(other.std(), NO_MOVEMENT)
+    return math.sqrt(sessions * gaps.mean() ** 2 + gaps.var())
