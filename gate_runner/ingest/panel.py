@@ -90,7 +90,7 @@ def checked_market(
     market = market_from_panel(panel.drop(no_fields, strict=False), any_panel=True)
     if len(market.dates) < 2:
         raise origin.error(f"there are prices for {market.dates[0]} alone, and a return takes two dates")
-    inspection = Inspection(market)
+    inspection = Inspection(market, has_late_times=any(sheet.has_late_times for sheet in origin.sheets))
     refuse(origin, inspection.of_columns(is_wide=origin.is_wide))
     _refuse_bad_values(origin, panel, any_panel)
     refuse(origin, inspection.of_prices())

@@ -70,3 +70,8 @@ def test_two_weeks_in_one_panel_make_a_longer_year():
     with pytest.raises(GateRunnerError, match="--periods-per-year 31"):
         market_of(calendars)
     np.testing.assert_array_equal(market_of(calendars, periods_per_year=312).dates, np.union1d(TEL_AVIV, NEW_YORK))
+
+
+def test_midnights_in_utc_are_refused_with_no_holiday_to_show_them():
+    with pytest.raises(GateRunnerError, match="--utc-midnights"):
+        market_of({"A": sessions().astype("datetime64[ms]") - np.timedelta64(9, "h")})
