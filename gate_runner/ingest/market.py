@@ -14,6 +14,7 @@ from gate_runner.ingest.features import with_features
 from gate_runner.ingest.jumps import jumps_note, splits_refusal
 from gate_runner.ingest.levels import restored
 from gate_runner.ingest.long_table import Origin, read_long
+from gate_runner.ingest.missing_codes import is_among
 from gate_runner.ingest.numbers import read_numbers
 from gate_runner.ingest.panel import by_date, checked_market, refuse, usable_rows
 from gate_runner.ingest.prices import Bars
@@ -40,6 +41,7 @@ def read_rates(sheet: Sheet) -> pl.DataFrame:
             "rate_percent": read_numbers(sheet, [rate])[0],
         }
     ).with_row_index("row")
+    rates = rates.with_columns(rates["rate_percent"].set(pl.Series(is_among(rates["rate_percent"].to_numpy())), None))
     if missing := rates["rate_percent"].null_count():
         sheet.tell(f"rows with no rate are skipped, so the rate before them stands ({missing:,} in all)")
         rates = rates.drop_nulls("rate_percent")

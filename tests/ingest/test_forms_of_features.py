@@ -105,3 +105,10 @@ def test_a_late_correction_of_an_older_rate_leaves_the_latest():
     )
     market = market_with(long_panel(random_closes(0, assets=1), ["EURUSD"]), rates_path=rates)
     assert market.rates.quote[:4, 0].tolist() == [2, 3, 3, 3.5]
+
+
+def test_a_code_is_no_rate():
+    days = {"currency": ["EUR", "USD", "USD", "USD"], "available_date": DATES[[0, 0, 1, 2]]}
+    rates = pl.DataFrame(days | {"rate_percent": [1, 2, -99.99, -999]}, strict=False)
+    market = market_with(long_panel(random_closes(0, assets=1), ["EURUSD"]), rates_path=rates)
+    assert set(market.rates.quote[:, 0]) == {2}
