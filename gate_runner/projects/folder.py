@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gate_runner._runtime.files import replacing
 from gate_runner.analysis.audits.benchmarks import NONE
-from gate_runner.analysis.audits.panel import Day, with_costs
+from gate_runner.analysis.audits.panel import Day, symbol_meant, with_costs
 from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.ingest.actions import is_none
@@ -48,6 +48,7 @@ def make_folder(
 
     opened, whole, download = sources.divided(holdout_from)
     names = {name: table.names[0] for name, table in sources.tables(opened.market.symbols).items()}
+    symbol = symbol_meant(sources.against, opened.market.symbols)
     terms = Terms(
         identifier=secrets.token_hex(16),
         dataset=settings.dataset if settings.data_path is None else USER_DATASET,
@@ -58,7 +59,7 @@ def make_folder(
         borrow_bps=sum(cost.bps_a_year for cost in execution.other_costs if isinstance(cost, BorrowingFee)),
         capital=None if costs[2] is None else float(costs[2]),
         spread_bps=None if settings.spread_bps is None else float(settings.spread_bps),
-        against=None if sources.against is None else names.get(BENCHMARK) or str(sources.against),
+        against=None if sources.against is None else names.get(BENCHMARK) or symbol or str(sources.against),
         cash=cash_term(sources.cash, names.get(CASH), opened.market),
         tables=[
             *(download.tables if download else ()),

@@ -19,7 +19,7 @@ from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
 from gate_runner.analysis.audits.cash import is_currency, with_stated_cash
 from gate_runner.analysis.audits.history import MIN_PERIODS, History, periods_a_year
-from gate_runner.analysis.audits.panel import Day, Panel, day_of
+from gate_runner.analysis.audits.panel import Day, Panel, day_of, symbol_meant
 from gate_runner.analysis.audits.series import Series
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.actions import is_none
@@ -152,7 +152,8 @@ class Sources:
         reading = ReadOptions.of(self.settings)
         tables = {}
         with withholding_cells():
-            if self.against is not None and not (isinstance(self.against, str) and self.against in (NONE, *symbols)):
+            is_named = isinstance(self.against, str) and (self.against == NONE or symbol_meant(self.against, symbols))
+            if self.against is not None and not is_named:
                 tables[BENCHMARK] = read_one_series(self.against, "against", reading, [NONE, *symbols])
             if self.cash is not None and not (
                 isinstance(self.cash, str) and (self.cash == NONE or is_currency(self.cash))

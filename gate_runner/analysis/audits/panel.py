@@ -10,9 +10,10 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.analysis.audits.cash import is_currency
 from gate_runner.analysis.audits.fills import equal_weight_returns
 from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History
-from gate_runner.analysis.audits.series import Series
+from gate_runner.analysis.audits.series import Series, name_meant
 from gate_runner.datasets.catalog import USER_DATASET, open_dataset
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.sheet import ReadOptions
@@ -152,10 +153,18 @@ class Panel:
 
     def returns_of(self, symbol: object) -> Series | None:
         """None unless `symbol` is one of the panel's."""
-        if not isinstance(symbol, str) or symbol not in self.market.symbols:
+        symbol = symbol_meant(symbol, self.market.symbols)
+        if symbol is None:
             return None
         returns = self.fields.grid("returns")[:, [self.market.symbols.index(symbol)]].T
         return Series(symbol, self.market.dates, [symbol], returns, [""])
+
+
+def symbol_meant(given: object, symbols: tuple[str, ...]) -> str | None:
+    """Return the symbol that a benchmark or cash was `given` as, in any case."""
+    if not isinstance(given, str) or (given not in symbols and (given == NONE or is_currency(given))):
+        return None
+    return name_meant(given, symbols, "the symbol")
 
 
 def day_of(name: str, value: Day) -> np.datetime64 | None:

@@ -5,8 +5,10 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from support import long_panel, random_closes
 
-from gate_runner import GateRunnerError
+from gate_runner import GateRunnerError, Project
+from gate_runner.analysis import audit
 from gate_runner.analysis.audits.returns import history_of_returns
 from gate_runner.ingest.sheet import ReadOptions
 
@@ -202,3 +204,11 @@ def test_later_rows_after_a_blank_line_are_never_dropped(tmp_path):
         read(saved(tmp_path / "r.csv", "\n".join([*lines[:50], "", "Continued", *lines[50:101]])))
     parted = saved(tmp_path / "r.csv", "\n".join([*lines[:50], "", *lines[50:]]))
     np.testing.assert_allclose(read(parted).returns, frame.to_numpy().T / 100)
+
+
+def test_a_symbol_may_be_named_in_any_case(tmp_path):
+    panel = long_panel(random_closes(0, 200, 3), ["AAA", "BBB", "SPY"])
+    weights = panel.head(1).select("date", "symbol", weight=1.0)
+    lower, upper = (audit(weights=weights, data_path=panel, against=name, cash="none") for name in ("spy", "SPY"))
+    assert lower.periods.equals(upper.periods)
+    assert Project.create(tmp_path / "p", panel, against="spy", cash="none").terms.against == "SPY"
