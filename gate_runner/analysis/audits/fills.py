@@ -17,7 +17,7 @@ from gate_runner.markets.fields import Fields
 _NO_MOVE = 1e-6
 # A weight counts as kept if it ends this much nearer to where it drifted than to where it was. It allows for rounding.
 _KEPT = 0.25
-_MIN_STATISTIC = 4.0
+_MIN_LEANING = 4.0  # In standard errors.
 
 
 def equal_weight_returns(fields: Fields) -> Floats:
@@ -48,12 +48,11 @@ def a_close_later(weights: Floats, fields: Fields) -> Floats:
     return _drifted(weights, 1 + total_returns(fields))
 
 
-def trades_against_bounce(weights: Floats, fields: Fields) -> bool:
-    """Return whether the assets' moves tend to reverse the next day, and the `weights` trade against those moves."""
+def buys_dips(weights: Floats, fields: Fields) -> bool:
+    """Return whether the trades that lead to these `weights` lean against the moves of the closes that they fill at."""
     returns = total_returns(fields)
-    trades = weights - _drifted(weights, 1 + returns)
-    last = _previous(returns)
-    return all(_statistic((last * values).sum(axis=1)) < -_MIN_STATISTIC for values in (returns, trades))
+    leaning = ((weights - _drifted(weights, 1 + returns)) * _previous(returns)).sum(axis=1)
+    return bool(leaning.mean() * math.sqrt(len(leaning)) < -_MIN_LEANING * leaning.std())
 
 
 def total_returns(fields: Fields) -> Floats:
@@ -91,7 +90,3 @@ def _latest(values: Floats, is_new: Flags) -> Floats:
     """Each asset's value on the latest row on which it `is_new`."""
     rows = np.maximum.accumulate(np.where(is_new, np.arange(len(values))[:, None], 0), axis=0)
     return np.take_along_axis(values, rows, axis=0)
-
-
-def _statistic(values: Floats) -> float:
-    return float(values.mean() * math.sqrt(len(values)) / max(values.std(), NO_MOVEMENT**2))

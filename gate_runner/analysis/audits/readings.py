@@ -10,7 +10,7 @@ import numpy as np
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.audits.backtests import ENDING, Backtests, Best
 from gate_runner.analysis.audits.cash import us_cash
-from gate_runner.analysis.audits.fills import a_close_later, as_ordered, total_returns, trades_against_bounce
+from gate_runner.analysis.audits.fills import a_close_later, as_ordered, buys_dips, total_returns
 from gate_runner.analysis.audits.history import Benchmark, History
 from gate_runner.analysis.audits.levels import rebased
 from gate_runner.markets.fields import STANDING_ROWS
@@ -18,6 +18,8 @@ from gate_runner.markets.panel import Delisting
 
 # About the mean loss on stocks that are delisted for poor performance.
 _USUAL_DELISTING = -0.3
+# Any rebalancing buys dips. It is suspect only if this share of its gain comes in the first session.
+_MIN_SHARE_OF_GAIN = 0.2
 _STATE_CASH = "say what cash earned with --cash: a currency such as USD, a column, a file or none"
 
 
@@ -100,11 +102,15 @@ def with_real_fills(best: Best) -> Iterator[Reading]:
 def without_bounce(best: Best) -> Iterator[Reading]:
     """Yield the reading in which trades that may have seen their own close come a close later, if they buy its dips."""
     fields, weights = best.backtests.panel.fields, best.holdings.weights
-    if best.backtests.fills_at_once and trades_against_bounce(weights, fields):
+    if not best.backtests.fills_at_once or not buys_dips(weights, fields):
+        return
+    later = _holding(best, a_close_later(weights, fields))
+    gain = best.judgement.evidence.tested[best.judgement.best].sum()
+    if np.nansum(best.history.returns - later.returns) > _MIN_SHARE_OF_GAIN * gain:
         yield Reading(
             "if it traded a close later, so its gain may be the bounce of closes between bid and ask",
             "pass --delay 1, or --look-ahead none if its weights were known before their close",
-            _holding(best, a_close_later(weights, fields)),
+            later,
         )
 
 
