@@ -15,6 +15,7 @@ from gate_runner.ingest.layouts import SYMBOL_NAMES
 from gate_runner.ingest.missing_codes import CODES, codes_in_feature, is_among
 from gate_runner.ingest.numbers import is_missing, is_number, read_numbers
 from gate_runner.ingest.sheet import ROW, Sheet, header_key, listing, refuse_respelled
+from gate_runner.ingest.vendors import tells_of_later_splits
 from gate_runner.markets.panel import Market, labels_of
 
 # These mean the same on every panel, so no further column may take their names.
@@ -122,6 +123,9 @@ def with_features(market: Market, sheet: Sheet) -> Market:
     if dates.is_empty():
         return market
     others = [position for position in range(len(sheet.headers)) if position not in (symbol, available)]
+    for position in [position for position in others if tells_of_later_splits(sheet.headers[position])]:
+        sheet.tell(f"{quoted(sheet.headers[position])} tells of later splits, so it is no feature")
+        others.remove(position)
     fields = read_fields(sheet, others, taken=market.columns)
     if not fields:
         raise sheet.error("there is no column of features beside symbol and available_date")

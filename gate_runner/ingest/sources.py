@@ -192,6 +192,8 @@ def _read_file(
         table = _read_parquet(name, file, reading, symbol_names)
         metadata = table.schema.metadata or {}
         includes, accepted = (tuple(metadata.get(key, b"").decode().split()) for key in (INCLUDES, ACCEPTED))
+        # An import that says nothing of its closes must still be known as one.
+        includes = includes or (("imported",) if INCLUDES in metadata else ())
         sheet = replace(
             sheet_from(name, reading, table, symbol_names=symbol_names), stem=stem, includes=includes, accepted=accepted
         )

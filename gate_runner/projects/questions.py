@@ -27,6 +27,8 @@ from gate_runner.projects.trials import parsed_strategy
 # A question is asked if its answer would move the sealed score by about this many standard errors. Otherwise the
 # verdict must hold for any answer, which then costs little.
 _MIN_SHIFT = 0.5
+# The sealed rows may allow a higher rate on cash than the open ones do, and are not consulted.
+_HIGH_RATE = 0.15
 # A field has ended if it covers less than this share of what it did, or pauses this many times longer than ever.
 _MIN_COVER = 0.5
 _MAX_PAUSE = 3
@@ -88,7 +90,8 @@ def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row:
         return any(_shift(best, reading, sessions) > _MIN_SHIFT for source in sources for reading in source)
 
     cash = opened.cash_statement
-    if cash == "unstated" and turns_on(readings.with_high_cash(best.history), readings.with_us_cash(best.history)):
+    rates = readings.with_high_cash(best.history, _HIGH_RATE), readings.with_us_cash(best.history)
+    if cash == "unstated" and turns_on(*rates):
         yield f"The outcome turns on the interest that cash earned. {_STATE_CASH}"
     elif cash != "exact" and steady_gain(best.judgement) is not None:
         yield "Its gain is as steady as interest. Run gate-runner project state --cash with a file of it, or none."

@@ -26,8 +26,11 @@ _MAX_EARLIER_CRASHES = 4
 
 
 class CrashScore(NamedTuple):
+    """The two scores of a record with crashes. It must always reach the first."""
+
     score: float
-    has_earlier_crashes: bool  # It rests on more evidence than the record's own score does.
+    # This may stand in for the record's own score, which cannot tell how rare a crash is. It is 0 with no earlier one.
+    with_earlier: float
 
 
 def could_crash(evidence: Evidence, strategy: int) -> bool:
@@ -41,7 +44,8 @@ def crash_score(history: History, evidence: Evidence, earlier: Iterable[Floats])
     The result is None if neither the record nor any of those series has crashes.
     """
     found = [_with_earlier(history, evidence, returns) for returns in list(earlier) or [np.empty(0)]]
-    return min((score for score in found if score is not None), default=None)
+    scores = [score for score in found if score is not None]
+    return CrashScore(*np.min(scores, axis=0).tolist()) if scores else None
 
 
 def _with_earlier(history: History, evidence: Evidence, earlier: Floats) -> CrashScore | None:
@@ -62,15 +66,22 @@ def _with_earlier(history: History, evidence: Evidence, earlier: Floats) -> Cras
     sizes = np.concatenate([own, before])
     sizes = np.append(sizes, sizes.mean())
     cost = sizes.sum() / (len(life) + span)
-    count = min(len(sizes), len(own) + _MAX_EARLIER_CRASHES + 1)
-    second, third = (np.mean((sizes / sizes.mean()) ** power) * cost**power / count ** (power - 1) for power in (2, 3))
 
     returns = history.returns - cost
     returns[0, life[is_crash]] = np.nan
     calm = weigh(replace(history, returns=returns))
     if not calm.is_tested[0]:
-        return CrashScore(0.0, False)
-    deviation = calm.shape.deviation[0]
-    error = math.sqrt(max(second + deviation**2 * calm.inflation[0] / calm.periods[0], NO_MOVEMENT**2))
-    score = corrected_score(calm.shape.sharpe[0] * deviation / error, -third / error**3, int(calm.periods[0]))
-    return CrashScore(min(float(score), float(calm.score[0])), len(before) > 0)
+        return CrashScore(0.0, 0.0)
+
+    def score(count: int) -> float:
+        """Return the score if the cost were as sure as this `count` of crashes makes it."""
+        second, third = (
+            np.mean((sizes / sizes.mean()) ** power) * cost**power / count ** (power - 1) for power in (2, 3)
+        )
+        deviation = calm.shape.deviation[0]
+        error = math.sqrt(max(second + deviation**2 * calm.inflation[0] / calm.periods[0], NO_MOVEMENT**2))
+        statistic = calm.shape.sharpe[0] * deviation / error
+        return float(min(corrected_score(statistic, -third / error**3, int(calm.periods[0])), calm.score[0]))
+
+    counted = len(sizes) - max(0, len(before) - _MAX_EARLIER_CRASHES)
+    return CrashScore(score(len(sizes)), score(counted) if len(before) else 0.0)

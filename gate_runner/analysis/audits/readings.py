@@ -36,12 +36,15 @@ def with_us_cash(history: History) -> Iterator[Reading]:
     yield Reading("if cash earned the US policy rate", _STATE_CASH, history.with_cash(us_cash(history.edges)))
 
 
-def with_high_cash(history: History) -> Iterator[Reading]:
-    """Yield the reading in which cash earned the most that it could have, which is what the market can expect to."""
+def with_high_cash(history: History, least: float = 0.0) -> Iterator[Reading]:
+    """Yield the reading in which cash earned as much as the benchmark could expect to, or the `least` yearly rate.
+
+    Nobody would bear a market's risk if cash paid more, so no rate in any country is above that for long.
+    """
     if history.benchmark is None:
         return
     returns = history.benchmark.returns[history.life(0)]
-    rate = returns.mean() + returns.std() / math.sqrt(len(returns))
+    rate = max(returns.mean() + returns.std() / math.sqrt(len(returns)), least / history.periods_per_year)
     if rate > 0:
         case = f"if cash earned {rate * history.periods_per_year:.0%} a year, as the benchmark's return allows"
         yield Reading(case, _STATE_CASH, history.with_cash(Benchmark("a flat rate", np.full(len(history.dates), rate))))

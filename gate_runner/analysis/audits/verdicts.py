@@ -188,10 +188,9 @@ class _Test:
         if evidence.is_tested[0] and (p_value <= self.judgement.level or could_crash(evidence, 0)):
             crashes = crash_score(alone, evidence, self.best.earlier_returns if self.best else ())
             if crashes is not None:
-                allowing = self._p_value(crashes.score)
                 # A search may have picked earlier rows with few crashes, so any help from them is charged for it.
-                helped = 1 - (1 - allowing) ** self.earlier_trials if crashes.has_earlier_crashes else 1.0
-                p_value = max(allowing, min(p_value, helped))
+                helped = 1 - (1 - self._p_value(crashes.with_earlier)) ** self.earlier_trials
+                p_value = max(self._p_value(crashes.score), min(p_value, helped))
         year = alone.periods_per_year
         sharpe = float(evidence.shape.sharpe[0]) * math.sqrt(year)
         grown = growth(alone.returns[0, alone.life(0)], year)
