@@ -141,7 +141,7 @@ def import_panel(
             )
         if last_bar:
             panel = selection.by_day(panel, origin)
-        panel = by_date(panel, origin)
+        panel = restored(by_date(panel, origin), origin, origin.read_whole)
         if drop_filled:
             panel = selection.without_filled(panel, origin)
         panel, settled, includes = with_actions(panel, origin, actions_path)

@@ -44,7 +44,7 @@ ACTION_NAMES = {
 }
 # Further shares for each one that is held. In a panel, a bare "bonus" may be anything.
 FURTHER_SHARES = ("facpr", "bonusratio", "bonusissue", "stkdiv")
-_DATE_NAMES = ("exdate", "exdt", "exdividenddate", "effectivedate", "executiondate", *DATE_NAMES)
+EX_DATE_NAMES = ("exdate", "exdt", "exdividenddate", "effectivedate", "executiondate", *DATE_NAMES)
 _RATIO = r"(?i)^([0-9]+(?:\.[0-9]+)?)[ -]*(?::|/|for)[ -]*([0-9]+(?:\.[0-9]+)?)$"
 
 
@@ -211,8 +211,8 @@ def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl
     """A source of actions, as `symbol`, `date`, `BASIS` and some of the actions' columns, for the panel's `symbols`."""
     frames = []
     # `columns` describes the panel alone.
-    for sheet in read_sheets(source, "actions_path", replace(reading, columns=None), _DATE_NAMES):
-        date = sheet.find("date", *_DATE_NAMES)
+    for sheet in read_sheets(source, "actions_path", replace(reading, columns=None), EX_DATE_NAMES):
+        date = sheet.find("date", *EX_DATE_NAMES)
         found = {_further_column(sheet, is_panel=False), *(sheet.find(role, *of) for role, of in ACTION_NAMES.items())}
         if date is None or found == {None}:
             raise sheet.error(

@@ -16,10 +16,10 @@ from gate_runner.ingest.levels import restored
 from gate_runner.ingest.long_table import Origin, read_long
 from gate_runner.ingest.missing_codes import is_among
 from gate_runner.ingest.numbers import read_numbers
-from gate_runner.ingest.panel import by_date, checked_market, refuse, usable_rows
+from gate_runner.ingest.panel import STORED_FAULTS, by_date, checked_market, refuse, usable_rows
 from gate_runner.ingest.prices import Bars
 from gate_runner.ingest.selection import with_priced_symbols
-from gate_runner.ingest.sheet import AS_TRADED, ReadOptions, Sheet
+from gate_runner.ingest.sheet import ReadOptions, Sheet
 from gate_runner.ingest.sources import read_sheet
 from gate_runner.markets.panel import Market
 from gate_runner.markets.rates import with_rates
@@ -87,8 +87,7 @@ def read_prices(settings: Settings, *, any_panel: bool, before: date | None = No
     panel, origin = read_long(settings.data_path, "data_path", Bars(all_columns=any_panel), reading)
     if before is not None:
         panel = with_priced_symbols(panel, origin)
-    # Taken at their word, the closes stay as the vendor gave them. Its adjustments are undone once all rows are joined.
-    return by_date(panel, replace(origin, reading=replace(reading, closes=AS_TRADED))), origin
+    return by_date(panel, origin), origin
 
 
 def market_of(panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_panel: bool) -> Market:
@@ -98,6 +97,9 @@ def market_of(panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_pa
     panel = usable_rows(panel, origin, any_panel=any_panel)
     market, clear = checked_market(panel, origin, settled, any_panel=any_panel)
     del panel
+    # A score on an old import must stay as it was, but an audit can ask for the data again.
+    for note in (note for note in origin.reading.notes if note.startswith(STORED_FAULTS) and not settings.windows):
+        raise origin.error(note)
     # With no windows there is no score: an audit or a project gives its figures with and without the jumps.
     if clear and settings.windows:
         raise origin.error(splits_refusal(market, clear))

@@ -14,7 +14,6 @@ from gate_runner.ingest.breaks import HALTS_TOLD, gaps_to_other_levels
 from gate_runner.ingest.checks import Finding, Inspection
 from gate_runner.ingest.jumps import MIN_JUMP, Settled, find_jumps
 from gate_runner.ingest.layouts import TIME, require_cells
-from gate_runner.ingest.levels import restored
 from gate_runner.ingest.long_table import Origin, absent, cell_of, complete_symbols, refuse_repeats, symbols_of
 from gate_runner.ingest.sheet import AS_TRADED, ROW, listing
 from gate_runner.ingest.stored import stored_faults
@@ -32,16 +31,13 @@ _CLOSE = pl.col("close")
 
 
 def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """A long table with no times of day, if its symbols are symbols and none has two rows for a date.
-
-    Its prices are as traded, where what the vendor did to them can be undone.
-    """
+    """A long table with no times of day, if its symbols are symbols and none has two rows for a date."""
     if origin.is_wide:
         _refuse_field_words(origin, symbols_of(panel).to_list())
     if BASIS in panel.columns and all(basis and basis & Basis.FROM_CRSP for basis in panel[BASIS].unique()):
         panel = _with_distributions_joined(panel)
     refuse_repeats(panel, origin)
-    return restored(panel.drop(TIME, strict=False), origin, origin.read_whole)
+    return panel.drop(TIME, strict=False)
 
 
 def _with_distributions_joined(panel: pl.DataFrame) -> pl.DataFrame:

@@ -13,8 +13,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.errors import GateRunnerError
-from gate_runner.ingest.actions import _DATE_NAMES as EX_DATE_NAMES
-from gate_runner.ingest.actions import BASIS, DELISTING, Basis, is_none
+from gate_runner.ingest.actions import BASIS, DELISTING, EX_DATE_NAMES, Basis, is_none
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.ingest.dates import read_dates
 from gate_runner.ingest.layouts import SYMBOL_NAMES

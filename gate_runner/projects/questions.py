@@ -90,8 +90,8 @@ def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row:
         return any(_shift(best, reading, sessions) > _MIN_SHIFT for source in sources for reading in source)
 
     cash = opened.cash_statement
-    rates = readings.with_high_cash(best.history, _HIGH_RATE), readings.with_us_cash(best.history)
-    if cash == "unstated" and turns_on(*rates):
+    high = readings.with_high_cash(best.history, best.judgement.evidence.beta[0], _HIGH_RATE)
+    if cash == "unstated" and turns_on(high, readings.with_us_cash(best.history)):
         yield f"The outcome turns on the interest that cash earned. {_STATE_CASH}"
     elif cash != "exact" and steady_gain(best.judgement) is not None:
         yield "Its gain is as steady as interest. Run gate-runner project state --cash with a file of it, or none."

@@ -36,7 +36,7 @@ _KINDS = {
     "dividend": "a dividend that cannot be read, or that the closes contradict or leave unclear",
     "split is given|split's ratio|split of": "a split that cannot be read, or that the closes contradict",
     "comes back at another level": "a symbol that returns at another level after a long gap",
-    "adjustment factor": "an adjustment factor that cannot be applied",
+    "adjustment factor|contradict the adjustment": "an adjustment factor that cannot be applied",
     "said to be": "closes that contradict --closes",
     "there are no dates": "a long gap between dates",
     "day and month are swapped": "dates whose day and month are swapped",

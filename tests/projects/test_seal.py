@@ -163,14 +163,19 @@ def test_returns_that_run_into_the_seal_give_up_its_dates_or_are_vouched_for(pro
     assert verdict.holdout.sessions == 400 and "nobody looked" in verdict.warnings[0]
 
 
-def test_a_split_that_hides_in_the_sealed_rows_confirms_nothing(tmp_path, holdout_from):
+def test_a_split_that_hides_in_the_sealed_rows_costs_no_look(tmp_path, holdout_from):
     panel = stock_panel()
     steps = (pl.col("date").rank("dense").cast(int) - OPEN_ROWS).clip(0) // 20
     panel = panel.with_columns(pl.col("close") * pl.when(symbol="S00").then(0.5**steps).otherwise(1))
     panel = panel.with_columns(first=(pl.col("symbol") == "S00") * -1.0)
-    verdict = Project.create(tmp_path / "p", panel, holdout_from=holdout_from).confirm(strategy("first"), 1)
-    assert verdict.p_value < 0.05
-    assert verdict.outcome == "too little data to tell" and "suspect jumps undone" in verdict.reason
+    project = Project.create(tmp_path / "p", panel, holdout_from=holdout_from, cash="none")
+    verdict = project.confirm(strategy("first"), 1)
+    assert (verdict.outcome, verdict.look, verdict.p_value) == ("no verdict", None, None)
+    assert "looks like a split" in verdict.reason and "S00" not in verdict.reason
+    # The question must not tell what a strategy holds on the sealed dates.
+    assert project.confirm(strategy("ts_return(close, 5)"), 1).reason == verdict.reason
+    project.state(actions_path="none")
+    assert project.confirm(strategy("first"), 1).look == 1
 
 
 def test_a_field_that_knows_the_future_costs_no_look(tmp_path, holdout_from):

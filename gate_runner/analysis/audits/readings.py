@@ -20,6 +20,8 @@ from gate_runner.markets.panel import Delisting
 _USUAL_DELISTING = -0.3
 # Any rebalancing buys dips. It is suspect only if this share of its gain comes in the first session.
 _MIN_SHARE_OF_GAIN = 0.2
+_NEUTRAL_BETA = 0.1
+_EQUITY_PREMIUM = 0.05
 _STATE_CASH = "say what cash earned with --cash: a currency such as USD, a column, a file or none"
 
 
@@ -36,17 +38,20 @@ def with_us_cash(history: History) -> Iterator[Reading]:
     yield Reading("if cash earned the US policy rate", _STATE_CASH, history.with_cash(us_cash(history.edges)))
 
 
-def with_high_cash(history: History, least: float = 0.0) -> Iterator[Reading]:
+def with_high_cash(history: History, beta: float, least: float = 0.0) -> Iterator[Reading]:
     """Yield the reading in which cash earned as much as the benchmark could expect to, or the `least` yearly rate.
 
-    Nobody would bear a market's risk if cash paid more, so no rate in any country is above that for long.
+    Nobody would bear a market's risk if cash paid more. The `history` has one strategy, with this `beta`.
     """
     if history.benchmark is None:
         return
-    returns = history.benchmark.returns[history.life(0)]
-    rate = max(returns.mean() + returns.std() / math.sqrt(len(returns)), least / history.periods_per_year)
-    if rate > 0:
-        case = f"if cash earned {rate * history.periods_per_year:.0%} a year, as the benchmark's return allows"
+    returns, year = history.benchmark.returns[history.life(0)], history.periods_per_year
+    rate = returns.mean() + returns.std() / math.sqrt(len(returns))
+    if history.net_exposure is None and abs(beta) < _NEUTRAL_BETA:
+        # Such returns often include no interest at all, so they face the likeliest rate and not the highest.
+        rate = returns.mean() - _EQUITY_PREMIUM / year
+    if (rate := max(rate, least / year)) > 0:
+        case = f"if cash earned {rate * year:.0%} a year, as the benchmark's return allows"
         yield Reading(case, _STATE_CASH, history.with_cash(Benchmark("a flat rate", np.full(len(history.dates), rate))))
 
 

@@ -89,7 +89,7 @@ def decide(
     plain = judge(history, trials, level)
     best = None if backtests is None else Best(backtests, plain)
     test = _Test(plain, best, stated.earlier_trials)
-    p_value = test.outcome("", history.only(plain.best)).p_value
+    p_value = test.with_crashes(plain.p_value, history.only(plain.best))
     failures = [_CRASHES] if plain.p_value <= level < p_value else []
     outcomes = []
     doubts: dict[str, Doubt] = {}  # By way out, since one answer settles them all.
@@ -121,7 +121,7 @@ def _harsher_readings(judgement: Judgement, stated: Statements, best: Best | Non
         yield from () if stated.trusts_timing else readings.without_bounce(best)
     if stated.cash == "unstated":
         alone = judgement.history.only(judgement.best)
-        yield from readings.with_high_cash(alone)
+        yield from readings.with_high_cash(alone, judgement.evidence.beta[judgement.best])
         yield from readings.with_us_cash(alone) if stated.is_final else ()
 
 
@@ -185,16 +185,23 @@ class _Test:
         """`alone` has the best's returns and no others. They face the bar that the whole search set."""
         evidence = weigh(alone)
         p_value = self._p_value(float(evidence.score[0])) if evidence.is_tested[0] | evidence.is_replica[0] else 1.0
-        if evidence.is_tested[0] and (p_value <= self.judgement.level or could_crash(evidence, 0)):
-            crashes = crash_score(alone, evidence, self.best.earlier_returns if self.best else ())
-            if crashes is not None:
-                # A search may have picked earlier rows with few crashes, so any help from them is charged for it.
-                helped = 1 - (1 - self._p_value(crashes.with_earlier)) ** self.earlier_trials
-                p_value = max(self._p_value(crashes.score), min(p_value, helped))
+        p_value = self.with_crashes(p_value, alone)
         year = alone.periods_per_year
         sharpe = float(evidence.shape.sharpe[0]) * math.sqrt(year)
         grown = growth(alone.returns[0, alone.life(0)], year)
         return Outcome(case, p_value <= self.judgement.level, p_value, sharpe, grown)
+
+    def with_crashes(self, p_value: float, alone: History) -> float:
+        """Return the `p_value` of the returns in `alone`, once any rare crashes are allowed for."""
+        evidence = weigh(alone)
+        if not evidence.is_tested[0] or (p_value > self.judgement.level and not could_crash(evidence, 0)):
+            return p_value
+        crashes = crash_score(alone, evidence, self.best.earlier_returns if self.best else ())
+        if crashes is None:
+            return p_value
+        # A search may have picked earlier rows with few crashes, so any help from them is charged for it.
+        helped = 1 - (1 - self._p_value(crashes.with_earlier)) ** self.earlier_trials
+        return max(self._p_value(crashes.score), min(p_value, helped))
 
     def outcome_of_search(self, case: str, history: History) -> Outcome:
         """`history` has the returns of all the strategies. Another of them may be its best."""

@@ -38,7 +38,9 @@ def test_weights_drift_and_pay_their_costs():
     costs[[0, -1]] = 0.0015
     found = audited(weights=weights, data_path=PANEL)
     np.testing.assert_allclose(returns_of(found), held - costs, atol=1e-12)
-    np.testing.assert_allclose(found.periods["benchmark_return"], CLOSES.pct_change().mean(axis=1)[5:], atol=1e-12)
+    shares = 1 / CLOSES.shift(2)  # Equal amounts are ordered a close before they fill.
+    benchmark = (shares * CLOSES).sum(axis=1) / (shares * CLOSES.shift()).sum(axis=1) - 1
+    np.testing.assert_allclose(found.periods["benchmark_return"], benchmark[5:], atol=1e-12)
     assert summary(weights=100 * weights, values="percent", data_path=PANEL) == found.summary.to_pylist()[0]
     headed = pl.DataFrame({"date": [saturday.date()] * 2, "symbol": ["A", "B"], "Weight (%)": [50, 50]})
     assert summary(weights=headed, data_path=PANEL) == found.summary.to_pylist()[0]

@@ -31,7 +31,7 @@ def test_interest_is_no_alpha():
     found = audited(HALF, against="market")
     row = found.summary.to_pylist()[0]
     assert row["sharpe"] > 4 and row["significant"] is None and "--cash" in found.verdict.split(". ")[0]
-    assert found.alternatives["significant"].to_pylist() == [False]
+    assert found.alternatives["significant"].to_pylist() == [False, False]
     assert summary(HALF, against="market", cash="USD")["significant"] is False
     assert summary(HALF, against="market", cash="none")["significant"] is True
     found = audited(HALF.with_columns(bills=BILLS), against="market", cash="bills")

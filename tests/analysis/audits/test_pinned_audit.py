@@ -74,5 +74,7 @@ def test_the_equal_weight_benchmark_holds_only_what_is_listed():
     closes = CLOSES.copy()
     closes[:100, 3] = np.nan
     found = on_weights(pd.DataFrame({"A": [1.0]}, DATES[:1]), closes)
-    expected = np.nanmean(closes[1:] / closes[:-1] - 1, axis=1)
+    returns = closes[1:] / closes[:-1] - 1
+    amounts = np.where(np.isnan(returns), 0, 1 + np.nan_to_num(np.vstack([np.zeros(4), returns[:-1]])))
+    expected = np.nansum(amounts * returns, axis=1) / amounts.sum(axis=1)
     np.testing.assert_allclose(found.periods["benchmark_return"], expected, atol=1e-12)

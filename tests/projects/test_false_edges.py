@@ -1,0 +1,90 @@
+"""With no tradable edge, few are confirmed; with one, most are. scripts/verdict_evidence.py measures the rates."""
+
+import numpy as np
+import polars as pl
+import pytest
+from project_checks import strategy
+from verdict_evidence import CASES, CONFIRMED, FREE, QUALITY, prices, top, with_interest
+
+from gate_runner import Project
+from gate_runner.analysis import audit
+from gate_runner.markets.panel import weekdays
+
+SEEDS = 4
+
+
+def long(**grids):
+    rows, assets = next(iter(grids.values())).shape
+    keys = {"date": weekdays("2012-01-03", rows).repeat(assets), "symbol": [f"S{n:02}" for n in range(assets)] * rows}
+    return pl.DataFrame(keys | {name: np.broadcast_to(grid, (rows, assets)).ravel() for name, grid in grids.items()})
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_market_with_no_tradable_edge_is_rarely_confirmed(case):
+    _, answered = case.outcomes(SEEDS)
+    assert answered[CONFIRMED] <= 1
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.takes_edge], ids=lambda case: case.name)
+def test_the_same_market_is_confirmed_with_a_strong_edge(case):
+    assert case.outcomes(1, 4.0)[1][CONFIRMED] == 1
+
+
+@pytest.mark.parametrize("case", [CASES[0], CASES[1], CASES[2], CASES[4], CASES[8]], ids=lambda case: case.name)
+def test_an_audit_is_no_more_easily_fooled(case):
+    worlds = [case.make(np.random.default_rng([case.number, seed]), 0.0) for seed in range(3)]
+    found = [audit(strategies=world.strategy, data_path=long(**world.fields), **FREE) for world in worlds]
+    assert sum(one.summary["significant"].to_pylist() == [True] for one in found) <= 1
+
+
+def test_an_ordinary_neutral_edge_needs_no_option(tmp_path):
+    panel, chosen = (
+        long(close=prices(np.random.default_rng(0), 3), quality=QUALITY),
+        top("quality", 10, "market_neutral"),
+    )
+    assert Project.create(tmp_path / "p", panel).confirm(chosen, 1).confirmed
+    assert audit(strategies=chosen, data_path=panel).summary["significant"].to_pylist() == [True]
+
+
+def test_a_table_of_low_beta_returns_is_asked_about_cash():
+    close = with_interest(np.random.default_rng(0), 0, 0.12, "long").fields["close"]
+    returns = close[1:] / close[:-1] - 1
+    columns = {"low": returns[:, :12].mean(axis=1), "market": returns.mean(axis=1)}
+    found = audit(pl.DataFrame({"date": weekdays("2012-01-03", len(returns)), **columns}), against="market")
+    assert found.verdict.startswith("No verdict") and "--cash" in found.doubts[0]
+
+
+def test_levels_are_trusted_only_where_they_are_as_traded(tmp_path):
+    close = prices(np.random.default_rng(0), 3) * np.where(QUALITY > 0, 1e-3, 1e3)
+    project = Project.create(tmp_path / "p", long(close=close), cash="none")
+    verdict = project.confirm(top("-close", 20, "market_neutral"), 1)
+    assert (verdict.outcome, verdict.look) == ("no verdict", None) and "--closes as-traded" in verdict.reason
+    project.state(closes="as-traded")
+    assert project.confirm(top("-close", 20, "market_neutral"), 1).confirmed
+
+
+def forecasts(rows):
+    values = long(forecast=np.random.default_rng(1).normal(size=(1_000, 40))).rename({"date": "available_date"})
+    return values[rows.start * 40 : rows.stop * 40]
+
+
+@pytest.mark.parametrize("rows", [slice(400, 1_000), slice(0, 200), slice(300, 400)])
+def test_years_without_a_feature_are_not_counted(tmp_path, rows):
+    options = {"features_path": forecasts(rows), "cash": "none"}
+    panel = long(close=prices(np.random.default_rng(0))[:1_000])
+    project = Project.create(tmp_path / "p", panel, **options)
+    project.backtest([strategy("ts_mean(forecast, 5)", days=5)])
+    audited = audit(strategies=strategy("ts_mean(forecast, 5)", days=5), data_path=panel, **options)
+    for returns in (project.returns()["1"], audited.periods["return"]):
+        assert len(returns.drop_null()) > 0 and returns.to_pylist().count(0) <= 5
+
+
+@pytest.mark.parametrize("sealed_rows", [100, 500])
+def test_a_feature_that_ends_at_the_seal_costs_no_look(tmp_path, sealed_rows):
+    panel = long(close=prices(np.random.default_rng(0))[: 500 + sealed_rows])
+    seal = str(weekdays("2012-01-03", 501)[-1])
+    project = Project.create(tmp_path / "p", panel, holdout_from=seal, features_path=forecasts(slice(0, 500)))
+    verdict = project.confirm(strategy("forecast"), 1)
+    assert verdict.look is None and "forecast does not cover" in verdict.reason
+    project.update(panel, features_path=forecasts(slice(0, 1_000)), replace="sealed")
+    assert project.confirm(strategy("forecast"), 1).look == 1
