@@ -1,6 +1,6 @@
 """Measure how often `audit` finds skill where there is none, and where there is some.
 
-Searches go through `judge`, which gives an audit's `p_value`, and weights through `look_ahead_sign`. The script exits
+Searches go through `decide`, which gives an audit's `p_value`, and weights through `look_ahead_sign`. The script exits
 with 1 if a target is missed. With `--memory`, it runs one whole audit of the largest table instead.
 """
 
@@ -25,7 +25,7 @@ from gate_runner._runtime.progress import progress
 from gate_runner.analysis import audit
 from gate_runner.analysis.audits.history import Benchmark, History
 from gate_runner.analysis.audits.look_ahead import MAX_LEAD, Targets, look_ahead_sign
-from gate_runner.analysis.audits.significance import judge
+from gate_runner.analysis.audits.verdicts import Statements, decide
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, min_track_record
 from gate_runner.markets.panel import YEAR, weekdays
 
@@ -197,7 +197,7 @@ class Case:
                 benchmark = None if world.market is None else Benchmark("market", world.market)
                 names = list(map(str, range(count)))
                 history = History(weekdays("2010-01-01", periods), names, world.returns, YEAR, "", benchmark)
-                judgement = judge(history, world.trials)
+                judgement = decide(history, Statements("exact", trusts_timing=True), trials=world.trials).judgement
                 hits += judgement.significant and (self.is_sweep or not self.has_skill or judgement.best == 0)
                 bar.update()
         return hits / simulations
