@@ -23,11 +23,12 @@ from scipy.signal import lfilter
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner.analysis import audit
-from gate_runner.analysis.audits.history import Benchmark, History
-from gate_runner.analysis.audits.look_ahead import MAX_LEAD, Targets, look_ahead_sign
-from gate_runner.analysis.audits.verdicts import Statements, decide
+from gate_runner.backtesting.backtests import Targets
+from gate_runner.backtesting.history import Benchmark, History
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, min_track_record
 from gate_runner.markets.panel import YEAR, weekdays
+from gate_runner.verdicts.decision import Statements, decide
+from gate_runner.verdicts.look_ahead import MAX_LEAD, look_ahead_sign
 
 MAX_FALSE = 0.07
 MIN_FOUND = 0.80

@@ -67,13 +67,13 @@ def check(
 
 
 def _of_files(prices: Path | None, options: dict[str, Any], holdout_from: str | None) -> list[str]:
-    from gate_runner.analysis.audits.panel import Panel
-    from gate_runner.projects.simulator import RULES
+    from gate_runner.backtesting.panel import Panel
+    from gate_runner.backtesting.rules import OWN_DATA_RULES
     from gate_runner.projects.sources import Sources
 
     sources = Sources.given(prices, options, ("periods_per_year",))
     if holdout_from is None:
-        market = Panel.open(sources.settings, RULES, None, None).market
+        market = Panel.open(sources.settings, OWN_DATA_RULES, None, None).market
         sources.tables(market.symbols)
         return ["Nothing is refused.", *_described(market)]
     opened, whole, _ = sources.divided(holdout_from)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 
 import polars as pl
@@ -164,20 +164,30 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
     return _unplanted(listing, settings, any_panel=any_panel)
 
 
+def open_panel(settings: Settings, *, any_panel: bool) -> SharedMarket:
+    """Return the one market that the `settings` name, with no row hidden, for an audit or a project."""
+    listing = _required_spec(settings.dataset)
+    if listing.family is not None and settings.data_path is None:
+        raise GateRunnerError(f"{settings.dataset} has a market for each task, and no one history to audit")
+    dataset = _unplanted(listing, settings, any_panel=any_panel, for_verdicts=True)
+    assert isinstance(dataset, SharedMarket)
+    return replace(dataset, horizon=0)
+
+
 def _difficulty(settings: Settings) -> float:
     return require_number(
         "difficulty", DEFAULT_DIFFICULTY if settings.difficulty is None else settings.difficulty, 0, 1
     )
 
 
-def _unplanted(listing: DatasetSpec, settings: Settings, *, any_panel: bool) -> Dataset:
+def _unplanted(listing: DatasetSpec, settings: Settings, *, any_panel: bool, for_verdicts: bool = False) -> Dataset:
     name = settings.dataset
     if settings.data_path is not None:
         if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
         from gate_runner.ingest.market import user_market
 
-        market = user_market(settings, any_panel=any_panel)
+        market = user_market(settings, any_panel=any_panel, for_verdicts=for_verdicts)
         return _shared(USER_DATASET, "the user's own panel", settings, market.content_hash(), market)
     for option in _FOR_OWN_PANELS:
         if getattr(settings, option) is not None:

@@ -11,8 +11,8 @@ from gate_runner.datasets import lab
 from gate_runner.datasets.generated import MarketSeed
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
+from gate_runner.languages.factor.portfolios import Proportional
 from gate_runner.languages.factor.signals import signal_grids
-from gate_runner.languages.factor.strategy import Proportional
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import MIN_CUTOFF, YEAR, Market
 

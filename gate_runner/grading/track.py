@@ -1,5 +1,6 @@
 """A track record: all that grading knows of strategies, whichever engine or outside tool ran them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -33,3 +34,21 @@ def drawdowns(returns: Floats) -> Floats:
         log_equity = np.log1p(returns.clip(min=-1)).cumsum(axis=-1)
     falls: Floats = np.expm1(log_equity - np.maximum.accumulate(log_equity.clip(min=0), axis=-1))
     return falls
+
+
+# Growth is capped here, far beyond any real record, so that it cannot overflow.
+_MAX_LOG = 700.0
+
+
+def yearly_growth(returns: Floats, periods_per_year: int) -> float:
+    """Return the compound yearly rate at which these `returns` grow."""
+    if not len(returns):
+        return 0.0
+    return math.expm1(min(_MAX_LOG, log_equity(returns)[-1] * periods_per_year / len(returns)))
+
+
+def log_equity(returns: Floats) -> Floats:
+    """Return the log of what 1 grows to. It is −∞ from the period in which everything is lost."""
+    with np.errstate(divide="ignore"):
+        logs: Floats = np.log1p(np.maximum(returns, -1)).cumsum()
+    return np.minimum(logs, _MAX_LOG)

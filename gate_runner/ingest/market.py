@@ -69,16 +69,18 @@ def _column(sheet: Sheet, name: str) -> int:
     return position
 
 
-def user_market(settings: Settings, *, any_panel: bool, before: date | None = None) -> Market:
+def user_market(
+    settings: Settings, *, any_panel: bool, for_verdicts: bool = False, before: date | None = None
+) -> Market:
     """The checked market of `settings.data_path`, however short. With `any_panel`, it may have holes and fields.
 
-    With `before`, the files are read as if they ended the day before it.
+    `for_verdicts` is as for `market_of`. With `before`, the files are read as if they ended the day before it.
     """
     if settings.features_path is not None and not any_panel:
         raise GateRunnerError("these rules cannot use features_path: pass --rules factor")
     # The table is handed over from a list, so that no name here keeps it in memory.
     read: list[Any] = list(read_prices(settings, any_panel=any_panel, before=before))
-    return market_of(read.pop(0), read.pop(), settings, any_panel=any_panel)
+    return market_of(read.pop(0), read.pop(), settings, any_panel=any_panel, for_verdicts=for_verdicts)
 
 
 def read_prices(settings: Settings, *, any_panel: bool, before: date | None = None) -> tuple[pl.DataFrame, Origin]:
@@ -90,24 +92,28 @@ def read_prices(settings: Settings, *, any_panel: bool, before: date | None = No
     return by_date(panel, origin), origin
 
 
-def market_of(panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_panel: bool) -> Market:
-    """Apply the actions to a table from `read_prices`, check it, and add the rates and features of the `settings`."""
+def market_of(
+    panel: pl.DataFrame, origin: Origin, settings: Settings, *, any_panel: bool, for_verdicts: bool
+) -> Market:
+    """Apply the actions to a table from `read_prices`, check it, and add the rates and features of the `settings`.
+
+    A market `for_verdicts` keeps clear splits as suspect jumps, since a verdict is tried with and without them.
+    """
     panel = restored(panel, origin, origin.read_whole)
     panel, settled, _ = with_actions(panel, origin, settings.actions_path)
     panel = usable_rows(panel, origin, any_panel=any_panel)
     market, clear = checked_market(panel, origin, settled, any_panel=any_panel)
     del panel
     # A score on an old import must stay as it was, but an audit can ask for the data again.
-    for note in (note for note in origin.reading.notes if note.startswith(STORED_FAULTS) and not settings.windows):
+    for note in (note for note in origin.reading.notes if note.startswith(STORED_FAULTS) and for_verdicts):
         raise origin.error(note)
-    # With no windows there is no score: an audit or a project gives its figures with and without the jumps.
-    if clear and settings.windows:
+    if clear and not for_verdicts:
         raise origin.error(splits_refusal(market, clear))
     if market.jumps:
         origin.note(jumps_note(market))
     if any_panel and settings.periods_per_year is None:
         refuse(origin, of_nearest_calendar(market.dates))
-    elif not any_panel and settings.windows:
+    elif not any_panel and not for_verdicts:
         refuse(origin, of_fixed_year(market.dates))
     # `columns` describes the panel alone. The notes are shared.
     reading = replace(origin.reading, columns=None)

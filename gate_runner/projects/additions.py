@@ -3,7 +3,7 @@
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.history import History
+from gate_runner.backtesting.history import History
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.panel import Dates
 from gate_runner.projects.events import Seen, Unseen

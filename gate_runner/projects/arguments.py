@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from gate_runner.analysis.audits.strategies import named_strategies
+from gate_runner.backtesting.grids import named_strategies
 from gate_runner.errors import GateRunnerError, quoted, require_integer, require_number
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.ingest.sheet import ReadOptions

@@ -121,9 +121,8 @@ def basis_of(prices: pl.DataFrame) -> Basis:
 
 def whole_market(prices: pl.DataFrame, origin: Origin, settings: Settings) -> Market:
     """Return the market that a sealed file holds for these `prices`. Its errors and notes may quote any cell."""
-    # With no windows, suspect jumps are kept for a verdict to weigh.
     try:
-        market = market_of(prices, origin, replace(settings, windows=0), any_panel=True)
+        market = market_of(prices, origin, settings, any_panel=True, for_verdicts=True)
     except GateRunnerError as error:
         # A table whose only feature cannot be read seems to have none, and only a note says why.
         is_emptied = "no column of features" in str(error) and any(LEFT_OUT in note for note in origin.reading.notes)

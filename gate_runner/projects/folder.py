@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gate_runner._runtime.files import replacing
-from gate_runner.analysis.audits.benchmarks import NONE
-from gate_runner.analysis.audits.panel import Day, symbol_meant, with_costs
+from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.panel import Day, symbol_meant
+from gate_runner.backtesting.rules import OWN_DATA_RULES, with_costs
 from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.ingest.actions import is_none
@@ -16,7 +17,7 @@ from gate_runner.projects.data import BENCHMARK, CASH, Label, read_data, write_d
 from gate_runner.projects.events import Init
 from gate_runner.projects.ledger import Ledger
 from gate_runner.projects.looks import MAX_LOOKS, Looks
-from gate_runner.projects.simulator import RULES, Simulator
+from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
 from gate_runner.projects.terms import Terms
 
@@ -36,7 +37,7 @@ def make_folder(
     looks = require_integer("looks", looks, 1, MAX_LOOKS)
     if settings.periods_per_year is not None:
         require_integer("periods_per_year", settings.periods_per_year, 1, 366)
-    execution = with_costs(RULES, *costs, is_own_panel=settings.data_path is not None).execution
+    execution = with_costs(OWN_DATA_RULES, *costs, is_own_panel=settings.data_path is not None).execution
     sealed = folder / SEALED_FILE if sealed_path is None else sealed_path.absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         found = "a project already" if (folder / LEDGER_FILE).exists() else "not an empty folder"

@@ -16,12 +16,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from gate_runner.analysis.audits.history import MIN_PERIODS
-from gate_runner.analysis.audits.significance import LEVEL
+from gate_runner.backtesting.history import MIN_PERIODS
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.markets.panel import Dates
 from gate_runner.projects.events import Event, Init, Look, Outcome, Seen, Statement, Taken, Update
 from gate_runner.projects.terms import Terms
+from gate_runner.verdicts.significance import LEVEL
 
 MAX_LOOKS = 100
 _POWER = 0.8

@@ -16,8 +16,8 @@ from more_itertools import chunked
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
-from gate_runner.analysis.audits.benchmarks import NONE
 from gate_runner.analysis.tear_sheets.measures import Outcomes
+from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.datasets.plant_flips import MAX_MOVE, RealReturns, signs_of
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.languages.factor.parser import parse_signal

@@ -13,13 +13,13 @@ from more_itertools import chunked
 from gate_runner._runtime.forks import require_polars
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
-from gate_runner.analysis.audits.benchmarks import NONE
-from gate_runner.analysis.audits.panel import Day
-from gate_runner.analysis.audits.returns import history_of_returns
-from gate_runner.analysis.audits.strategies import Grid, named_strategies
 from gate_runner.analysis.market_files import long_panel
 from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
+from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.grids import Grid, named_strategies
+from gate_runner.backtesting.panel import Day
+from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.languages.base import Written
 from gate_runner.markets.panel import Market

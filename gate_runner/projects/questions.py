@@ -10,19 +10,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits import readings
-from gate_runner.analysis.audits.backtests import Best
-from gate_runner.analysis.audits.evidence import weigh
-from gate_runner.analysis.audits.readings import Reading
-from gate_runner.analysis.audits.significance import judge
-from gate_runner.analysis.audits.strategies import fields_of
-from gate_runner.analysis.audits.verdicts import steady_gain
+from gate_runner.backtesting.strategies import fields_of
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Market
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import parsed_strategy
+from gate_runner.verdicts import readings
+from gate_runner.verdicts.best import Best
+from gate_runner.verdicts.decision import steady_gain
+from gate_runner.verdicts.evidence import weigh
+from gate_runner.verdicts.readings import Reading
+from gate_runner.verdicts.significance import judge
 
 # A question is asked if its answer would move the sealed score by about this many standard errors. Otherwise the
 # verdict must hold for any answer, which then costs little.

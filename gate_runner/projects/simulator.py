@@ -7,22 +7,21 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.backtests import Backtests
-from gate_runner.analysis.audits.benchmarks import NONE
-from gate_runner.analysis.audits.cash import policy_cash
-from gate_runner.analysis.audits.history import Benchmark, History
-from gate_runner.analysis.audits.panel import EQUAL_WEIGHT, Panel, with_costs
-from gate_runner.analysis.audits.strategies import history_of_strategies, holdings_of_strategy
-from gate_runner.analysis.audits.verdicts import CashStatement
+from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.cash import policy_cash
+from gate_runner.backtesting.history import Benchmark, History
+from gate_runner.backtesting.panel import EQUAL_WEIGHT, Panel
+from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, with_costs
+from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.projects.data import BENCHMARK, CASH, Data
 from gate_runner.projects.terms import Terms
-from gate_runner.scoring.rules import RULE_SETS
+from gate_runner.verdicts.decision import CashStatement
 
-RULES = RULE_SETS["factor"]
 _STRATEGIES_KEPT = 4_096
 
 
@@ -47,14 +46,12 @@ class Simulator:
             market,
             stated_periods_per_year=terms.periods_per_year,
         )
-        rules = with_costs(RULES, terms.cost_bps, terms.borrow_bps, terms.capital, is_own_panel=False)
+        rules = with_costs(OWN_DATA_RULES, terms.cost_bps, terms.borrow_bps, terms.capital, is_own_panel=False)
         return Panel(dataset, rules)
 
     @cached_property
     def engine(self) -> FactorEngine:
-        engine = RULES.language.engine(self.panel.dataset, self.panel.rules.execution, 1)
-        assert isinstance(engine, FactorEngine)
-        return engine
+        return OWN_DATA_LANGUAGE.engine(self.panel.dataset, self.panel.rules.execution, 1)
 
     @cached_property
     def parse(self) -> Callable[[object], Strategy | str]:

@@ -16,11 +16,12 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
-from gate_runner.analysis.audits.cash import is_currency, with_stated_cash
-from gate_runner.analysis.audits.history import MIN_PERIODS, History, periods_a_year
-from gate_runner.analysis.audits.panel import Day, Panel, day_of, symbol_meant
-from gate_runner.analysis.audits.series import Series
+from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.cash import is_currency, with_stated_cash
+from gate_runner.backtesting.history import MIN_PERIODS, History, periods_a_year
+from gate_runner.backtesting.panel import Day, Panel, day_of, symbol_meant
+from gate_runner.backtesting.rules import OWN_DATA_RULES
+from gate_runner.backtesting.series import Series
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.dates import holds_dates, read_dates
@@ -34,7 +35,6 @@ from gate_runner.markets.panel import Dates, Market
 from gate_runner.projects.arguments import READING_SETTINGS
 from gate_runner.projects.data import BENCHMARK, CASH, Data, without_unused
 from gate_runner.projects.downloads import TABLE_KEYS, Download, read_tables, whole_market
-from gate_runner.projects.simulator import RULES
 from gate_runner.projects.withholding import SealedFaultError, unreadable_field, withholding_cells
 from gate_runner.settings import Settings
 
@@ -101,7 +101,7 @@ class Sources:
     def dataset(self) -> Market:
         """Return the market of the dataset that the settings name."""
         with silence():
-            return without_unused(replace(Panel.open(self.settings, RULES, None, None).market, notes=()))
+            return without_unused(replace(Panel.open(self.settings, OWN_DATA_RULES, None, None).market, notes=()))
 
     def _own_markets(self, day: np.datetime64 | None) -> tuple[Download, Market, Market]:
         tables = self.side_tables()

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gate_runner.analysis.audits.significance import NothingToTestError, judge
 from gate_runner.ingest.sheet import MAX_CELLS
 from gate_runner.projects.events import Proposal, Seen, Taken
 from gate_runner.projects.ledger import Ledger, Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import ADDED, BACKTEST, STUDY, description, trial_table
+from gate_runner.verdicts.significance import NothingToTestError, judge
 
 _KINDS = {STUDY: "studied", BACKTEST: "backtested", ADDED: "added"}
 _PROPOSALS = pa.schema(

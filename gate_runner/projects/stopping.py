@@ -10,13 +10,13 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from gate_runner.analysis.audits.evidence import weigh
-from gate_runner.analysis.audits.history import MIN_PERIODS
-from gate_runner.analysis.audits.significance import SEED, Judgement
+from gate_runner.backtesting.history import MIN_PERIODS
 from gate_runner.datasets.plant_flips import RealReturns, signs_of
 from gate_runner.languages.base import Written
 from gate_runner.projects.placebos import flipped
 from gate_runner.projects.simulator import Simulator
+from gate_runner.verdicts.evidence import weigh
+from gate_runner.verdicts.significance import SEED, Judgement
 
 # The numbers of placebos, times the level: at most, and when none has done as well so far.
 _MOST, _FEWEST = 10, 2

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.evidence import weigh
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 from gate_runner.grading.track import drawdowns
@@ -22,6 +21,7 @@ from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.projects.ledger import NewTrial, Record, Transaction
 from gate_runner.projects.simulator import Simulator
+from gate_runner.verdicts.evidence import weigh
 
 STUDY, BACKTEST, ADDED = "study", "backtest", "added"
 FIGURES = ("sharpe", "residual_sharpe", "beta", "annual_return", "max_drawdown", "turnover", "ic", "ic_t")
@@ -71,7 +71,8 @@ def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strate
 
 def strategy_key(strategy: Strategy) -> str:
     """Spaces, brackets, the order of keys and defaults make no other trial."""
-    return key_of(BACKTEST, strategy.signal.text, strategy.portfolio.model_dump_json(), str(strategy.rebalance_days))
+    weighting, *steps = (part.model_dump_json() for part in (strategy.portfolio, *strategy.steps))
+    return key_of(BACKTEST, strategy.signal.text, weighting, str(strategy.rebalance_days), *steps)
 
 
 def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.files import replacing
-from gate_runner.analysis.audits.benchmarks import NONE
+from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.long_table import Origin

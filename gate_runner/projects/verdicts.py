@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
-from gate_runner.analysis.audits.significance import NothingToTestError
-from gate_runner.analysis.audits.verdicts import Statements, decide
 from gate_runner.analysis.plots import BLUE, GREY, image_source, label, new_plot
 from gate_runner.analysis.reports.page import page_template
+from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
@@ -22,6 +20,8 @@ from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.stopping import does_as_well_on_placebos
 from gate_runner.projects.trials import figures_of
+from gate_runner.verdicts.decision import Statements, decide
+from gate_runner.verdicts.significance import NothingToTestError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,9 +20,9 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor import brief
 from gate_runner.languages.factor.backtest import Backtest, Observer
 from gate_runner.languages.factor.language import FactorEngine, FactorLanguage
-from gate_runner.languages.factor.operators import Operator
 from gate_runner.languages.factor.parser import Vocabulary, number
-from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Direct, FactorStrategy, Strategy, read_strategy
+from gate_runner.languages.factor.portfolios import Direct
+from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, FactorStrategy, Strategy, read_strategy
 from gate_runner.languages.strict_json import json_schema_of, read_object
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
@@ -82,12 +82,12 @@ class ResearchLanguage(FactorLanguage):
         return answer_schema()
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "ResearchEngine":
-        return ResearchEngine(self.operators, dataset, execution, window_days)
+        return ResearchEngine(self, dataset, execution, window_days)
 
 
 class ResearchEngine(FactorEngine):
-    def __init__(self, operators: Sequence[Operator], dataset: Dataset, execution: Execution, window_days: int) -> None:
-        super().__init__(operators, dataset, execution, window_days)
+    def __init__(self, language: FactorLanguage, dataset: Dataset, execution: Execution, window_days: int) -> None:
+        super().__init__(language, dataset, execution, window_days)
         self.first_studied_row = warm_up_rows(dataset.calendar)
         kept = min(_MAX_HISTORIES_KEPT, max(1, _PRICES_KEPT // dataset.any_market().close.size))
         self.history = lru_cache(kept)(partial(_history, dataset))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.operators import FUNCTIONS
 from gate_runner.languages.factor.parser import Part, Vocabulary, applied, parse_signal
 from gate_runner.languages.factor.plan import each_piece
-from gate_runner.languages.factor.strategy import FactorStrategy, Portfolio, Strategy, read_strategy
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
+from gate_runner.languages.factor.strategy import FactorStrategy, Strategy, read_strategy
 from gate_runner.languages.strict_json import read_object, shortened
 
 PERSISTENCE_ROWS = 5
@@ -179,7 +180,7 @@ class Tool:
 def _strategy_schema() -> dict[str, Any]:
     """With no references and no unions, which many servers and chat templates mishandle. The brief has the rest."""
     portfolio: dict[str, dict[str, Any]] = {}
-    for model in get_args(Portfolio):
+    for model in BASIC_PORTFOLIOS.weightings:
         for name, schema in model.model_json_schema()["properties"].items():
             merged = portfolio.setdefault(name, {"type": schema["type"]})
             if options := schema.get("enum") or ([schema["const"]] if "const" in schema else None):

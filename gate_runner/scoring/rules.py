@@ -1,6 +1,6 @@
 """The named rule sets, and users' overrides of them. What a name scores never changes: a new idea gets a new name.
 
-Each lists its own primitives or operators, tools, costs, gates and metrics, so that a new one reaches none of them.
+Each lists its own primitives or operators, portfolios, tools, costs, gates and metrics, so that a new one reaches none.
 """
 
 import os
@@ -24,6 +24,7 @@ from gate_runner.languages.base import Language
 from gate_runner.languages.factor.language import FactorLanguage
 from gate_runner.languages.factor.operators import declared
 from gate_runner.languages.factor.parser import MAX_PARTS
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
 from gate_runner.languages.slot import primitives
 from gate_runner.languages.slot.grammar import Grammar
 from gate_runner.languages.slot.language import SlotLanguage
@@ -107,7 +108,7 @@ _OPERATOR_NAMES = (
 _OPERATORS = tuple(map(declared, _OPERATOR_NAMES.split()))
 _FACTOR = Rules(
     "factor",
-    FactorLanguage(_OPERATORS),
+    FactorLanguage(_OPERATORS, BASIC_PORTFOLIOS),
     _STRICT.execution,
     replace(
         _STRICT.grading,
@@ -119,7 +120,7 @@ _FACTOR = Rules(
 )
 _RESEARCH = Rules(
     "research",
-    ResearchLanguage(_OPERATORS),
+    ResearchLanguage(_OPERATORS, BASIC_PORTFOLIOS),
     replace(_FACTOR.execution, cost_bps=2.0),
     replace(_FACTOR.grading, metrics=(*_FACTOR.grading.metrics, *GROWTH.metrics), reward=GROWTH),
     Budget(trials=64, calls=12),

@@ -40,9 +40,9 @@ def panel(closes=CLOSES, **columns):
     return long_panel(closes, SYMBOLS, **columns)
 
 
-def market_of(source, any_panel=True, **settings):
+def market_of(source, any_panel=True, for_verdicts=False, **settings):
     with warnings.catch_warnings(action="ignore"):
-        return user_market(Settings(data_path=source, **settings), any_panel=any_panel)
+        return user_market(Settings(data_path=source, **settings), any_panel=any_panel, for_verdicts=for_verdicts)
 
 
 def assert_true_returns(market):
@@ -143,7 +143,7 @@ def test_what_cannot_be_applied_is_refused(source, actions, cause):
 
 
 def test_every_jump_is_listed_and_can_be_undone():
-    market = market_of(panel(volume=1000 * SHARES), windows=0)
+    market = market_of(panel(volume=1000 * SHARES), for_verdicts=True)
     assert [(jump.row, jump.asset, jump.looks_like) for jump in market.jumps] == [
         (100, 0, "a 2-for-1 split"),
         (300, 0, "a 7-for-1 split"),
@@ -155,7 +155,7 @@ def test_every_jump_is_listed_and_can_be_undone():
     np.testing.assert_allclose(undone.close[:600], (CLOSES * SHARES)[:600])
     np.testing.assert_allclose(undone.columns["volume"][:600], 1000)
     assert not undone.jumps and market.without_jumps(market.jumps[:1]).jumps == market.jumps[1:]
-    assert market.before(400).jumps == market_of(panel().head(3 * 400), windows=0).jumps == market.jumps[:2]
+    assert market.before(400).jumps == market_of(panel().head(3 * 400), for_verdicts=True).jumps == market.jumps[:2]
 
 
 def test_a_jump_across_a_hole_and_a_bad_price_are_suspect():
@@ -163,7 +163,7 @@ def test_a_jump_across_a_hole_and_a_bad_price_are_suspect():
     closes[200:, 0] /= 4
     closes[199, 0] = np.nan
     closes[300, 1] *= 2.45
-    jumps = market_of(panel(closes), windows=0).jumps
+    jumps = market_of(panel(closes), for_verdicts=True).jumps
     assert [(jump.row, jump.looks_like) for jump in jumps] == [
         (200, "a 4-for-1 split"),
         (300, "a bad price"),
@@ -235,7 +235,7 @@ def test_estimated_spreads_can_be_had_with_no_cap():
 
 def test_files_are_read_as_if_they_ended_before_a_day():
     def read(source, actions, features, before=None):
-        settings = Settings(data_path=source, actions_path=actions, features_path=features, windows=0)
+        settings = Settings(data_path=source, actions_path=actions, features_path=features, for_verdicts=True)
         with warnings.catch_warnings(record=True, action="always") as said:
             market = user_market(settings, any_panel=True, before=before)
         return market.content_hash(), market.group_labels, market.jumps, [str(warning.message) for warning in said]

@@ -43,7 +43,7 @@ CELLS += ["2012-1-9", "2012-02-30", "09/01/2012", "0000-01-01", "\n", "\r", "-1.
 def outcome(path):
     try:
         with warnings.catch_warnings(action="ignore"):
-            market = user_market(Settings(data_path=path, windows=0), any_panel=True)
+            market = user_market(Settings(data_path=path), any_panel=True, for_verdicts=True)
     except GateRunnerError as error:
         return str(error)
     return market.content_hash(), market.notes

@@ -5,31 +5,26 @@ from functools import partial
 from typing import Any
 
 from gate_runner._runtime.workers import Workers
-from gate_runner.analysis.audits.backtests import Backtests
-from gate_runner.analysis.audits.benchmarks import NONE
-from gate_runner.analysis.audits.blanks import BLANKS
-from gate_runner.analysis.audits.cash import CASH_MEANINGS, is_currency, with_stated_cash
 from gate_runner.analysis.audits.findings import Audit, findings_of
-from gate_runner.analysis.audits.history import History
-from gate_runner.analysis.audits.panel import Day, Panel, with_costs
-from gate_runner.analysis.audits.returns import history_of_returns
-from gate_runner.analysis.audits.significance import MAX_TRIALS
-from gate_runner.analysis.audits.strategies import (
-    DEFAULT_RULES,
-    Grid,
-    history_of_strategies,
-    holdings_of_strategy,
-    named_strategies,
-    rules_for,
-    sessions_for,
-)
-from gate_runner.analysis.audits.units import MEANINGS
-from gate_runner.analysis.audits.verdicts import CashStatement, Statements, decide, outcome_with_delay
-from gate_runner.analysis.audits.weights import history_of_weights, holdings_of_weights, read_weights
+from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.blanks import BLANKS
+from gate_runner.backtesting.cash import CASH_MEANINGS, is_currency, with_stated_cash
+from gate_runner.backtesting.grids import Grid, named_strategies
+from gate_runner.backtesting.history import History
+from gate_runner.backtesting.panel import Day, Panel
+from gate_runner.backtesting.returns import history_of_returns
+from gate_runner.backtesting.rules import OWN_DATA_RULES, TradingRules, with_costs
+from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, sessions_for
+from gate_runner.backtesting.units import MEANINGS
+from gate_runner.backtesting.weights import history_of_weights, holdings_of_weights, read_weights
 from gate_runner.errors import GateRunnerError, require_choice, require_integer, require_number
 from gate_runner.ingest.sheet import ReadOptions
-from gate_runner.scoring.rules import load_rules
+from gate_runner.languages.base import Written
+from gate_runner.scoring.rules import RULE_SETS, load_rules
 from gate_runner.settings import Settings
+from gate_runner.verdicts.decision import CashStatement, Statements, decide, outcome_with_delay
+from gate_runner.verdicts.significance import MAX_TRIALS
 
 _MAX_DELAY = 100
 _READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
@@ -131,8 +126,7 @@ def audit(
 
     named = {} if strategies is None else named_strategies(strategies, grid)
     delay = require_integer("delay", 0 if delay is None else delay, 0, _MAX_DELAY)
-    rules = rules_for(next(iter(named.values()))) if named else DEFAULT_RULES[0]
-    rules = rules if chosen.rules is None else load_rules(chosen.rules)
+    rules = _rules_for(next(iter(named.values()), {}), chosen)
     panel = Panel.open(chosen, with_costs(rules, cost_bps, borrow_bps, capital, "data_path" in settings), start, end)
     request.reading.notes.extend(panel.dataset.notes)
     if named:
@@ -208,6 +202,18 @@ class _Request:
 
     def _on_calendar(self, history: History) -> History:
         return replace(history, periods_per_year=self.periods_per_year or history.periods_per_year)
+
+
+def _rules_for(strategy: Written, settings: Settings) -> TradingRules:
+    """Return the rules that were asked for, or else those that take all of the `strategy`'s language."""
+    strict = RULE_SETS["strict"]
+    is_slot = len(strategy.keys() & strict.language.json_schema()["required"]) > len(
+        strategy.keys() & {"signal", "portfolio"}
+    )
+    if settings.rules is None and not is_slot:
+        return OWN_DATA_RULES
+    rules = strict if settings.rules is None else load_rules(settings.rules)
+    return TradingRules(rules.name, rules.language, rules.execution)
 
 
 def _require_one_input(inputs: dict[str, object], options: dict[str, object]) -> None:

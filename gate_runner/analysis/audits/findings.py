@@ -7,12 +7,12 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.analysis.audits import tables, wording
-from gate_runner.analysis.audits.backtests import CAPACITY, EVENTS
 from gate_runner.analysis.audits.plots import Picture, pictures_of
-from gate_runner.analysis.audits.second_opinions import cross_validate, superiority_of
-from gate_runner.analysis.audits.verdicts import Decision, Outcome
 from gate_runner.analysis.plots import image_source
 from gate_runner.analysis.reports.page import page_template
+from gate_runner.verdicts.best import CAPACITY, EVENTS
+from gate_runner.verdicts.decision import Decision, Outcome
+from gate_runner.verdicts.second_opinions import cross_validate, superiority_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,6 @@ import polars as pl
 from scipy.special import ndtri
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.second_opinions import Splits, Superiority
-from gate_runner.analysis.audits.significance import LEVEL, Judgement
 from gate_runner.grading.sharpe import (
     Shape,
     expected_maximum_sharpe,
@@ -18,11 +16,11 @@ from gate_runner.grading.sharpe import (
     shape_of,
     sharpe_variance,
 )
-from gate_runner.grading.track import drawdowns
+from gate_runner.grading.track import drawdowns, log_equity, yearly_growth
+from gate_runner.verdicts.second_opinions import Splits, Superiority
+from gate_runner.verdicts.significance import LEVEL, Judgement
 
 Row = dict[str, Any]
-# Growth is capped here, far beyond any real record, so that it cannot overflow.
-_MAX_LOG = 700.0
 # Autocorrelation that multiplies the variance of a mean by more than this is no chance.
 MAX_INFLATION = 1.5
 
@@ -48,8 +46,8 @@ def summary_table(
         "trials": judgement.trials,
         "blend_of": best["blend_of"],
         "against": benchmark.name if benchmark else None,
-        "benchmark_growth": growth(benchmark.returns[life], history.periods_per_year) if benchmark else None,
-        "cash_growth": growth(history.cash.returns[life], history.periods_per_year) if history.cash else None,
+        "benchmark_growth": yearly_growth(benchmark.returns[life], history.periods_per_year) if benchmark else None,
+        "cash_growth": yearly_growth(history.cash.returns[life], history.periods_per_year) if history.cash else None,
         **{name: best[name] for name in ("first_date", "last_date", "periods")},
         "periods_per_year": history.periods_per_year,
     }
@@ -105,7 +103,7 @@ def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFra
         life = history.life(strategy)
         returns = history.returns[strategy, life]
         shape = shape_of(returns - history.cash.returns[life] if history.cash else returns)
-        own[:, strategy] = shape.sharpe, shape.deviation, growth(returns, year), drawdowns(returns).min()
+        own[:, strategy] = shape.sharpe, shape.deviation, yearly_growth(returns, year), drawdowns(returns).min()
     early, late = (shape_of(half).sharpe for half in np.array_split(evidence.tested, 2, axis=1))
     if_compared = 1.0 if history.benchmark else np.nan
     figures = {
@@ -147,7 +145,7 @@ def period_table(judgement: Judgement) -> pl.DataFrame:
     columns: Row = {"date": history.dates[life]}
     for prefix, returns in series.items():
         columns[f"{prefix}return"] = returns
-        columns[f"{prefix}equity"] = np.exp(_log_equity(returns))
+        columns[f"{prefix}equity"] = np.exp(log_equity(returns))
         columns[f"{prefix}drawdown"] = drawdowns(returns)
     if history.cash:
         columns["cash_return"] = history.cash.returns[life]
@@ -171,16 +169,3 @@ def split_table(judgement: Judgement, splits: Splits | None) -> pl.DataFrame:
             "rank_out": splits.rank_out,
         }
     )
-
-
-def growth(returns: Floats, periods_per_year: int) -> float:
-    if not len(returns):
-        return 0.0
-    return math.expm1(min(_MAX_LOG, _log_equity(returns)[-1] * periods_per_year / len(returns)))
-
-
-def _log_equity(returns: Floats) -> Floats:
-    """−∞ from the period in which everything is lost."""
-    with np.errstate(divide="ignore"):
-        logs: Floats = np.log1p(np.maximum(returns, -1)).cumsum()
-    return np.minimum(logs, _MAX_LOG)

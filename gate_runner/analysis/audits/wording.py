@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from gate_runner.analysis.audits.backtests import DELISTING, ENDING, JUMP
-from gate_runner.analysis.audits.history import MIN_PERIODS
-from gate_runner.analysis.audits.significance import LEVEL, Judgement
 from gate_runner.analysis.audits.tables import MAX_INFLATION, Row
-from gate_runner.analysis.audits.units import MAX_VOLATILITY
-from gate_runner.analysis.audits.verdicts import Decision
+from gate_runner.backtesting.history import MIN_PERIODS
+from gate_runner.backtesting.units import MAX_VOLATILITY
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import listing
+from gate_runner.verdicts.best import DELISTING, ENDING, JUMP
+from gate_runner.verdicts.decision import Decision
+from gate_runner.verdicts.significance import LEVEL, Judgement
 
 _IMPLAUSIBLE_SHARPE = 4.0
 _CRASH_SKEW = -1.5

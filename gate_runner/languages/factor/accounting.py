@@ -1,6 +1,6 @@
 """From target weights to what is held, traded and paid. Weights drift between sessions, so this is a scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,15 +88,20 @@ def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
     return Totals(*(values[0] for values in accounts.totals))
 
 
+Limit = Callable[[Floats, Floats], Floats]
 # The grids of holdings that a scan can keep.
 _WEIGHT, _TRADED, _COST = range(3)
 _NOT_KEPT = np.empty((3, 0, 0))
 
 
 class Accounts:
-    """The runs of several strategies in one `market`, each with its own `rebalance_days`."""
+    """These are the runs of several strategies in one `market`, each with its own `rebalance_days`.
 
-    def __init__(self, market: Sessions, rebalance_days: Sequence[int]) -> None:
+    Each may have `limits`, which take a rebalance's target and the weights that are held, and return what to trade to.
+    """
+
+    def __init__(self, market: Sessions, rebalance_days: Sequence[int], limits: Sequence[Sequence[Limit]] = ()) -> None:
+        self._limits = limits
         sessions, assets = market.spot.shape
         self._market = tuple(market)  # Numba takes longer to recognise a named tuple.
         self._rebalance_days = rebalance_days
@@ -111,7 +116,16 @@ class Accounts:
     def advance(self, strategy: int, targets: Floats, sessions: range, kept: Floats = _NOT_KEPT) -> None:
         """Run a `strategy`'s next `sessions`. `targets` has a row for each rebalance among them."""
         days = self._rebalance_days[strategy]
-        _scan(targets, days, self._market, sessions.start, sessions.stop, strategy, self._drifted, self._totals, kept)
+        state = strategy, self._drifted, self._totals, kept
+        if not self._limits or not self._limits[strategy]:
+            _scan(targets, days, self._market, sessions.start, sessions.stop, *state)
+            return
+        starts = sessions[-sessions.start % days :: days]
+        _scan(targets[:0], days, self._market, sessions.start, starts[0] if starts else sessions.stop, *state)
+        for start, target in zip(starts, targets, strict=True):
+            for limit in self._limits[strategy]:
+                target = limit(target, self._drifted[strategy].copy())
+            _scan(np.array([target]), days, self._market, start, min(start + days, sessions.stop), *state)
 
     def hold(self, strategy: int, targets: Floats) -> Holdings:
         """Run all of a `strategy`'s sessions, with all its `targets`, and return its holdings."""

@@ -11,9 +11,10 @@ from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.plans import deferred, frozen
 from gate_runner.errors import quoted
 from gate_runner.grading.track import TrackRecord
-from gate_runner.languages.factor.accounting import Accounts, Holdings, Sessions, hold
+from gate_runner.languages.factor.accounting import Accounts, Holdings, Sessions
 from gate_runner.languages.factor.parser import Part
 from gate_runner.languages.factor.plan import Piece, each_piece
+from gate_runner.languages.factor.portfolios import Rebalances
 from gate_runner.languages.factor.signals import signal_frame, signal_grids
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.costs import Execution
@@ -47,7 +48,7 @@ class Backtest:
 
         Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives.
         """
-        accounts = Accounts(self.sessions, [strategy.rebalance_days for strategy in strategies])
+        accounts = self._accounts(strategies)
         observed = []
         for position, sessions, targets in self._targets(strategies, whole=observe is not None):
             if observe is None:
@@ -80,21 +81,31 @@ class Backtest:
         return [frozen(column).reshape(-1, self.fields.assets) for column in columns]
 
     def holdings(self, strategy: Strategy, signal: Floats) -> Holdings:
-        targets = strategy.portfolio.targets(signal[:: strategy.rebalance_days])
-        return hold(targets, strategy.rebalance_days, self.sessions)[1]
+        """Return what a `strategy` holds, given its `signal` by [session, asset]."""
+        days = strategy.rebalance_days
+        rebalances = Rebalances(self.fields, np.array(self.decision_rows[::days]), signal[::days])
+        return self._accounts([strategy]).hold(0, strategy.targets(rebalances))
 
     def each_holdings(self, strategies: Sequence[Strategy]) -> Iterator[Holdings]:
-        """The holdings of `strategies`, one after another."""
+        """Yield the holdings of `strategies`, one after another."""
         for position, _, targets in self._targets(strategies, whole=True):
-            yield hold(targets, strategies[position].rebalance_days, self.sessions)[1]
+            yield self._accounts([strategies[position]]).hold(0, targets)
+
+    def _accounts(self, strategies: Sequence[Strategy]) -> Accounts:
+        limits = [[step.trade for step in strategy.steps if step.sees_holdings] for strategy in strategies]
+        return Accounts(self.sessions, [strategy.rebalance_days for strategy in strategies], limits)
 
     def _targets(self, strategies: Sequence[Strategy], *, whole: bool) -> Iterator[tuple[int, range, Floats]]:
-        """A strategy's position, its next sessions, and its weights for each rebalance among them."""
+        """Yield a strategy's position, its next sessions, and its weights for each rebalance among them."""
         rows = self.decision_rows
 
         def weighed(piece: Piece) -> tuple[int, range, Floats]:
+            strategy = strategies[piece.position]
             sessions = range(piece.span.start - rows.start, piece.span.stop - rows.start)
-            return piece.position, sessions, strategies[piece.position].portfolio.targets(piece.grid)
+            decided = np.arange(
+                piece.span.start + -sessions.start % strategy.rebalance_days, piece.span.stop, strategy.rebalance_days
+            )
+            return piece.position, sessions, strategy.targets(Rebalances(self.fields, decided, piece.grid))
 
         signals = [strategy.signal for strategy in strategies]
         periods = [strategy.rebalance_days for strategy in strategies]

@@ -5,7 +5,6 @@ import inspect
 import io
 import json
 from collections.abc import Iterator
-from typing import get_args
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor.operators import FUNCTIONS, MAX_DAYS
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, MAX_PARTS, Vocabulary, applied, field
 from gate_runner.languages.factor.signals import signal_grids
-from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, Portfolio
+from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.fields import Fields
@@ -109,7 +108,7 @@ def language_section(vocabulary: Vocabulary, *, is_detailed: bool = False) -> st
         "## Strategies",
         'A strategy is a JSON object with "signal" (text), "portfolio" and, optionally, "rebalance_days" (an integer, '
         f'1 to {MAX_REBALANCE_DAYS}; by default 1). A null signal gets no weight. "portfolio" is one of:',
-        *_portfolios(),
+        *_portfolios(vocabulary),
         "v is the signal's positive part (long), its negative part (short), the signal less its mean (market_neutral), "
         "or the signal itself (both).",
     ]
@@ -128,8 +127,8 @@ def _functions(vocabulary: Vocabulary, axis: str) -> str:
     return "; ".join(f"{function.usage} {function.meaning}" for function in functions if function.axis == axis)
 
 
-def _portfolios() -> Iterator[str]:
-    for portfolio in get_args(Portfolio):
+def _portfolios(vocabulary: Vocabulary) -> Iterator[str]:
+    for portfolio in vocabulary.portfolios.weightings:
         members = []
         for name, schema in portfolio.model_json_schema()["properties"].items():
             if "const" in schema:
@@ -140,3 +139,5 @@ def _portfolios() -> Iterator[str]:
                 allowed = f"<integer {schema['minimum']} to {schema['maximum']}>"
             members.append(f'"{name}": {allowed}')
         yield f"- {{{', '.join(members)}}} {inspect.getdoc(portfolio)}"
+    for step in vocabulary.portfolios.steps:
+        yield f"- It may also have {' and '.join(map(json.dumps, step.model_fields))}. {inspect.getdoc(step)}"

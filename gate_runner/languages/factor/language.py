@@ -19,8 +19,15 @@ from gate_runner.languages.factor.accounting import CHARGED_BASES
 from gate_runner.languages.factor.backtest import Backtest, Observer, ledger_of, why_idle
 from gate_runner.languages.factor.operators import Operator
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS, Portfolios
 from gate_runner.languages.factor.signals import KEYS, signal_frame
-from gate_runner.languages.factor.strategy import FactorStrategy, Strategy, read_strategy, sample_strategy
+from gate_runner.languages.factor.strategy import (
+    FactorStrategy,
+    Strategy,
+    read_strategy,
+    sample_strategy,
+    with_weightings,
+)
 from gate_runner.languages.strict_json import json_schema_of, read_object
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
@@ -36,23 +43,25 @@ _MIN_THREADED_PRICES = 16_000
 @dataclass(frozen=True)
 class FactorLanguage:
     operators: tuple[Operator, ...]
+    portfolios: Portfolios = BASIC_PORTFOLIOS
     name: str = "factors"
     parameters: str = "A signal's parts"
     takes_any_panel: bool = True
 
     def json_schema(self) -> dict[str, Any]:
-        return json_schema_of(FactorStrategy)
+        return json_schema_of(with_weightings(FactorStrategy, self.portfolios))
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "FactorEngine":
-        return FactorEngine(self.operators, dataset, execution, window_days)
+        return FactorEngine(self, dataset, execution, window_days)
 
 
 class FactorEngine:
     batch_size = 64
     closes_each_window = False
 
-    def __init__(self, operators: Sequence[Operator], dataset: Dataset, execution: Execution, window_days: int) -> None:
+    def __init__(self, language: FactorLanguage, dataset: Dataset, execution: Execution, window_days: int) -> None:
         execution.require_chargeable("factor", CHARGED_BASES)
+        self.language = language
         self.dataset = dataset
         self.execution = execution
         self.window_days = window_days
@@ -62,7 +71,8 @@ class FactorEngine:
         self.vocabulary = Vocabulary(
             dataset.task_fields(None) or tuple(name for name in fields.names if name not in groups),
             tuple(sorted(groups)),
-            {operator.name: operator for operator in operators},
+            {operator.name: operator for operator in language.operators},
+            language.portfolios,
         )
         self._assets = fields.assets
         is_large = dataset.horizon * fields.assets >= _MIN_THREADED_PRICES
@@ -70,7 +80,7 @@ class FactorEngine:
 
     def __reduce__(self) -> tuple[type["FactorEngine"], tuple[object, ...]]:
         """Another process makes its own fields."""
-        return type(self), (tuple(self.vocabulary.operators.values()), self.dataset, self.execution, self.window_days)
+        return type(self), (self.language, self.dataset, self.execution, self.window_days)
 
     def vocabulary_of(self, as_of_index: int | None) -> Vocabulary:
         """A task's. `vocabulary` has only the fields that every task's market has."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gate_runner.errors import quoted
 from gate_runner.languages.factor.operators import COMPARISONS, FUNCTIONS, MAX_DAYS, SIGNS, Operator
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS, Portfolios
 
 MAX_CHARACTERS = 2_000
 # Python's own limit. With the limit on parts, it bounds the parser's recursion.
@@ -153,6 +154,7 @@ class Vocabulary(NamedTuple):
     fields: tuple[str, ...]
     groups: tuple[str, ...]
     operators: Mapping[str, Operator] = FUNCTIONS
+    portfolios: Portfolios = BASIC_PORTFOLIOS
 
 
 class Signal(NamedTuple):

@@ -7,8 +7,8 @@ import polars as pl
 from support import weekdays
 
 from gate_runner.analysis import audit
-from gate_runner.analysis.audits.history import Benchmark, History
-from gate_runner.analysis.audits.significance import judge
+from gate_runner.backtesting.history import Benchmark, History
+from gate_runner.verdicts.significance import judge
 
 # Neither a benchmark nor cash is needed.
 ALONE = {"against": "none", "cash": "none"}

@@ -10,7 +10,7 @@ from analysis.audits.backtests import audited, noise, summary, wide
 from support import weekdays
 
 from gate_runner import GateRunnerError
-from gate_runner.analysis.audits.returns import history_of_returns
+from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.ingest.sheet import ReadOptions
 
 BACKTESTERS = Path(__file__).parent / "backtesters"

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from gate_runner import GateRunnerError
-from gate_runner.analysis.audits import second_opinions
-from gate_runner.analysis.audits.evidence import weigh
+from gate_runner.verdicts import second_opinions
+from gate_runner.verdicts.evidence import weigh
 
 
 def warned(found, words):

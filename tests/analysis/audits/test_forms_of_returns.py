@@ -9,7 +9,7 @@ from support import long_panel, random_closes
 
 from gate_runner import GateRunnerError, Project
 from gate_runner.analysis import audit
-from gate_runner.analysis.audits.returns import history_of_returns
+from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.ingest.sheet import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

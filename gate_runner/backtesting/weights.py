@@ -10,11 +10,10 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
-from gate_runner.analysis.audits.backtests import Holdings
-from gate_runner.analysis.audits.history import History, require_room
-from gate_runner.analysis.audits.look_ahead import Targets
-from gate_runner.analysis.audits.panel import Panel, Run
-from gate_runner.analysis.audits.series import SAYS_PERCENT
+from gate_runner.backtesting.backtests import Holdings, Targets
+from gate_runner.backtesting.history import History, require_room
+from gate_runner.backtesting.panel import Panel, Run
+from gate_runner.backtesting.series import SAYS_PERCENT
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.layouts import Quantity
 from gate_runner.ingest.long_table import cell_of, read_long, refuse_repeats

@@ -9,24 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.benchmarks import NONE, read_one_series, with_benchmark
-from gate_runner.analysis.audits.cash import is_currency
-from gate_runner.analysis.audits.fills import equal_weight_returns
-from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History
-from gate_runner.analysis.audits.series import Series, name_meant
-from gate_runner.datasets.catalog import USER_DATASET, open_dataset
+from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.cash import is_currency
+from gate_runner.backtesting.fills import equal_weight_returns
+from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History
+from gate_runner.backtesting.rules import TradingRules
+from gate_runner.backtesting.series import Series, name_meant
+from gate_runner.datasets.catalog import USER_DATASET, open_panel
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.sheet import ReadOptions
-from gate_runner.markets.costs import BorrowingFee, Cost, MarketImpact
+from gate_runner.markets.costs import Cost
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import Market
-from gate_runner.scoring.rules import Rules
 from gate_runner.settings import Settings
 
-DEFAULT_BORROW_BPS = 50.0
 EQUAL_WEIGHT = "equal weight"
-_MAX_CAPITAL = 1e18
 
 Day = str | date | None
 
@@ -37,40 +35,19 @@ class Run(NamedTuple):
     turnover: Floats  # By strategy.
 
 
-def with_costs(
-    rules: Rules, cost_bps: float | None, borrow_bps: float | None, capital: float | None, is_own_panel: bool
-) -> Rules:
-    """The `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by default."""
-    execution = rules.execution
-    if cost_bps is not None:
-        execution = replace(execution, cost_bps=require_number("cost_bps", cost_bps, 0, 1_000))
-    costs = {type(cost): cost for cost in execution.other_costs}
-    if borrow_bps is not None:
-        costs[BorrowingFee] = BorrowingFee(require_number("borrow_bps", borrow_bps, 0, 100_000))
-    elif is_own_panel:
-        costs.setdefault(BorrowingFee, BorrowingFee(DEFAULT_BORROW_BPS))
-    if capital is not None:
-        costs[MarketImpact] = MarketImpact(require_number("capital", capital, 1, _MAX_CAPITAL))
-    charged = tuple(cost for cost in costs.values() if cost != BorrowingFee(0))
-    return replace(rules, execution=replace(execution, other_costs=charged))
-
-
 @dataclass(frozen=True, eq=False)
 class Panel:
     dataset: SharedMarket
-    rules: Rules
+    rules: TradingRules
     start: np.datetime64 | None = None
     end: np.datetime64 | None = None
 
     @classmethod
-    def open(cls, settings: Settings, rules: Rules, start: Day, end: Day) -> "Panel":
+    def open(cls, settings: Settings, rules: TradingRules, start: Day, end: Day) -> "Panel":
         days = day_of("start", start), day_of("end", end)
         if settings.spread_bps is not None:
             require_number("spread_bps", settings.spread_bps, 0, 1_000)
-        # No rows are hidden, and suspect jumps are for the audit to weigh.
-        dataset = open_dataset(replace(settings, windows=0), any_panel=rules.language.takes_any_panel)
-        if not isinstance(dataset, SharedMarket):
-            raise GateRunnerError(f"{dataset.name} has a market for each task, and no one history to audit")
+        dataset = open_panel(settings, any_panel=rules.language.takes_any_panel)
         return cls(dataset, rules, *days).on(dataset.market.with_uncapped_spreads())
 
     @property

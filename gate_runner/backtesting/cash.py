@@ -6,11 +6,11 @@ import re
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.benchmarks import NONE, read_one_series
-from gate_runner.analysis.audits.blanks import gaps_in
-from gate_runner.analysis.audits.history import Benchmark, History, edges_of, usual_step
-from gate_runner.analysis.audits.series import Series
-from gate_runner.analysis.audits.units import words_of
+from gate_runner.backtesting.benchmarks import NONE, read_one_series
+from gate_runner.backtesting.blanks import gaps_in
+from gate_runner.backtesting.history import Benchmark, History, edges_of, usual_step
+from gate_runner.backtesting.series import Series
+from gate_runner.backtesting.units import words_of
 from gate_runner.datasets.interest import cash_currencies, cash_returns
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.sheet import ReadOptions

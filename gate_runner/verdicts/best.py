@@ -1,24 +1,24 @@
-"""Weights or strategies on their panel, to be run as they are and again under other assumptions."""
+"""The best strategy of a search is examined here: what it held, what it met, and how much money it could run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.evidence import weigh
-from gate_runner.analysis.audits.fills import total_returns
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
-from gate_runner.analysis.audits.look_ahead import Targets, look_ahead_sign
-from gate_runner.analysis.audits.panel import Panel
-from gate_runner.analysis.audits.significance import Judgement
+from gate_runner.backtesting.backtests import Backtests, Holdings, Targets
+from gate_runner.backtesting.fills import total_returns
+from gate_runner.backtesting.history import MIN_PERIODS, History
+from gate_runner.backtesting.panel import Panel
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.track import WORST_SESSION
 from gate_runner.ingest.adjustment import UNADJUSTED
 from gate_runner.markets.costs import MarketImpact
+from gate_runner.verdicts.evidence import weigh
+from gate_runner.verdicts.look_ahead import look_ahead_sign
+from gate_runner.verdicts.significance import Judgement
 
 _USUAL_CAPITAL = 1e7
 _CAPITAL_MULTIPLES = 10 ** np.linspace(-3, 3, 13)
@@ -36,20 +36,6 @@ EVENTS = pl.Schema(
     }
 )
 CAPACITY = pl.Schema({"capital": pl.Float64(), "sharpe": pl.Float64(), "is_yours": pl.Boolean()})
-
-
-class Holdings(NamedTuple):
-    weights: Floats  # By [the panel's row, asset]: what is held in each session.
-    targets: Targets | None  # Where the user set them: at the closes at which they trade.
-
-
-@dataclass(frozen=True, eq=False)
-class Backtests:
-    panel: Panel
-    named: dict[str, Any]  # Strategies or targets.
-    run: Callable[[dict[str, Any], Panel], History]  # With the benchmark and cash.
-    holdings_of: Callable[[Any, Panel], Holdings]
-    fills_at_once: bool = False  # A trade fills at a close that its decision may have seen.
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +85,7 @@ class Best:
         if first < 2 * MIN_PERIODS:
             return []
         held = [self.holdings.weights[self._sessions].mean(axis=0)]
-        if self.holdings.targets is None and panel.rules.language.takes_any_panel:
+        if self.holdings.targets is None and panel.rules.has_signals:
             before = replace(panel, start=panel.market.dates[0], end=panel.market.dates[first - 1])
             held.append(self.backtests.holdings_of(self._source, before).weights[1:first])
         earned = np.array([(weights * total_returns(panel.fields)[1:first]).sum(axis=1) for weights in held])
@@ -122,7 +108,7 @@ class Best:
         """Return its Sharpe by capital; empty without volumes. Impact grows as its root, so two runs give all."""
         panel = self.backtests.panel
         market = panel.market
-        if "volume" not in market.columns.keys() - market.groups or not panel.rules.language.takes_any_panel:
+        if "volume" not in market.columns.keys() - market.groups or not panel.rules.has_signals:
             return pl.DataFrame(schema=CAPACITY)
         costs = panel.rules.execution.other_costs
         given = next((cost for cost in costs if isinstance(cost, MarketImpact)), None)

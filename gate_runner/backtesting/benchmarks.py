@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.blanks import gaps_in
-from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History, periods_a_year, usual_step
-from gate_runner.analysis.audits.series import Series, read_series
-from gate_runner.analysis.audits.units import convert_to_returns
+from gate_runner.backtesting.blanks import gaps_in
+from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History, periods_a_year, usual_step
+from gate_runner.backtesting.series import Series, read_series
+from gate_runner.backtesting.units import convert_to_returns
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.ingest.french import EXCESS_MARKET, RISK_FREE

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.backtests import ENDING, Backtests, Best
-from gate_runner.analysis.audits.cash import us_cash
-from gate_runner.analysis.audits.fills import a_close_later, as_ordered, buys_dips, total_returns
-from gate_runner.analysis.audits.history import Benchmark, History
-from gate_runner.analysis.audits.levels import rebased
+from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.cash import us_cash
+from gate_runner.backtesting.fills import a_close_later, as_ordered, buys_dips, total_returns
+from gate_runner.backtesting.history import Benchmark, History
+from gate_runner.backtesting.rebasing import rebased
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Delisting
+from gate_runner.verdicts.best import ENDING, Best
 
 # About the mean loss on stocks that are delisted for poor performance.
 _USUAL_DELISTING = -0.3

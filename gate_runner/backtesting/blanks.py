@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Integers
-from gate_runner.analysis.audits.history import known_span, require_room, usual_step
-from gate_runner.analysis.audits.series import Series
+from gate_runner.backtesting.history import known_span, require_room, usual_step
+from gate_runner.backtesting.series import Series
 from gate_runner.errors import quoted
 from gate_runner.markets.panel import Dates
 

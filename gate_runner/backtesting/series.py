@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner.analysis.audits.history import require_room
-from gate_runner.analysis.audits.monthly_tables import with_month_column
+from gate_runner.backtesting.history import require_room
+from gate_runner.backtesting.monthly_tables import with_month_column
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import holds_dates, read_periods, read_times
 from gate_runner.ingest.layouts import DATE_NAMES, SYMBOL_NAMES

@@ -13,7 +13,7 @@ from scipy.fft import dct
 from scipy.special import ndtri, stdtr
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, shape_of

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.analysis.audits.evidence import block_starts
-from gate_runner.analysis.audits.significance import LEVEL, SEED, Judgement
 from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.verdicts.evidence import block_starts
+from gate_runner.verdicts.significance import LEVEL, SEED, Judgement
 
 SLICES = 16
 _CELLS_A_BATCH = 250_000

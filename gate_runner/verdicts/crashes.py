@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.evidence import Evidence, corrected_score, weigh
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
+from gate_runner.verdicts.evidence import Evidence, corrected_score, weigh
 
 # A crash is a loss of this many usual deviations. Returns that are less skewed than this have no need of the test.
 _CRASH = 8.0

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.analysis.audits.blends import Trials
-from gate_runner.analysis.audits.evidence import Evidence, weigh
-from gate_runner.analysis.audits.history import MIN_PERIODS, History
+from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.sharpe import expected_maximum_sharpe
+from gate_runner.verdicts.blends import Trials
+from gate_runner.verdicts.evidence import Evidence, weigh
 
 # Every random draw of an audit starts from this, so that its results repeat.
 SEED = 17

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.audits.history import MIN_PERIODS, periods_a_year
-from gate_runner.analysis.audits.series import PERCENT_CELLS, Series
+from gate_runner.backtesting.history import MIN_PERIODS, periods_a_year
+from gate_runner.backtesting.series import PERCENT_CELLS, Series
 from gate_runner.errors import quoted
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.ingest.checks import Inspection

@@ -12,15 +12,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gate_runner.analysis.audits import readings
-from gate_runner.analysis.audits.backtests import Backtests, Best
-from gate_runner.analysis.audits.crashes import could_crash, crash_score
-from gate_runner.analysis.audits.evidence import weigh
-from gate_runner.analysis.audits.history import History
-from gate_runner.analysis.audits.look_ahead import hindsight_sign
-from gate_runner.analysis.audits.readings import Reading
-from gate_runner.analysis.audits.significance import LEVEL, Judgement, NothingToTestError, judge
-from gate_runner.analysis.audits.tables import growth
+from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.history import History
+from gate_runner.grading.track import yearly_growth
+from gate_runner.verdicts import readings
+from gate_runner.verdicts.best import Best
+from gate_runner.verdicts.crashes import could_crash, crash_score
+from gate_runner.verdicts.evidence import weigh
+from gate_runner.verdicts.look_ahead import hindsight_sign
+from gate_runner.verdicts.readings import Reading
+from gate_runner.verdicts.significance import LEVEL, Judgement, NothingToTestError, judge
 
 # What is left after beta is as steady as interest if its volatility is below this.
 _MAX_STEADY_VOLATILITY = 0.01
@@ -188,7 +189,7 @@ class _Test:
         p_value = self.with_crashes(p_value, alone)
         year = alone.periods_per_year
         sharpe = float(evidence.shape.sharpe[0]) * math.sqrt(year)
-        grown = growth(alone.returns[0, alone.life(0)], year)
+        grown = yearly_growth(alone.returns[0, alone.life(0)], year)
         return Outcome(case, p_value <= self.judgement.level, p_value, sharpe, grown)
 
     def with_crashes(self, p_value: float, alone: History) -> float:

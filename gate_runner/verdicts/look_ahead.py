@@ -1,13 +1,13 @@
 """Signs that weights, or a choice among trials, were set with returns that came after them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc, ndtr
 
 from gate_runner._runtime.kernels import Floats, Integers
-from gate_runner.analysis.audits.history import History
+from gate_runner.backtesting.backtests import Targets
+from gate_runner.backtesting.history import History
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 
 MAX_LEAD = 63
@@ -29,16 +29,6 @@ _SAME_TRIAL = 0.9
 # Two returns are the same if they differ by less than this share of the trials' scatter.
 _SAME_RETURN = 0.1
 _MIN_SWITCHED = 0.7
-
-
-class Targets(NamedTuple):
-    rows: Integers  # The panel's rows at whose closes they are set; rising.
-    weights: Floats  # By [one of those rows, asset].
-
-    def held(self, sessions: slice) -> Floats:
-        """By [session, asset]: the latest that was set before each session."""
-        latest = self.rows.searchsorted(np.arange(sessions.start, sessions.stop)) - 1
-        return np.where(latest[:, None] >= 0, self.weights[latest], 0.0)
 
 
 def look_ahead_sign(targets: Targets, returns: Floats, sessions: slice, sharpe: float, year: int) -> str | None:

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate_runner.analysis.audits.benchmarks import MIN_COVER, NONE, read_one_series, with_benchmark
-from gate_runner.analysis.audits.blanks import settle_blanks, with_absent_dates
-from gate_runner.analysis.audits.cash import is_currency, with_stated_cash
-from gate_runner.analysis.audits.history import MIN_PERIODS, Benchmark, History, known_span, periods_a_year
-from gate_runner.analysis.audits.series import Series, name_meant, read_series
-from gate_runner.analysis.audits.units import convert_to_returns
+from gate_runner.backtesting.benchmarks import MIN_COVER, NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.blanks import settle_blanks, with_absent_dates
+from gate_runner.backtesting.cash import is_currency, with_stated_cash
+from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History, known_span, periods_a_year
+from gate_runner.backtesting.series import Series, name_meant, read_series
+from gate_runner.backtesting.units import convert_to_returns
 from gate_runner.errors import quoted
 from gate_runner.ingest.french import EXCESS_MARKET, RISK_FREE
 from gate_runner.ingest.sheet import ReadOptions, header_key, listing

@@ -1,0 +1,35 @@
+"""Weights or strategies on their panel, to be run as they are and again under other assumptions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gate_runner._runtime.kernels import Floats, Integers
+from gate_runner.backtesting.history import History
+from gate_runner.backtesting.panel import Panel
+
+
+class Targets(NamedTuple):
+    rows: Integers  # The panel's rows at whose closes they are set; rising.
+    weights: Floats  # By [one of those rows, asset].
+
+    def held(self, sessions: slice) -> Floats:
+        """By [session, asset]: the latest that was set before each session."""
+        latest = self.rows.searchsorted(np.arange(sessions.start, sessions.stop)) - 1
+        return np.where(latest[:, None] >= 0, self.weights[latest], 0.0)
+
+
+class Holdings(NamedTuple):
+    weights: Floats  # By [the panel's row, asset]: what is held in each session.
+    targets: Targets | None  # Where the user set them: at the closes at which they trade.
+
+
+@dataclass(frozen=True, eq=False)
+class Backtests:
+    panel: Panel
+    named: dict[str, Any]  # Strategies or targets.
+    run: Callable[[dict[str, Any], Panel], History]  # With the benchmark and cash.
+    holdings_of: Callable[[Any, Panel], Holdings]
+    fills_at_once: bool = False  # A trade fills at a close that its decision may have seen.

@@ -1,0 +1,54 @@
+"""These rules say how a strategy on a user's panel is written, and how its decisions become trades."""
+
+from dataclasses import dataclass, replace
+
+from gate_runner.errors import require_number
+from gate_runner.languages.base import Language
+from gate_runner.languages.factor.language import FactorLanguage
+from gate_runner.languages.factor.operators import FUNCTIONS
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
+from gate_runner.markets.costs import BorrowingFee, Execution, MarketImpact
+
+DEFAULT_BORROW_BPS = 50.0
+_MAX_CAPITAL = 1e18
+
+
+@dataclass(frozen=True)
+class TradingRules:
+    """This is the part of a rule set that a backtest needs. It has no gates and no reward."""
+
+    name: str
+    language: Language
+    execution: Execution
+
+    @property
+    def has_signals(self) -> bool:
+        """Whether a strategy is a signal and a portfolio, as it is in every language but that of slots."""
+        return isinstance(self.language, FactorLanguage)
+
+
+# Unlike a benchmark's rule set, these may gain operators and portfolios, since they score no model.
+OWN_DATA_LANGUAGE = FactorLanguage(tuple(FUNCTIONS.values()), BASIC_PORTFOLIOS)
+OWN_DATA_RULES = TradingRules(
+    "factor",
+    OWN_DATA_LANGUAGE,
+    Execution(cost_bps=10.0, fill_lag=1, charges_drift=True, allows_reentry=False),
+)
+
+
+def with_costs(
+    rules: TradingRules, cost_bps: float | None, borrow_bps: float | None, capital: float | None, is_own_panel: bool
+) -> TradingRules:
+    """The `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by default."""
+    execution = rules.execution
+    if cost_bps is not None:
+        execution = replace(execution, cost_bps=require_number("cost_bps", cost_bps, 0, 1_000))
+    costs = {type(cost): cost for cost in execution.other_costs}
+    if borrow_bps is not None:
+        costs[BorrowingFee] = BorrowingFee(require_number("borrow_bps", borrow_bps, 0, 100_000))
+    elif is_own_panel:
+        costs.setdefault(BorrowingFee, BorrowingFee(DEFAULT_BORROW_BPS))
+    if capital is not None:
+        costs[MarketImpact] = MarketImpact(require_number("capital", capital, 1, _MAX_CAPITAL))
+    charged = tuple(cost for cost in costs.values() if cost != BorrowingFee(0))
+    return replace(rules, execution=replace(execution, other_costs=charged))
