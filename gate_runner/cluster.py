@@ -26,13 +26,13 @@ COMPLETIONS_A_PART = 32_768
 
 
 @dataclass(frozen=True)
-class Part:
+class Chunk:
     recipe: str  # Everything that decides the part's rows, but for the environment.
     size: int  # For the progress bar.
     write: Callable[[Environment, Path], None]
 
 
-def scoring_parts(found: InputCheck) -> list[Part]:
+def scoring_parts(found: InputCheck) -> list[Chunk]:
     @cache
     def digest(path: Path) -> str:
         with path.open("rb") as file:
@@ -41,7 +41,7 @@ def scoring_parts(found: InputCheck) -> list[Part]:
     columns = [(field.name, str(field.type)) for field in found.extras.table([]).schema]
     columns += [(name, f"by rollout: {flag}") for name, flag in found.extras.passthrough.departures()]
     return [
-        Part(
+        Chunk(
             f"{digest(span.source.path)} {span.numbers} {columns}",
             len(span.numbers),
             partial(_score_span, span, found.extras, span.source.path.stat().st_size),
@@ -50,9 +50,9 @@ def scoring_parts(found: InputCheck) -> list[Part]:
     ]
 
 
-def sweep_parts(sweep: Sweep) -> list[Part]:
+def sweep_parts(sweep: Sweep) -> list[Chunk]:
     pieces = sweep.pieces(max(1, COMPLETIONS_A_PART // sweep.strategies))
-    return [Part(repr(piece), len(piece.tasks), piece.write) for piece in pieces]
+    return [Chunk(repr(piece), len(piece.tasks), piece.write) for piece in pieces]
 
 
 def _score_span(span: Span, extras: Extras, size: int, environment: Environment, output: Path) -> None:
@@ -71,7 +71,7 @@ class Cluster:
             raise GateRunnerError("on a cluster, --output must be a folder, for the Parquet parts")
         self._settings = settings
 
-    def run(self, environment: Environment, parts: Sequence[Part], advance: Callable[[int], object]) -> str:
+    def run(self, environment: Environment, parts: Sequence[Chunk], advance: Callable[[int], object]) -> str:
         """Write the parts that are missing, and say how many there were."""
         identity = environment.identity
         named = {self._path(number, part, identity): part for number, part in enumerate(parts)}
@@ -89,11 +89,11 @@ class Cluster:
             draft.unlink(missing_ok=True)
         return f"parts in {self._folder}: {len(missing):,} written, {len(named) - len(missing):,} already finished"
 
-    def _path(self, number: int, part: Part, identity: Identity) -> Path:
+    def _path(self, number: int, part: Chunk, identity: Identity) -> Path:
         digest = hashlib.sha256(f"{identity} {part.recipe}".encode()).hexdigest()[:16]
         return self._folder / f"part-{number:06d}-{digest}.parquet"
 
-    def _write(self, parts: Mapping[Path, Part], identity: Identity, advance: Callable[[int], object]) -> None:
+    def _write(self, parts: Mapping[Path, Chunk], identity: Identity, advance: Callable[[int], object]) -> None:
         from distributed import as_completed
 
         paths = {name: str(value.absolute()) for name, value in self._settings.items() if isinstance(value, Path)}
@@ -123,7 +123,7 @@ def _is_whole(part: Path) -> bool:
     return True
 
 
-def write_part(arguments: str, identity: Identity, part: Part, path: Path) -> str | None:
+def write_part(arguments: str, identity: Identity, part: Chunk, path: Path) -> str | None:
     """Runs on a worker, which loads its own copy of the data. A refusal is returned, so that Dask logs no traceback."""
     try:
         environment = _environment(arguments, identity["data_hash"])

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from itertools import combinations, product
 from typing import Any
 
-from gate_runner.research.researchers import Call, Evidence, leaders, screen, searched, studied, tuned, weighted_sum
+from gate_runner.research.researchers import Call, ToolEvidence, leaders, screen, searched, studied, tuned, weighted_sum
 
-Found = tuple[dict[str, Any], Evidence | None]
+Found = tuple[dict[str, Any], ToolEvidence | None]
 Search = Callable[[str, Call], Found]
 
 # One middling window for each kind of ingredient that the generator draws on prices and volumes.
@@ -60,7 +60,7 @@ def learns_inside_the_signal(question: str, call: Call) -> Found:
 
 def _with_evidence(call: Call, signal: str, best_sharpe: float) -> Found:
     strategy, figures = tuned(call, signal)
-    return strategy, Evidence(best_sharpe, figures["net_sharpe"], sum(figures["net_sharpe_by_fifth"][-2:]) / 2)
+    return strategy, ToolEvidence(best_sharpe, figures["net_sharpe"], sum(figures["net_sharpe_by_fifth"][-2:]) / 2)
 
 
 SEARCHES: dict[str, Search] = {

@@ -15,23 +15,23 @@ _THREAD_NAME = "gate-runner-worker"
 _TASKS_AHEAD = 3  # For each core.
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
     """`work` on each item, in parallel unless Polars has one thread (`POLARS_MAX_THREADS`)."""
     if len(items) <= 1 or not _can_share():
         return [work(item) for item in items]
     return list(_workers(os.getpid()).map(work, items))
 
 
-def in_order(tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+def in_order(tasks: Iterable[Callable[[], Returned]]) -> Iterator[Returned]:
     """The results of `tasks`, which run in parallel but only a few ahead of the caller, so that few wait in memory."""
     first, tasks = spy(tasks, 2)
     if len(first) <= 1 or not _can_share():
         yield from (task() for task in tasks)
         return
-    under_way: deque[tuple[Callable[[], Result], Future[Result]]] = deque()
+    under_way: deque[tuple[Callable[[], Returned], Future[Returned]]] = deque()
     for task in tasks:
         under_way.append((task, _workers(os.getpid()).submit(task)))
         if len(under_way) > _TASKS_AHEAD * pl.thread_pool_size():
@@ -40,7 +40,7 @@ def in_order(tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         yield _finished(*under_way.popleft())
 
 
-def _finished(task: Callable[[], Result], future: Future[Result]) -> Result:
+def _finished(task: Callable[[], Returned], future: Future[Returned]) -> Returned:
     """The caller runs a task that has not begun: every worker may be waiting for it, through a lazy frame."""
     return task() if future.cancel() else future.result()
 

@@ -15,7 +15,7 @@ from gate_runner.errors import GateRunnerError, quoted, require_extra, require_i
 
 Shared = TypeVar("Shared")
 Batch = TypeVar("Batch")
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 300
@@ -44,8 +44,8 @@ class Workers:
         return self.count is not None or self.scheduler is not None
 
     def map(
-        self, work: Callable[[Shared, Batch], Outcome], shared: Shared, batches: Iterable[Batch]
-    ) -> Iterator[Outcome]:
+        self, work: Callable[[Shared, Batch], Returned], shared: Shared, batches: Iterable[Batch]
+    ) -> Iterator[Returned]:
         """Yield `work(shared, batch)` for each of the `batches`, in order and once each.
 
         `shared`, such as a panel, is sent once to each worker, which keeps it between batches. A batch whose worker

@@ -99,7 +99,7 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
         messages: list[Any] = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": prompt})
         async with AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None) as client:
-            chat = _Chat(client, ctx, trace, self)
+            chat = _RolloutChat(client, ctx, trace, self)
             if self.open_episode is None:
                 await chat.next_choice(messages)
             else:
@@ -108,7 +108,7 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
 
 
 @dataclass(frozen=True)
-class _Chat:
+class _RolloutChat:
     client: AsyncOpenAI
     ctx: ModelContext
     trace: vf.Trace
@@ -143,7 +143,7 @@ class _Chat:
         return dict(body["choices"][0])
 
 
-async def _research(chat: _Chat, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
+async def _research(chat: _RolloutChat, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
     """Verifiers builds the trace from the requests, so the tools, the calls and the replies all reach it."""
     trace.record_metrics(budget_used(episode))
     for turn in range(max_turns(episode)):

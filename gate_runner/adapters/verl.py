@@ -15,7 +15,7 @@ from gate_runner.adapters.common import headline_first, score_groups
 from gate_runner.errors import GateRunnerError, quoted, require_integer
 from gate_runner.grading.gates import Scheme
 from gate_runner.grading.groups import group_metrics
-from gate_runner.grading.metrics import Measures
+from gate_runner.grading.metrics import MetricValues
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.rebuilding import identity_in, recent_environment
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
@@ -96,7 +96,7 @@ def _require_exact(environment: Environment, group_size: int) -> None:
 
 def _metrics_behind_the_verdict(scheme: Scheme) -> set[str]:
     """All that the gates and the reward look up, found by judging no strategies."""
-    looked_up: Measures = defaultdict(lambda: np.zeros(0))
+    looked_up: MetricValues = defaultdict(lambda: np.zeros(0))
     scheme.judge(looked_up)
     return set(looked_up)
 
@@ -105,7 +105,7 @@ def _metrics_of_the_others(scheme: Scheme, group_size: int) -> set[str]:
     """The metrics that can change with what a group's other rollouts answer."""
     if group_size == 1:
         return set()
-    no_strategies: Measures = defaultdict(lambda: np.zeros(0), returns=np.zeros((0, 2)))
+    no_strategies: MetricValues = defaultdict(lambda: np.zeros(0), returns=np.zeros((0, 2)))
     no_groups = np.zeros(0, dtype=np.int64)
     names = set(group_metrics(no_strategies, no_groups, no_groups, scheme))
     # Deflation by the null dispersion needs only the number of trials.

@@ -21,7 +21,7 @@ class Targets(NamedTuple):
         return np.where(latest[:, None] >= 0, self.weights[latest], 0.0)
 
 
-class Holdings(NamedTuple):
+class Positions(NamedTuple):
     weights: Floats  # By [the panel's row, asset]: what is held in each session.
     targets: Targets | None  # Where the user set them: at the closes at which they trade.
 
@@ -31,5 +31,5 @@ class Backtests:
     panel: Panel
     named: dict[str, Any]  # Strategies or targets.
     run: Callable[[dict[str, Any], Panel], History]  # With the benchmark and cash.
-    holdings_of: Callable[[Any, Panel], Holdings]
+    holdings_of: Callable[[Any, Panel], Positions]
     fills_at_once: bool = False  # A trade fills at a close that its decision may have seen.

@@ -9,7 +9,7 @@ from more_itertools import chunked
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
-from gate_runner.backtesting.backtests import Holdings
+from gate_runner.backtesting.backtests import Positions
 from gate_runner.backtesting.history import History, known_span, require_room
 from gate_runner.backtesting.panel import Panel, Run
 from gate_runner.backtesting.rules import TradingRules
@@ -77,7 +77,7 @@ def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
     return Run(*map(np.concatenate, zip(*runs, strict=True)))
 
 
-def holdings_of_strategy(strategy: Written, panel: Panel) -> Holdings:
+def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
     market = panel.market
     sessions = sessions_for({"strategy": strategy}, panel)
     engine, _ = _engine(panel, sessions)
@@ -86,7 +86,7 @@ def holdings_of_strategy(strategy: Written, panel: Panel) -> Holdings:
     held = ledger.select("date", assets, "weight").collect()
     weights = np.zeros(market.close.shape)
     np.add.at(weights, (market.dates.searchsorted(held["date"].to_numpy()), held["symbol"]), held["weight"].to_numpy())
-    return Holdings(weights, None)
+    return Positions(weights, None)
 
 
 def sessions_for(strategies: dict[str, Written], panel: Panel) -> slice:

@@ -35,7 +35,7 @@ _MAX_LOG = 700.0
 _SAYS_LOG = re.compile(r"\b(log|ln) ?(r|rets?|returns?|change|diff)\b|\b(log|ln)$|^logs$|continuously compounded")
 
 
-class _Look(NamedTuple):
+class _Appearance(NamedTuple):
     """How a series that moves looks."""
 
     name: str
@@ -48,12 +48,12 @@ class _Look(NamedTuple):
     size: float  # The root mean square of its values that are not 0.
 
 
-class Reading(NamedTuple):
+class ValueMeaning(NamedTuple):
     is_curve: bool
     meaning: str
 
 
-def convert_to_returns(series: Series, stated: str | None, option: str) -> Reading:
+def convert_to_returns(series: Series, stated: str | None, option: str) -> ValueMeaning:
     """In place, since a table may be large. `stated` is a key of `MEANINGS`, and `option` is the one that states it.
 
     A curve has no return on its first date, or where it has no value.
@@ -77,7 +77,7 @@ def convert_to_returns(series: Series, stated: str | None, option: str) -> Readi
     said = [f"logarithms in {len(logs):,}"] * (bool(logs) and unit != "log")
     said += [f"percents in {len(percents):,}"] * bool(percents)
     headed = f" (as marked, {' and '.join(said)} of the series)" if said else ""
-    return Reading(unit in CURVES, MEANINGS[unit] + headed)
+    return ValueMeaning(unit in CURVES, MEANINGS[unit] + headed)
 
 
 def _rows_of_logs(series: Series, stated: str | None, option: str) -> list[int]:
@@ -107,7 +107,7 @@ def _refuse_calm_percents(series: Series, rows: list[int], option: str) -> None:
         )
 
 
-def _volatility(series: Series, looks: list[_Look]) -> float:
+def _volatility(series: Series, looks: list[_Appearance]) -> float:
     return float(np.median([look.size for look in looks])) * math.sqrt(periods_a_year(series.dates))
 
 
@@ -139,7 +139,7 @@ def _unit_of(series: Series, stated: str | None, option: str, *, has_logs: bool)
     return stated or "returns"
 
 
-def _look(name: str, values: Floats) -> _Look | None:
+def _look(name: str, values: Floats) -> _Appearance | None:
     known = values[~np.isnan(values)]
     moved = known[known != 0]
     if len(moved) < MIN_PERIODS or (variance := known.var()) <= NO_MOVEMENT**2:
@@ -147,7 +147,7 @@ def _look(name: str, values: Floats) -> _Look | None:
     # Von Neumann's ratio is about 2 for independent values. For a random walk, 99% are under 40/n.
     ratio = float(np.mean(np.diff(known) ** 2) / variance)
     walk = max(0.05, 40 / len(known))
-    return _Look(
+    return _Appearance(
         name,
         least=float(known.min()),
         is_priced=bool(known.min() >= 0 and known[0] > _MIN_PRICE),
@@ -163,7 +163,7 @@ def _most(flags: list[bool]) -> bool:
     return 2 * sum(flags) > len(flags)
 
 
-def _refuse_doubtful_returns(series: Series, looks: list[_Look], option: str, *, has_logs: bool) -> None:
+def _refuse_doubtful_returns(series: Series, looks: list[_Appearance], option: str, *, has_logs: bool) -> None:
     most_wander = _most([look.wanders for look in looks])
     for look in looks:
         if look.surely_wanders or (most_wander and look.wanders):

@@ -10,7 +10,7 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
-from gate_runner.backtesting.backtests import Holdings, Targets
+from gate_runner.backtesting.backtests import Positions, Targets
 from gate_runner.backtesting.history import History, require_room
 from gate_runner.backtesting.panel import Panel, Run
 from gate_runner.backtesting.series import SAYS_PERCENT
@@ -55,11 +55,11 @@ def history_of_weights(named: dict[str, Targets], panel: Panel, delay: int = 0, 
     )
 
 
-def holdings_of_weights(targets: Targets, panel: Panel, delay: int) -> Holdings:
+def holdings_of_weights(targets: Targets, panel: Panel, delay: int) -> Positions:
     sessions = _sessions(targets, panel, delay)
     weights = np.zeros(panel.market.close.shape)
     weights[sessions] = hold(*_orders(targets, delay, panel, sessions))[1].weight
-    return Holdings(weights, targets._replace(rows=targets.rows + delay))
+    return Positions(weights, targets._replace(rows=targets.rows + delay))
 
 
 def _sessions(targets: Targets, panel: Panel, delay: int) -> slice:

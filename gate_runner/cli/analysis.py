@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Scheduler, Workers, cluster_for, refuse_overwriting, say
+from gate_runner.cli.support import Scheduler, WorkersOption, cluster_for, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.settings import Settings
 
@@ -102,7 +102,7 @@ def baselines(
     train_examples: Annotated[int | None, typer.Option(help=f"Tasks to choose the best on. {_TASK_COUNT}")] = None,
     eval_examples: Annotated[int | None, typer.Option(help=f"Tasks to report on. {_TASK_COUNT}")] = None,
     group_size: Annotated[int, typer.Option(help="Rollouts a task; use your models' number.")] = 8,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Sweep sampled strategies, to show what a policy with no skill earns."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Scheduler, Workers, refuse_overwriting, say
+from gate_runner.cli.support import Scheduler, WorkersOption, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def audit(
     periods: Annotated[
         int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
     ] = None,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
     date_order: str | None = None,
     decimal: str | None = None,

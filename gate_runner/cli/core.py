@@ -13,7 +13,7 @@ import typer
 from gate_runner.cli.support import (
     Output,
     Scheduler,
-    Workers,
+    WorkersOption,
     cluster_for,
     open_environment,
     refuse_overwriting,
@@ -112,7 +112,7 @@ def score(
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Score the good groups and report the bad ones, then exit with 2.")
     ] = False,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Score groups of completions, each input record with all the rollouts of one task; or weights for markets."""

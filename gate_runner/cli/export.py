@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gate_runner.cli.support import Command, Scheduler, Workers, open_environment, refuse_overwriting
+from gate_runner.cli.support import Command, Scheduler, WorkersOption, open_environment, refuse_overwriting
 from gate_runner.errors import GateRunnerError
 from gate_runner.settings import Settings
 
@@ -19,7 +19,7 @@ def markets(
     output: Annotated[Path, typer.Option(help="A folder.")],
     split: Annotated[str, typer.Option(help="train or eval.")] = "eval",
     examples: Examples = 24,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Write each task's market as Parquet panels, and their truths apart. `score --markets` grades weights on them."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gate_runner.cli import sampling
-from gate_runner.cli.support import Scheduler, Workers, refuse_overwriting, say
+from gate_runner.cli.support import Scheduler, WorkersOption, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, printable
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ Author = Annotated[str, typer.Option(help="Whose trials they are.")]
 Note = Annotated[str, typer.Option(help="Why you try them. It is kept with each.")]
 Page = Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")]
 Table = Annotated[Path | None, typer.Option(help="Also write the whole table, to a .parquet file.")]
-Dataset = Annotated[str | None, typer.Option("--dataset", help="In place of --data-path: a name from `data list`.")]
+DatasetOption = Annotated[
+    str | None, typer.Option("--dataset", help="In place of --data-path: a name from `data list`.")
+]
 Against = Annotated[str | None, typer.Option(help="The benchmark: a symbol, a file or none. By default, equal weight.")]
 AgainstValues = Annotated[str | None, typer.Option(help="What that file holds: returns, percent or equity.")]
 Cash = Annotated[str | None, typer.Option(help="What cash earned: a currency such as USD, a file or none.")]
@@ -31,7 +33,7 @@ MovedFile = Annotated[Path | None, typer.Option(help="Where the sealed file is, 
 def init(
     folder: Annotated[Path, typer.Argument(help="A new folder for the project.")],
     data_path: Path | None = None,
-    named_panel: Dataset = None,
+    named_panel: DatasetOption = None,
     holdout_from: Annotated[
         str | None, typer.Option(help="The first sealed date. By default, the last quarter of the dates is sealed.")
     ] = None,
@@ -132,7 +134,7 @@ def backtest(
     output: Table = None,
     note: Note = "",
     author: Author = "owner",
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Run strategies on the open dates, after costs. Each is a trial."""
@@ -191,7 +193,7 @@ def plant(
     placebos: Annotated[int, typer.Option(help="How many to make.")] = 100,
     seed: int = 17,
     output: Annotated[Path | None, typer.Option(help="Also write each placebo's best, to a .parquet file.")] = None,
-    workers: Workers = None,
+    workers: WorkersOption = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Run the trials again on placebos of the open dates, to show what such a search finds in noise."""
@@ -247,7 +249,7 @@ def confirm(
 def update(
     folder: Folder,
     data_path: Path | None = None,
-    named_panel: Dataset = None,
+    named_panel: DatasetOption = None,
     replace: Annotated[
         str | None,
         typer.Option(

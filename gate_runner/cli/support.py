@@ -28,7 +28,7 @@ _BUNDLES = {
 
 Command = Callable[..., None]
 Output = Annotated[str, typer.Option(help="A .jsonl or .parquet file, or - for standard output.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Run on a local Dask cluster of this many workers.")]
+WorkersOption = Annotated[int | None, typer.Option(min=1, help="Run on a local Dask cluster of this many workers.")]
 Scheduler = Annotated[str | None, typer.Option(help="Run on the Dask cluster at this address.")]
 
 

@@ -33,14 +33,14 @@ _MAX_SHARPES = (4.2, 3.3, 2.4)
 
 
 @dataclass(frozen=True)
-class Edge:
+class LabEdge:
     form: str  # `none`, `ended`, or the name of a live form.
     formula: str
     gross_sharpe: float
     end_row: int | None  # From this row on, an ended edge earns nothing.
 
 
-class _Draws:
+class _FormulaChoices:
     """A formula's random choices. Its ingredients are all different."""
 
     def __init__(self, random: np.random.Generator) -> None:
@@ -81,29 +81,29 @@ _INGREDIENTS = {
 }
 
 
-def _sum(draws: _Draws) -> str:
+def _sum(draws: _FormulaChoices) -> str:
     return " + ".join(draws.term() for _ in range(2 if draws.uniform() < 0.5 else 3)).replace("+ -", "- ")
 
 
-def _gated(draws: _Draws) -> str:
+def _gated(draws: _FormulaChoices) -> str:
     return f"{draws.term()} * (rank({draws.sign()}{draws.ingredient()}) > 0.6)"
 
 
-def _product(draws: _Draws) -> str:
+def _product(draws: _FormulaChoices) -> str:
     return f"{draws.term()} * zscore({draws.ingredient()})"
 
 
-def _hump(draws: _Draws) -> str:
+def _hump(draws: _FormulaChoices) -> str:
     return f"{draws.sign()}abs(zscore({draws.ingredient()}))"
 
 
-def _regime(draws: _Draws) -> str:
+def _regime(draws: _FormulaChoices) -> str:
     return f"{draws.term()} * sign(cs_mean(ts_return(close, {round(draws.log_uniform(60, 250))})))"
 
 
 # Each form, and its weight among the edges at each of the difficulties.
-_FORMS: dict[str, tuple[Callable[[_Draws], str], tuple[float, float, float]]] = {
-    "single": (_Draws.term, (65, 10, 2)),
+_FORMS: dict[str, tuple[Callable[[_FormulaChoices], str], tuple[float, float, float]]] = {
+    "single": (_FormulaChoices.term, (65, 10, 2)),
     "sum": (_sum, (0, 15, 13)),
     "gated": (_gated, (0, 15, 15)),
     "product": (_product, (0, 9, 15)),
@@ -112,19 +112,19 @@ _FORMS: dict[str, tuple[Callable[[_Draws], str], tuple[float, float, float]]] = 
 }
 
 
-def hidden_edge(recipe: MarketSeed) -> Edge:
-    draws = _Draws(recipe.stream(0))
+def hidden_edge(recipe: MarketSeed) -> LabEdge:
+    draws = _FormulaChoices(recipe.stream(0))
     fate = draws.uniform()
     if fate < EMPTY_SHARE:
-        return Edge("none", "", 0.0, None)
+        return LabEdge("none", "", 0.0, None)
     weights = np.cumsum([np.interp(recipe.difficulty, _DIFFICULTIES, shares) for _, shares in _FORMS.values()])
     form = list(_FORMS)[int(weights.searchsorted(draws.uniform() * weights[-1], side="right"))]
     gross_sharpe = draws.log_uniform(*sharpe_range(recipe.difficulty))
     end_row = math.floor(_END_ROWS[0] + draws.uniform() * (_END_ROWS[1] - _END_ROWS[0]))
     formula = _FORMS[form][0](draws)
     if fate < EMPTY_SHARE + ENDED_SHARE:
-        return Edge("ended", formula, gross_sharpe, end_row)
-    return Edge(form, formula, gross_sharpe, None)
+        return LabEdge("ended", formula, gross_sharpe, end_row)
+    return LabEdge(form, formula, gross_sharpe, None)
 
 
 def base_rates(difficulty: float) -> str:
@@ -231,7 +231,7 @@ def _prices(returns: Floats) -> Floats:
     return prices
 
 
-def _expected_in_deviations(edge: Edge, plain: Market) -> Floats:
+def _expected_in_deviations(edge: LabEdge, plain: Market) -> Floats:
     """The formula is computed on the market without its edge, so that the edge cannot feed on itself."""
     rows, assets = plain.close.shape
     expected = np.zeros((rows, assets))

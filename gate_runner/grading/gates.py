@@ -93,7 +93,7 @@ GATES = (
 MEAN_EXPOSURE = replace(ACTIVE_SESSIONS, meaning="mean gross weight")
 
 
-class Verdict(NamedTuple):
+class GateResult(NamedTuple):
     reward: Floats
     passed: Flags
     binding_gate: Integers  # A position in the scheme's gates.
@@ -116,7 +116,7 @@ class Scheme:
     def gate_names(self) -> tuple[str, ...]:
         return tuple(gate.metric for gate in self.gates)
 
-    def judge(self, metrics: Mapping[str, Floats]) -> Verdict:
+    def judge(self, metrics: Mapping[str, Floats]) -> GateResult:
         """The binding gate of a failure is the one most violated, and of a pass the one with the least margin."""
         sign, threshold, least, violation_scale, margin_scale = self._gate_columns
         clearance = sign * (np.array([metrics[name] for name in self.gate_names]) - threshold)
@@ -125,7 +125,7 @@ class Scheme:
         violation = violations.max(axis=0)
         passed = violation == -np.inf
         reward = self.reward.pay(metrics, Standing(passed, violation, margins.min(axis=0)), self.max_parameters)
-        return Verdict(reward, passed, np.where(passed, margins.argmin(axis=0), violations.argmax(axis=0)))
+        return GateResult(reward, passed, np.where(passed, margins.argmin(axis=0), violations.argmax(axis=0)))
 
     @cached_property
     def _gate_columns(self) -> Floats:

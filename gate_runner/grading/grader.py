@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
-from gate_runner.grading.gates import Scheme, Verdict
+from gate_runner.grading.gates import GateResult, Scheme
 from gate_runner.grading.groups import copied_group_metrics, group_metrics
-from gate_runner.grading.metrics import Measures, expected_shortfall, window_tail_score
+from gate_runner.grading.metrics import MetricValues, expected_shortfall, window_tail_score
 from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import TrackRecord
 
@@ -67,14 +67,14 @@ class Grader:
     windows: int
     periods_per_year: int
 
-    def measure(self, tracks: Iterable[TrackRecord]) -> Measures:
+    def measure(self, tracks: Iterable[TrackRecord]) -> MetricValues:
         """All that depends on a strategy alone, whatever its group."""
         parts = [self._measure(track) for track in tracks]
         if len(parts) == 1:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def grade(self, measures: Measures, members: Integers, trials: Integers) -> tuple[Measures, Verdict]:
+    def grade(self, measures: MetricValues, members: Integers, trials: Integers) -> tuple[MetricValues, GateResult]:
         """Every metric, for groups that follow one another: each has `members` valid strategies among its `trials`."""
         values = measures | group_metrics(measures, members, trials, self.scheme)
         verdict = self.scheme.judge(values)
@@ -84,11 +84,11 @@ class Grader:
         values["trial_count"] = trials.repeat(members).astype(np.float64)
         return values, verdict
 
-    def judge_copies(self, measures: Measures, size: int) -> Verdict:
+    def judge_copies(self, measures: MetricValues, size: int) -> GateResult:
         """The verdict on each strategy, in a group of `size` copies of itself."""
         return self.scheme.judge(measures | copied_group_metrics(measures, size, self.scheme))
 
-    def _measure(self, track: TrackRecord) -> Measures:
+    def _measure(self, track: TrackRecord) -> MetricValues:
         returns = track.returns
         by_window = returns.reshape(len(returns), self.windows, -1)
         shape = shape_of(returns)

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from gate_runner._runtime.kernels import Floats, Integers, compiled
 from gate_runner.grading.gates import Scheme
-from gate_runner.grading.metrics import Measures
+from gate_runner.grading.metrics import MetricValues
 from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, deflated_sharpe_ratio, shape_of
 
 _blas_lock = RLock()
@@ -162,7 +162,7 @@ def _fill_earnings(sharpes: Floats, splits: Integers, first_winner_only: bool, e
                     break
 
 
-def group_metrics(measures: Measures, members: Integers, trials: Integers, scheme: Scheme) -> dict[str, Floats]:
+def group_metrics(measures: MetricValues, members: Integers, trials: Integers, scheme: Scheme) -> dict[str, Floats]:
     """`measures` holds the groups one after another. Each has `members` valid strategies among `trials` completions."""
     count, horizon = measures["returns"].shape
     scatter, pbo, contribution, rank, correlation = np.zeros((5, count))
@@ -199,7 +199,7 @@ def _rewarded_deflation(
     return np.maximum(dispersion, floor), np.maximum(trials, scheme.min_trials)
 
 
-def copied_group_metrics(measures: Measures, size: int, scheme: Scheme) -> dict[str, Floats]:
+def copied_group_metrics(measures: MetricValues, size: int, scheme: Scheme) -> dict[str, Floats]:
     """What the gates would see if each strategy were scored in a group of `size` copies of itself."""
     count, horizon = measures["returns"].shape
     sizes = np.full(count, size)
@@ -211,5 +211,5 @@ def copied_group_metrics(measures: Measures, size: int, scheme: Scheme) -> dict[
     return metrics
 
 
-def _shape_in(measures: Measures) -> Shape:
+def _shape_in(measures: MetricValues) -> Shape:
     return Shape(*(measures[name] for name in Shape._fields))

@@ -13,7 +13,7 @@ from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 from gate_runner.grading.track import TrackRecord
 
 # Arrays with a row for each strategy: metrics by name, a track's facts, its `Shape`, `returns` and `window_sharpes`.
-Measures = dict[str, Floats]
+MetricValues = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Metric:
     name: str
     kind: Literal["number", "count", "flag"] = "number"
     # From the track, the measures so far and the sessions a year. None where the grader or a fact supplies it.
-    formula: Callable[[TrackRecord, Measures, int], Floats] | None = None
+    formula: Callable[[TrackRecord, MetricValues, int], Floats] | None = None
     # It describes the task, whatever the answer, and is reported only where the dataset knows true Sharpe ratios.
     is_of_truth: bool = False
 
@@ -118,11 +118,11 @@ def beta(returns: Floats, market: Floats) -> Floats:
     return np.where(moves, (returns * centred).sum(axis=-1) / np.where(moves, squares, 1.0), 0.0)
 
 
-def _market_beta(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+def _market_beta(track: TrackRecord, measures: MetricValues, periods_per_year: int) -> Floats:
     return beta(track.returns, track.facts["market_returns"])
 
 
-def _residual_sharpe(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+def _residual_sharpe(track: TrackRecord, measures: MetricValues, periods_per_year: int) -> Floats:
     residuals = track.returns - measures["market_beta"][:, None] * track.facts["market_returns"]
     return shape_of(residuals).sharpe * math.sqrt(periods_per_year)
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Flags, Floats
-from gate_runner.grading.metrics import Measures, Metric
+from gate_runner.grading.metrics import Metric, MetricValues
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.grading.track import TrackRecord
 
@@ -67,7 +67,7 @@ def growth(claim: Floats, sharpe: Floats) -> Floats:
     return claim * sharpe - claim * claim / 2
 
 
-def _graded_sharpe(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+def _graded_sharpe(track: TrackRecord, measures: MetricValues, periods_per_year: int) -> Floats:
     if "true_sharpe" in track.facts:
         return track.facts["true_sharpe"].clip(-MAX_SHARPE, MAX_SHARPE)
     volatility = np.maximum(measures["realized_volatility"], MIN_VOLATILITY * track.exposure.mean(axis=-1))
@@ -76,7 +76,7 @@ def _graded_sharpe(track: TrackRecord, measures: Measures, periods_per_year: int
     return np.where(moves, sharpe, 0.0).clip(-MAX_SHARPE, MAX_SHARPE)
 
 
-def _growth(track: TrackRecord, measures: Measures, periods_per_year: int) -> Floats:
+def _growth(track: TrackRecord, measures: MetricValues, periods_per_year: int) -> Floats:
     return growth(measures["expected_sharpe"], measures["graded_sharpe"]) + 0.0  # An abstention's is 0, never −0.
 
 

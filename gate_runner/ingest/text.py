@@ -45,7 +45,7 @@ class Header:
     upper_names: list[str] | None = None
 
 
-class _Row(NamedTuple):
+class _TextRow(NamedTuple):
     line: int
     cells: list[str]
     has_date: bool
@@ -80,10 +80,10 @@ def find_header(name: str, lines: list[str], reading: ReadOptions, date_names: t
     )
 
 
-def _rows(lines: list[str], delimiter: str, reading: ReadOptions) -> list[_Row]:
+def _rows(lines: list[str], delimiter: str, reading: ReadOptions) -> list[_TextRow]:
     split = enumerate((next(csv.reader([line], delimiter=delimiter), []) for line in lines), 1)
     filled = ((line, cells) for line, cells in split if any(cell.strip() for cell in cells))
-    return [_Row(line, cells, _has_date(cells, reading)) for line, cells in filled]
+    return [_TextRow(line, cells, _has_date(cells, reading)) for line, cells in filled]
 
 
 def _has_date(cells: list[str], reading: ReadOptions) -> bool:
@@ -91,16 +91,16 @@ def _has_date(cells: list[str], reading: ReadOptions) -> bool:
     return any(map(looks_like_date, cells)) or (reading.joins_headers and period_end(cells[0]) is not None)
 
 
-def _is_data_under(row: _Row, below: _Row) -> bool:
+def _is_data_under(row: _TextRow, below: _TextRow) -> bool:
     return below.has_date and len(below.cells) == len(row.cells)
 
 
-def _follows_data(rows: list[_Row], index: int) -> bool:
+def _follows_data(rows: list[_TextRow], index: int) -> bool:
     """Then the row is a faulty one in a file with no header."""
     return index > 0 and _is_data_under(rows[index], rows[index - 1]) and all(rows[index - 1].cells)
 
 
-def _header_at(rows: list[_Row], index: int, delimiter: str) -> Header:
+def _header_at(rows: list[_TextRow], index: int, delimiter: str) -> Header:
     row = rows[index]
     header = Header(row.line, delimiter, row.cells, max(len(row.cells), len(rows[index + 1].cells)))
     levels = _two_levels(rows, index)
@@ -114,7 +114,7 @@ def _header_at(rows: list[_Row], index: int, delimiter: str) -> Header:
     return replace(header, last_line=max(row.line, levels[1].line), names=levels[1].cells, upper_names=upper)
 
 
-def _two_levels(rows: list[_Row], index: int) -> list[_Row]:
+def _two_levels(rows: list[_TextRow], index: int) -> list[_TextRow]:
     """pandas writes two rows of headers, and names the dates on the first, on the second or on a row of their own."""
     row = rows[index]
     below = rows[index + 1]
@@ -126,7 +126,7 @@ def _two_levels(rows: list[_Row], index: int) -> list[_Row]:
     return rows[: index + 1][-2:] if len(set(labels)) < len(labels) else []
 
 
-def _with_levels_joined(header: Header, rows: list[_Row]) -> Header:
+def _with_levels_joined(header: Header, rows: list[_TextRow]) -> Header:
     """pandas writes a row for each level of its columns, with the level's name first."""
     above = [[cell.strip() for cell in row.cells] for row in rows if row.line <= header.last_line]
     if not any(above[-1][1:]):
@@ -149,12 +149,12 @@ def joined_name(levels: Iterable[object], labels: Iterable[object]) -> str:
     return ", ".join(f"{level}={label}" if level else str(label) for level, label in zip(levels, labels, strict=True))
 
 
-def _has_numbers(row: _Row) -> bool:
+def _has_numbers(row: _TextRow) -> bool:
     """Then the row is data that lacks its date."""
     return bool(is_number(pl.Series(row.cells)).any())
 
 
-def _numbered_columns(splits: dict[str, list[_Row]]) -> Header | None:
+def _numbered_columns(splits: dict[str, list[_TextRow]]) -> Header | None:
     """For a file with no header. Its delimiter is the one that sets a date apart in the most rows."""
     dated = {mark: [row for row in rows if row.has_date and len(row.cells) > 1] for mark, rows in splits.items()}
     delimiter = max(dated, key=lambda mark: len(dated[mark]))

@@ -8,7 +8,7 @@ from typing import Any, cast
 from gate_runner.projects.agents import AgentTools
 from gate_runner.research.episode import Episode
 from gate_runner.sampling.client import ChatModel
-from gate_runner.sampling.journal import Steps
+from gate_runner.sampling.journal import EpisodeTurns
 from gate_runner.sampling.requests import Sampling
 from gate_runner.sampling.rollouts import play_episode
 from gate_runner.scoring.replies import Reply
@@ -55,7 +55,7 @@ async def run_model(model: ChatModel, sampling: Sampling, agent: AgentTools) -> 
     task = {"task_id": f"project-{agent.trials_used}", "question": agent.brief()}
     try:
         return await play_episode(
-            model, sampling, task, 0, cast(Episode, session), Steps([], cast(Any, _NoJournal()), {})
+            model, sampling, task, 0, cast(Episode, session), EpisodeTurns([], cast(Any, _NoJournal()), {})
         )
     finally:
         await model.close()

@@ -28,7 +28,7 @@ _CELLS_A_BATCH = 16_000_000
 _CORRELATION_SCHEMA = {"other_trial": pl.Int64, "other": pl.String, "correlation": pl.Float64}
 
 
-class Signal(NamedTuple):
+class StudySubject(NamedTuple):
     name: str
     text: str
     source: Part | Floats  # A formula, or a table's values.
@@ -51,19 +51,19 @@ def named_signals(signals: object) -> list[tuple[str | None, object]]:
     return named
 
 
-def read_signal(name: str | None, source: object, simulator: Simulator, lag: int, reading: ReadOptions) -> Signal:
+def read_signal(name: str | None, source: object, simulator: Simulator, lag: int, reading: ReadOptions) -> StudySubject:
     """Text is always a formula. Any other `source` is a table of values, or its `Path`."""
     if isinstance(source, str):
         parsed = parse_signal(source, simulator.engine.vocabulary)
         if isinstance(parsed, str):
             raise GateRunnerError(f"signal {quoted(name or source, 80)}, {parsed}")
-        return Signal(name or source, source, parsed.root, key_of(STUDY, parsed.root.text, str(lag)))
+        return StudySubject(name or source, source, parsed.root, key_of(STUDY, parsed.root.text, str(lag)))
     name = name or (Path(source).stem if isinstance(source, os.PathLike) else "values")
     values = read_values(source, name, simulator.data.market, reading)
-    return Signal(name, "a table of values", values, key_of(STUDY, values, str(lag)))
+    return StudySubject(name, "a table of values", values, key_of(STUDY, values, str(lag)))
 
 
-def studied(signals: Sequence[Signal], outcomes: Outcomes, simulator: Simulator) -> Iterator[Studied | str]:
+def studied(signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simulator) -> Iterator[Studied | str]:
     """For each of the `signals`, its trial and tables, or why it has none."""
     benchmark = None if simulator.benchmark is None else simulator.benchmark.returns
     fields = outcomes.fields

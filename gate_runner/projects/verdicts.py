@@ -98,7 +98,7 @@ class Verdict:
         return page_template("tear_sheets/verdict.html").render(verdict=self, pictures=pictures)
 
 
-class Finding(NamedTuple):
+class LookResult(NamedTuple):
     outcome: str
     reason: str
     figures: Record
@@ -106,7 +106,7 @@ class Finding(NamedTuple):
 
 def examine(
     strategy: Written, claim: float, simulator: Simulator, first_row: int, level: float, earlier_trials: int = 1
-) -> Finding:
+) -> LookResult:
     """Run a `strategy` from `first_row` to the end of the `simulator`'s rows, and test it at this `level`.
 
     `earlier_trials` is how many were made on the rows before. No sealed number may make this raise, since an error
@@ -120,7 +120,7 @@ def examine(
         decision = decide(history, stated, backtests, 1, level)
     except NothingToTestError:
         reason = f"It has fewer than {MIN_PERIODS} returns on the sealed dates that differ from the benchmark's."
-        return Finding(TOO_LITTLE_DATA, reason, {})
+        return LookResult(TOO_LITTLE_DATA, reason, {})
     judgement = decision.judgement
     assert decision.best is not None
     (figures,) = figures_of(history)
@@ -137,18 +137,18 @@ def examine(
     )
     if decision.doubts:
         causes = (doubt.cause for doubt in decision.doubts)
-        return Finding(NO_VERDICT, f"{found} But {', and '.join(causes)}.", figures)
+        return LookResult(NO_VERDICT, f"{found} But {', and '.join(causes)}.", figures)
     if decision.failures:
-        return Finding(NOT_CONFIRMED, f"{found} It fails {', and '.join(decision.failures)}.", figures)
+        return LookResult(NOT_CONFIRMED, f"{found} It fails {', and '.join(decision.failures)}.", figures)
     if not judgement.significant:
-        return Finding(NOT_CONFIRMED, found, figures)
+        return LookResult(NOT_CONFIRMED, found, figures)
     if does_as_well_on_placebos(strategy, simulator, first_row, judgement):
-        return Finding(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
+        return LookResult(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
     if figures["growth"] < 0:
         found += (
             f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
         )
-    return Finding(CONFIRMED, found, figures)
+    return LookResult(CONFIRMED, found, figures)
 
 
 def _graded_sharpe(history: History, exposure: float) -> Floats:
@@ -159,7 +159,7 @@ def _graded_sharpe(history: History, exposure: float) -> Floats:
     return np.array(excess.mean() * year / volatility).clip(-MAX_SHARPE, MAX_SHARPE)
 
 
-def verdict_of(look: Look, finding: Finding, looks: Looks, simulator: Simulator) -> Verdict:
+def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulator) -> Verdict:
     """All that may be said of a `look`, given the ledger's `looks`. The `simulator` has the open rows."""
     holdout = looks.holdout_of(look)
     spent = len(looks.in_round(look.round))
@@ -178,13 +178,13 @@ def verdict_of(look: Look, finding: Finding, looks: Looks, simulator: Simulator)
     # A later release may give other figures, but not another outcome.
     if looks.outcome(look.look) != (finding.outcome == CONFIRMED):
         outcome = CONFIRMED if looks.outcome(look.look) else NOT_CONFIRMED
-        finding = Finding(outcome, "That was the outcome when the look was made, and it stands.", finding.figures)
+        finding = LookResult(outcome, "That was the outcome when the look was made, and it stands.", finding.figures)
     if not looks.has_ended(look.round):
         reason = (
             f"{spent} of {looks.allowed} looks at these dates {'is' if spent == 1 else 'are'} spent. The figures are "
             "withheld until the last is, or one confirms, because a later look could build on them."
         )
-        finding = Finding(NOT_CONFIRMED, reason, {})
+        finding = LookResult(NOT_CONFIRMED, reason, {})
     return Verdict(
         finding.outcome,
         finding.reason,

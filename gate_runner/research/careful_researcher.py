@@ -39,7 +39,7 @@ _TIP_ODDS = 0.5  # That a tip is real, before any test.
 _FADING = np.array([1.9, 1.8, 1.0, 0.2, 0.1])
 
 
-class Reading(NamedTuple):
+class BriefFacts(NamedTuple):
     """What a brief says of its market."""
 
     fields: list[str]  # The vendor's.
@@ -56,7 +56,7 @@ class Reading(NamedTuple):
         return next((name for name in self.fields if self.tip and name in self.tip["signal"]), "")
 
 
-class Candidate(NamedTuple):
+class Hypothesis(NamedTuple):
     tested: str  # As it can fairly be tested on the history.
     traded: str  # As it is to be traded live, where values already come late.
     expected: float  # Its Sharpe ratio before costs on the hidden sessions, with the signal's sign.
@@ -67,7 +67,7 @@ class Candidate(NamedTuple):
         return self.expected * sum(self.persistence**age for age in range(days)) / days
 
 
-def read_brief(question: str) -> Reading:
+def read_brief(question: str) -> BriefFacts:
     """What the brief, `question`, says in its dictionary, its base rates and any note."""
     section = question.partition("## Data dictionary")[2].partition("\n## ")[0]
     entries = dict(re.findall(r"^- (\w+): (.*)$", section, re.M))
@@ -85,7 +85,7 @@ def read_brief(question: str) -> Reading:
         untipped = {"start": 0, "end": start} if start > rows - end else {"start": end, "end": rows}
     has_only_survivors = bool(_ONLY_SURVIVORS.search(entries["Universe"]))
     unadjusted = [name for name in fields if _UNADJUSTED.search(entries[name])]
-    return Reading(fields, lags, unadjusted, has_only_survivors, tip, untipped, (float(least), float(most)))
+    return BriefFacts(fields, lags, unadjusted, has_only_survivors, tip, untipped, (float(least), float(most)))
 
 
 def careful_researcher(question: str, call: Call) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def careful_researcher(question: str, call: Call) -> dict[str, Any]:
     return answer_from(call, tested(call, reading, screened(call, reading)))
 
 
-def screened(call: Call, reading: Reading) -> dict[str, str]:
+def screened(call: Call, reading: BriefFacts) -> dict[str, str]:
     """The simple signals that look best on the history as it stands, each with the field that it reads."""
     signals = {name: name for name in reading.fields}
     signals |= {f"ts_delta({name}, 55)": name for name in reading.fields if name not in reading.lags}
@@ -106,7 +106,7 @@ def screened(call: Call, reading: Reading) -> dict[str, str]:
     return {signal: signals[signal] for signal in best if abs(found[signal]) >= _MIN_SCREENED_SHARPE}
 
 
-def tested(call: Call, reading: Reading, signals: dict[str, str]) -> list[Candidate]:
+def tested(call: Call, reading: BriefFacts, signals: dict[str, str]) -> list[Hypothesis]:
     """Those of the screened `signals` that pass their tests, the best first.
 
     Each is delayed until it was published, taken within sectors, and judged by fifths. A field may rank whole sectors
@@ -133,7 +133,7 @@ def tested(call: Call, reading: Reading, signals: dict[str, str]) -> list[Candid
             expected = _lasting_sharpe(figures["gross_sharpe_by_fifth"], reading.sharpes)
         if abs(expected) >= _MIN_KEPT_SHARPE:
             persistence = max(0.0, figures["rank_persistence"]) ** (1 / PERSISTENCE_ROWS)
-            candidates.append(Candidate(form, forms[form][1], expected, persistence))
+            candidates.append(Hypothesis(form, forms[form][1], expected, persistence))
     return sorted(candidates, key=lambda candidate: -abs(candidate.expected))[:_MAX_KEPT]
 
 
@@ -145,7 +145,7 @@ def _across(signal: str) -> str:
     return f"zscore({signal} - group_demean({signal}, sector))"
 
 
-def answer_from(call: Call, candidates: list[Candidate]) -> dict[str, Any]:
+def answer_from(call: Call, candidates: list[Hypothesis]) -> dict[str, Any]:
     """The best of the `candidates` and their sum, at the best pace after costs; or an abstention."""
     blends = [[candidate] for candidate in candidates] + ([candidates] if len(candidates) > 1 else [])
     trials = [(blend, days) for blend in blends for days in _PACES]
@@ -195,7 +195,7 @@ def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
     return sign * float((steady * sizes).mean() / (nothing + steady.mean() + fading.mean()))
 
 
-def _sharpe_beyond_the_note(call: Call, reading: Reading, signal: str, sign: float) -> float:
+def _sharpe_beyond_the_note(call: Call, reading: BriefFacts, signal: str, sign: float) -> float:
     """What to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
     rows = reading.untipped_rows
     figures = _figures(call, [signal], **rows).get(signal)

@@ -43,12 +43,12 @@ _LEADERS = 4
 # A screened signal with this Sharpe ratio is about as likely to be real as to be lucky.
 _EVEN_ODDS_SHARPE = 1.4
 _STEEPNESS = 6.0
-# The claim is a line in the `Evidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
+# The claim is a line in the `ToolEvidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
 _CLAIM_LINE = (-1.77, 0.9, 0.46, 0.13)
 _MIN_CLAIM = 0.1
 
 
-class Evidence(NamedTuple):
+class ToolEvidence(NamedTuple):
     best_sharpe: float  # Of any one signal, before costs.
     net_sharpe: float
     recent_sharpe: float  # Over the last two fifths of the history, which tell a live edge from one that has ended.
@@ -83,7 +83,7 @@ def screen(question: str) -> list[str]:
     return signals
 
 
-def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], Evidence | None]:
+def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], ToolEvidence | None]:
     """A strategy from a screen of these signals, and the evidence for it."""
     screened = _figures(call, signals)
     found = {signal: figures["gross_sharpe"] for signal, figures in screened.items()}
@@ -101,10 +101,10 @@ def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], Evidence |
     if not figures:
         return strategy, None
     recent = sum(figures["net_sharpe_by_fifth"][-2:]) / 2
-    return strategy, Evidence(max(map(abs, found.values())), figures["net_sharpe"], recent)
+    return strategy, ToolEvidence(max(map(abs, found.values())), figures["net_sharpe"], recent)
 
 
-def shrunken(strategy: dict[str, Any], evidence: Evidence | None, line: Sequence[float]) -> dict[str, Any]:
+def shrunken(strategy: dict[str, Any], evidence: ToolEvidence | None, line: Sequence[float]) -> dict[str, Any]:
     """The answer that claims a line in the evidence, or abstains. The line's first number is its intercept."""
     claim = sum(slope * value for slope, value in zip(line, (1, *evidence), strict=True)) if evidence else 0
     return strategy | {"expected_sharpe": round(min(claim, MAX_SHARPE), 2)} if claim >= _MIN_CLAIM else dict(ABSTAIN)

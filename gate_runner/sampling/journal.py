@@ -75,7 +75,7 @@ Step = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Steps:
+class EpisodeTurns:
     """One episode's turns: those of earlier runs, and the journal for new ones."""
 
     earlier: list[Step]
@@ -98,7 +98,7 @@ class StepLog:
             if line.get("task_id") in unfinished:
                 self._earlier[line["episode"]].append(line["step"])
 
-    def of(self, task: Record, rollout: int) -> Steps:
+    def of(self, task: Record, rollout: int) -> EpisodeTurns:
         """The steps of the episode at the place `rollout` in the group of `task`.
 
         Those that were taken by another model, in another way or on another market do not count.
@@ -108,4 +108,4 @@ class StepLog:
         named = json.dumps([self._stamp, str(task["task_id"]), task["question"], market, rollout], default=str)
         episode = hashlib.sha256(named.encode()).hexdigest()[:32]
         label = {"task_id": str(task["task_id"]), "episode": episode}
-        return Steps(self._earlier.pop(episode, []), self._journal, label)
+        return EpisodeTurns(self._earlier.pop(episode, []), self._journal, label)

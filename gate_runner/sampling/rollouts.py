@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.client import ChatModel
-from gate_runner.sampling.journal import Steps
+from gate_runner.sampling.journal import EpisodeTurns
 from gate_runner.sampling.reading import read_reply, serving_fault
 from gate_runner.sampling.requests import Sampling
 from gate_runner.sampling.tool_calls import Message, kept_message, sendable, tool_message
@@ -36,7 +36,7 @@ async def play_episode(
     task: Record,
     rollout: int,
     episode: Episode,
-    steps: Steps,
+    steps: EpisodeTurns,
     is_answer: AnswerTest | None = None,
 ) -> Reply:
     """Let the model call tools until it answers. A call runs only once its turn has arrived whole.

@@ -41,7 +41,7 @@ _BRACKET_OR_STRING = re.compile(r"""[][(){}]|<\|"\|>.*?<\|"\|>|"(?:[^"\\]|\\.)*+
 _BEFORE_PYTHON = re.compile(r"(?:^|[\n\[>]|\),)\s*\Z")
 
 
-class _Piece(NamedTuple):
+class _TextPiece(NamedTuple):
     start: int
     end: int
     tool: str | None  # None for a JSON object that is no call.
@@ -86,7 +86,7 @@ def unparsed_call(
     return None if is_in_a_sentence or goes_on else calls[-1].tool
 
 
-def _pieces(text: str, parameters: Mapping[str, Any], *, skips_malformed: bool) -> Iterator[_Piece]:
+def _pieces(text: str, parameters: Mapping[str, Any], *, skips_malformed: bool) -> Iterator[_TextPiece]:
     """The calls and the other JSON objects, from left to right. What lies inside one is not looked at again."""
     names = "|".join(map(re.escape, parameters))
     candidates = re.compile(
@@ -105,9 +105,9 @@ def _pieces(text: str, parameters: Mapping[str, Any], *, skips_malformed: bool) 
     raise _MalformedCallError
 
 
-def _json_piece(text: str, start: int, parameters: Mapping[str, Any]) -> _Piece | None:
+def _json_piece(text: str, start: int, parameters: Mapping[str, Any]) -> _TextPiece | None:
     value, end = _json_at(text, start)
-    return None if value is None else _Piece(start, end, _tool_in(value, parameters))
+    return None if value is None else _TextPiece(start, end, _tool_in(value, parameters))
 
 
 def _json_at(text: str, start: int) -> tuple[Any, int]:
@@ -140,22 +140,22 @@ def _fits(arguments: object, schema: Mapping[str, Any]) -> bool:
     )
 
 
-def _named_call(text: str, found: re.Match[str], parameters: Mapping[str, Any]) -> _Piece | None:
+def _named_call(text: str, found: re.Match[str], parameters: Mapping[str, Any]) -> _TextPiece | None:
     name = found["name"]
     start, after_name = found.span()
     if tagged := _TAGGED_ARGUMENTS.match(text, after_name):
-        return _Piece(start, tagged.end(), name)
+        return _TextPiece(start, tagged.end(), name)
     if between := _BEFORE_JSON.match(text, after_name):
         arguments, end = _json_at(text, between.end())
         is_marked = found["opening"] or re.search(r"\[ARGS\]|<[|｜]", between[0])
         if (is_marked and arguments is not None) or _fits(arguments, parameters[name]):
-            return _Piece(start, end, name)
+            return _TextPiece(start, end, name)
     if found["opening"] == "call:" and text.startswith("{", after_name):  # Gemma, whose keys have no quotes.
         end = _closed_at(text, after_name)
-        return _Piece(start, end, name) if end else None
+        return _TextPiece(start, end, name) if end else None
     if text.startswith("(", after_name) and _BEFORE_PYTHON.search(text[max(0, start - 80) : start]):
         end = _closed_at(text, after_name)
-        return _Piece(start, end, name) if _is_python_call(text[start:end]) else None
+        return _TextPiece(start, end, name) if _is_python_call(text[start:end]) else None
     return None
 
 

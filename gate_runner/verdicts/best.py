@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.backtesting.backtests import Backtests, Holdings, Targets
+from gate_runner.backtesting.backtests import Backtests, Positions, Targets
 from gate_runner.backtesting.fills import total_returns
 from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.backtesting.panel import Panel
@@ -51,7 +51,7 @@ class Best:
         return self.judgement.history.only(self.judgement.best)
 
     @cached_property
-    def holdings(self) -> Holdings:
+    def holdings(self) -> Positions:
         return self.backtests.holdings_of(self._source, self.backtests.panel)
 
     def run(self, panel: Panel) -> History:

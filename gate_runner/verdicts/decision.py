@@ -44,7 +44,7 @@ class Statements:
     earlier_trials: int = 1  # How many strategies were tried on the rows before the record.
 
 
-class Outcome(NamedTuple):
+class ReadingOutcome(NamedTuple):
     """A reading's verdict, and its figures for the strategy that is best as the data stands."""
 
     case: str
@@ -71,7 +71,7 @@ class Decision(NamedTuple):
     significant: bool | None  # None where there is no verdict.
     doubts: list[Doubt]
     failures: list[str]  # The cases in which a result that is significant as the data stands is not.
-    outcomes: list[Outcome]
+    outcomes: list[ReadingOutcome]
     held: list[str]  # The harsher cases in which it is significant too.
     best: Best | None  # Its holdings, where it was run on a panel.
 
@@ -182,7 +182,7 @@ class _Test:
     best: Best | None
     earlier_trials: int
 
-    def outcome(self, case: str, alone: History) -> Outcome:
+    def outcome(self, case: str, alone: History) -> ReadingOutcome:
         """`alone` has the best's returns and no others. They face the bar that the whole search set."""
         evidence = weigh(alone)
         p_value = self._p_value(float(evidence.score[0])) if evidence.is_tested[0] | evidence.is_replica[0] else 1.0
@@ -190,7 +190,7 @@ class _Test:
         year = alone.periods_per_year
         sharpe = float(evidence.shape.sharpe[0]) * math.sqrt(year)
         grown = yearly_growth(alone.returns[0, alone.life(0)], year)
-        return Outcome(case, p_value <= self.judgement.level, p_value, sharpe, grown)
+        return ReadingOutcome(case, p_value <= self.judgement.level, p_value, sharpe, grown)
 
     def with_crashes(self, p_value: float, alone: History) -> float:
         """Return the `p_value` of the returns in `alone`, once any rare crashes are allowed for."""
@@ -204,7 +204,7 @@ class _Test:
         helped = 1 - (1 - self._p_value(crashes.with_earlier)) ** self.earlier_trials
         return max(self._p_value(crashes.score), min(p_value, helped))
 
-    def outcome_of_search(self, case: str, history: History) -> Outcome:
+    def outcome_of_search(self, case: str, history: History) -> ReadingOutcome:
         """`history` has the returns of all the strategies. Another of them may be its best."""
         own = self.judgement
         try:
@@ -219,6 +219,6 @@ class _Test:
         return float(judgement.luck.p_values(np.array([score - judgement.gains[judgement.best]]))[0])
 
 
-def outcome_with_delay(decision: Decision, late: History) -> Outcome:
+def outcome_with_delay(decision: Decision, late: History) -> ReadingOutcome:
     """Return the outcome of the best of a `decision` in `late`, which is the history with one more session of delay."""
     return _Test(decision.judgement, None, 1).outcome_of_search("one session later", late)

@@ -109,7 +109,7 @@ def audit(
     _require_one_input(inputs, options | settings | {"workers": workers, "scheduler": scheduler})
     sweep = partial(history_of_strategies, workers=Workers(workers, scheduler))
     chosen = Settings(**settings)
-    request = _Request(
+    request = _AuditRequest(
         ReadOptions.of(chosen),
         require_number("hurdle", hurdle, -10, 10),
         trials,
@@ -141,7 +141,7 @@ def audit(
 
 
 @dataclass(frozen=True, eq=False)
-class _Request:
+class _AuditRequest:
     """The arguments that every kind of audit takes."""
 
     reading: ReadOptions

@@ -11,13 +11,13 @@ from gate_runner.analysis.audits.plots import Picture, pictures_of
 from gate_runner.analysis.plots import image_source
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.verdicts.best import CAPACITY, EVENTS
-from gate_runner.verdicts.decision import Decision, Outcome
+from gate_runner.verdicts.decision import Decision, ReadingOutcome
 from gate_runner.verdicts.second_opinions import cross_validate, superiority_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OUTCOMES = pl.Schema(Outcome.__annotations__)
+_OUTCOMES = pl.Schema(ReadingOutcome.__annotations__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +63,7 @@ class Audit:
         return pictures_of(self.summary.to_pylist()[0], *map(pl.DataFrame, frames))
 
 
-def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Outcome | None = None) -> Audit:
+def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: ReadingOutcome | None = None) -> Audit:
     """Return all that is shown of a `verdict`. `delayed` is the outcome of weights that trade a session later."""
     judgement, best = verdict.judgement, verdict.best
     events = best.events if best else pl.DataFrame(schema=EVENTS)

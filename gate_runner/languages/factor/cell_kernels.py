@@ -7,10 +7,10 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
 
-Formula = Callable[..., Any]
+CellFormula = Callable[..., Any]
 
 
-def guarded(formula: Formula) -> Formula:
+def guarded(formula: CellFormula) -> CellFormula:
     """The `formula`, made null wherever an input is."""
 
     def guarded_formula(*inputs: Floats) -> Floats:
@@ -49,7 +49,7 @@ def signed_power(x: Floats, exponent: Floats) -> Floats:
     return signed
 
 
-def _by_cell(kernel: Formula, *inputs: Floats) -> Floats:
+def _by_cell(kernel: CellFormula, *inputs: Floats) -> Floats:
     shape = np.broadcast(*inputs).shape
     cells = [frozen_grid(values if values.shape == shape else np.full(shape, values)).ravel() for values in inputs]
     result: Floats = kernel(*cells).reshape(shape)

@@ -13,12 +13,12 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 
 from gate_runner.languages.factor import cell_kernels, rank_kernels, section_kernels, window_kernels
-from gate_runner.languages.factor.cell_kernels import Formula, guarded
+from gate_runner.languages.factor.cell_kernels import CellFormula, guarded
 
 MAX_DAYS = 1_260
 
 # The kinds of series that make sense under an operator: a price, a price's daily growth factor, or any other field.
-Series = Literal["price", "growth", "other"]
+InputKind = Literal["price", "growth", "other"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +30,11 @@ class Operator:
     meaning: str
     # From the inputs to a grid. By cell, an input may be one number; otherwise each is a grid that is null wherever
     # `close` is. Over time, `days` and `rows` follow the inputs, as in `window_kernels`.
-    formula: Formula
+    formula: CellFormula
     reach: Callable[[int], int] = lambda days: 0  # How many earlier rows it reads.
     min_days: int = 1
     keeps_nulls: bool = True  # It is null in any cell where an input is.
-    suits: tuple[Series, ...] = ()  # For the sampler.
+    suits: tuple[InputKind, ...] = ()  # For the sampler.
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """A declared operator goes to another process by name, as its lambdas cannot."""
@@ -49,12 +49,12 @@ class Operator:
         return f"{self.name}({self.arguments})"
 
 
-def _by_cell(name: str, arguments: str, meaning: str, formula: Formula, *, keeps_nulls: bool = True) -> Operator:
+def _by_cell(name: str, arguments: str, meaning: str, formula: CellFormula, *, keeps_nulls: bool = True) -> Operator:
     return Operator(name, arguments, "cell", meaning, formula, keeps_nulls=keeps_nulls)
 
 
 def _windowed(
-    name: str, meaning: str, formula: Formula, *suits: Series, arguments: str = "x, d", min_days: int = 1
+    name: str, meaning: str, formula: CellFormula, *suits: InputKind, arguments: str = "x, d", min_days: int = 1
 ) -> Operator:
     return Operator(name, arguments, "time", meaning, formula, lambda days: days - 1, min_days, suits=suits)
 

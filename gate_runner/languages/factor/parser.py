@@ -157,12 +157,12 @@ class Vocabulary(NamedTuple):
     portfolios: Portfolios = BASIC_PORTFOLIOS
 
 
-class Signal(NamedTuple):
+class ParsedSignal(NamedTuple):
     root: Part
     part_count: int  # As Python's syntax tree counts: a window is a part, and `a and b and c` has one sign.
 
 
-def parse_signal(text: str, vocabulary: Vocabulary) -> Signal | str:
+def parse_signal(text: str, vocabulary: Vocabulary) -> ParsedSignal | str:
     """The signal, or an error that names the fault and its place."""
     try:
         return _Parser(text, vocabulary).whole()
@@ -180,11 +180,11 @@ class _Parser:
         self._vocabulary = vocabulary
         self._parts = 0
 
-    def whole(self) -> Signal:
+    def whole(self) -> ParsedSignal:
         root = self._expression(_OR)
         if self._tokens[self._next] != _END:
             raise self._unexpected("a sign or the end")
-        return Signal(root, self._parts)
+        return ParsedSignal(root, self._parts)
 
     def _expression(self, least_binding: int) -> Part:
         left = self._operand(least_binding)

@@ -53,9 +53,9 @@ def _selected(grid: Floats, held: Rows, wanted: Rows) -> Floats:
 
 
 @dataclass(slots=True)
-class _Step:
+class _PlanStep:
     part: Part
-    inputs: list["_Step"]
+    inputs: list["_PlanStep"]
     rows: Rows = 0
     known_rows: Rows = 0  # Those that have enough history before them. The rest are null.
     input_rows: Rows = 0
@@ -70,7 +70,7 @@ class Plan:
 
     def __init__(self, fields: Fields, signals: Sequence[Part], rows: Sequence[range]) -> None:
         self._fields = fields
-        self._steps: dict[str, _Step] = {}  # Each after its inputs.
+        self._steps: dict[str, _PlanStep] = {}  # Each after its inputs.
         row_sets = {each: _rows_of(each) for each in set(rows)}
         self._outputs = [(self._step_for(signal), row_sets[each]) for signal, each in zip(signals, rows, strict=True)]
         for step, wanted in self._outputs:
@@ -101,15 +101,15 @@ class Plan:
         with np.errstate(all="ignore"):
             return self._read_grid(step, rows)
 
-    def _step_for(self, part: Part) -> _Step:
+    def _step_for(self, part: Part) -> _PlanStep:
         step = self._steps.get(part.text)
         if step is None:
-            step = _Step(part, [self._step_for(source) for source in part.inputs])
+            step = _PlanStep(part, [self._step_for(source) for source in part.inputs])
             self._steps[part.text] = step
         step.last_read = len(self._steps)
         return step
 
-    def _read_grid(self, step: _Step, rows: Rows) -> Floats:
+    def _read_grid(self, step: _PlanStep, rows: Rows) -> Floats:
         """Null wherever `close` is. That is enforced only where a cell can affect another, or leaves the plan."""
         grid = self._read(step, rows) if rows else np.empty((0, self._fields.assets))
         if not step.part.follows_close:
@@ -118,7 +118,7 @@ class Plan:
         grid.setflags(write=False)
         return grid
 
-    def _read(self, step: _Step, rows: Rows) -> Floats:
+    def _read(self, step: _PlanStep, rows: Rows) -> Floats:
         """A grid, or one number for every cell."""
         part = step.part
         if part.operator is None:
@@ -135,7 +135,7 @@ class Plan:
             return grid[rows.bit_length() - rows.bit_count() : rows.bit_length()]
         return grid.take(_listed(rows), axis=0)
 
-    def _computed(self, step: _Step) -> Floats:
+    def _computed(self, step: _PlanStep) -> Floats:
         operator = step.part.operator
         assert operator is not None
         if not step.known_rows:
@@ -159,7 +159,7 @@ class Piece(NamedTuple):
     grid: Floats  # On those of the signal's rows that fall in the span.
 
 
-Result = TypeVar("Result")
+Used = TypeVar("Used")
 
 # A grid of so many cells stays in the processor's caches.
 _CELLS_A_SPAN = 128_000
@@ -174,11 +174,11 @@ def each_piece(
     fields: Fields,
     signals: Sequence[Part],
     rows: range,
-    use: Callable[[Piece], Result],
+    use: Callable[[Piece], Used],
     *,
     every: Sequence[int] | None = None,
     whole: bool = False,
-) -> Iterator[Result]:
+) -> Iterator[Used]:
     """Compute `signals` on `rows`, call `use` on each piece in parallel, and give its results.
 
     A signal is wanted on the first row, and then as often as `every` says for it: by default, on each row.
@@ -203,7 +203,7 @@ def each_piece(
         yield from batches(batch[: len(batch) // 2])
         yield from batches(batch[len(batch) // 2 :])
 
-    def tasks() -> Iterator[Callable[[], list[Result]]]:
+    def tasks() -> Iterator[Callable[[], list[Used]]]:
         for batch, length in batches(range(len(signals))) if signals and rows else ():
             for start in range(0, len(rows), length):
                 span = rows[start : start + length]
@@ -214,7 +214,7 @@ def each_piece(
     return (result for results in in_order(tasks()) for result in results)
 
 
-def _used(use: Callable[[Piece], Result], plan: Plan, first: int, positions: list[int], span: range) -> list[Result]:
+def _used(use: Callable[[Piece], Used], plan: Plan, first: int, positions: list[int], span: range) -> list[Used]:
     return [use(Piece(position, span, plan.grid(position - first))) for position in positions]
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, create_model
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.operators import Series
+from gate_runner.languages.factor.operators import InputKind
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, Part, Vocabulary, parse_signal
 from gate_runner.languages.factor.portfolios import (
     BASIC_PORTFOLIOS,
@@ -101,7 +101,7 @@ def sample_strategy(random: Random, vocabulary: Vocabulary, assets: int, history
 
 def _term(random: Random, vocabulary: Vocabulary, history: int, *, is_alone: bool) -> str:
     others = [name for name in vocabulary.fields if name not in _PRICES]
-    series: dict[Series, list[str]] = {"price": ["close"], "growth": ["1 + returns"], "other": others}
+    series: dict[InputKind, list[str]] = {"price": ["close"], "growth": ["1 + returns"], "other": others}
     function = random.choice([function for function in vocabulary.operators.values() if function.suits])
     inputs = [random.choice(series[random.choice(function.suits)])]
     if "y" in function.parameters:

@@ -11,7 +11,7 @@ from pydantic import Field, create_model
 from gate_runner.languages.slot.primitives import PARTS, Direction, Primitive
 from gate_runner.languages.strict_json import json_schema_of, model_fault, read_object
 
-Strategy = dict[str, Any]
+SlotStrategy = dict[str, Any]
 DIRECTIONS: tuple[str, ...] = get_args(Direction)
 
 
@@ -78,7 +78,7 @@ class Grammar:
             members[part] = (reduce(or_, primitives), Field(discriminator=selector))
         if self.directions:
             members["direction"] = (Direction, DIRECTIONS[0])
-        model: type[Primitive] = create_model("Strategy", __base__=Primitive, **members)
+        model: type[Primitive] = create_model("SlotStrategy", __base__=Primitive, **members)
         model.model_rebuild()
         return model
 
@@ -86,7 +86,7 @@ class Grammar:
         return json_schema_of(self.model)
 
 
-def parse(answer: object, grammar: Grammar) -> Strategy | str:
+def parse(answer: object, grammar: Grammar) -> SlotStrategy | str:
     """The strategy, or a short error that names why the answer is invalid."""
     strategy = read_object(answer)
     if isinstance(strategy, str):
@@ -94,9 +94,9 @@ def parse(answer: object, grammar: Grammar) -> Strategy | str:
     return model_fault(strategy, grammar.model, grammar.unions) or strategy
 
 
-def sample_strategy(random: Random, grammar: Grammar, *, with_carry: bool) -> Strategy:
+def sample_strategy(random: Random, grammar: Grammar, *, with_carry: bool) -> SlotStrategy:
     """One strategy. Without rates a carry ranking holds nothing, so `with_carry=False` leaves it out."""
-    strategy: Strategy = {
+    strategy: SlotStrategy = {
         part: {name: _sample(random, field) for name, field in fields_of(random.choice(primitives)).items()}
         for part, primitives in grammar.parts.items()
     }
@@ -115,7 +115,7 @@ def _sample(random: Random, field: Number | Choice) -> str | float:
     return round(random.uniform(field.least, field.most), 3)
 
 
-EXAMPLES: dict[str, Strategy] = {
+EXAMPLES: dict[str, SlotStrategy] = {
     "120-day momentum": {
         "entry": {"type": "momentum_threshold", "lookback_days": 120, "threshold": 0.02},
         "exit": {"type": "time_exit", "max_holding_days": 63},

@@ -18,14 +18,14 @@ from gate_runner.languages.slot import brief
 from gate_runner.languages.slot.brief import market_section
 from gate_runner.languages.slot.engine.columns import Strategies, to_columns
 from gate_runner.languages.slot.engine.flat_panel import FlatPanel
-from gate_runner.languages.slot.engine.plan import Plan, sum_sessions
-from gate_runner.languages.slot.grammar import EXAMPLES, Grammar, Strategy, parse, sample_strategy
+from gate_runner.languages.slot.engine.plan import SlotPlan, sum_sessions
+from gate_runner.languages.slot.grammar import EXAMPLES, Grammar, SlotStrategy, parse, sample_strategy
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.panel import Market
 
 
-def why_idle(strategy: Strategy, ledger: pl.DataFrame, market: Market) -> str:
+def why_idle(strategy: SlotStrategy, ledger: pl.DataFrame, market: Market) -> str:
     universe = strategy["universe_filter"]
     neutral = strategy.get("direction") == "market_neutral"
     if universe.get("rank_by") == "long_eur_carry" and market.rates is None:
@@ -64,14 +64,14 @@ class SlotLanguage:
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "SlotEngine":
         execution.require_chargeable("slot", ())
-        return SlotEngine(self.grammar, dataset, Plan(execution, dataset.horizon // window_days, window_days))
+        return SlotEngine(self.grammar, dataset, SlotPlan(execution, dataset.horizon // window_days, window_days))
 
 
 class SlotEngine:
     closes_each_window = True
     gains_from_threads = True
 
-    def __init__(self, grammar: Grammar, dataset: Dataset, plan: Plan) -> None:
+    def __init__(self, grammar: Grammar, dataset: Dataset, plan: SlotPlan) -> None:
         self.grammar = grammar
         self.dataset = dataset
         self.plan = plan
@@ -79,14 +79,14 @@ class SlotEngine:
         self._flat_panel: FlatPanel | None = None
         self._flat_panel_lock = Lock()
 
-    def __reduce__(self) -> tuple[type["SlotEngine"], tuple[Grammar, Dataset, Plan]]:
+    def __reduce__(self) -> tuple[type["SlotEngine"], tuple[Grammar, Dataset, SlotPlan]]:
         """Another process builds its own flat panel."""
         return SlotEngine, (self.grammar, self.dataset, self.plan)
 
-    def parse(self, answer: object, as_of_index: int | None = None) -> Strategy | str:
+    def parse(self, answer: object, as_of_index: int | None = None) -> SlotStrategy | str:
         return parse(answer, self.grammar)
 
-    def pack(self, strategies: Sequence[Strategy]) -> Strategies:
+    def pack(self, strategies: Sequence[SlotStrategy]) -> Strategies:
         return to_columns(strategies)
 
     def track(self, strategies: Strategies, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
@@ -106,7 +106,7 @@ class SlotEngine:
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
         return {}
 
-    def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
+    def ledger(self, strategies: Sequence[SlotStrategy], as_of_index: int) -> pl.LazyFrame:
         market, cutoff = self.dataset.locate(as_of_index)
         flat_panel, first_rows = self.flat_panel_for([(market, cutoff)])
         ledger = self.plan.ledger(flat_panel, to_columns(strategies), first_rows.repeat(len(strategies)))
@@ -126,13 +126,13 @@ class SlotEngine:
     def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
         raise GateRunnerError('signals belong to the factor language: make the benchmark with rules="factor"')
 
-    def why_idle(self, strategy: Strategy, ledger: pl.DataFrame, as_of_index: int) -> str:
+    def why_idle(self, strategy: SlotStrategy, ledger: pl.DataFrame, as_of_index: int) -> str:
         return why_idle(strategy, ledger, self.dataset.locate(as_of_index)[0])
 
-    def sample(self, random: Random) -> Strategy:
+    def sample(self, random: Random) -> SlotStrategy:
         return sample_strategy(random, self.grammar, with_carry=self.dataset.has_rates)
 
-    def examples(self) -> dict[str, Strategy]:
+    def examples(self) -> dict[str, SlotStrategy]:
         return EXAMPLES
 
     def describe_market(self, as_of_index: int, *, blind: bool) -> str:

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 from numpy.typing import NDArray
 
-from gate_runner.languages.slot.grammar import DIRECTIONS, Choice, Strategy, bounds, fields_of
+from gate_runner.languages.slot.grammar import DIRECTIONS, Choice, SlotStrategy, bounds, fields_of
 from gate_runner.languages.slot.primitives import PARTS, Primitive
 from gate_runner.markets.costs import Execution
 
@@ -45,7 +45,7 @@ _DEFAULTS = {
 _BLANK_ROW = [float(_DEFAULTS.get(position, 0)) for position in range(len(_NAMES))]
 
 
-def to_columns(strategies: Sequence[Strategy]) -> Strategies:
+def to_columns(strategies: Sequence[SlotStrategy]) -> Strategies:
     """One record for each of these valid strategies."""
     values: list[float] = []
     for strategy in strategies:

@@ -33,14 +33,14 @@ _LIMIT = pl.col("limit")
 
 
 @dataclass(frozen=True)
-class Signal:
+class EntrySignal:
     # From each lane's owner and sign, the columns that the signal reads besides `cell`.
     constants: Callable[[Strategies, Floats], Columns]
     # From candidates, the one column `holds`.
     test: Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
-def momentum(flat_panel: FlatPanel) -> Signal:
+def momentum(flat_panel: FlatPanel) -> EntrySignal:
     close = lookup(flat_panel.close)
     holds = _SIGN * (close(_CELL) / close(_CELL - pl.col("lookback")) - 1) >= _LIMIT
 
@@ -48,10 +48,10 @@ def momentum(flat_panel: FlatPanel) -> Signal:
         lookback = strategies["entry_lookback_days"].astype(np.uint32)
         return {"sign": sign, "lookback": lookback, "limit": strategies["entry_threshold"]}
 
-    return Signal(constants, _testing(holds))
+    return EntrySignal(constants, _testing(holds))
 
 
-def mean_reversion(flat_panel: FlatPanel) -> Signal:
+def mean_reversion(flat_panel: FlatPanel) -> EntrySignal:
     moments = Moments(flat_panel.close, *bounds(MeanReversionZscore, "lookback_days"))
     holds = _SIGN * moments.above_mean / moments.deviation(1e-12) <= _LIMIT
 
@@ -59,10 +59,10 @@ def mean_reversion(flat_panel: FlatPanel) -> Signal:
         window = moments.constants(strategies["entry_lookback_days"])
         return {"sign": sign, "limit": -strategies["entry_entry_z"], **window}
 
-    return Signal(constants, _testing(holds, moments.stages))
+    return EntrySignal(constants, _testing(holds, moments.stages))
 
 
-def breakout(flat_panel: FlatPanel) -> Signal:
+def breakout(flat_panel: FlatPanel) -> EntrySignal:
     """A close that has broken out is the channel's high, so each later one need only clear the one before it.
 
     That test is one gather. The first of the closes must also clear the channel.
@@ -86,14 +86,14 @@ def breakout(flat_panel: FlatPanel) -> Signal:
         unsigned = {name: values.astype(np.uint32) for name, values in offsets.items()}
         return {"limit": sign * (1 + sign * strategies["entry_buffer_pct"]), **unsigned}
 
-    return Signal(constants, _testing(keeps_rising & clears_channel))
+    return EntrySignal(constants, _testing(keeps_rising & clears_channel))
 
 
 def _testing(holds: pl.Expr, stages: Stages | None = None) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
     return lambda candidates: in_stages(candidates, stages or []).select(holds=holds)
 
 
-SIGNALS: dict[type[Primitive], Callable[[FlatPanel], Signal]] = {
+SIGNALS: dict[type[Primitive], Callable[[FlatPanel], EntrySignal]] = {
     MomentumThreshold: momentum,
     MeanReversionZscore: mean_reversion,
     ChannelBreakout: breakout,

@@ -62,7 +62,7 @@ def require_runnable(flat_panel: FlatPanel, strategies: Strategies, first_decisi
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class SlotPlan:
     execution: Execution
     windows: int
     window_days: int
@@ -138,7 +138,7 @@ class Plan:
         ]
 
 
-class _Ledger(NamedTuple):
+class _HoldingRows(NamedTuple):
     step: Integers
     weight: Floats
     net_return: Floats
@@ -146,7 +146,7 @@ class _Ledger(NamedTuple):
     carry_return: Floats
 
 
-class _Totals(NamedTuple):
+class _SlotTotals(NamedTuple):
     """The first five are by step, and the last two by strategy."""
 
     returns: Floats
@@ -158,13 +158,13 @@ class _Totals(NamedTuple):
     carry: Floats
 
 
-_LEDGER_COLUMNS = [pl.col(name) for name in _Ledger._fields]
+_LEDGER_COLUMNS = [pl.col(name) for name in _HoldingRows._fields]
 
 
 def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int, facts: Mapping[str, Floats]) -> TrackRecord:
     (rows,) = collect_as_written([ledger.select(_LEDGER_COLUMNS)])
-    totals = _Totals(*np.zeros((5, strategies * horizon)), *np.zeros((2, strategies)))
-    _accumulate(_Ledger(*map(frozen, rows)), horizon, totals)
+    totals = _SlotTotals(*np.zeros((5, strategies * horizon)), *np.zeros((2, strategies)))
+    _accumulate(_HoldingRows(*map(frozen, rows)), horizon, totals)
     np.maximum(totals.returns, WORST_SESSION, out=totals.returns)
     return TrackRecord(
         totals.returns.reshape(strategies, horizon),
@@ -179,7 +179,7 @@ def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int, facts: Map
 
 
 @compiled
-def _accumulate(ledger: _Ledger, horizon: int, totals: _Totals) -> None:
+def _accumulate(ledger: _HoldingRows, horizon: int, totals: _SlotTotals) -> None:
     strategy = 0
     for row in range(len(ledger.step)):
         step = ledger.step[row]

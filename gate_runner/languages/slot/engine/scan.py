@@ -28,7 +28,7 @@ _NONE = -1
 
 
 # The kernel's named tuples stay in its file, since Numba's cache notices changes to this file alone.
-class _Rows(NamedTuple):
+class _ScanRows(NamedTuple):
     """The scan's columns. There is a row for each asset held or sold: by strategy, session, then list."""
 
     step: Integers  # strategy × horizon + session
@@ -48,7 +48,7 @@ class _Entries(NamedTuple):
     holds: Flags  # The same: whether the entry signal holds.
 
 
-class _Terms(NamedTuple):
+class _SlotLimits(NamedTuple):
     window_days: int
     fill_lag: int
     allows_reentry: bool
@@ -56,8 +56,8 @@ class _Terms(NamedTuple):
     max_slots: int
 
 
-def _empty_rows(count: int) -> _Rows:
-    return _Rows(
+def _empty_rows(count: int) -> _ScanRows:
+    return _ScanRows(
         step=np.empty(count, np.uint32),
         peer_group=np.empty(count, np.uint32),
         cell=np.empty(count, np.uint32),
@@ -93,7 +93,9 @@ class PositionScan:
         entries = _Entries(
             lanes.starts, lanes.stops, lanes.cells, frozen(signals.to_series()).reshape(lanes.cells.shape)
         )
-        terms = _Terms(self.window_days, self.execution.fill_lag, self.execution.allows_reentry, MAX_RANKS, MAX_SLOTS)
+        terms = _SlotLimits(
+            self.window_days, self.execution.fill_lag, self.execution.allows_reentry, MAX_RANKS, MAX_SLOTS
+        )
         slots = int(self.strategies["sizing_max_positions"] @ (lanes.stops > lanes.starts).sum(axis=1))
         # In one session, a slot can give a row for a sale and a row for a purchase.
         rows = _empty_rows(2 * slots * lanes.cells.shape[1])
@@ -105,7 +107,7 @@ class PositionScan:
 
 @compiled
 def _scan(
-    strategies: Strategies, entries: _Entries, close: Floats, terms: _Terms, rows: _Rows, row_counts: Integers
+    strategies: Strategies, entries: _Entries, close: Floats, terms: _SlotLimits, rows: _ScanRows, row_counts: Integers
 ) -> int:
     """Fill `rows` and each strategy's count of them, and return the total.
 
