@@ -191,7 +191,7 @@ class AgentTools:
             ]
         }
 
-    def _signal(self, text: object) -> studies.Signal | str:
+    def _signal(self, text: object) -> studies.StudySubject | str:
         if not isinstance(text, str):
             return "a signal must be text"
         try:
