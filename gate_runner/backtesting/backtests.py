@@ -1,4 +1,4 @@
-"""Weights or strategies on their panel, to be run as they are and again under other assumptions."""
+"""These types hold weights or strategies with their panel, so that they can be run again under other assumptions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Targets(NamedTuple):
     weights: Floats  # By [one of those rows, asset].
 
     def held(self, sessions: slice) -> Floats:
-        """By [session, asset]: the latest that was set before each session."""
+        """Return the latest weights that were set before each of the `sessions`, by [session, asset]."""
         latest = self.rows.searchsorted(np.arange(sessions.start, sessions.stop)) - 1
         return np.where(latest[:, None] >= 0, self.weights[latest], 0.0)
 

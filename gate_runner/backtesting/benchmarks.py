@@ -1,4 +1,4 @@
-"""A benchmark from a user's column or file, put on the strategies' dates."""
+"""This module reads a benchmark from a user's column or file, and puts it on the strategies' dates."""
 
 import os
 from dataclasses import replace
@@ -26,7 +26,9 @@ _MAX_DAYS_EARLY = 5
 
 
 def read_one_series(source: object, argument: str, reading: ReadOptions, names: list[str]) -> Series:
-    """The file or frame that was given as `argument`. `names` are the columns or symbols that it might have been."""
+    """Read the one series in the file or frame that was given as `argument`. If there is no such file, the error lists
+    the `names` of the columns or symbols that the user may have meant.
+    """
     if isinstance(source, str | int) and not os.path.lexists(str(source)):
         raise GateRunnerError(f"{argument} is {quoted(source)}, which is neither a file nor one of {listing(names)}")
     series = read_series(source, argument, replace(reading, columns=None))
@@ -61,7 +63,9 @@ def _from_factors(series: Series, excess: int, risk_free: int, *, is_cash: bool)
 def with_benchmark(
     history: History, series: Series, stated: str | None, blanks: str | None, reading: ReadOptions
 ) -> History:
-    """The history, cut to the periods that the benchmark covers. A finer benchmark is compounded to its periods."""
+    """Return the history with its benchmark, cut to the periods that the benchmark covers. A finer benchmark is
+    compounded to its periods.
+    """
     series.note_codes(reading)
     has_value = ~np.isnan(series.values[0])
     is_curve, meaning = convert_to_returns(series, stated, "--against-values")
@@ -138,7 +142,7 @@ def _on_same_months(series: Series, history: History, reading: ReadOptions) -> D
 
 
 def _names_months(dates: Dates) -> bool:
-    """Whether the dates are a month apart, and are all first days or all at the ends of their months."""
+    """Return whether the dates are a month apart, and are all first days or all at the ends of their months."""
     months = dates.astype("datetime64[M]")
     steps = np.diff(months).astype(np.int64)
     days_left = ((months + 1).astype(dates.dtype) - dates).astype(np.int64) - 1

@@ -1,5 +1,5 @@
-"""Blanks inside a record. A holiday's is a return of 0. Of a long gap, only the user knows what happened,
-unless the table marks it as missing with a code such as -99.99.
+"""This module decides what blanks inside a record mean. A holiday's blank is a return of 0. Only the user knows what
+happened in a long gap, unless the table marks it as missing with a code such as -99.99.
 """
 
 from dataclasses import replace
@@ -19,12 +19,14 @@ _MAX_STEPS = 1.75
 
 
 def gaps_in(dates: Dates, step: int) -> Integers:
-    """The positions of those `dates` that a long gap follows, on a calendar whose usual `step` is so many days."""
+    """Return the positions of those `dates` that a long gap follows, on a calendar whose usual `step` is
+    so many days.
+    """
     return np.flatnonzero(np.diff(dates).astype(np.int64) > max(_MAX_HOLIDAY_DAYS, _MAX_STEPS * step))
 
 
 def with_absent_dates(series: Series) -> Series:
-    """With blank rows where the table skips a stretch of its calendar."""
+    """Return the `series` with blank rows added where the table skips a stretch of its calendar."""
     dates = series.dates
     step = usual_step(dates)
     added = []
@@ -48,7 +50,7 @@ def with_absent_dates(series: Series) -> Series:
 def settle_blanks(series: Series, had_value: Flags, blanks: str | None, *, is_curve: bool) -> Flags | None:
     """Fill or keep the blanks in `series`, which now holds returns. `had_value` is where the table had a number.
 
-    Returns where a brief blank was taken for 0 without the user's word, if anywhere.
+    Return where a brief blank was taken for 0 without the user's word, if anywhere.
     """
     step = usual_step(series.dates)
     filled = np.zeros(series.values.shape, np.bool_)

@@ -1,4 +1,4 @@
-"""What cash earned: a currency's policy rate, or a user's column or file."""
+"""This module finds what cash earned, from a currency's policy rate or from a user's column or file."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def is_currency(cash: object) -> bool:
 
 
 def policy_cash(currency: str, dates: Dates, opening: np.datetime64 | None = None) -> Benchmark:
-    """The `currency`'s policy rate, earned in the periods that end on `dates`. The first starts on `opening`."""
+    """Return the `currency`'s policy rate, earned in the periods that end on `dates`. The first starts on `opening`."""
     edges = edges_of(dates) if opening is None else np.append(opening, dates)
     returns = cash_returns(currency, edges[:-1], edges[1:])
     for date in dates[np.isnan(returns)][:1]:
@@ -44,7 +44,7 @@ def policy_cash(currency: str, dates: Dates, opening: np.datetime64 | None = Non
 
 
 def us_cash(edges: Dates) -> Benchmark:
-    """The US policy rate between these dates. Where it is not known, the nearest that is stands for it."""
+    """Return the US policy rate between these dates. Where it is not known, the nearest that is stands for it."""
     days = _days(edges)
     daily = cash_returns("USD", edges[:-1], edges[1:]) / np.maximum(days, 1)
     known = np.flatnonzero(~np.isnan(daily))
@@ -55,7 +55,9 @@ def us_cash(edges: Dates) -> Benchmark:
 def with_stated_cash(
     history: History, cash: object, stated: str | None, reading: ReadOptions, names: list[str]
 ) -> History:
-    """`cash` is as `audit` takes it, or a series, and `stated` says what its numbers are. `names` are for messages."""
+    """Return the `history` with the `cash` that the user gave, as `audit` takes it or as a series. `stated` says what
+    its numbers are. An error lists `names` as the columns that the user may have meant.
+    """
     if cash is None or (isinstance(cash, str) and cash == NONE):
         return history
     if is_currency(cash):
@@ -68,7 +70,9 @@ def with_stated_cash(
 
 
 def _on_periods(series: Series, stated: str | None, history: History) -> Floats:
-    """Interest accrues by the day, so cash need not keep the strategies' calendar."""
+    """Return what cash earned in each period of the `history`. Interest accrues by the day, so cash need not keep the
+    strategies' calendar.
+    """
     is_known = ~np.isnan(series.values[0])
     dates, values = series.dates[is_known], series.values[0, is_known]
     if len(dates) < 2:

@@ -1,4 +1,5 @@
-"""What orders could really have earned, where a panel's closes are not prices at which anyone could trade.
+"""This module works out what orders could really have earned, where a panel's closes are not prices at which anyone
+could trade.
 
 A backtest reaches its target weights exactly at the close at which it fills. That buys more whenever the close is at
 the bid and less at the ask, which is a gain that no order can have. A real order is for a number of shares, set at an
@@ -61,7 +62,8 @@ def total_returns(fields: Fields) -> Floats:
 
 
 def _cannot_fill(fields: Fields) -> Flags:
-    """A close that repeats the last is stale, unless it never moves again, as under a peg.
+    """Return the cells in which no order can fill. A close that repeats the last is stale, unless it never moves again,
+    as under a peg.
 
     A session with one price from its high to its low is locked at a price limit, if the asset usually has a range.
     """
@@ -76,7 +78,7 @@ def _cannot_fill(fields: Fields) -> Flags:
 
 
 def _drifted(weights: Floats, growth: Floats) -> Floats:
-    """What each session would start with if nothing were traded."""
+    """Return the weights that each session would start with if nothing were traded."""
     grown = weights * growth
     equity = np.maximum(0.01, 1 + (grown - weights).sum(axis=1, keepdims=True))
     return _previous(grown / equity)
@@ -87,6 +89,6 @@ def _previous(grid: np.ndarray, first: float | bool = 0.0) -> np.ndarray:
 
 
 def _latest(values: Floats, is_new: Flags) -> Floats:
-    """Each asset's value on the latest row on which it `is_new`."""
+    """Return each asset's value on the latest row on which it `is_new`."""
     rows = np.maximum.accumulate(np.where(is_new, np.arange(len(values))[:, None], 0), axis=0)
     return np.take_along_axis(values, rows, axis=0)

@@ -23,7 +23,9 @@ Grid = Mapping[str, Iterable[Any]] | list[str] | tuple[str, ...] | str
 
 
 def named_strategies(strategies: object, grid: Grid | None) -> dict[str, Written]:
-    """`strategies` is one, a list or a dict by name, or the path of a JSON file that holds any of these."""
+    """Return the strategies by name, with one for each point of any `grid`. `strategies` is one, a list or a dict by
+    name, or the path of a JSON file that holds any of these.
+    """
     if isinstance(strategies, str | os.PathLike):
         strategies = _read_json(Path(strategies))
     if isinstance(strategies, list | tuple):
@@ -73,7 +75,9 @@ def _swept(template: Written, grid: Grid) -> dict[str, Written]:
 
 
 def _filled(part: Any, point: dict[str, Any]) -> Any:
-    """`"$k"` alone becomes the value itself, such as a number. Inside a longer text, it is written out."""
+    """Return a strategy's `part` with the values of one grid `point` filled in. `"$k"` alone becomes the value itself,
+    such as a number. Inside a longer text, it is written out.
+    """
     if isinstance(part, Mapping):
         return {key: _filled(value, point) for key, value in part.items()}
     if not isinstance(part, str):
@@ -84,7 +88,9 @@ def _filled(part: Any, point: dict[str, Any]) -> Any:
 
 
 def _grid_from_options(options: Iterable[str]) -> dict[str, list[Any]]:
-    """From `k=3,5,10`, or `days=20:250:10` for whole numbers from 20 to 250 in steps of 10."""
+    """Build a grid from options such as `k=3,5,10`, or `days=20:250:10` for whole numbers from 20 to 250 in steps of
+    10.
+    """
     grid: dict[str, list[Any]] = {}
     for option in options:
         name, _, texts = (part.strip() for part in option.partition("="))

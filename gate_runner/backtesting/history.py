@@ -1,4 +1,4 @@
-"""A *history*: every strategy's returns on one calendar, and maybe a benchmark's. An audit sees nothing else."""
+"""A *history* holds every strategy's returns on one calendar, and maybe a benchmark's. An audit sees nothing else."""
 
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ _LONGEST_STEP = 10
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
-    """A series to compare with: a market, or cash."""
+    """A benchmark is a series that strategies are compared with: a market, or cash."""
 
     name: str
     returns: Floats  # By period, with none missing.
@@ -50,11 +50,13 @@ class History:
 
     @property
     def edges(self) -> Dates:
-        """The start of the first period, and the end of each."""
+        """Return the start of the first period, and the end of each."""
         return edges_of(self.dates) if self.opening is None else np.append(self.opening, self.dates)
 
     def with_cash(self, cash: Benchmark) -> "History":
-        """Tested over `cash`. A backtest earns it on what it does not invest, and pays it on what it borrows."""
+        """Return a history that is tested over `cash`. A backtest earns cash's return on what it does not invest, and
+        pays it on what it borrows.
+        """
         if self.net_exposure is None:
             return replace(self, cash=cash)
         returns = self.returns + (1 - self.net_exposure) * cash.returns
@@ -79,14 +81,14 @@ class History:
         return replace(self, **{name: values[own] for name, values in parts.items() if values is not None})
 
     def without(self, cells: Flags) -> "History":
-        """With no return in these `cells`, by period or by [strategy, period]."""
+        """Return the history with these `cells` blanked. They are given by period or by [strategy, period]."""
         return replace(self, returns=np.where(cells, np.nan, self.returns))
 
     def saying(self, sentence: str) -> "History":
         return replace(self, basis=f"{self.basis} {sentence}")
 
     def life(self, strategy: int) -> Integers:
-        """The periods in which a strategy has a return."""
+        """Return the periods in which a strategy has a return."""
         return np.flatnonzero(~np.isnan(self.returns[strategy]))
 
 
@@ -96,17 +98,19 @@ def known_span(values: Floats) -> slice:
 
 
 def usual_step(dates: Dates) -> int:
-    """In days."""
+    """Return the median number of days from one date to the next."""
     return round(float(np.median(np.diff(dates).astype(np.int64))))
 
 
 def edges_of(dates: Dates) -> Dates:
-    """These dates, after the likely start of the period that the first of them ends."""
+    """Return these dates, preceded by the likely start of the period that the first of them ends."""
     return np.append(dates[0] - usual_step(dates), dates)
 
 
 def periods_a_year(dates: Dates) -> int:
-    """A usual calendar's, if the dates are near one; or else their own rate, as for quarters."""
+    """Return the periods in a year: a usual calendar's if the dates are near one, or else their own rate, as for
+    quarters.
+    """
     steps = np.diff(dates).astype(np.int64)
     steps = steps[steps <= _LONGEST_STEP * np.median(steps)]
     usual = sessions_a_year(dates[0] + np.append(0, steps.cumsum()))

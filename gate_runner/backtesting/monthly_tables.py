@@ -1,4 +1,6 @@
-"""Tables that give a month in two parts: a fact sheet's row for each year, or columns of years and of months."""
+"""This module reads tables that give a month in two parts: a fact sheet's row for each year, or columns of years and of
+months.
+"""
 
 from dataclasses import replace
 

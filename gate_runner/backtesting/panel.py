@@ -1,4 +1,4 @@
-"""The *panel* of prices on which weights or strategies are run: its sessions, its costs and its benchmark."""
+"""A *panel* holds the prices on which weights or strategies are run, with its sessions, costs and benchmark."""
 
 import re
 from dataclasses import dataclass, replace
@@ -60,12 +60,12 @@ class Panel:
 
     @cached_property
     def equal_weight(self) -> Floats:
-        """The returns of the default benchmark, by row."""
+        """Return what the default benchmark earns on each row."""
         return equal_weight_returns(self.fields)
 
     @property
     def lacks_interest(self) -> bool:
-        """Whether the panel is of exchange rates alone."""
+        """Return whether the panel is of exchange rates alone."""
         market = self.market
         return market.rates is None and all(re.fullmatch("EUR[A-Z]{3}", symbol) for symbol in market.symbols)
 
@@ -73,12 +73,12 @@ class Panel:
         return replace(self, dataset=replace(self.dataset, market=market))
 
     def charging(self, costs: list[Cost]) -> "Panel":
-        """With these costs, beside the fee and the spread, and no others."""
+        """Return the panel with these `costs` as its only ones beside the fee and the spread."""
         execution = replace(self.rules.execution, other_costs=tuple(costs))
         return replace(self, rules=replace(self.rules, execution=execution))
 
     def sessions(self, first: int, stop: int) -> slice:
-        """The rows between these that are also between `start` and `end`."""
+        """Return the rows from `first` up to `stop` that also lie between the panel's `start` and `end`."""
         dates = self.market.dates
         if self.start is not None:
             first = max(first, int(dates.searchsorted(self.start)))
@@ -91,7 +91,7 @@ class Panel:
         return slice(first, stop)
 
     def history(self, names: list[str], run: Run, sessions: slice, how: str) -> History:
-        """`how` is a sentence on when trades are made."""
+        """Return the history of a `run`. The sentence `how` tells the reader when trades are made."""
         prices = "your panel" if self.dataset.name == USER_DATASET else f"the dataset {self.dataset.name}"
         execution = self.rules.execution
         sentences = [f"Run on {prices}.", how, f"A trade costs {execution.cost_bps:g} bps and the asset's spread."]
@@ -129,7 +129,7 @@ class Panel:
         return with_benchmark(history, series, against_values, blanks, reading)
 
     def returns_of(self, symbol: object) -> Series | None:
-        """None unless `symbol` is one of the panel's."""
+        """Return the series of returns of `symbol`, or None if it is not one of the panel's."""
         symbol = symbol_meant(symbol, self.market.symbols)
         if symbol is None:
             return None

@@ -1,4 +1,4 @@
-"""Taking the levels out of prices that were adjusted backwards.
+"""This module takes the levels out of prices that were adjusted backwards.
 
 Such a close was divided by every later split, so a low one tells that the stock will rise and split. A random factor
 for each symbol would leave that in. Starting every symbol at 1 does not.

@@ -1,4 +1,4 @@
-"""A history from a table of returns or equity curves."""
+"""This module makes a history from a table of returns or equity curves."""
 
 from dataclasses import replace
 
@@ -67,7 +67,9 @@ def history_of_returns(
 
 
 def _without_risk_free(series: Series, reading: ReadOptions) -> Series:
-    """Among Fama and French's factors, RF is what cash earned. As a strategy, it would always be the best."""
+    """Drop the column RF. Among Fama and French's factors, RF is what cash earned. As a strategy, it would always be
+    the best.
+    """
     rows = [row for row, name in enumerate(series.names) if header_key(name) != RISK_FREE]
     if len(rows) in (0, len(series.names)):
         return series
@@ -76,7 +78,7 @@ def _without_risk_free(series: Series, reading: ReadOptions) -> Series:
 
 
 def _split_off(series: Series, column: object, role: str) -> tuple[Series, Series | None]:
-    """The table without this column, and the column, if it names one."""
+    """Return the table without this `column`, and the column itself, which is None if the table has no such column."""
     is_word = isinstance(column, str) and (column == NONE or (role == "cash" and is_currency(column)))
     name = None if is_word and column not in series.names else name_meant(column, series.names, f"the {role}")
     if name is None:

@@ -15,7 +15,7 @@ _MAX_CAPITAL = 1e18
 
 @dataclass(frozen=True)
 class TradingRules:
-    """This is the part of a rule set that a backtest needs. It has no gates and no reward."""
+    """Trading rules are the part of a rule set that a backtest needs. They have no gates and no reward."""
 
     name: str
     language: Language
@@ -23,7 +23,7 @@ class TradingRules:
 
     @property
     def has_signals(self) -> bool:
-        """Whether a strategy is a signal and a portfolio, as it is in every language but that of slots."""
+        """Return whether a strategy is a signal and a portfolio, as it is in every language but that of slots."""
         return isinstance(self.language, FactorLanguage)
 
 
@@ -39,7 +39,9 @@ OWN_DATA_RULES = TradingRules(
 def with_costs(
     rules: TradingRules, cost_bps: float | None, borrow_bps: float | None, capital: float | None, is_own_panel: bool
 ) -> TradingRules:
-    """The `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by default."""
+    """Return the `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by
+    default.
+    """
     execution = rules.execution
     if cost_bps is not None:
         execution = replace(execution, cost_bps=require_number("cost_bps", cost_bps, 0, 1_000))

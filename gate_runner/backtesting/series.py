@@ -1,4 +1,4 @@
-"""A user's table of named series as one grid of numbers."""
+"""This module reads a user's table of named series into one grid of numbers."""
 
 import os
 import re
@@ -52,7 +52,7 @@ class Series:
         return GateRunnerError(f"{self.source}: {cause}")
 
     def is_marked_missing(self, name: str, after: np.datetime64, before: np.datetime64) -> bool:
-        """Whether the table has dates between these two, and a code says that each one's value is missing."""
+        """Return whether the table has dates between these two, and a code says that each one's value is missing."""
         between = self.dates[(self.dates > after) & (self.dates < before)]
         return name in self.coded and len(between) > 0 and bool(np.isin(between, self.coded[name]).all())
 
@@ -67,7 +67,8 @@ class Series:
 
 
 def read_series(source: object, argument: str, reading: ReadOptions) -> Series:
-    """`argument` names a frame in messages. A folder's or a workbook's tables are put side by side.
+    """Read the series in a file, folder or frame. Messages call a frame by the name `argument`. A folder's or a
+    workbook's tables are put side by side.
 
     Numbers are as written: `1.5%` is 1.5.
     """
@@ -106,7 +107,7 @@ def name_meant(given: object, names: Sequence[str], option: str) -> str | None:
 
 
 def _plain_frame(source: Any, argument: str) -> object:
-    """A pandas object with plain headers and dates; anything else as it came."""
+    """Return a pandas object with plain headers and dates, and anything else as it came."""
     if not hasattr(source, "iloc"):
         return source
     if source.ndim == 1:
@@ -172,7 +173,9 @@ def _date_column(sheet: Sheet) -> int:
 
 
 def _holds_periods(header: str, column: pl.Series) -> bool:
-    """An equity curve may start at 2000, so a bare number is a period only under a header that allows it."""
+    """Return whether a column holds periods. An equity curve may start at 2000, so a bare number is a period only under
+    a header that allows it.
+    """
     first = str(column[0])
     return period_end(first) is not None and (not first.isdigit() or header_key(header) in _PERIOD_HEADERS)
 
@@ -182,7 +185,9 @@ def _holds_row_labels(column: pl.Series) -> bool:
 
 
 def _strategy_column(sheet: Sheet, others: list[int], *, dates_repeat: bool) -> int | None:
-    """None in a wide table, where a column of numbers may well be headed `strategy`."""
+    """Return the position of the column that names the strategies. A wide table has none, though a column of numbers in
+    it may well be headed `strategy`.
+    """
     named = sheet.find("strategy", *_STRATEGY_HEADERS)
     if "strategy" in sheet.roles or (named is not None and (dates_repeat or _holds_text(sheet.columns[named]))):
         return named
@@ -196,7 +201,9 @@ def _holds_text(column: pl.Series) -> bool:
 
 
 def _series_columns(sheet: Sheet, others: list[int]) -> list[int]:
-    """All of them, unless the sheet is one asset's bars, as a benchmark's often is."""
+    """Return the columns that hold series: all of them, unless the sheet is one asset's bars, as a benchmark's often
+    is.
+    """
     if {"open", "high", "low"} <= {header_key(sheet.headers[position]) for position in others}:
         return [_value_column(sheet, others)]
     return others
@@ -227,7 +234,7 @@ def _refuse_repeats(sheet: Sheet, date: int, cells: Integers) -> None:
 
 
 def _side_by_side(label: str, parts: list[tuple[str, Series]]) -> Series:
-    """A table with one series is named for its file."""
+    """Join several tables on their dates. A table with one series is named for its file."""
     dates = np.unique(np.concatenate([part.dates for _, part in parts]))
     names = [stem if len(part.names) == 1 else f"{stem}: {name}" for stem, part in parts for name in part.names]
     require_room(len(names), len(dates))

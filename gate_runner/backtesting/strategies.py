@@ -24,11 +24,11 @@ from gate_runner.markets.fields import Fields
 
 
 def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers: Workers | None = None) -> History:
-    """Each as one unbroken run on the `panel`, under its rules, here or on `workers`. All start together."""
+    """Run each strategy unbroken on the `panel`, here or on `workers`, and return their history. All start together."""
     sessions = sessions_for(strategies, panel)
     length = sessions.stop - sessions.start
     require_room(len(strategies), length)
-    engine, fees = _engine(panel, sessions)
+    engine, fees = _engine_and_fees(panel, sessions)
     parsed = _parsed(strategies, engine, panel.rules)
     batches = list(chunked(parsed, engine.batch_size))
     run = Run(np.empty((len(parsed), length)), np.empty((len(parsed), length)), np.empty(len(parsed)))
@@ -46,7 +46,7 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
 
 
 def _leave_out_unknown(returns: Floats, strategies: list[Strategy], fields: Fields, sessions: slice) -> None:
-    """In place. A strategy that is flat before a field of its begins, or after one ends, has no return there."""
+    """Blank the `returns`, in place, where a strategy is flat before one of its fields begins or after one ends."""
     market = fields.market
     grids = {**market.columns, **market.features}
     spans = {name: known_span(np.fmax.reduce(grid, axis=1)) for name, grid in grids.items() if _has_blank_end(grid)}
@@ -70,7 +70,7 @@ def fields_of(signal: Part) -> list[str]:
 
 
 def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
-    """Beside what the engine charges, a short pays the fees, by session."""
+    """Run a `batch` of strategies. Beside what the engine charges, shorts pay each session's borrowing fee."""
     engine, first_row, fees = shared
     tracks = list(engine.track(engine.pack(batch), [first_row], np.array([len(batch)])))
     runs = [(t.returns - fees * (t.exposure - t.net_exposure) / 2, t.net_exposure, t.turnover) for t in tracks]
@@ -80,7 +80,7 @@ def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
 def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
     market = panel.market
     sessions = sessions_for({"strategy": strategy}, panel)
-    engine, _ = _engine(panel, sessions)
+    engine, _ = _engine_and_fees(panel, sessions)
     ledger = engine.ledger([engine.parse(strategy_text(strategy))], sessions.start)
     assets = pl.col("symbol").cast(pl.String).cast(pl.Enum(market.symbols)).to_physical()
     held = ledger.select("date", assets, "weight").collect()
@@ -90,21 +90,25 @@ def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
 
 
 def sessions_for(strategies: dict[str, Written], panel: Panel) -> slice:
-    """From a year into the panel, so that usual lookbacks have all passed. In a short panel, from the longest."""
+    """Return the sessions to trade. They start a year into the panel, so that usual lookbacks have all passed. In a
+    short panel, they start after the strategies' longest lookback.
+    """
     market = panel.market
     rows = len(market.dates)
     first = market.first_cutoff
     if panel.rules.has_signals and panel.start is not None:
         first = DECISION_LAG
     elif panel.rules.has_signals and rows < 2 * first:
-        engine, _ = _engine(panel, slice(0, rows))
+        engine, _ = _engine_and_fees(panel, slice(0, rows))
         lookback = max(strategy.signal.lookback for strategy in _parsed(strategies, engine, panel.rules))
         first = min(first, DECISION_LAG + lookback)
     return panel.sessions(first, rows)
 
 
-def _engine(panel: Panel, sessions: slice) -> tuple[Engine, Floats]:
-    """To it, the whole run is one task with one window. And, by session, the borrowing fee that it cannot charge."""
+def _engine_and_fees(panel: Panel, sessions: slice) -> tuple[Engine, Floats]:
+    """Return an engine that treats the whole run as one task with one window, and each session's borrowing fee that the
+    engine cannot charge itself.
+    """
     length = sessions.stop - sessions.start
     fees = np.zeros(length)
     if not panel.rules.has_signals:

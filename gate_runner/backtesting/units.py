@@ -1,4 +1,6 @@
-"""What a user's numbers mean: returns, percents, logarithms or curves. What could be either is refused."""
+"""This module decides what a user's numbers mean: returns, percents, logarithms or curves. What could be either is
+refused.
+"""
 
 import math
 import re
@@ -36,7 +38,7 @@ _SAYS_LOG = re.compile(r"\b(log|ln) ?(r|rets?|returns?|change|diff)\b|\b(log|ln)
 
 
 class _Appearance(NamedTuple):
-    """How a series that moves looks."""
+    """An appearance holds the clues to what a moving series' numbers mean."""
 
     name: str
     least: float
@@ -54,7 +56,8 @@ class ValueMeaning(NamedTuple):
 
 
 def convert_to_returns(series: Series, stated: str | None, option: str) -> ValueMeaning:
-    """In place, since a table may be large. `stated` is a key of `MEANINGS`, and `option` is the one that states it.
+    """Convert the `series` to returns, and return how it was read. It works in place, since a table may be large.
+    `stated` is a key of `MEANINGS`, and `option` is the one that states it.
 
     A curve has no return on its first date, or where it has no value.
     """
@@ -94,12 +97,12 @@ def _rows_of_logs(series: Series, stated: str | None, option: str) -> list[int]:
 
 
 def words_of(header: str) -> str:
-    """In lower case, with one space between them."""
+    """Return a header's words in lower case, with one space between them."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold()))
 
 
 def _refuse_calm_percents(series: Series, rows: list[int], option: str) -> None:
-    looks = [look for row in rows if (look := _look(series.names[row], series.values[row]))]
+    looks = [look for row in rows if (look := _appearance_of(series.names[row], series.values[row]))]
     if looks and (volatility := _volatility(series, looks)) < _MIN_VOLATILITY:
         raise series.error(
             f"the header says percent, but {quoted(looks[0].name)} would then have a volatility of {volatility:.2%} a "
@@ -114,13 +117,15 @@ def _volatility(series: Series, looks: list[_Appearance]) -> float:
 def _unit_of(series: Series, stated: str | None, option: str, *, has_logs: bool) -> str:
     if stated in CURVES:
         return stated
-    looks = [look for name, values in zip(series.names, series.values, strict=True) if (look := _look(name, values))]
+    looks = [
+        look for name, values in zip(series.names, series.values, strict=True) if (look := _appearance_of(name, values))
+    ]
     if not looks:
         return stated or "returns"
     priced = [look for look in looks if look.is_priced]
     if priced and has_logs and stated != "percent":
         raise series.error(f"{quoted(priced[0].name)} is no log return: give the returns, or the curve itself")
-    if priced and _most([look.jumps for look in priced]) and stated is None:
+    if priced and _is_majority([look.jumps for look in priced]) and stated is None:
         raise series.error(
             f"{quoted(priced[0].name)} is always positive, but does not move as a curve does: if it is 1 + the return, "
             f"subtract 1; otherwise pass {option} equity or {option} percent"
@@ -129,7 +134,7 @@ def _unit_of(series: Series, stated: str | None, option: str, *, has_logs: bool)
         return "equity"
     suspects = priced or [look for look in looks if look.is_large and stated]
     # Cash, in percent, is always positive too.
-    if suspects and (stated != "percent" or _most([look.is_large and look.wanders for look in looks])):
+    if suspects and (stated != "percent" or _is_majority([look.is_large and look.wanders for look in looks])):
         raise series.error(
             f"{quoted(suspects[0].name)} looks like prices or equity, not returns: pass {option} equity if all the "
             "columns are, or else leave it out with --columns ignore=NAME"
@@ -139,7 +144,7 @@ def _unit_of(series: Series, stated: str | None, option: str, *, has_logs: bool)
     return stated or "returns"
 
 
-def _look(name: str, values: Floats) -> _Appearance | None:
+def _appearance_of(name: str, values: Floats) -> _Appearance | None:
     known = values[~np.isnan(values)]
     moved = known[known != 0]
     if len(moved) < MIN_PERIODS or (variance := known.var()) <= NO_MOVEMENT**2:
@@ -159,12 +164,12 @@ def _look(name: str, values: Floats) -> _Appearance | None:
     )
 
 
-def _most(flags: list[bool]) -> bool:
+def _is_majority(flags: list[bool]) -> bool:
     return 2 * sum(flags) > len(flags)
 
 
 def _refuse_doubtful_returns(series: Series, looks: list[_Appearance], option: str, *, has_logs: bool) -> None:
-    most_wander = _most([look.wanders for look in looks])
+    most_wander = _is_majority([look.wanders for look in looks])
     for look in looks:
         if look.surely_wanders or (most_wander and look.wanders):
             raise series.error(

@@ -1,4 +1,6 @@
-"""A history from weights by date and symbol, which are costed and accounted for as a factor strategy's are."""
+"""This module makes a history from weights by date and symbol, which are costed and accounted for as a factor
+strategy's are.
+"""
 
 import os
 from collections.abc import Mapping
@@ -27,7 +29,9 @@ _MAX_LEVERAGE = 5
 
 
 def read_weights(weights: object, panel: Panel, values: str | None, reading: ReadOptions) -> dict[str, Targets]:
-    """By name. `weights` is a table, a list of them or a dict, and `values` is as `audit` takes it."""
+    """Return each table's targets by name. `weights` is a table, a list of them or a dict, and `values` is as `audit`
+    takes it.
+    """
     if values is not None:
         require_choice("for weights, values", values, _SCALES)
     # `columns` describes the panel.
@@ -38,7 +42,9 @@ def read_weights(weights: object, panel: Panel, values: str | None, reading: Rea
 
 
 def history_of_weights(named: dict[str, Targets], panel: Panel, delay: int = 0, further: int = 0) -> History:
-    """Each trades `delay` closes after its date. `further` delays it more, but leaves the sessions as they were."""
+    """Return the history of the `named` targets. Each trades `delay` closes after its date. `further` delays it more,
+    but leaves the sessions as they were.
+    """
     returns, net_exposure = np.full((2, len(named), panel.fields.rows), np.nan)
     turnover = np.empty(len(named))
     with progress("accounting", "tables", len(named)) as bar:
@@ -63,7 +69,9 @@ def holdings_of_weights(targets: Targets, panel: Panel, delay: int) -> Positions
 
 
 def _sessions(targets: Targets, panel: Panel, delay: int) -> slice:
-    """The last weights are held for as long as the longest before them, or to the end if they are the only ones."""
+    """Return the sessions in which the `targets` are held. The last weights are held for as long as the longest before
+    them, or to the end if they are the only ones.
+    """
     rows = targets.rows
     stop = int(rows[-1] + 1 + np.diff(rows).max()) if len(rows) > 1 else panel.fields.rows
     return panel.sessions(int(rows[targets.weights.any(axis=1)][0]) + delay + 1, stop + delay)
@@ -121,7 +129,8 @@ def _read_targets(source: object, name: str, panel: Panel, values: str | None, r
 
 
 def _orders(targets: Targets, delay: int, panel: Panel, sessions: slice) -> tuple[Floats, int, Sessions]:
-    """What the accounting takes. Between their dates, weights drift. A run that starts between two takes the earlier.
+    """Return the arguments that the accounting takes. Between their dates, weights drift. A run that starts between two
+    takes the earlier.
 
     An asset that has no close on a date, as on its exchange's holiday, trades at its next.
     """

@@ -1,1 +1,1 @@
-"""Strategy languages, and what they share: finding an answer, and reading its JSON strictly."""
+"""This package holds the strategy languages and what they share: finding an answer, and reading its JSON strictly."""

@@ -1,4 +1,6 @@
-"""Finding a model's answer: in the shapes that chat platforms hand over, and in its text, as `answer_format` says."""
+"""This module finds a model's answer: in the shapes that chat platforms hand over, and in its text, as `answer_format`
+says.
+"""
 
 import json
 import re
@@ -7,7 +9,8 @@ from typing import Any, NamedTuple
 
 
 def completion_text(completion: object) -> object:
-    """The answer's text, untouched; None where there is no answer; anything unknown as it came, for the parser.
+    """Return the answer's text untouched, or None if there is no answer. Anything unknown goes to the parser as it
+    came.
 
     Of a list of messages, the last assistant message counts. Of a list of content parts, the text parts are joined.
     """
@@ -22,13 +25,13 @@ def completion_text(completion: object) -> object:
 
 
 def as_list(values: object) -> object:
-    """A NumPy, pandas, Polars or Arrow column as a list; anything else as it came."""
+    """Return a NumPy, pandas, Polars or Arrow column as a list, and anything else as it came."""
     convert = getattr(values, "tolist", None) or getattr(values, "to_list", None)
     return convert() if convert else values
 
 
 def strategy_text(strategy: object) -> object:
-    """A dict that a user wrote, as JSON. A model's completion never comes this way: it must be text already."""
+    """Return a dict that a user wrote, as JSON. A model's completion never comes this way: it must be text already."""
     if isinstance(strategy, Mapping) and "role" not in strategy:
         return json.dumps(dict(strategy), default=lambda value: value.item() if hasattr(value, "item") else repr(value))
     return strategy
@@ -58,7 +61,7 @@ def _raw(text: str) -> str:
 
 
 def _final(text: str) -> str | NoAnswer:
-    """What follows the last thought and, of that, the last fenced block if there is one."""
+    """Return what follows the last thought and, of that, the last fenced block if there is one."""
     _, closing_tag, answer = text.rpartition("</think>")
     if "<think>" in answer:
         return NoAnswer("no answer: the <think> block is never closed")

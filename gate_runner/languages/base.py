@@ -1,4 +1,6 @@
-"""What the rest of the package knows of a strategy language. A rule set picks one, and nothing above asks which."""
+"""These protocols are what the rest of the package knows of a strategy language. A rule set picks one, and nothing
+above asks which.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
@@ -19,52 +21,52 @@ Written = dict[str, Any]
 
 
 class Engine(Protocol):
-    """A language at work on one dataset. It can be shared by threads and pickled."""
+    """An engine is a language at work on one dataset. It can be shared by threads and pickled."""
 
     @property
     def batch_size(self) -> int:
-        """How many strategies are best backtested together."""
+        """Return how many strategies are best backtested together."""
 
     @property
     def gains_from_threads(self) -> bool:
-        """Whether batches are faster side by side than in turn."""
+        """Return whether batches are faster side by side than in turn."""
 
     @property
     def closes_each_window(self) -> bool:
-        """Whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
+        """Return whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
 
     def parse(self, answer: object, as_of_index: int | None = None) -> Parsed | str:
-        """The strategy, or a short error that names why the answer is invalid. It never raises.
+        """Return the strategy, or a short error that names why the answer is invalid. It never raises.
 
         With no task, it may read only the fields that all the tasks' markets have.
         """
 
     def pack(self, strategies: Sequence[Parsed]) -> Packed:
-        """The form that `track` reads. It has a length, and can be sliced."""
+        """Return the form that `track` reads. It has a length, and can be sliced."""
 
     def track(self, strategies: Packed, cutoffs: Sequence[int], members: Integers) -> Iterator[TrackRecord]:
         """Backtest the first `members[0]` strategies at `cutoffs[0]`, and so on, a few at a time and in order."""
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
-        """The value of each metric that is of a task's truth, if the language has any."""
+        """Return the value of each metric that is of a task's truth, if the language has any."""
 
     def ledger(self, strategies: Sequence[Parsed], as_of_index: int) -> pl.LazyFrame:
-        """A row for each strategy, date and symbol that is held or sold."""
+        """Return a row for each strategy, date and symbol that is held or sold."""
 
     def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
-        """See `GateRunnerBenchmark.signals`. A language that has none raises."""
+        """Return the frame that `GateRunnerBenchmark.signals` describes. A language without signals raises an error."""
 
     def why_idle(self, strategy: Parsed, ledger: pl.DataFrame, as_of_index: int) -> str:
-        """The cause, for a strategy that never held anything."""
+        """Return the reason why a strategy never held anything."""
 
     def sample(self, random: Random) -> Written:
-        """A random valid strategy."""
+        """Return a random valid strategy."""
 
     def examples(self) -> dict[str, Written]:
-        """The demo's strategies, by name."""
+        """Return the demo's strategies, by name."""
 
     def describe_market(self, as_of_index: int, *, blind: bool) -> str:
-        """The start of a brief, from the rows before the cutoff alone."""
+        """Return the start of a brief, from the rows before the cutoff alone."""
 
     def describe_backtest(self) -> str: ...
 
@@ -77,11 +79,14 @@ class Language(Protocol):
 
     @property
     def parameters(self) -> str:
-        """What `parameter_count` counts, as the start of a sentence."""
+        """Return what `parameter_count` counts, as the start of a sentence."""
 
     @property
     def takes_any_panel(self) -> bool:
-        """Whether it reads holes, further columns and any calendar. If not, it needs daily closes with no hole."""
+        """Return whether it reads holes, further columns and any calendar.
+
+        If not, it needs daily closes with no hole.
+        """
 
     def json_schema(self) -> dict[str, Any]: ...
 

@@ -1,4 +1,6 @@
-"""An answer's text to a JSON object that fits a model. Nothing is repaired or extracted, and nothing raises."""
+"""This module reads an answer's text as a JSON object that fits a model. Nothing is repaired or extracted, and nothing
+raises.
+"""
 
 from collections.abc import Container
 from typing import Any
@@ -34,7 +36,7 @@ def json_schema_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def read_object(completion: object) -> dict[str, Any] | str:
-    """The JSON object, or a short error that names why there is none."""
+    """Return the JSON object, or a short error that names why there is none."""
     if completion is None or (isinstance(completion, str) and not completion):
         return "the completion is empty or null"
     if isinstance(completion, list | tuple):
@@ -58,7 +60,10 @@ def read_object(completion: object) -> dict[str, Any] | str:
 
 
 def model_fault(value: object, model: type[BaseModel], unions: Container[str] = ()) -> str:
-    """The first way in which a value does not fit; empty if it does. `unions` are the keys that offer a choice."""
+    """Return the first way in which a value does not fit; empty if it does.
+
+    `unions` are the keys that offer a choice.
+    """
     try:
         model.__pydantic_validator__.validate_python(value)
     except ValidationError as error:

@@ -40,14 +40,14 @@ CAPACITY = pl.Schema({"capital": pl.Float64(), "sharpe": pl.Float64(), "is_yours
 
 @dataclass(frozen=True, eq=False)
 class Best:
-    """The best strategy of a `judgement`, and what it held on its panel."""
+    """This class examines the best strategy of a `judgement`, and what it held on its panel."""
 
     backtests: Backtests
     judgement: Judgement
 
     @property
     def history(self) -> History:
-        """Its own returns, with the benchmark and cash."""
+        """Return the best strategy's own returns, with the benchmark and cash."""
         return self.judgement.history.only(self.judgement.best)
 
     @cached_property
@@ -55,12 +55,12 @@ class Best:
         return self.backtests.holdings_of(self._source, self.backtests.panel)
 
     def run(self, panel: Panel) -> History:
-        """Return its history on another `panel`."""
+        """Return the best strategy's history on another `panel`."""
         return self.backtests.run({self.history.names[0]: self._source}, panel)
 
     @cached_property
     def events(self) -> pl.DataFrame:
-        """Every suspect jump, and each asset that it held when its prices ended."""
+        """Return a table of every suspect jump, and of each asset that the strategy held when its prices ended."""
         panel, weights, sessions = self.backtests.panel, self.holdings.weights, self._sessions
         market = panel.market
         values = {delisting.asset: delisting.value for delisting in market.delistings}
@@ -77,7 +77,8 @@ class Best:
 
     @cached_property
     def earlier_returns(self) -> list[Floats]:
-        """What it would have earned before its record, less its beta: with its mean weights, and by its own rule.
+        """Return what the strategy would have earned before its record, less its beta: with its mean weights, and by
+        its own rule.
 
         The first shows the crashes of what it holds, even if its rule was made to avoid them.
         """
@@ -95,7 +96,7 @@ class Best:
         return list(earned)
 
     def look_ahead_sign(self) -> str | None:
-        """Return a sign that it knew the future. A formula can only if its data does, which prices do not."""
+        """Return a sign that the strategy knew the future. A formula can only if its data does, which prices do not."""
         panel, holdings, sessions = self.backtests.panel, self.holdings, self._sessions
         if holdings.targets is None and not panel.market.features and panel.market.columns.keys() <= _PRICE_COLUMNS:
             return None
@@ -105,7 +106,9 @@ class Best:
         return look_ahead_sign(targets, total_returns(panel.fields), sessions, sharpe, year)
 
     def capacity(self) -> pl.DataFrame:
-        """Return its Sharpe by capital; empty without volumes. Impact grows as its root, so two runs give all."""
+        """Return the strategy's Sharpe at each level of capital, or an empty table if the panel has no volumes. Market
+        impact grows as the square root of capital, so two runs give every level.
+        """
         panel = self.backtests.panel
         market = panel.market
         if "volume" not in market.columns.keys() - market.groups or not panel.rules.has_signals:

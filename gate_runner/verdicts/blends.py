@@ -1,5 +1,5 @@
-"""Trials that are built from others. The best eight of 21 noise series add up to a fine record, and a count of 22
-trials does not allow for that.
+"""This module finds trials that are built from others. The best eight of 21 noise series add up to a fine record, and a
+count of 22 trials does not allow for that.
 
 A trial is regressed on the others. The fitted part is a *blend*. Where that scores more than any trial that it could
 be made of, it is cut towards what its score is worth after a search among all blends. The cut is the trial's *gain*
@@ -44,10 +44,12 @@ class Blending(NamedTuple):
 
 
 class Trials:
-    """Returns over some periods, as vectors of length 1 whose dot products are correlations."""
+    """This class holds the trials' returns as vectors of length 1, whose dot products are their correlations."""
 
     def __init__(self, returns: Floats, periods: Integers, count: int, effective_count: float) -> None:
-        """`returns` is by [trial, period]. The counts are of all that were tried, supplied or not."""
+        """Keep the `returns` of these `periods`. `returns` is by [trial, period]. The counts are of all that were
+        tried, supplied or not.
+        """
         self.count = count
         self.effective_count = effective_count
         self.periods = len(periods)
@@ -68,7 +70,9 @@ class Trials:
         return np.asarray(self.units @ self.units[trial], np.float64)
 
     def blending(self, trial: int, score: float) -> Blending:
-        """What `trial` owes to blending. `score` is its own, which may be below its t-value, as for autocorrelation."""
+        """Return how much of its score `trial` owes to blending. `score` is its own, which may be below its t-value, as
+        for autocorrelation.
+        """
         found = Blending(0.0, 0)
         if min(score, self.t_values[trial]) <= 0:
             return found
@@ -99,7 +103,10 @@ class Trials:
         return Blending(size * min(excess, blend - self._after_search(blend, parts)), parts)
 
     def _pools(self, trial: int, correlations: Floats) -> Iterator[Integers]:
-        """Sets of trials from which this one may have been built. A blend that gains scores more than its parts."""
+        """Yield sets of trials from which this one may have been built.
+
+        A blend that gains scores more than its parts.
+        """
         is_lower = (self.t_values < self.t_values[trial]) & (correlations < _COPY) & self._moves
         family = self._family(trial)
         masks = [is_lower]
@@ -115,7 +122,7 @@ class Trials:
         yield from (pool for pool in {len(pool): pool for pool in map(np.flatnonzero, masks)}.values() if len(pool))
 
     def _family(self, trial: int) -> Integers:
-        """The trials that a chain of close neighbours joins to this one."""
+        """Return the trials that a chain of close neighbours joins to this one."""
         is_member = np.arange(len(self.units)) == trial
         newest = np.array([trial])
         while len(newest):
@@ -125,7 +132,9 @@ class Trials:
         return np.flatnonzero(is_member)
 
     def _corners(self, trial: int, family: Integers) -> list[int]:
-        """If the family is a grid of weights on some unrelated members, those. A sweep of one idea has none."""
+        """Return the unrelated members on which the family is a grid of weights, if it is. A sweep of one idea has
+        none.
+        """
         members = _sample(family[np.argsort((self.units @ self.units[_sample(family)].sum(axis=0))[family])])
         products = self.units[members] @ self.units[members].T
         chosen: list[int] = []
@@ -137,7 +146,8 @@ class Trials:
         return members[chosen].tolist() if len(chosen) > 1 and explained >= _MIN_GRID_FIT else []
 
     def _after_search(self, score: float, parts: int) -> float:
-        """The score of a single trial that is as hard to find by luck as a blend of so many parts with this score.
+        """Return the score of a single trial that is as hard to find by luck as a blend of so many parts with this
+        score.
 
         No weights on k series beat Hotelling's T² for them. That holds for all trials at once, or for each choice of k.
         """
@@ -159,7 +169,7 @@ def _sample(trials: Integers) -> Integers:
 
 
 def _fitted_weights(units: Singles, target: Singles, correlations: Floats, scores: Floats) -> Floats:
-    """A weight for each of `units`, which is 0 unless the target clearly holds it, alone or in a usual blend."""
+    """Return a weight for each of `units`, which is 0 unless the target clearly holds it, alone or in a usual blend."""
     closest = np.argsort(-np.abs(correlations), kind="stable")[:_MAX_CANDIDATES]
     usual = _usual_blends(scores)
     blended = usual.astype(np.float32) @ units
@@ -174,7 +184,8 @@ def _fitted_weights(units: Singles, target: Singles, correlations: Floats, score
 
 
 def _usual_blends(scores: Floats) -> Floats:
-    """By [blend, trial]: the best 4, 8, 16 and so on, long or by their signs, and weights by score.
+    """Return the weights of common blends, by [blend, trial]: the best 4, 8, 16 and so on, long or by their signs, and
+    weights by score.
 
     A part of a wide blend is too small to be seen by itself, but such a sum of parts is not.
     """
@@ -190,7 +201,9 @@ def _usual_blends(scores: Floats) -> Floats:
 
 
 def _forward_regression(regressors: Singles, target: Singles, min_t: Floats) -> Floats:
-    """Slopes on vectors of length 1, which join one at a time while the best has a t-value of `min_t`."""
+    """Return the slopes on `regressors` of length 1, which join one at a time while the best has a
+    t-value of `min_t`.
+    """
     products = (regressors @ regressors.T).astype(np.float64) + _RIDGE * np.eye(len(regressors))
     with_target = (regressors @ target).astype(np.float64)
     # What is left of each, and of the target, once those chosen are taken out: a Cholesky factor, row by row.

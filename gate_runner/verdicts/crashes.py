@@ -1,4 +1,4 @@
-"""The score of a strategy that, like a seller of insurance, gains steadily and loses in rare crashes.
+"""This module scores a strategy that, like a seller of insurance, gains steadily and loses in rare crashes.
 
 A short record often holds too few of them. So their cost is estimated apart from the calm periods' gain, and from the
 rows before the record too.
@@ -26,7 +26,7 @@ _MAX_EARLIER_CRASHES = 4
 
 
 class CrashScore(NamedTuple):
-    """The two scores of a record with crashes. It must always reach the first."""
+    """A record with crashes has two scores. It must always reach the first."""
 
     score: float
     # This may stand in for the record's own score, which cannot tell how rare a crash is. It is 0 with no earlier one.

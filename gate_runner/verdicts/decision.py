@@ -1,4 +1,4 @@
-"""The one way from track records to a verdict, for audits and projects alike.
+"""This module is the one way from track records to a verdict, for audits and projects alike.
 
 The best strategy must be significant as the data stands, and under each other *reading* of it. Where a reading that
 the user could rule out would change the result, there is no verdict, but a *doubt* that says how to settle it.
@@ -34,7 +34,7 @@ _CRASHES = "once the cost of its rare crashes is allowed for"
 
 @dataclass(frozen=True)
 class Statements:
-    """What the user has said, which decides the readings that are tried."""
+    """These statements are what the user has said, and they decide which readings are tried."""
 
     cash: CashStatement
     has_chosen_benchmark: bool = True
@@ -45,7 +45,7 @@ class Statements:
 
 
 class ReadingOutcome(NamedTuple):
-    """A reading's verdict, and its figures for the strategy that is best as the data stands."""
+    """An outcome gives a reading's verdict, and its figures for the strategy that is best as the data stands."""
 
     case: str
     significant: bool
@@ -55,7 +55,7 @@ class ReadingOutcome(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """Why there is no verdict, and what the user can do about it."""
+    """A doubt says why there is no verdict, and what the user can do about it."""
 
     cause: str
     way_out: str
@@ -65,7 +65,7 @@ class Doubt(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """A verdict, with all that it rests on."""
+    """A decision holds a verdict, with all that it rests on."""
 
     judgement: Judgement  # Its p-value is the highest under the readings that must hold.
     significant: bool | None  # None where there is no verdict.
@@ -116,7 +116,7 @@ def decide(
 
 
 def _harsher_readings(judgement: Judgement, stated: Statements, best: Best | None) -> Iterator[Reading]:
-    """Each is of the best alone."""
+    """Yield the readings that can only take a verdict away. Each holds the best strategy alone."""
     if best is not None:
         yield from chain(readings.with_real_fills(best), readings.with_rebased_prices(best))
         yield from () if stated.trusts_timing else readings.without_bounce(best)
@@ -127,7 +127,7 @@ def _harsher_readings(judgement: Judgement, stated: Statements, best: Best | Non
 
 
 def _open_readings(history: History, stated: Statements, best: Best | None) -> Iterator[Reading]:
-    """Each is of the whole search, and can give a verdict as well as take one away."""
+    """Yield the readings that can give a verdict as well as take one away. Each holds the whole search."""
     if best is not None:
         yield from chain(readings.without_jumps(best.backtests), readings.with_delisting_losses(best))
     if stated.cash == "unstated" and not stated.is_final:
@@ -164,7 +164,9 @@ def _doubts(judgement: Judgement, stated: Statements, best: Best | None) -> Iter
 
 
 def steady_gain(judgement: Judgement) -> float | None:
-    """Return the best's yearly alpha if it is so steady that a small error in the rate on cash would explain it."""
+    """Return the best strategy's yearly alpha if it is so steady that a small error in the rate on cash would explain
+    it.
+    """
     history, evidence, best = judgement.history, judgement.evidence, judgement.best
     deviation = evidence.shape.deviation[best]
     alpha = float(evidence.shape.sharpe[best] * deviation * history.periods_per_year)
@@ -176,14 +178,16 @@ def steady_gain(judgement: Judgement) -> float | None:
 
 @dataclass(frozen=True, eq=False)
 class _Test:
-    """The test that the best of a `judgement` faced, to be applied again to other returns of it."""
+    """This class applies the test that the best strategy of a `judgement` faced to other returns of that strategy."""
 
     judgement: Judgement
     best: Best | None
     earlier_trials: int
 
     def outcome(self, case: str, alone: History) -> ReadingOutcome:
-        """`alone` has the best's returns and no others. They face the bar that the whole search set."""
+        """Test the best strategy's returns, which are all that `alone` holds, against the bar that the whole search
+        set.
+        """
         evidence = weigh(alone)
         p_value = self._p_value(float(evidence.score[0])) if evidence.is_tested[0] | evidence.is_replica[0] else 1.0
         p_value = self.with_crashes(p_value, alone)
@@ -205,7 +209,9 @@ class _Test:
         return max(self._p_value(crashes.score), min(p_value, helped))
 
     def outcome_of_search(self, case: str, history: History) -> ReadingOutcome:
-        """`history` has the returns of all the strategies. Another of them may be its best."""
+        """Judge the whole search again on a `history` of all the strategies, in which another of them
+        may be the best.
+        """
         own = self.judgement
         try:
             other = judge(history, own.trials, own.level)

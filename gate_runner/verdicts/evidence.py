@@ -1,4 +1,4 @@
-"""How strongly each strategy's returns, taken alone, speak against a mean of zero.
+"""This module measures how strongly each strategy's returns, taken alone, speak against a mean of zero.
 
 The answer is a *score*: a t-statistic, turned into the standard normal value that has the same p-value.
 """
@@ -31,7 +31,7 @@ _MAX_SCORE = 37.0
 
 
 class Evidence(NamedTuple):
-    """By strategy, and of the *tested* returns: a strategy's own over cash, less its beta times any benchmark's."""
+    """Evidence describes each strategy's *tested* returns: its own over cash, less its beta times any benchmark's."""
 
     tested: Floats  # By [strategy, period]; 0 outside a strategy's life.
     is_tested: Flags  # Where it is false, the figures below mean nothing.
@@ -49,7 +49,9 @@ class Evidence(NamedTuple):
 
 
 def block_starts(periods: int) -> range:
-    """A long history is summed over *blocks* of a few periods. That saves time, and shows how trials drift together."""
+    """Return the first period of each block. A long history is summed over *blocks* of a few periods. That saves time,
+    and shows how trials drift together.
+    """
     return range(0, periods, max(1, periods // _MIN_BLOCKS))
 
 
@@ -77,7 +79,7 @@ def weigh(history: History) -> Evidence:
 
 
 def _cohorts(is_known: Flags, size: int) -> Iterator[tuple[Integers, Integers]]:
-    """Strategies that have returns in the same periods, at most `size` at a time, and those periods."""
+    """Yield strategies that have returns in the same periods, at most `size` at a time, and those periods."""
     cohorts = defaultdict(list)
     for strategy, key in enumerate(np.packbits(is_known, axis=1)):
         cohorts[key.tobytes()].append(strategy)
@@ -139,7 +141,7 @@ def _padded(values: Floats, life: Integers, periods: int) -> Floats:
 
 
 def _shifted(market: Floats, lags: int) -> Floats:
-    """The next period's returns, this one's, and those of a few before."""
+    """Return the `market`'s returns in the next period, in this one, and in a few before, with a row for each."""
     padded = np.pad(market, (lags, 1), constant_values=market.mean())
     return np.lib.stride_tricks.sliding_window_view(padded, len(market))
 
@@ -176,7 +178,7 @@ def _fit(returns: Floats, regressors: Floats) -> _Fit:
 
 
 def _inflation(errors: Floats) -> tuple[Floats, int]:
-    """The long-run variance ÷ the plain one, and the degrees of freedom of that estimate.
+    """Return the long-run variance ÷ the plain one, and the degrees of freedom of that estimate.
 
     It is the mean square of the slowest cosine waves in the series (Lazarus, Lewis, Stock and Watson, 2018). Where
     returns persist, faster waves are weaker, so each is first scaled up as an AR(1) process would have it.

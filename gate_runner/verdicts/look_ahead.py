@@ -1,4 +1,4 @@
-"""Signs that weights, or a choice among trials, were set with returns that came after them."""
+"""This module looks for signs that weights, or a choice among trials, were set with returns that came after them."""
 
 import math
 
@@ -32,7 +32,7 @@ _MIN_SWITCHED = 0.7
 
 
 def look_ahead_sign(targets: Targets, returns: Floats, sessions: slice, sharpe: float, year: int) -> str | None:
-    """What suggests that `targets` know the future, as a clause; None if nothing does.
+    """Return a clause that says what suggests that `targets` know the future, or None if nothing does.
 
     `returns` is the panel's, by [row, asset], with 0 for none. `sharpe` is the yearly one that the targets earned in
     `sessions`, after costs, and `year` is the sessions in a year.
@@ -53,8 +53,9 @@ def look_ahead_sign(targets: Targets, returns: Floats, sessions: slice, sharpe: 
 
 
 def _foresight(rows: Integers, changes: Floats, returns: Floats) -> str | None:
-    """An honest trade knows most about the sessions just after it. A window that looks h sessions ahead takes in one
-    new session each day, so its trades foretell the session that is h away, even if it is a small part of the signal.
+    """Return a sign that trades foretell distant returns better than near ones. An honest trade knows most about the
+    sessions just after it. A window that looks h sessions ahead takes in one new session each day, so its trades
+    foretell the session that is h away, even if it is a small part of the signal.
     """
     centred = returns - returns.mean(axis=0)
     # By [lead, the date of the return], so that the terms of any sum over leads are uncorrelated.
@@ -80,13 +81,15 @@ def _foresight(rows: Integers, changes: Floats, returns: Floats) -> str | None:
 
 
 def _t_values(terms: Floats) -> Floats:
-    """Scaled by their root mean square, so that no few large terms can make one high."""
+    """Return each row's t-value. It is scaled by the root mean square, so that no few large terms can make it high."""
     values: Floats = terms.sum(axis=1) / np.maximum(np.linalg.norm(terms, axis=1), NO_MOVEMENT)
     return values
 
 
 def _too_good(held: Floats, returns: Floats, sharpe: float, year: int) -> str | None:
-    """A peek at the very next returns looks like a brief edge, so only its size gives it away."""
+    """Return a sign that the timing is too good to be honest. A peek at the very next returns looks like a brief edge,
+    so only its size gives it away.
+    """
     timing = held - held.mean(axis=0)
 
     def gross_sharpe(delay: int) -> float:
@@ -99,12 +102,14 @@ def _too_good(held: Floats, returns: Floats, sharpe: float, year: int) -> str | 
         return None
     for delay in range(1, min(MAX_LEAD, len(held) // 2) + 1):
         if gross_sharpe(delay) < on_time / 2:
-            return f"its timing has a Sharpe of {on_time:.1f}, and loses most of it {_sessions(delay)} later"
+            return f"its timing has a Sharpe of {on_time:.1f}, and loses most of it {_in_words(delay)} later"
     return None
 
 
 def _never_wrong(targets: Targets, returns: Floats, year: int) -> str | None:
-    """With few assets and a long lead, even perfect foresight has a modest Sharpe."""
+    """Return a sign that the weights nearly always pick the winners. With few assets and a long lead, even perfect
+    foresight has a modest Sharpe.
+    """
     step = math.ceil(len(targets.rows) / _MAX_DECISIONS)
     is_used = targets.weights.any(axis=0)
     rows, weights = targets.rows[::step], targets.weights[::step, is_used]
@@ -133,12 +138,12 @@ def _never_wrong(targets: Targets, returns: Floats, year: int) -> str | None:
             # Flawless weights are the very ones that a peek gives. Of a few, ask that only at their own horizon.
             is_flawless = is_right.all() and (abs(lead - gap) <= 2 or len(is_right) >= 2 * _MIN_DECISIONS)
             if is_flawless or by_skill < _MAX_CHANCE:
-                return f"it picks the winners of the next {_sessions(lead)} in {is_right.mean():.0%} of its decisions"
+                return f"it picks the winners of the next {_in_words(lead)} in {is_right.mean():.0%} of its decisions"
     return None
 
 
 def hindsight_sign(history: History, best: int) -> str | None:
-    """As `look_ahead_sign`, for a strategy of `history` that switches to whichever other is about to do best."""
+    """Return a sign that the `best` strategy of `history` switches to whichever other is about to do best, or None."""
     life = history.life(best)
     returns = np.nan_to_num(history.returns[:, life], copy=False)
     own = returns[best] - returns[best].mean()
@@ -159,5 +164,5 @@ def hindsight_sign(history: History, best: int) -> str | None:
     return None
 
 
-def _sessions(count: int) -> str:
+def _in_words(count: int) -> str:
     return f"{count} session{'s' * (count > 1)}"

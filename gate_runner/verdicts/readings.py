@@ -1,4 +1,4 @@
-"""Other readings of the same data, under which a verdict is tried again."""
+"""This module makes other readings of the same data, under which a verdict is tried again."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,9 @@ _STATE_CASH = "say what cash earned with --cash: a currency such as USD, a colum
 
 
 class Reading(NamedTuple):
-    """The returns as they would be under another assumption: those of all the strategies, or of the best alone."""
+    """A reading holds the returns as they would be under another assumption: those of all the strategies, or of the
+    best alone.
+    """
 
     case: str  # Such as "if cash earned the US policy rate".
     way_out: str | None  # How the user settles which is right. With None, a verdict simply must hold under both.
@@ -105,7 +107,7 @@ def with_real_fills(best: Best) -> Iterator[Reading]:
     """Yield the reading in which the `best` trades as orders do, and not exactly at each close."""
     weights = as_ordered(best.holdings.weights, best.backtests.panel.fields)
     case = "with each order sized a close before it fills, and filled only at a close that has moved"
-    yield Reading(case, None, _holding(best, weights))
+    yield Reading(case, None, _history_with_weights(best, weights))
 
 
 def without_bounce(best: Best) -> Iterator[Reading]:
@@ -113,7 +115,7 @@ def without_bounce(best: Best) -> Iterator[Reading]:
     fields, weights = best.backtests.panel.fields, best.holdings.weights
     if not best.backtests.fills_at_once or not buys_dips(weights, fields):
         return
-    later = _holding(best, a_close_later(weights, fields))
+    later = _history_with_weights(best, a_close_later(weights, fields))
     gain = best.judgement.evidence.tested[best.judgement.best].sum()
     if np.nansum(best.history.returns - later.returns) > _MIN_SHARE_OF_GAIN * gain:
         yield Reading(
@@ -123,8 +125,8 @@ def without_bounce(best: Best) -> Iterator[Reading]:
         )
 
 
-def _holding(best: Best, weights: Floats) -> History:
-    """The history of the `best` with other `weights`, at the same costs."""
+def _history_with_weights(best: Best, weights: Floats) -> History:
+    """Return the history of the `best` with other `weights`, at the same costs."""
     panel = best.backtests.panel
     gains = ((weights - best.holdings.weights) * total_returns(panel.fields)).sum(axis=1)
     history = best.history

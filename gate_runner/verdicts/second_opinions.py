@@ -1,5 +1,6 @@
-"""Other tests of a search: the probability of backtest overfitting, as Bailey, Borwein, López de Prado and Zhu (2017)
-define it; and, from `arch`, Hansen's test of superior predictive ability (SPA) and Romano and Wolf's StepM.
+"""This module holds other tests of a search: the probability of backtest overfitting, as Bailey, Borwein, López de
+Prado and Zhu (2017) define it; and, from `arch`, Hansen's test of superior predictive ability (SPA) and Romano and
+Wolf's StepM.
 
 The history is cut into *slices*, and a *split* takes half of them as in sample. A strategy's Sharpe on either side is
 that of its returns pooled. The gates' PBO takes the mean of the slices' Sharpes instead.
@@ -24,7 +25,7 @@ _TIE = 1e-9
 
 
 class Splits(NamedTuple):
-    """By split."""
+    """Each of these arrays has one value for each split."""
 
     winner: Integers  # The best strategy in sample.
     sharpe_in: Floats
@@ -33,12 +34,14 @@ class Splits(NamedTuple):
 
     @property
     def pbo(self) -> float:
-        """The share of splits whose winner falls below the median. One at the median counts as half."""
+        """Return the share of splits whose winner falls below the median. One at the median counts as half."""
         return float(np.mean(1 + np.sign(0.5 - self.rank_out)) / 2)
 
 
 def cross_validate(judgement: Judgement) -> Splits | None:
-    """None if there are not two strategies to rank. A blend has seen both halves, so it is left out."""
+    """Rank each split's in-sample winner out of sample, or return None if there are not two strategies to rank. A blend
+    has seen both halves, so it is left out.
+    """
     strategies = np.flatnonzero(judgement.is_single)
     if len(strategies) < 2:
         return None

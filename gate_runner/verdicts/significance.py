@@ -1,4 +1,4 @@
-"""Which strategy is best, and whether a search like this would find so good a score by luck."""
+"""This module finds which strategy is best, and whether a search like this would find so good a score by luck."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _TRUSTED = (0.05, 0.995)
 
 @lru_cache(1)
 def _multipliers(blocks: int) -> NDArray[np.float32]:
-    """By [batch, draw, block]."""
+    """Return seeded standard normal draws, by [batch, draw, block]."""
     shape = _DRAWS // _DRAWS_A_BATCH, _DRAWS_A_BATCH, blocks
     return np.random.default_rng(SEED).standard_normal(shape, np.float32)
 
@@ -39,27 +39,31 @@ class Luck:
 
     @classmethod
     def among(cls, evidence: Evidence, unsupplied: int) -> "Luck":
-        """Each draw gives every block a normal multiplier, which all strategies share."""
+        """Simulate the best score that luck would give. Each draw gives every block a normal multiplier, which all
+        strategies share.
+        """
         unit = evidence.directions[evidence.is_tested].astype(np.float32)
         batches = [(multipliers @ unit.T).max(axis=1) for multipliers in _multipliers(unit.shape[1])]
         return cls(np.sort(np.concatenate(batches)).astype(np.float64), len(unit), unsupplied)
 
     def p_values(self, scores: Floats) -> Floats:
-        """The chance that the best of all the trials would score so high."""
+        """Return the chance that the best of all the trials would score so high."""
         chance: Floats = -np.expm1((self._independent_trials(scores) + self.unsupplied) * log_ndtr(scores))
         return chance
 
     def effective_trials(self, level: float) -> float:
-        """How many independent trials would set the same bar for significance at this level."""
+        """Return how many independent trials would set the same bar for significance at this level."""
         bar = np.quantile(self.best_scores, [1 - level])
         return float(self._independent_trials(bar)[0]) + self.unsupplied
 
     def with_unsupplied(self, p_value: float, score: float) -> float:
-        """Another test's p-value for the supplied trials, with the chance that one of the rest reaches `score`."""
+        """Return another test's p-value for the supplied trials, with the chance that one of the rest
+        reaches `score`.
+        """
         return p_value - (1 - p_value) * math.expm1(self.unsupplied * log_ndtr(score))
 
     def _independent_trials(self, scores: Floats) -> Floats:
-        """The N for which Φ(score)^N is the share of draws that stay below the score."""
+        """Return the N for which Φ(score)^N is the share of draws that stay below the score."""
         trusted = np.clip(scores, *np.quantile(self.best_scores, _TRUSTED))
         below = self.best_scores.searchsorted(trusted) / len(self.best_scores)
         with np.errstate(divide="ignore"):
@@ -76,7 +80,7 @@ _MIN_BLEND_GAIN = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """The arrays are by strategy."""
+    """A judgement holds the result of testing a search. Its arrays have one value for each strategy."""
 
     history: History
     evidence: Evidence
@@ -90,7 +94,9 @@ class Judgement:
     level: float = LEVEL  # The highest p-value that is significant.
 
     def with_p_value(self, p_value: float) -> "Judgement":
-        """Return this with another `p_value` for the best. If that fails it, no untried rival may seem to pass."""
+        """Return the judgement with another `p_value` for the best strategy. If that fails it, no untried rival may
+        seem to pass.
+        """
         is_overturned = self.significant and p_value > self.level
         p_values = np.maximum(self.p_values, p_value) if is_overturned else self.p_values.copy()
         p_values[self.best] = p_value
@@ -106,13 +112,17 @@ class Judgement:
 
     @property
     def luck_sharpe(self) -> float:
-        """The yearly Sharpe to expect of such a search with no skill, with whatever the best gains as a blend."""
+        """Return the yearly Sharpe to expect of such a search with no skill, with whatever the best
+        gains as a blend.
+        """
         score = expected_maximum_sharpe(1, round(self.luck.effective_trials(LEVEL))) + self.gains[self.best]
         return float(score * math.sqrt(self.history.periods_per_year / (self.evidence.periods[self.best] - 1)))
 
     @property
     def is_single(self) -> Flags:
-        """Tested, and no blend. Tests that know nothing of blends are given these alone."""
+        """Return which strategies are tested and are not blends. Tests that know nothing of blends are given these
+        alone.
+        """
         singles: Flags = self.evidence.is_tested & (self.parts == 0)
         return singles if singles.any() else self.evidence.is_tested
 
@@ -148,7 +158,8 @@ class NothingToTestError(GateRunnerError):
 
 
 def _blending(history: History, evidence: Evidence, luck: Luck, merit: Floats) -> tuple[Floats, Integers]:
-    """Each strategy's gain and parts. The best is examined, and then some of the others that would be significant.
+    """Return each strategy's gain from blending, and its number of parts. The best is examined, and then some of the
+    others that would be significant.
 
     The rest take after the nearest that was examined, and none of them may then outscore all of those.
     """

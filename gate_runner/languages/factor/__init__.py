@@ -1,1 +1,1 @@
-"""The factor language: a signal, written as an expression; a portfolio that weights it; and how often to rebalance."""
+"""A factor strategy has a signal, written as an expression; a portfolio that weights it; and a rebalancing period."""

@@ -1,4 +1,6 @@
-"""From target weights to what is held, traded and paid. Weights drift between sessions, so this is a scan."""
+"""This module turns target weights into what is held, traded and paid. Weights drift between sessions, so this is a
+scan.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +18,9 @@ _MAX_WEIGHT = 1e30
 
 
 class Sessions(NamedTuple):
-    """A market over one run. Grids are by [session, asset]; a session's trades fill at the close before it."""
+    """This tuple holds a market over one run. Grids are by [session, asset]; a session's trades fill at the close
+    before it.
+    """
 
     spot: Floats
     carry: Floats
@@ -30,7 +34,7 @@ class Sessions(NamedTuple):
 
     @classmethod
     def of(cls, fields: Fields, start: int, stop: int, execution: Execution) -> "Sessions":
-        """The rows of `fields` from `start` up to `stop`, with every cost of the `execution`."""
+        """Return the rows of `fields` from `start` up to `stop`, with every cost of the `execution`."""
         execution.require_chargeable("factor", CHARGED_BASES)
         fills = slice(start - 1, stop)
 
@@ -53,7 +57,7 @@ class Sessions(NamedTuple):
 
 
 class Holdings(NamedTuple):
-    """One strategy's run, by [session, asset]."""
+    """This tuple holds one strategy's run, by [session, asset]."""
 
     weight: Floats
     traded: Floats  # The change of weight at the session's fill.
@@ -62,7 +66,7 @@ class Holdings(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Holdings summed over assets, in their order. Each is by session."""
+    """Totals are holdings summed over the assets, in their order. Each has one value for each session."""
 
     returns: Floats
     gross_returns: Floats
@@ -75,14 +79,17 @@ class Totals(NamedTuple):
 
 
 def hold(targets: Floats, rebalance_days: int, market: Sessions) -> tuple[Totals, Holdings]:
-    """One run's totals and holdings. `targets` has a row for each rebalance. The run starts flat and ends flat."""
+    """Return one run's totals and holdings.
+
+    `targets` has a row for each rebalance. The run starts flat and ends flat.
+    """
     accounts = Accounts(market, [rebalance_days])
     holdings = accounts.hold(0, targets)
     return Totals(*(values[0] for values in accounts.totals)), holdings
 
 
 def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
-    """As `hold`, but the holdings are not kept, which spares much memory and time."""
+    """Return one run's totals as `hold` does, but keep no holdings, which spares much memory and time."""
     accounts = Accounts(market, [rebalance_days])
     accounts.advance(0, targets, range(len(market.spot)))
     return Totals(*(values[0] for values in accounts.totals))
@@ -95,7 +102,7 @@ _NOT_KEPT = np.empty((3, 0, 0))
 
 
 class Accounts:
-    """These are the runs of several strategies in one `market`, each with its own `rebalance_days`.
+    """Accounts keep the runs of several strategies in one `market`, each with its own `rebalance_days`.
 
     Each may have `limits`, which take a rebalance's target and the weights that are held, and return what to trade to.
     """
@@ -110,7 +117,7 @@ class Accounts:
 
     @property
     def totals(self) -> Totals:
-        """By [strategy, session], once every run has reached its end."""
+        """Return the totals by [strategy, session]. They are complete once every run has reached its end."""
         return Totals(*self._totals)
 
     def advance(self, strategy: int, targets: Floats, sessions: range, kept: Floats = _NOT_KEPT) -> None:
@@ -147,7 +154,9 @@ def _scan(
     totals: Floats,
     kept: Floats,
 ) -> None:
-    """Only the *members* are visited: the assets that are held or wanted. The others would add 0 to every sum."""
+    """Trade, earn and drift one strategy's weights through the sessions from `start` up to `stop`. Only the *members*
+    are visited: the assets that are held or wanted. The others would add 0 to every sum.
+    """
     spot, carry, can_trade, spread_bps, forced_sales, fee_bps, impact_bps, short_bps = market
     sessions, assets = spot.shape
     drifted = all_drifted[strategy]

@@ -1,4 +1,6 @@
-"""Factor strategies over a span of one market's sessions: their totals, their ledger, and why one never traded."""
+"""This module runs factor strategies over a span of sessions. It gives their totals, their ledger, and why one never
+traded.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -40,11 +42,11 @@ class Backtest:
 
     @property
     def decision_rows(self) -> range:
-        """The rows from which the sessions are decided."""
+        """Return the rows from which the sessions are decided."""
         return range(self.start - DECISION_LAG, self.stop - DECISION_LAG)
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
-        """The track record of `strategies`, which compute their common parts once.
+        """Return the track record of `strategies`, which compute their common parts once.
 
         Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives.
         """
@@ -71,12 +73,12 @@ class Backtest:
         )
 
     def decisions(self, signals: Sequence[Part]) -> pl.LazyFrame:
-        """`date`, `symbol` and a column for each signal, on the rows from which the sessions are decided."""
+        """Return `date`, `symbol` and a column for each signal, on the rows from which the sessions are decided."""
         named = {f"signal {number}": signal for number, signal in enumerate(signals)}
         return signal_frame(self.fields, named, self.start - DECISION_LAG, self.stop - DECISION_LAG)
 
     def grids(self, decisions: pl.DataFrame) -> list[Floats]:
-        """Each signal of a collected frame of decisions, by [session, asset]."""
+        """Return each signal of a collected frame of decisions, by [session, asset]."""
         columns = decisions.drop("date", "symbol").iter_columns()
         return [frozen(column).reshape(-1, self.fields.assets) for column in columns]
 
@@ -116,7 +118,7 @@ _SCANNED = ("weight", "traded", "closed", "cost")
 
 
 def ledger_of(backtest: Backtest, strategies: Sequence[Strategy], window_days: int) -> pl.LazyFrame:
-    """A row for each asset that is held or sold, by strategy, date and symbol."""
+    """Return a row for each asset that is held or sold, by strategy, date and symbol."""
     market = _market_frame(backtest, window_days)
     keys = market.select("date", "symbol")
     schema = pl.Schema({"strategy": pl.Int32(), **keys.schema, **dict.fromkeys(_SCANNED, pl.Float64())})
@@ -177,7 +179,7 @@ _LONGEST_QUOTE = 120
 
 def why_idle(backtest: Backtest, strategy: Strategy) -> str:
     def known_counts(part: Part) -> np.ndarray:
-        """On each rebalance, how many assets have a value."""
+        """Return how many assets have a value on each rebalance."""
         (grid,) = signal_grids(backtest.fields, [part], backtest.decision_rows.start, backtest.decision_rows.stop)
         counts: np.ndarray = np.isfinite(grid[:: strategy.rebalance_days]).sum(axis=1)
         return counts

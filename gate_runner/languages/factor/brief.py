@@ -1,4 +1,4 @@
-"""A factor brief: the market as it stood before the cutoff, and how a strategy is written and backtested."""
+"""A factor brief describes the market as it stood before the cutoff, and how a strategy is written and backtested."""
 
 import csv
 import inspect
@@ -25,7 +25,9 @@ _UNLISTED_FIELDS = ("open", "high", "low", "close", "returns")
 
 
 def overview(dataset: Dataset, fields: Fields, cutoff: int, *, blind: bool) -> list[str]:
-    """Only assets that have a close now are counted: one that lists later is not yet known."""
+    """Return the brief's opening lines on the market. Only assets that have a close now are counted: one that lists
+    later is not yet known.
+    """
     listed = np.isfinite(fields.grid("close")[cutoff - 1])
     spreads = fields.market.spread_bps[cutoff - 1, listed]
     return [
@@ -88,7 +90,9 @@ def backtest_section(execution: Execution, windows: int, window_days: int) -> st
 
 
 def language_section(vocabulary: Vocabulary, *, is_detailed: bool = False) -> str:
-    """The briefs of released suites cannot change, so only one that `is_detailed` gives a window's least length."""
+    """Return the brief's section on the language. The briefs of released suites cannot change, so only one that
+    `is_detailed` gives a window's least length.
+    """
     span = "from 1 to" if is_detailed else "up to"
     fields = (f"{name} ({_FIELD_MEANINGS[name]})" if name in _FIELD_MEANINGS else name for name in vocabulary.fields)
     at_least_two = ", ".join(function.name for function in vocabulary.operators.values() if function.min_days > 1)

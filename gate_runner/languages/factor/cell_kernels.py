@@ -1,4 +1,4 @@
-"""The operators by cell that need more than one NumPy call. Each takes grids or single numbers."""
+"""These are the operators by cell that need more than one NumPy call. Each takes grids or single numbers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ CellFormula = Callable[..., Any]
 
 
 def guarded(formula: CellFormula) -> CellFormula:
-    """The `formula`, made null wherever an input is."""
+    """Return the `formula`, made null wherever an input is."""
 
     def guarded_formula(*inputs: Floats) -> Floats:
         result = np.asarray(formula(*inputs), np.float64)
@@ -58,7 +58,7 @@ def _by_cell(kernel: CellFormula, *inputs: Floats) -> Floats:
 
 @compiled
 def _chosen(conditions: Floats, x: Floats, y: Floats) -> Floats:
-    """`np.where` is several times slower where the choice is hard to predict."""
+    """Choose `x` or `y` in each cell. `np.where` is several times slower where the choice is hard to predict."""
     out = np.empty(len(x))
     for cell in range(len(x)):
         if_true = x[cell]
@@ -70,7 +70,9 @@ def _chosen(conditions: Floats, x: Floats, y: Floats) -> Floats:
 
 @compiled
 def _logs(x: Floats) -> Floats:
-    """Compiled, this is the C library's. NumPy's own has other last bits on some processors, as has its power."""
+    """Return the logarithms, which come from the C library once this is compiled. NumPy's own has other last bits on
+    some processors, as has its power.
+    """
     logs: Floats = np.log(x)
     return logs
 
@@ -80,7 +82,7 @@ _MAX_FACTORS = 9
 
 @compiled
 def _powers(x: Floats, exponents: Floats) -> Floats:
-    """Square roots and small whole powers are taken the quick way."""
+    """Raise `x` to its `exponents`. Square roots and small whole powers are taken the quick way."""
     out = np.empty(len(x))
     for cell in range(len(x)):
         base = x[cell]

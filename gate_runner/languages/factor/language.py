@@ -1,4 +1,4 @@
-"""The factor language, as a rule set sees it."""
+"""This module presents the factor language to a rule set."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -79,11 +79,13 @@ class FactorEngine:
         self.gains_from_threads = is_large or dataset.has_independent_tasks
 
     def __reduce__(self) -> tuple[type["FactorEngine"], tuple[object, ...]]:
-        """Another process makes its own fields."""
+        """Pickle the engine without its fields, since another process makes its own."""
         return type(self), (self.language, self.dataset, self.execution, self.window_days)
 
     def vocabulary_of(self, as_of_index: int | None) -> Vocabulary:
-        """A task's. `vocabulary` has only the fields that every task's market has."""
+        """Return the vocabulary of one task. The engine's own `vocabulary` has only the fields that every task's market
+        has.
+        """
         fields = self.dataset.task_fields(as_of_index)
         return self.vocabulary._replace(fields=fields) if fields else self.vocabulary
 
@@ -95,7 +97,7 @@ class FactorEngine:
         return list(strategies)
 
     def hidden_backtest(self, as_of_index: int) -> Backtest:
-        """A task's run: over its hidden sessions."""
+        """Return the backtest over a task's hidden sessions."""
         market, cutoff = self.dataset.locate(as_of_index)
         return Backtest(self._fields_of(market), cutoff, cutoff + self.dataset.horizon, self.execution)
 
@@ -117,7 +119,9 @@ class FactorEngine:
         return replace(track, facts={**track.facts, **facts})
 
     def observer(self, backtest: Backtest) -> Observer | None:
-        """What finds further facts about one strategy's run in the hidden `backtest`, if there are any."""
+        """Return the function that finds further facts about one strategy's run in the hidden `backtest`, if there are
+        any.
+        """
         return None
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
@@ -127,7 +131,7 @@ class FactorEngine:
         return ledger_of(self.hidden_backtest(as_of_index), strategies, self.window_days)
 
     def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
-        """For a user: with real nulls, and with no row for an asset that has no close."""
+        """Return signals' values for a user, with real nulls and with no row for an asset that has no close."""
         if not isinstance(expressions, Mapping):
             raise GateRunnerError(
                 'signals takes a dict of names and expressions, such as {"trend": "ts_return(close, 60)"}'
@@ -191,7 +195,9 @@ class FactorEngine:
 
 @compiled
 def _market_moves(returns: Floats, spot: Floats) -> tuple[Floats, Floats]:
-    """Where `returns` are known: each session's mean of them, and each asset's sample deviation of `spot`, or NaN."""
+    """Return each session's mean of the `returns`, and each asset's sample deviation of `spot` (or NaN), both over the
+    cells where `returns` are known.
+    """
     sessions, assets = returns.shape
     means = np.zeros(sessions)
     counts = np.zeros(assets)

@@ -1,4 +1,4 @@
-"""Every operator, declared once, with the formula that computes it on [row, asset] grids.
+"""Every operator is declared here once, with the formula that computes it on [row, asset] grids.
 
 Here a null is any value that is not finite, which costs no validity mask. Arithmetic keeps such a value not finite;
 every other operator tests for it.
@@ -200,5 +200,5 @@ FUNCTIONS = {
 
 
 def declared(name: str) -> Operator:
-    """The operator of that `name`, for a rule set to list."""
+    """Return the operator of that `name`, for a rule set to list."""
     return FUNCTIONS[name]

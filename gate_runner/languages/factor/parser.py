@@ -1,4 +1,5 @@
-"""A signal's text to a tree of *parts*, each a number, a field, or an operator applied to other parts.
+"""The parser turns a signal's text into a tree of *parts*, each a number, a field, or an operator applied to other
+parts.
 
 The syntax is a subset of Python's, but Python never sees it: nothing is executed.
 """
@@ -46,7 +47,7 @@ _INSTEAD = {
 
 
 class SignalError(Exception):
-    """What is wrong with a signal, and where. Characters are counted from 1."""
+    """This error says what is wrong with a signal, and where. Characters are counted from 1."""
 
     def __init__(self, position: int, fault: str) -> None:
         super().__init__(f"at character {position + 1}: {fault}")
@@ -126,7 +127,7 @@ def applied(operator: Operator, *inputs: Part, days: int = 0) -> Part:
 
 
 def in_computing_order(signals: Iterable[Part]) -> list[Part]:
-    """Each distinct part of `signals` but the numbers, after its inputs."""
+    """Return each distinct part of `signals` but the numbers, after its inputs."""
     ordered: dict[str, Part] = {}
 
     def visit(part: Part) -> None:
@@ -149,7 +150,7 @@ _BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON)
 
 
 class Vocabulary(NamedTuple):
-    """The names that a market and a rule set offer."""
+    """A vocabulary holds the names that a market and a rule set offer."""
 
     fields: tuple[str, ...]
     groups: tuple[str, ...]
@@ -163,7 +164,7 @@ class ParsedSignal(NamedTuple):
 
 
 def parse_signal(text: str, vocabulary: Vocabulary) -> ParsedSignal | str:
-    """The signal, or an error that names the fault and its place."""
+    """Return the signal, or an error that names the fault and its place."""
     try:
         return _Parser(text, vocabulary).whole()
     except SignalError as error:
@@ -171,7 +172,9 @@ def parse_signal(text: str, vocabulary: Vocabulary) -> ParsedSignal | str:
 
 
 class _Parser:
-    """Precedence climbing: `_expression(n)` reads as far as signs bind at least as tightly as n."""
+    """This parser works by precedence climbing: `_expression(n)` reads as far as signs bind at least as
+    tightly as n.
+    """
 
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
         self._text = text
@@ -275,7 +278,7 @@ class _Parser:
         return field(token)
 
     def _lone_token(self) -> str:
-        """An argument that is one number or name, perhaps in brackets; or else nothing."""
+        """Read an argument that is one number or name, perhaps in brackets. Return "" if it is anything else."""
         brackets = 0
         while self._takes("("):
             brackets += 1

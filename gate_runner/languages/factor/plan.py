@@ -1,4 +1,4 @@
-"""Computing many signals together, as [row, asset] grids in which a null is any value that is not finite.
+"""This module computes many signals together, as [row, asset] grids in which a null is any value that is not finite.
 
 A *plan* has a step for each distinct part. A step is computed once, only on the rows that something reads, and dropped
 after its last reader. A large job is cut into *spans* of rows with a plan each, so that it runs in little memory.
@@ -31,8 +31,8 @@ def _first(rows: Rows) -> int:
     return (rows & -rows).bit_length() - 1
 
 
-def _history(rows: Rows, reach: int) -> Rows:
-    """Every row from `reach` before the first, up to the last."""
+def _with_earlier_rows(rows: Rows, reach: int) -> Rows:
+    """Return every row from `reach` before the first, up to the last."""
     return rows and (1 << rows.bit_length()) - (1 << _first(rows) - reach)
 
 
@@ -43,10 +43,10 @@ def _listed(rows: Rows) -> Integers:
 
 
 def _selected(grid: Floats, held: Rows, wanted: Rows) -> Floats:
-    """The `wanted` rows of a grid that has the `held` ones: a view, where none is skipped."""
+    """Return the `wanted` rows of a grid that has the `held` ones: a view, where none is skipped."""
     if wanted == held:
         return grid
-    if held & _history(wanted, 0) != wanted:
+    if held & _with_earlier_rows(wanted, 0) != wanted:
         return grid.take(_listed(held).searchsorted(_listed(wanted)), axis=0)
     start = (held & (wanted & -wanted) - 1).bit_count()
     return grid[start : start + wanted.bit_count()]
@@ -66,7 +66,10 @@ class _PlanStep:
 
 
 class Plan:
-    """Each of `signals` on its own `rows`. Threads may share a plan, but each signal is read only once."""
+    """A plan computes each of `signals` on its own `rows`.
+
+    Threads may share a plan, but each signal is read only once.
+    """
 
     def __init__(self, fields: Fields, signals: Sequence[Part], rows: Sequence[range]) -> None:
         self._fields = fields
@@ -81,13 +84,13 @@ class Plan:
             if step.part.operator and step.part.days:
                 reach = step.part.operator.reach(step.part.days)
                 step.known_rows = step.rows >> reach << reach
-                step.input_rows = _history(step.known_rows, reach)
+                step.input_rows = _with_earlier_rows(step.known_rows, reach)
             for source in step.inputs if step.input_rows else ():
                 source.rows |= step.input_rows
                 source.readers += 1
 
     def peak_cells(self) -> int:
-        """The most cells that wait in memory for a further reader, if the signals are read in order."""
+        """Return the most cells that wait in memory for a further reader, if the signals are read in order."""
         changes = [0] * (len(self._steps) + 1)
         for place, step in enumerate(self._steps.values()):
             if step.inputs:
@@ -96,7 +99,7 @@ class Plan:
         return int(max(accumulate(changes)) * self._fields.assets)
 
     def grid(self, position: int) -> Floats:
-        """The signal in that `position`, read-only."""
+        """Return the signal in that `position`, read-only."""
         step, rows = self._outputs[position]
         with np.errstate(all="ignore"):
             return self._read_grid(step, rows)
@@ -110,7 +113,9 @@ class Plan:
         return step
 
     def _read_grid(self, step: _PlanStep, rows: Rows) -> Floats:
-        """Null wherever `close` is. That is enforced only where a cell can affect another, or leaves the plan."""
+        """Return a step's grid, which is null wherever `close` is. That is enforced only where a cell can affect
+        another, or leaves the plan.
+        """
         grid = self._read(step, rows) if rows else np.empty((0, self._fields.assets))
         if not step.part.follows_close:
             grid = grid + self._field("close", rows) * 0
@@ -119,7 +124,7 @@ class Plan:
         return grid
 
     def _read(self, step: _PlanStep, rows: Rows) -> Floats:
-        """A grid, or one number for every cell."""
+        """Return a grid, or one number for every cell."""
         part = step.part
         if part.operator is None:
             return self._field(part.text, rows) if part.number is None else np.array(part.number)
@@ -131,7 +136,7 @@ class Plan:
 
     def _field(self, name: str, rows: Rows) -> Floats:
         grid = self._fields.grid(name)
-        if rows == _history(rows, 0):
+        if rows == _with_earlier_rows(rows, 0):
             return grid[rows.bit_length() - rows.bit_count() : rows.bit_length()]
         return grid.take(_listed(rows), axis=0)
 
@@ -152,7 +157,7 @@ class Plan:
 
 
 class Piece(NamedTuple):
-    """One signal, in one span."""
+    """A piece holds one signal's values in one span."""
 
     position: int  # Among the signals.
     span: range
@@ -190,7 +195,9 @@ def each_piece(
         return Plan(fields, signals[batch.start : batch.stop], [_within(wanted[position], span) for position in batch])
 
     def batches(batch: range) -> Iterator[tuple[range, int]]:
-        """All the signals at once, or else by halves; each with the length of its spans."""
+        """Yield all the signals as one batch if they fit in memory, or else by halves. Each comes with the length of
+        its spans.
+        """
         members = signals[batch.start : batch.stop]
         parts = sum(signal.size for signal in members)
         lookback = sum(signal.size * signal.lookback for signal in members) // parts

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 class Weighting(StrictModel):
-    """This is the first part of a portfolio. Each subclass has a `method` of its own, by which a strategy names it."""
+    """A weighting is the first part of a portfolio. Each subclass has a `method` of its own, by which a strategy names
+    it.
+    """
 
     if TYPE_CHECKING:  # As real fields, they would change the order of keys in briefs and in stored trials' keys.
         method: str
@@ -32,7 +34,10 @@ class Weighting(StrictModel):
 
 
 class Rebalances(NamedTuple):
-    """This is what a portfolio step may know of some rebalances. It must read no row after each one's own."""
+    """This tuple holds all that a portfolio step may know of some rebalances.
+
+    It must read no row after each one's own.
+    """
 
     fields: Fields
     rows: Integers  # The row of the close at which each is decided.
@@ -40,7 +45,7 @@ class Rebalances(NamedTuple):
 
 
 class PortfolioStep(StrictModel):
-    """This is a change to a weighting's targets. A subclass's fields are the keys of `portfolio` that set it."""
+    """A step changes a weighting's targets. A subclass's fields are the keys of `portfolio` that set it."""
 
     # Whether it has a `trade`. A strategy with such a step is run one rebalance at a time, which is slower.
     sees_holdings: ClassVar[bool] = False
@@ -118,7 +123,7 @@ BASIC_PORTFOLIOS = Portfolios((TopK, Proportional, Direct))
 
 @compiled
 def _top_weights(order: Integers, doubled: Integers, counts: Integers, k: int, long_share: float) -> Floats:
-    """From a signal's ranking. Assets tied at the edge share the places that are left."""
+    """Return the top-k weights from a signal's ranking. Assets tied at the edge share the places that are left."""
     weights = np.zeros(order.shape)
     for row in range(len(order)):
         known = counts[row]

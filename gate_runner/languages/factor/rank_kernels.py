@@ -1,4 +1,4 @@
-"""Ranks across assets and over time, as compiled loops over [row, asset] grids.
+"""These compiled loops rank values across assets and over time, on [row, asset] grids.
 
 Ranks run from 0 to 1, and ties share their mean rank. They are counted in integers, so all methods agree exactly.
 """
@@ -12,7 +12,7 @@ from gate_runner.languages.factor.section_kernels import group_count
 
 
 class Ranking(NamedTuple):
-    """Of each row of a grid."""
+    """A ranking gives the order of the values in each row of a grid."""
 
     order: Integers  # The columns, from the lowest value up. Nulls come last.
     doubled: Integers  # By column: twice the mean place of its ties in that order, or −1 for a null.
@@ -20,7 +20,7 @@ class Ranking(NamedTuple):
 
 
 def ranking(x: Floats) -> Ranking:
-    """The ranking of each row of `x`.
+    """Return the ranking of each row of `x`.
 
     NumPy sorts 32-bit integers several times faster than it can `argsort`. So each value becomes a rough key of the
     same order, whose last bits are its column. Values whose keys agree in the rest are then compared exactly.
@@ -39,7 +39,9 @@ _NULL_KEY = np.iinfo(np.int32).max
 
 @compiled
 def _rough_keys(x: Floats, column_bits: int) -> tuple[Integers, Integers]:
-    """A key is the leading bits of the distance from one of the row's values. A float's bits rise with its size."""
+    """Return a sort key for each cell, and each row's count of values. A key is the leading bits of the distance from
+    one of the row's values. A float's bits rise with its size.
+    """
     keys = np.empty(x.shape, np.int32)
     counts = np.empty(len(x), np.int64)
     dropped_bits = _MANTISSA_BITS + _EXPONENT_BITS + column_bits - 31
@@ -105,13 +107,13 @@ def _settle_order(x: Floats, column_bits: int, counts: Integers, keys: Integers)
 
 @compiled
 def _index(number: int) -> np.uint64:
-    """Unsigned, which spares Numba's test for a negative index."""
+    """Return `number` as an unsigned integer, which spares Numba's test for a negative index."""
     return np.uint64(number)
 
 
 @compiled
 def _sort_run(x: Floats, row: int, keys: Integers, start: int, stop: int, mask: int) -> None:
-    """By the exact values. Shell's sort stays quick where there are thousands."""
+    """Sort a run of keys by their exact values. Shell's sort stays quick where there are thousands."""
     gap = stop - start
     while gap > 1:
         gap = (gap + 1) // 3
@@ -178,7 +180,9 @@ _SIGNS = np.sign(np.arange(_BLOCK) - np.arange(_BLOCK)[:, None]).astype(np.int16
 
 
 def ts_rank(x: Floats, days: int, rows: Integers) -> Floats:
-    """The arguments are as in `window_kernels`. Both methods find a *balance*: lower values less higher ones."""
+    """Return each value's rank in its window. The arguments are as in `window_kernels`. Both methods find a *balance*:
+    lower values less higher ones.
+    """
     starts = rows - rows[0]
     if len(rows) * days <= _COMPARISONS_A_COUNT * len(x):
         return _ranks_by_comparing(x, days, starts)
@@ -195,7 +199,9 @@ def ts_rank(x: Floats, days: int, rows: Integers) -> Floats:
 
 @compiled
 def _ranks_by_counting(doubled: Integers, days: int, starts: Integers) -> Floats:
-    """By [asset, row]. Every place's balance is kept as the window moves: that among blocks, plus that in its block."""
+    """Return the ranks by [asset, row]. Every place's balance is kept as the window moves: that among blocks, plus that
+    in its block.
+    """
     out = np.empty((len(doubled), len(starts)))
     among_blocks = np.empty(_BLOCK, np.int16)
     in_blocks = np.empty((_BLOCK, _BLOCK), np.int16)
@@ -235,7 +241,9 @@ _CELLS_A_TILE = 512
 
 @compiled
 def _ranks_by_comparing(x: Floats, days: int, starts: Integers) -> Floats:
-    """A tile may take in several rows, where they follow one another."""
+    """Rank each value by comparing it with its past, a tile of cells at a time. A tile may take in several rows, where
+    they follow one another.
+    """
     assets = x.shape[1]
     out = np.empty((len(starts), assets))
     balance = np.empty(_CELLS_A_TILE, np.int64)

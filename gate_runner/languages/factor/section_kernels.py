@@ -1,4 +1,4 @@
-"""Means and sizes across the assets that are not null on a row, as compiled loops over [row, asset] grids.
+"""These compiled loops take means and sizes across the assets that are not null on each row of a [row, asset] grid.
 
 Sums run in the assets' order.
 """
@@ -30,7 +30,7 @@ def _row_sums(terms: Floats) -> Floats:
 
 @compiled
 def _means(x: Floats, scratch: Floats) -> tuple[Floats, Floats]:
-    """Each row's mean, and how many values it has."""
+    """Return each row's mean, and how many values it has."""
     counts = np.empty(len(x))
     for row in range(len(x)):
         count = 0
@@ -68,7 +68,7 @@ def scale(x: Floats) -> Floats:
 
 @compiled
 def centred(x: Floats, as_zscore: bool) -> Floats:
-    """The distance from the mean, perhaps in deviations."""
+    """Return each value's distance from its row's mean, in deviations if `as_zscore` is true."""
     out = np.empty(x.shape)
     means, counts = _means(x, out)
     for row, mean in enumerate(means):

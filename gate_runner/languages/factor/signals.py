@@ -1,4 +1,6 @@
-"""Signals' values over a run of rows: as grids, or as a lazy frame of dates × symbols with a column for each."""
+"""This module computes signals' values over a run of rows: as grids, or as a lazy frame of dates × symbols with a
+column for each.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +18,7 @@ KEYS = ("date", "symbol")
 
 
 def signal_grids(fields: Fields, signals: Sequence[Part], first_row: int, stop_row: int) -> list[Floats]:
-    """Each of `signals` by [row, asset], from `first_row` up to `stop_row` of `fields`, with NaN for a null."""
+    """Return each of `signals` by [row, asset], from `first_row` up to `stop_row` of `fields`, with NaN for a null."""
     grids = [np.empty((stop_row - first_row, fields.assets)) for _ in signals]
 
     def keep(piece: Piece) -> None:
@@ -36,7 +38,7 @@ def _copy_known(values: Floats, out: Floats) -> None:
 def signal_frame(
     fields: Fields, signals: Mapping[str, Part], first_row: int, stop_row: int, *, for_user: bool = False
 ) -> pl.LazyFrame:
-    """`date`, `symbol` and the grids of the named `signals`. Only those that a query reads are computed.
+    """Return `date`, `symbol` and the grids of the named `signals`. Only those that a query reads are computed.
 
     A frame `for_user` has real nulls, symbols as text, and no row for an asset that has no close.
     """

@@ -44,7 +44,7 @@ def with_weightings(model: type[FactorStrategy], portfolios: Portfolios) -> type
 
 @dataclass(frozen=True)
 class Strategy:
-    """This is a valid strategy. Its `portfolio` is its weighting, which its `steps` then change."""
+    """A strategy here has passed validation. Its `portfolio` is its weighting, which its `steps` then change."""
 
     signal: Part
     part_count: int
@@ -87,7 +87,7 @@ _PRICES = ("open", "high", "low", "close")
 
 
 def sample_strategy(random: Random, vocabulary: Vocabulary, assets: int, history: int) -> Written:
-    """`history` is the most rows that a signal may need."""
+    """Return a random valid strategy whose signal needs at most `history` rows."""
     terms = [_term(random, vocabulary, history, is_alone=assets < 2) for _ in range(random.choice((1, 1, 2, 3)))]
     portfolio: Written = {"method": random.choice(("top_k", "proportional"))}
     if portfolio["method"] == "top_k":

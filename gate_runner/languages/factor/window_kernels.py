@@ -1,4 +1,5 @@
-"""Sums, products, extremes and moments over the last d rows, as compiled loops whose cost does not grow with d.
+"""These compiled loops take sums, products, extremes and moments over the last d rows, at a cost that does not grow
+with d.
 
 Each kernel returns a result for each of `rows`, which are ascending rows of the panel. Its grids hold every row from
 the first that the first window reads, up to the last of `rows`.
@@ -25,7 +26,7 @@ def ts_delay(x: Floats, days: int, rows: Integers) -> Floats:
 
 @compiled
 def ts_change(x: Floats, days: int, rows: Integers, as_return: bool) -> Floats:
-    """The difference from the value d rows ago; or the ratio to it, less 1."""
+    """Return the difference from the value d rows ago or, with `as_return`, the ratio to it less 1."""
     out = np.empty((len(rows), x.shape[1]))
     for place in range(len(rows)):
         earlier = rows[place] - rows[0]
@@ -54,7 +55,9 @@ def ts_ema(x: Floats, days: int, rows: Integers) -> Floats:
 
 @compiled
 def _decayed_sums(x: Floats, days: int, rows: Integers, decay: float, divisor: float, of_ones: float) -> Floats:
-    """`Σ decay^age × x ÷ divisor`. Equal values give x × `of_ones`, the result for ones: see `_settle_flat_windows`."""
+    """Return `Σ decay^age × x ÷ divisor`. Equal values give x × `of_ones`, the result for ones: see
+    `_settle_flat_windows`.
+    """
     assets = x.shape[1]
     out = np.empty((len(rows), assets))
     tails = np.empty((days, assets))
@@ -87,7 +90,7 @@ def _decayed_sums(x: Floats, days: int, rows: Integers, decay: float, divisor: f
 
 @compiled
 def ts_decay_linear(x: Floats, days: int, rows: Integers) -> Floats:
-    """With weights 1..d. A tail's weights start at 1, which makes it a running sum of running sums."""
+    """Return the mean with weights 1..d. A tail's weights start at 1, which makes it a running sum of running sums."""
     assets = x.shape[1]
     out = np.empty((len(rows), assets))
     tails = np.empty((days, assets))
@@ -121,7 +124,9 @@ def ts_decay_linear(x: Floats, days: int, rows: Integers) -> Floats:
 
 @compiled
 def _settle_flat_windows(x: Floats, days: int, rows: Integers, of_ones: float, out: Floats) -> None:
-    """The mean of equal values is that value. Otherwise rounding would make a peg move, and `rank` would magnify it."""
+    """Correct `out` where a window's values are all equal. The mean of equal values is that value. Otherwise rounding
+    would make a peg move, and `rank` would magnify it.
+    """
     assets = x.shape[1]
     runs = np.empty(assets)  # How many rows in a row, up to `reached`, have had the latest value.
     reached = -1
@@ -174,7 +179,7 @@ def ts_product(x: Floats, days: int, rows: Integers) -> Floats:
 
 @compiled
 def ts_extreme(x: Floats, days: int, rows: Integers, sign: float, as_age: bool) -> Floats:
-    """The highest value where `sign` is 1, and the lowest where it is −1; or how many rows ago that was.
+    """Return the highest value where `sign` is 1, and the lowest where it is −1; or how many rows ago that was.
 
     Of ties, the oldest wins. A null is taken as +infinity, so that it wins every window that holds it.
     """
@@ -228,7 +233,7 @@ def _signed(value: float, sign: float) -> float:
 
 @compiled
 def _scaled_deviation(total: float, squares: float, origin: float, days: int) -> float:
-    """d × the deviation, from sums relative to `origin`: 0 if flat, and NaN if anything is not finite."""
+    """Return d × the deviation, from sums relative to `origin`: 0 if flat, and NaN if anything is not finite."""
     scaled = np.sqrt(abs(days * squares - total * total))
     scaled = scaled if scaled < np.inf else np.nan
     return 0.0 if scaled <= FLAT * abs(days * origin + total) else scaled
@@ -236,7 +241,7 @@ def _scaled_deviation(total: float, squares: float, origin: float, days: int) ->
 
 @compiled
 def ts_spread(x: Floats, days: int, rows: Integers, as_zscore: bool) -> Floats:
-    """The deviation; or the last value's distance from the mean, in deviations."""
+    """Return each window's deviation or, with `as_zscore`, its last value's distance from the mean in deviations."""
     assets = x.shape[1]
     out = np.empty((len(rows), assets))
     tail_sums = np.empty((days, assets))
@@ -280,7 +285,7 @@ _X, _Y, _XX, _YY, _XY = range(5)
 
 @compiled
 def ts_comovement(x: Floats, y: Floats, days: int, rows: Integers, as_correlation: bool) -> Floats:
-    """The covariance, or the correlation."""
+    """Return each window's covariance or, with `as_correlation`, its correlation."""
     assets = x.shape[1]
     out = np.empty((len(rows), assets))
     tails = np.empty((days, 5, assets))
