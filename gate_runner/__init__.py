@@ -1,4 +1,4 @@
-"""Gate Runner: a benchmark and RL environment for honest quantitative-strategy design."""
+"""Gate Runner is a benchmark and RL environment for honest quantitative-strategy design."""
 
 import sys
 from importlib import import_module

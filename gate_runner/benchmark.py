@@ -1,4 +1,4 @@
-"""The public class."""
+"""This module holds the public class `GateRunnerBenchmark`."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +50,7 @@ class GateRunnerBenchmark:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """The version, data and settings, as every task and result records them."""
+        """Return the version, data and settings, as every task and result records them."""
         return dict(self._environment.identity)
 
     def schema(self) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class GateRunnerBenchmark:
 
 
 def environment_of(benchmark: GateRunnerBenchmark, strategy: object = None) -> Environment:
-    """The `benchmark`'s environment or, if it names no rules, one for the language of a user's `strategy`.
+    """Return the `benchmark`'s environment or, if it names no rules, one for the language of a user's `strategy`.
 
     It is for this package's own functions, and no part of the public interface.
     """

@@ -1,4 +1,4 @@
-"""The error that users' mistakes raise, and the pieces its messages are made from."""
+"""This module holds the error that users' mistakes raise, and the pieces its messages are made from."""
 
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 
 
 def quoted(value: object, limit: int = 40) -> str:
-    """A short, printable rendering of a value that a user or a model supplied."""
+    """Return a short, printable rendering of a value that a user or a model supplied."""
     if isinstance(value, int) and value.bit_length() > 4 * limit:
         return "a huge integer"
     text = printable(repr(value[: limit + 1] if isinstance(value, str) else value))

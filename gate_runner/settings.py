@@ -1,4 +1,4 @@
-"""The benchmark's settings, declared once.
+"""The benchmark's settings are declared here once.
 
 The constructor's arguments, the command line's options, the adapters' configs and what a record says about its making
 all follow from this class. It imports no engine, so that `gate-runner --help` is instant.
@@ -26,7 +26,7 @@ def _setting(default: Any, meaning: str, *, written_as: Any = None, is_recorded:
 
 
 def _table(meaning: str) -> Any:
-    """A file's path or, in Python, an Arrow table or a Polars or pandas frame."""
+    """Declare a setting that takes a file's path or, in Python, an Arrow table or a Polars or pandas frame."""
     return _setting(None, meaning, written_as=Path | None)
 
 
@@ -86,12 +86,12 @@ class Settings:
 
     @property
     def horizon(self) -> int:
-        """A task's hidden sessions."""
+        """Return a task's hidden sessions."""
         return self.windows * self.window_days
 
     @property
     def input_paths(self) -> list[Path]:
-        """The user's files, which no command may overwrite."""
+        """Return the user's files, which no command may overwrite."""
         return [value for value in vars(self).values() if isinstance(value, Path)]
 
 

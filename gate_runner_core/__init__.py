@@ -1,4 +1,4 @@
-"""The original Gate Runner's import name, for programs written against it."""
+"""This package keeps the original Gate Runner's import name, for programs written against it."""
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError
 

@@ -1,4 +1,6 @@
-"""Why a strategy failed, whether a score is good, and whether one model beats another. Results are Arrow tables."""
+"""This package shows why a strategy failed, whether a score is good, and whether one model beats another. Results are
+Arrow tables.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,6 @@
-"""What policies without skill earn: thousands of sampled strategies and a few named policies, scored on many tasks."""
+"""A sweep shows what policies without skill earn. It scores thousands of sampled strategies and a few named policies on
+many tasks.
+"""
 
 import json
 import os
@@ -33,7 +35,7 @@ POLICY_NUMBERS = {"reference": -1, "credulous": -2, "abstain": -3, "oracle": -4}
 
 
 def policy_answers(environment: Environment, as_of_index: int) -> dict[str, str]:
-    """The answer of each policy that this dataset and these rules have."""
+    """Return the answer of each policy that this dataset and these rules have."""
     answers = {}
     if transcript := reference_transcript(environment, as_of_index):
         answers["reference"] = transcript[-1]["content"]
@@ -54,7 +56,7 @@ _ROWS_A_WRITE = 32_768
 
 @dataclass(frozen=True)
 class Sweep:
-    """Each strategy is scored twice on each task: among sampled group-mates, and in a group of its own copies."""
+    """A sweep scores each strategy twice on each task: among sampled group-mates, and in a group of its own copies."""
 
     strategies: int
     group_size: int
@@ -128,7 +130,9 @@ def plan_sweep(
     eval_examples: int | None,
     group_size: int,
 ) -> Sweep:
-    """The strategies are rounded up to whole groups. A split gives 200 tasks by default, or all if it has fewer."""
+    """Return a sweep of so many strategies and tasks. The strategies are rounded up to whole groups. A split gives 200
+    tasks by default, or all if it has fewer.
+    """
     group_size = require_integer("group_size", group_size, 1, MAX_COMPLETIONS)
     groups = -(-require_integer("strategies", strategies, 1, MAX_STRATEGIES) // group_size)
     tasks = []
@@ -176,7 +180,7 @@ def baselines(
 
 
 class BaselineSummary:
-    """Reads a sweep as a stream, and keeps one row for each policy and eval task."""
+    """This class reads a sweep as a stream, and keeps one row for each policy and eval task."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         sources = file_sources(Path(path))
@@ -237,7 +241,7 @@ class BaselineSummary:
             self.by_task = self.by_task.join(oracle, on="as_of_index", maintain_order="left")
 
     def summary(self, as_of_indices: Sequence[int] | None = None) -> pl.DataFrame:
-        """One row for each baseline, over all the eval tasks or over these."""
+        """Return one row for each baseline, over all the eval tasks or over these."""
         tasks = self.by_task if as_of_indices is None else self.by_task.filter(_TASK.is_in(as_of_indices))
         return (
             tasks.group_by("policy", maintain_order=True)
@@ -251,7 +255,7 @@ class BaselineSummary:
 
 
 def mean_figures(tasks: pl.DataFrame) -> list[pl.Expr]:
-    """A policy's figures, from a row for each of its tasks."""
+    """Return a policy's figures, from a row for each of its tasks."""
     figures = [pl.col("passed").mean().alias("pass_rate"), pl.col("reward").mean(), pl.len().alias("tasks")]
     growth = pl.col("growth").mean()
     if "growth" in tasks.columns:
@@ -273,7 +277,9 @@ def _make_up(count: str, chosen: str, group_size: int) -> dict[str, str]:
 
 
 def _research_make_up(count: str, chosen: str) -> dict[str, str]:
-    """The best sampled answer is no ceiling here, as its claim is random."""
+    """Return a description of each baseline under research rules. The best sampled answer is no ceiling here, as its
+    claim is random.
+    """
     return {
         "abstain": "always abstains",
         "random": f"{count} sampled strategies, each with a random claim",

@@ -1,4 +1,6 @@
-"""Why one strategy scored what it did: its gates, and its ledger as trades, windows, assets and sessions."""
+"""An explanation shows why one strategy scored what it did. It gives the gates, and the ledger as trades, windows,
+assets and sessions.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -33,7 +35,9 @@ _POSITION = pl.col("position")
 
 
 def sessions_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> pl.DataFrame:
-    """A row for every session. The ledger's rows are added in order, so `scored_return` is exactly what was graded."""
+    """Return a row for every session. The ledger's rows are added in order, so `scored_return` is exactly what was
+    graded.
+    """
     totals = ledger.group_by("date").agg(pl.col(RETURN_PARTS).cum_sum().last(), exposure=pl.col("weight").abs().sum())
     sessions = (
         calendar.select("date", "window")
@@ -58,7 +62,7 @@ def assets_of(ledger: pl.DataFrame) -> pl.DataFrame:
 
 
 def rebalances_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """For a run that rebalances on a schedule: each close at which it traded, and the weights that it then held."""
+    """Return each close at which a run with a rebalancing schedule traded, and the weights that it then held."""
     weight = pl.col("weight")
     traded = pl.col("traded")
     holdings = (
@@ -73,7 +77,9 @@ def rebalances_of(ledger: pl.DataFrame, calendar: pl.DataFrame) -> tuple[pl.Data
 
 
 def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame, *, closes_each_window: bool) -> pl.DataFrame:
-    """A trade is an unbroken holding on one side. An exit that is entered again at once breaks nothing."""
+    """Return a row for each trade. A trade is an unbroken holding on one side. An exit that is entered again at once
+    breaks nothing.
+    """
     same = {name: pl.col(name) == pl.col(name).shift() for name in ("symbol", "window")}
     goes_on = (_POSITION.shift() != 0) & (_POSITION.shift() != -_POSITION)
     continues = (same["symbol"] & goes_on & (same["window"] if closes_each_window else True)).fill_null(False)
@@ -195,7 +201,7 @@ def explain(
 def explain_in(
     environment: Environment, group: Sequence[object], cutoff: object, completion_index: int, transcript: object
 ) -> Explanation:
-    """As `explain`, for a `group` of completions in an `environment`."""
+    """Do as `explain` does, for a `group` of completions in an `environment`."""
     as_of_index = _resolved(environment.dataset, cutoff)
     results = to_results(environment.evaluator.score([make_group(environment.dataset, group, as_of_index)]))
     result = results[require_integer("completion_index", completion_index, 0, len(group) - 1)]

@@ -1,4 +1,4 @@
-"""Means over tasks whose hidden horizons overlap, with their 95% intervals.
+"""This module estimates means over tasks whose hidden horizons overlap, with their 95% intervals.
 
 Two tasks are taken to be related in proportion to the rows that they share: a Bartlett kernel in the distance between
 their cutoffs, as in a Newey-West estimator. An eval split holds only a few horizons, where that estimator is biased
@@ -27,7 +27,9 @@ _UPPER = (1 + LEVEL) / 2
 
 
 class Estimate(NamedTuple):
-    """`low` and `high` are None where there is too little independent data, or no variation to measure."""
+    """An estimate is a mean with its 95% interval. `low` and `high` are None where there is too little independent
+    data, or no variation to measure.
+    """
 
     mean: float
     low: float | None
@@ -44,7 +46,9 @@ class _Overlap:
 
 
 def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: bool = False) -> Estimate:
-    """`values` has one entry for each distinct cutoff. Pass a horizon of 1 for independent tasks."""
+    """Return the mean of `values`, with its interval. `values` has one entry for each distinct cutoff. Pass a horizon
+    of 1 for independent tasks.
+    """
     count = len(values)
     mean = float(values.mean())
     overlap = _overlap(tuple(cutoffs.tolist()), horizon)
@@ -67,14 +71,14 @@ def estimate_mean(values: Floats, cutoffs: Integers, horizon: int, *, is_share: 
 
 
 def estimate_ratio(values: Floats, bases: Floats, cutoffs: Integers, horizon: int) -> Estimate:
-    """The ratio of two means over the same tasks, by the delta method. The mean of `bases` must be above 0."""
+    """Return the ratio of two means over the same tasks, by the delta method. The mean of `bases` must be above 0."""
     ratio = values.mean() / bases.mean()
     linearised = ratio + (values - ratio * bases) / bases.mean()
     return estimate_mean(linearised, cutoffs, horizon)._replace(mean=float(ratio))
 
 
 def _share_bounds(share: float, effective: float, variance: float, quantile: float) -> tuple[float, float]:
-    """Clopper-Pearson bounds at an effective size (the Korn-Graubard interval), so that 0% has a width too."""
+    """Return clopper-Pearson bounds at an effective size (the Korn-Graubard interval), so that 0% has a width too."""
     size = share * (1 - share) / variance * (float(ndtri(_UPPER)) / quantile) ** 2 if variance else effective
     hits = share * size
     misses = (1 - share) * size
@@ -104,7 +108,9 @@ TasksByModel = dict[str, pl.DataFrame]
 
 
 def task_means(rows: pl.DataFrame) -> pl.DataFrame:
-    """A task is the unit of evidence: its rollouts share one hidden future."""
+    """Return each model's mean figures on each task. A task is the unit of evidence: its rollouts share one hidden
+    future.
+    """
     known = [name for name in ("passed", "reward", "oracle_growth") if name in rows.columns]
     growth = [] if reward_behind(rows.columns).reads_gates else [GROWTH.mean()]
     return rows.group_by(MODEL, TASK).agg(pl.col(known).mean(), *growth).sort(MODEL, TASK)
@@ -120,7 +126,7 @@ def with_bounds(name: str, mean: Estimate | None) -> dict[str, float | None]:
 
 
 def growth_figures(tasks: pl.DataFrame, horizon: int, suffix: str = "") -> dict[str, float | None]:
-    """`growth` and `oracle_share` with their bounds, as far as these tasks have them."""
+    """Return `growth` and `oracle_share` with their bounds, as far as these tasks have them."""
     figures: dict[str, float | None] = {}
     if "oracle_growth" in tasks.columns:
         growth, oracle, cutoffs = (tasks[name].to_numpy() for name in ("growth", "oracle_growth", "as_of_index"))
@@ -132,12 +138,14 @@ def growth_figures(tasks: pl.DataFrame, horizon: int, suffix: str = "") -> dict[
 
 
 def headline_in(figures: Container[str]) -> str:
-    """Which of these figures ranks models."""
+    """Return the name of the one among these `figures` that ranks models."""
     return next(name for name in ("oracle_share", "growth", "pass_rate") if name in figures)
 
 
 def rank_key(row: Mapping[str, Any]) -> tuple[float, float]:
-    """Least for the best. It is rounded, so that equals share a place whatever the order of their sums."""
+    """Return a sort key that is least for the best model. It is rounded, so that equals share a place whatever the
+    order of their sums.
+    """
     headline = row[headline_in(row)]
     # Where the oracle earns nothing there is no share, and growth still tells an invalid answer from an abstention.
     return -round(row["growth"] if headline is None else headline, 12), -round(row["reward"], 12)

@@ -1,4 +1,4 @@
-"""Tasks' markets as a folder of plain Parquet panels, for a miner that is not a language model.
+"""This module writes tasks' markets as a folder of plain Parquet panels, for a miner that is not a language model.
 
 `history/` has each market's rows before the cutoff, and `hidden/` the rest. They lie apart so that code which fits on
 one folder cannot read the other by accident. The truths are a file of their own, which scoring does not need.
@@ -114,7 +114,7 @@ def write_markets(folder: Path, dataset: Dataset, as_of_indices: Sequence[int]) 
 
 
 def long_panel(market: Market, rows: slice = slice(None), *, has_delistings: bool = False) -> pa.Table:
-    """A `market`'s `rows` as a table that `data_path` reads, with a row for each close or delisting.
+    """Return a `market`'s `rows` as a table that `data_path` reads, with a row for each close or delisting.
 
     With `has_delistings` there is a column for those, even if the market has none.
     """
@@ -145,7 +145,7 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """What the export in a `folder` was made with, and its markets."""
+    """Return what the export in a `folder` was made with, and its markets."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         indices = [require_integer("as_of_index", index, 0) for index in manifest["as_of_indices"]]

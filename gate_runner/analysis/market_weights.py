@@ -1,4 +1,4 @@
-"""Grading a miner's weights on exported markets, by their true Sharpe ratio.
+"""This module grades a miner's weights on exported markets, by their true Sharpe ratio.
 
 A miner needs the hidden rows to make its weights, so it could look ahead. The true Sharpe ratio pays for no luck, and
 so gives little for that. What it does give is refused: see `_refuse_look_ahead`.
@@ -43,7 +43,7 @@ _FIGURES = ("graded_sharpe", "raw_sharpe", "luck", _CLAIM, "growth", "oracle_gro
 
 
 class _Submission(NamedTuple):
-    """One market's rows of a table."""
+    """A submission holds one market's rows of a table."""
 
     sheet: Sheet
     rows: pl.DataFrame  # `row`, `date`, `symbol`, `weight` and the claim.
@@ -146,7 +146,9 @@ def _has_claims(submissions: Mapping[int, _Submission]) -> bool:
 
 
 def _graded(engine: ResearchEngine, as_of_index: int, submission: _Submission) -> tuple[dict[str, float], Floats]:
-    """A market's figures, and each session's *surprise*: what the weights earned beyond what they could expect."""
+    """Return a market's figures, and each session's *surprise*: what the weights earned beyond what they
+    could expect.
+    """
     backtest = engine.hidden_backtest(as_of_index)
     targets, trades = _targets(backtest, submission)
     # A Sharpe ratio has no scale, but leverage could ruin the account.
@@ -168,7 +170,7 @@ def _graded(engine: ResearchEngine, as_of_index: int, submission: _Submission) -
 
 
 def _targets(backtest: Backtest, submission: _Submission) -> tuple[Floats, np.ndarray]:
-    """Each session's target weights, and whether it trades. A date's weights are timed as a formula's are."""
+    """Return each session's target weights, and whether it trades. A date's weights are timed as a formula's are."""
     market = backtest.fields.market
     sheet, frame = submission
     dates = frame["date"].to_numpy()
@@ -184,13 +186,14 @@ def _targets(backtest: Backtest, submission: _Submission) -> tuple[Floats, np.nd
 
 
 def _luck(surprises: Floats) -> float:
-    """Their sum, in standard errors."""
+    """Return the sum of the `surprises`, in standard errors."""
     size = math.sqrt(np.square(surprises).sum())
     return float(surprises.sum()) / size if size else 0.0
 
 
 def _refuse_look_ahead(surprises: Mapping[int, Floats]) -> None:
-    """Weights that know only the past have surprises with a mean of 0, however skilled they are.
+    """Refuse weights that earn far more or less than they could expect. Weights that know only the past have surprises
+    with a mean of 0, however skilled they are.
 
     The markets' sessions are pooled, and not their scores, each of which has a small bias under a trend follower.
     """
@@ -206,7 +209,7 @@ def _refuse_look_ahead(surprises: Mapping[int, Floats]) -> None:
 
 
 def summary_lines(scores: pa.Table) -> Iterator[str]:
-    """A line for each kind of edge in the `scores` of `score_weights`, and one for all."""
+    """Yield a line for each kind of edge in the `scores` of `score_weights`, and one for all."""
     frame = pl.DataFrame(scores)
     by_edge = frame.sort("edge").partition_by("edge", as_dict=True)
     for (edge,), rows in {**by_edge, ("all",): frame}.items():

@@ -1,4 +1,6 @@
-"""What all plots share: their look, and their place in an offline page. They are Matplotlib figures, free of pyplot."""
+"""This module gives all plots their look, and their place in an offline page. They are Matplotlib figures, free of
+pyplot.
+"""
 
 import base64
 import io
@@ -20,7 +22,7 @@ _SAVING = Lock()
 
 
 def new_plot(title: str, x_label: str = "", y_label: str = "", *, height: float = 3.0) -> tuple["Figure", "Axes"]:
-    """Start a plot as wide as a page's text. `height` is in inches. Returns the figure and its one set of axes."""
+    """Start a plot as wide as a page's text. `height` is in inches. Return the figure and its one set of axes."""
     figure, grid = new_plots(1, 1, height=height)
     axes = grid[0, 0]
     axes.set_title(title, loc="left", fontsize=11)
@@ -29,7 +31,7 @@ def new_plot(title: str, x_label: str = "", y_label: str = "", *, height: float 
 
 
 def new_plots(rows: int, columns: int, *, height: float, **sharing: Any) -> tuple["Figure", Any]:
-    """Start so many `rows` and `columns` of plots, `sharing` axes as in `subplots`. Returns the figure and the grid."""
+    """Start so many `rows` and `columns` of plots, `sharing` axes as in `subplots`. Return the figure and the grid."""
     # Importing Matplotlib takes half a second, which only those who plot should pay.
     from matplotlib.figure import Figure
 
@@ -43,7 +45,9 @@ def new_plots(rows: int, columns: int, *, height: float, **sharing: Any) -> tupl
 
 
 def label(text: str) -> str:
-    """A user's or a model's `text`, shortened, and escaped so that it is neither read as a formula nor hidden."""
+    """Return a user's or a model's `text`, shortened, and escaped so that it is neither read as a
+    formula nor hidden.
+    """
     shown = printable(text)
     if len(shown) > _MAX_LABEL:
         shown = f"{shown[: _MAX_LABEL // 2]}…{shown[1 - _MAX_LABEL // 2 :]}"
@@ -52,7 +56,7 @@ def label(text: str) -> str:
 
 
 def image_source(figure: "Figure") -> str:
-    """The `figure` as the `src` of an `<img>`, which holds the whole picture and can run no script."""
+    """Return the `figure` as the `src` of an `<img>`, which holds the whole picture and can run no script."""
     from matplotlib import rc_context
 
     picture = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Replaying a research episode: each trial, then the answer beside the truth."""
+"""A replay of a research episode shows each trial, and then the answer beside the truth."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,10 @@ _TRIAL_SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Replay:
-    """`docs/analysis.md` describes the tables."""
+    """A replay holds an episode's trials, its answers and the market's truth.
+
+    `docs/analysis.md` describes the tables.
+    """
 
     trials: pa.Table
     answers: pa.Table
@@ -34,7 +37,9 @@ class Replay:
 
 
 def replay(environment: Environment, as_of_index: int, transcript: object, answers: Mapping[str, object]) -> Replay:
-    """`transcript` is a chat in OpenAI's form, or None. `answers` has each researcher's completion, by name."""
+    """Run an episode's calls again, and score the answers. `transcript` is a chat in OpenAI's form, or None. `answers`
+    has each researcher's completion, by name.
+    """
     episode = environment.episode(as_of_index)
     trials: list[dict[str, Any]] = []
     changed = 0
@@ -59,7 +64,10 @@ def replay(environment: Environment, as_of_index: int, transcript: object, answe
 
 
 def _answered_calls(transcript: Any) -> list[tuple[Any, Any, object]]:
-    """Each call's name, arguments and reply. The calls of a last turn that was cut off have none, and never ran."""
+    """Return each call's name, arguments and reply.
+
+    The calls of a last turn that was cut off have none, and never ran.
+    """
     try:
         calls = [call["function"] for message in transcript for call in message.get("tool_calls") or ()]
         replies = [completion_text(message["content"]) for message in transcript if message["role"] == "tool"]

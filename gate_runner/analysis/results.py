@@ -1,4 +1,6 @@
-"""Reading results back, from either format, as one table with a row for each completion and how it was got."""
+"""This module reads results back, from either format, as one table with a row for each completion and
+how it was got.
+"""
 
 import hashlib
 import os
@@ -57,7 +59,9 @@ def prompt_hash(question: str) -> str:
 
 
 def provenance_columns(values_of: Callable[[str], list[Any]], places: list[int]) -> dict[str, pa.Array]:
-    """`values_of` gives a field of each row's group, and `places` has each row's `completion_index`."""
+    """Return the columns that say how each completion was sampled. `values_of` gives a field of each row's group, and
+    `places` has each row's `completion_index`.
+    """
     hashed = cache(prompt_hash)
     columns = {
         "prompt_hash": text_column([hashed(text) if isinstance(text, str) else None for text in values_of("question")])
@@ -72,7 +76,7 @@ def provenance_columns(values_of: Callable[[str], list[Any]], places: list[int])
 
 
 def table_provenance(table: pa.Table) -> dict[str, pa.Array]:
-    """As `provenance_columns`, for a table of results. One that was read before has them already."""
+    """Return the `provenance_columns` of a table of results. One that was read before has them already."""
     if set(PROVENANCE_COLUMNS) <= set(table.column_names):
         empty = provenance_columns(lambda _: [], [])
         return {name: table[name].cast(column.type) for name, column in empty.items()}
@@ -86,7 +90,9 @@ def table_provenance(table: pa.Table) -> dict[str, pa.Array]:
 
 
 def _shared_values(chunk: pa.Array) -> list[Any]:
-    """Rows that share an entry of a dictionary, as a group's do their brief, share one object."""
+    """Return a chunk's values as a list. Rows that share an entry of a dictionary, as a group's do their brief, share
+    one object.
+    """
     if not pa.types.is_dictionary(chunk.type):
         return list(chunk.to_pylist())
     entries = chunk.dictionary.to_pylist()
@@ -94,7 +100,7 @@ def _shared_values(chunk: pa.Array) -> list[Any]:
 
 
 def _own_items(lists: list[Any], places: list[int], kind: type) -> list[Any]:
-    """Each row's item of its group's list. A user's own field of the same name gives nulls."""
+    """Return each row's item of its group's list. A user's own field of the same name gives nulls."""
     decoded = cache(by_rollout)
     items = []
     for value, place in zip(lists, places, strict=True):
@@ -114,7 +120,7 @@ _NOT_RESULTS = "is not the output of gate-runner score in this format"
 
 
 def _inputs(results: object) -> Iterator[tuple[str, str, pa.Table | Source]]:
-    """For each table or file: a short name, a name that is unique, and the rows."""
+    """Yield three things for each table or file: a short name, a name that is unique, and the rows."""
     for number, item in enumerate(results if isinstance(results, list | tuple) else [results], 1):
         if not isinstance(item, str | os.PathLike):
             yield "model", f"model {number}", as_arrow(item, "results")
@@ -149,20 +155,20 @@ def read_results(results: object) -> pa.Table:
 
 
 def _results_in(path: Path) -> Path:
-    """The folder of a run stands for its results."""
+    """Return the results file inside a run's folder, and any other path as it is."""
     is_run = (path / RUN_COMPLETIONS).is_file() and (path / RUN_RESULTS).is_file()
     return path / RUN_RESULTS if is_run else path
 
 
 class Chat(NamedTuple):
-    """An episode's brief and the messages after it, as far as they were kept."""
+    """A chat holds an episode's brief and the messages after it, as far as they were kept."""
 
     question: str | None
     messages: list[Any] | None
 
 
 def chats_in(results: object) -> Iterator[Chat]:
-    """The chat behind each row of `read_results(results)`, read one at a time."""
+    """Yield the chat behind each row of `read_results(results)`, read one at a time."""
     for _, _, rows in _inputs(results):
         if isinstance(rows, Source):
             records: Iterable[Record] = (record for _, record in rows.whole_records())
@@ -179,12 +185,12 @@ def chats_in(results: object) -> Iterator[Chat]:
 
 
 def transcript_at(path: Path, position: int) -> list[Any] | None:
-    """The messages of the episode on the row at `position` of `read_results(path)`, if they were kept."""
+    """Return the messages of the episode on the row at `position` of `read_results(path)`, if they were kept."""
     return nth(chats_in(path), position, Chat(None, None)).messages
 
 
 def single_identity(results: pl.DataFrame) -> Identity:
-    """The settings that all the results share. Scores made in different ways are never mixed."""
+    """Return the settings that all the results share. Scores made in different ways are never mixed."""
     first, *others = map(readable_identity, results["benchmark"].unique(maintain_order=True))
     for other in others:
         if name := first_difference(first, other, (*SETTINGS, "blind")):
@@ -194,7 +200,7 @@ def single_identity(results: pl.DataFrame) -> Identity:
 
 
 def _metrics_of(rules: Iterable[object]) -> dict[str, Metric]:
-    """The metrics that results under these rule sets can have. Only the core ones are required of a file."""
+    """Return the metrics that results under these rule sets can have. Only the core ones are required of a file."""
     listed = [metric for name in rules if name in RULE_SETS for metric in RULE_SETS[str(name)].grading.metrics]
     return {metric.name: metric for metric in (*CORE_METRICS, *listed)}
 

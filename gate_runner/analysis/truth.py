@@ -1,4 +1,4 @@
-"""What generated markets hide: for analysis, and never for a brief."""
+"""This module reveals what generated markets hide. That is for analysis, and never for a brief."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The command line. Commands import the engine only when they run, so that `--help` is instant."""
+"""This package is the command line. Commands import the engine only when they run, so that `--help` is instant."""
 
 import atexit
 import gc

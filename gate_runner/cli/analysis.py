@@ -1,4 +1,4 @@
-"""`explain`, `baselines` and `report`."""
+"""This module holds the commands `explain`, `baselines` and `report`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`audit`."""
+"""This module holds the command `audit`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

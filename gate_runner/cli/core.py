@@ -1,4 +1,4 @@
-"""`demo`, `tasks`, `score` and `schema`."""
+"""This module holds the commands `demo`, `tasks`, `score` and `schema`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -167,7 +167,9 @@ def _score_weights(settings: Settings, markets: Path, weights: Path, output: str
 
 
 def _with_the_tasks_rules(settings: Settings, sources: Sequence["Source"]) -> Settings:
-    """Where no rules are named, those of the first task. Checking the input reports a task that cannot be read."""
+    """Return the `settings` with the first task's rules, if they name none. Checking the input reports a task that
+    cannot be read.
+    """
     from gate_runner.scoring.identity import readable_identity, rules_of
     from gate_runner.scoring.records import info_field
 

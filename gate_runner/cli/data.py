@@ -1,4 +1,4 @@
-"""`data list`, `fetch`, `verify` and `import`."""
+"""This module holds the commands `data list`, `fetch`, `verify` and `import`."""
 
 from datetime import date, datetime
 from pathlib import Path
@@ -140,7 +140,7 @@ def import_panel(
                 panel, origin, start.date() if start else date.min, end.date() if end else date.max
             )
         if last_bar:
-            panel = selection.by_day(panel, origin)
+            panel = selection.with_daily_bars(panel, origin)
         panel = restored(by_date(panel, origin), origin, origin.read_whole)
         if drop_filled:
             panel = selection.without_filled(panel, origin)
@@ -148,7 +148,7 @@ def import_panel(
         if part_reused:
             panel = selection.with_reused_parted(panel, origin, settled)
         if (trim or drop_incomplete) and panel["close"].count():
-            panel = (selection.trimmed if trim else selection.without_incomplete)(panel, origin)
+            panel = (selection.on_shared_dates if trim else selection.without_incomplete)(panel, origin)
         panel = usable_rows(panel, origin, any_panel=True)
         market, clear = checked_market(panel, origin, settled, any_panel=True)
         if market.jumps:

@@ -1,4 +1,4 @@
-"""`data check`."""
+"""This module holds the command `data check`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""`export markets`, `export verl` and `export warm-start`."""
+"""This module holds the commands `export markets`, `export verl` and `export warm-start`."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path

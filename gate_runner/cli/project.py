@@ -1,4 +1,4 @@
-"""`project`: research on a user's own data."""
+"""The `project` commands do research on a user's own data."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -340,7 +340,9 @@ def run(
 
 
 def _opened(folder: Path, author: str, outputs: dict[str, Path | None]) -> "Project":
-    """`outputs`, by the ending that each must have, are checked before any trial or look is spent."""
+    """Open a project. The `outputs`, keyed by the ending that each must have, are checked before any trial or look is
+    spent.
+    """
     from gate_runner.projects.folder import OPEN_FILE, SEALED_FILE
     from gate_runner.projects.project import Project
 

@@ -1,4 +1,4 @@
-"""`sample` and `run`: the commands that call a model's server."""
+"""`sample` and `run` are the commands that call a model's server."""
 
 import json
 import math
@@ -51,7 +51,10 @@ def sampling_from(
     json_schema: bool,
     system_prompt: str | None,
 ) -> "Sampling":
-    """How to ask `model`, from the options of the same names, which are checked. None leaves one to the server."""
+    """Return how to ask `model`, from the options of the same names, which are checked.
+
+    None leaves one to the server.
+    """
     from gate_runner.sampling.requests import Sampling
     from gate_runner.scoring.records import MAX_COMPLETIONS
 
@@ -69,7 +72,7 @@ def sampling_from(
 def connect(
     endpoint: str | None, base_url: str | None, api_key_var: str | None, *, retries: int, timeout: float
 ) -> "ChatModel":
-    """A client for the server that the options of the same names describe. It sends nothing yet."""
+    """Return a client for the server that the options of the same names describe. It sends nothing yet."""
     from gate_runner.sampling.client import ChatModel
     from gate_runner.sampling.endpoints import resolve_endpoint
 
@@ -222,7 +225,9 @@ def run(
 
 
 def _prepare_folder(folder: Path) -> None:
-    """Results are made afresh from the completions, so those with no completions beside them would be lost."""
+    """Make the run's folder, unless that could lose results. Results are made afresh from the completions, so those
+    with no completions beside them would be lost.
+    """
     if folder.is_file():
         raise GateRunnerError(f"{folder} is a file: --output takes a folder")
     for name in (RUN_RESULTS, RUN_PAGE):

@@ -1,4 +1,4 @@
-"""What every command shares: the benchmark's options, and ending without a traceback."""
+"""This module holds what every command shares: the benchmark's options, and ending without a traceback."""
 
 import functools
 import inspect
@@ -34,7 +34,7 @@ Scheduler = Annotated[str | None, typer.Option(help="Run on the Dask cluster at 
 
 @functools.cache
 def _option_for(name: str) -> Any:
-    """The annotation that makes one of the settings an option."""
+    """Return the annotation that makes one of the settings an option."""
     setting = DECLARATIONS[name]
     flags = [f"--{name.replace('_', '-')}"] if setting.written_as is bool else []
     return Annotated[setting.written_as, typer.Option(*flags, help=setting.meaning)]
@@ -51,7 +51,9 @@ def say(message: object) -> None:
 
 
 def _abandon_output() -> None:
-    """Python flushes standard output once more as it exits, and would report the same failure again."""
+    """Send standard output to the null device. Python flushes standard output once more as it exits, and would report
+    the same failure again.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -1,4 +1,7 @@
-"""Tables for the terminal. A cell is always plain text: never markup, and never a control sequence."""
+"""This module prints tables in the terminal.
+
+A cell is always plain text: never markup, and never a control sequence.
+"""
 
 import json
 import re

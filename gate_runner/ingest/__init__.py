@@ -1,1 +1,3 @@
-"""Reading users' own panels and rates, as they really save them. What is ambiguous is refused, never guessed."""
+"""This package reads users' own panels and rates, as they really save them. What is ambiguous is refused, never
+guessed.
+"""

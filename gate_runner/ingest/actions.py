@@ -1,4 +1,6 @@
-"""Reading corporate *actions*: splits, dividends and delistings, from a panel's columns or a table of their own."""
+"""This module reads corporate *actions*: splits, dividends and delistings, from a panel's columns or a table of their
+own.
+"""
 
 import os
 from dataclasses import replace
@@ -49,7 +51,7 @@ _RATIO = r"(?i)^([0-9]+(?:\.[0-9]+)?)[ -]*(?::|/|for)[ -]*([0-9]+(?:\.[0-9]+)?)$
 
 
 class Basis(IntFlag):
-    """What a sheet's headers say of its closes."""
+    """These flags record what a sheet's headers say of its closes."""
 
     INCLUDES_SPLITS = auto()
     INCLUDES_DIVIDENDS = auto()
@@ -75,7 +77,8 @@ class Basis(IntFlag):
 
 
 def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) -> tuple[dict[str, pl.Series], Basis]:
-    """The sheet's `SPLIT`, `DIVIDEND` and `DELISTING` columns, null where nothing happens, and what their headers say.
+    """Return the sheet's `SPLIT`, `DIVIDEND` and `DELISTING` columns, null where nothing happens, and what their
+    headers say.
 
     `decimal` is the mark that its prices have shown.
     """
@@ -99,7 +102,7 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
             basis |= Basis.EXCLUDES_DIVIDENDS
         elif not is_plain:
             basis |= Basis.FROM_VENDOR
-        if is_panel and not basis & ~Basis.LISTS_SPLITS and _stands(amounts):
+        if is_panel and not basis & ~Basis.LISTS_SPLITS and _is_on_most_rows(amounts):
             sheet.tell(
                 f"{quoted(sheet.headers[dividend])} repeats from row to row, so it is no list of payments, and is not "
                 f"added to returns: if each row is a payment, pass --columns dividend={dividend + 1}"
@@ -119,7 +122,9 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
 
 
 def action_column(sheet: Sheet, role: str, *, is_panel: bool) -> int | None:
-    """An action's position. A panel's column of words only shares its name, as a split into train and test does."""
+    """Return the position of an action's column. A panel's column of words only shares its name, as a split into train
+    and test does.
+    """
     position = sheet.find(role, *ACTION_NAMES[role])
     if position is None or not is_panel or role in sheet.roles or role == DELISTING:
         return position
@@ -133,7 +138,9 @@ def _further_column(sheet: Sheet, *, is_panel: bool) -> int | None:
 
 
 def _with_further_shares(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    """A bonus issue of 1:2, or CRSP's factor of 0.5, is a split of 1.5. CRSP's -1 ends a listing, and is none."""
+    """Return the split ratios that a column of further shares implies. A bonus issue of 1:2, or CRSP's factor of 0.5,
+    is a split of 1.5. CRSP's -1 ends a listing, and is none.
+    """
     further = _fractions(sheet, position, decimal)
     _require(sheet, position, further.is_between(-1, 1e6), "the further shares for each one held, such as 0.5 or 1:2")
     return further.replace([0.0, -1.0], None) + 1
@@ -147,7 +154,7 @@ def _has_numbers(column: pl.Series) -> bool:
 
 
 def _fractions(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    """Numbers that are written as 4, 4:1, 4/1 or 4-for-1."""
+    """Read numbers that are written as 4, 4:1, 4/1 or 4-for-1."""
     column = sheet.columns[position]
     if column.dtype == pl.String and (is_pair := column.str.contains(_RATIO)).any():
         new, old = (column.str.extract(_RATIO, group).cast(pl.Float64) for group in (1, 2))
@@ -157,7 +164,7 @@ def _fractions(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
 
 
 def _ratios(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    """New shares for each old one."""
+    """Read a column of split ratios, as new shares for each old one."""
     ratios = _fractions(sheet, position, decimal)
     _require(sheet, position, (ratios == 0) | ratios.is_between(1e-6, 1e6), "a split's ratio, such as 2 or 2:1")
     return ratios
@@ -169,8 +176,8 @@ def _amounts(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
     return amounts.replace(0.0, None)
 
 
-def _stands(amounts: pl.Series) -> bool:
-    """As a year's dividends do, where they are given on every row."""
+def _is_on_most_rows(amounts: pl.Series) -> bool:
+    """Return whether most rows have an amount, as when a year's dividends are repeated on every row."""
     return 2 * amounts.count() > len(amounts)
 
 
@@ -181,7 +188,7 @@ def _require(sheet: Sheet, position: int, holds: pl.Series, what: str) -> None:
 
 
 def bases_of(*frames: pl.DataFrame) -> Integers:
-    """All that the headers say of each symbol's closes, in long tables that share their symbols."""
+    """Return all that the headers say of each symbol's closes, in long tables that share their symbols."""
     bases = np.zeros(len(symbols_of(frames[0])), np.int64)
     for frame in frames:
         if BASIS in frame.columns:
@@ -191,7 +198,9 @@ def bases_of(*frames: pl.DataFrame) -> Integers:
 
 
 def events_of(panel: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.DataFrame:
-    """`symbol`, `date` and `value`. The table's take the place of the panel's own, so that none counts twice."""
+    """Return the `symbol`, `date` and `value` of one kind of action. The `table`'s actions take the place of the
+    panel's own, so that none counts twice.
+    """
     own, listed = (
         frame.select("symbol", "date", value=name).drop_nulls("value")
         if name in frame.columns
@@ -203,12 +212,14 @@ def events_of(panel: pl.DataFrame, table: pl.DataFrame, name: str) -> pl.DataFra
 
 
 def is_none(source: object) -> bool:
-    """Whether `actions_path` is the word that says that no table is needed."""
+    """Return whether `actions_path` is the word that says that no table is needed."""
     return isinstance(source, str | os.PathLike) and str(source) == NO_ACTIONS
 
 
 def read_actions(source: object, symbols: list[str], reading: ReadOptions) -> pl.DataFrame:
-    """A source of actions, as `symbol`, `date`, `BASIS` and some of the actions' columns, for the panel's `symbols`."""
+    """Read a source of actions as `symbol`, `date`, `BASIS` and some of the actions' columns, for the panel's
+    `symbols`.
+    """
     frames = []
     # `columns` describes the panel alone.
     for sheet in read_sheets(source, "actions_path", replace(reading, columns=None), EX_DATE_NAMES):
@@ -251,7 +262,9 @@ def _symbols(sheet: Sheet, symbols: list[str]) -> pl.Series | pl.Expr:
 
 
 def _refuse_repeats(sheet: Sheet, frame: pl.DataFrame, names: list[str]) -> None:
-    """Two dividends or splits may share a date. The same one twice is a repeated row, unless the closes can tell."""
+    """Refuse an action that is listed twice. Two dividends or splits may share a date. The same one twice is a repeated
+    row, unless the closes can tell.
+    """
     for name in names:
         key = pl.struct("symbol", "date", *([] if name == DELISTING else [name]))
         given = frame.with_row_index().drop_nulls(name)

@@ -1,4 +1,4 @@
-"""Applying splits, dividends and delistings to a long table of prices.
+"""This module applies splits, dividends and delistings to a long table of prices.
 
 Prices are adjusted forwards: an action scales the rows from its own date on, so it changes no earlier row.
 """
@@ -90,7 +90,9 @@ def _is_monthly(panel: pl.DataFrame) -> bool:
 
 
 def _scaled(steps: Steps) -> pl.DataFrame:
-    """Volumes are scaled the other way, so that close × volume stays the money traded."""
+    """Return the table with its prices scaled by the `steps`. Volumes are scaled the other way, so that close × volume
+    stays the money traded.
+    """
     closes = steps.closes
     panel = closes.panel
     if (steps.values == 1).all():
@@ -105,7 +107,9 @@ def _scaled(steps: Steps) -> pl.DataFrame:
 
 
 def _with_delistings(panel: pl.DataFrame, delistings: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """A `DELISTING` for each symbol that has one: on its last close's row, or on the later date that it is given."""
+    """Add a `DELISTING` for each symbol that has one: on its last close's row, or on the later date that
+    it is given.
+    """
     priced = panel.select("symbol", "date", "close").drop_nulls("close")
     given = delistings.join(priced.group_by("symbol").agg(last=pl.col("date").max()), on="symbol").sort(
         "symbol", "date"

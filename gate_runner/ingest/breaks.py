@@ -1,4 +1,6 @@
-"""Breaks in a symbol's trading: halts that a vendor filled in, and long gaps after which a ticker may be another's."""
+"""This module finds breaks in a symbol's trading: halts that a vendor filled in, and long gaps after which a ticker may
+be another's.
+"""
 
 from typing import NamedTuple
 
@@ -22,7 +24,9 @@ _MAX_DRIFT = 3
 
 
 class Gap(NamedTuple):
-    """A long stretch with no close, after which the asset is at another level. The rows are those on either side."""
+    """A gap is a long stretch with no close, after which the asset is at another level. The rows are those on either
+    side.
+    """
 
     asset: int
     last_row: int
@@ -30,7 +34,9 @@ class Gap(NamedTuple):
 
 
 def _are_halted(moves: Floats, volumes: Floats, assets: Integers) -> Flags:
-    """Each argument is by close, sorted by asset and date. `moves` are log returns, and NaN at an asset's first."""
+    """Return which closes only repeat during a halt. Each argument is by close, sorted by asset and date. `moves` are
+    log returns, and NaN at an asset's first.
+    """
     # A currency or an index has no volumes at all.
     is_idle = (volumes == 0) & (np.bincount(assets, volumes > 0)[assets] > 0)
     is_halted: Flags = is_idle & (np.abs(moves) < _SAME_CLOSE)
@@ -40,7 +46,7 @@ def _are_halted(moves: Floats, volumes: Floats, assets: Integers) -> Flags:
 
 
 def without_halts(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """A long table with no prices on the rows that repeat a close with a volume of 0."""
+    """Return a long table with no prices on the rows that repeat a close with a volume of 0."""
     if "volume" not in panel.columns or not (is_idle := panel["volume"] == 0).any():
         return panel
     closes = Closes(panel, pl.col("symbol").is_in(panel["symbol"].filter(is_idle).unique().implode()))
@@ -58,7 +64,7 @@ def without_halts(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
 
 
 def halted_cells(close: Floats, volume: Floats) -> Flags:
-    """By [row, asset]: whether the close is a repeated one with a volume of 0."""
+    """Return, by [row, asset], whether the close is a repeated one with a volume of 0."""
     assets, rows = np.nonzero(((close > 0) & (volume == 0).any(axis=0)).T)
     moves = np.diff(np.log(close[rows, assets]), prepend=np.nan)
     moves[1:][assets[1:] != assets[:-1]] = np.nan
@@ -68,7 +74,7 @@ def halted_cells(close: Floats, volume: Floats) -> Flags:
 
 
 def gaps_to_other_levels(market: Market, assets: Integers | None = None) -> list[Gap]:
-    """The gaps that one return should not span, in these `assets` or in all. None depends on a later row."""
+    """Return the gaps that one return should not span, in these `assets` or in all. None depends on a later row."""
     gaps = []
     for asset in range(len(market.symbols)) if assets is None else assets.tolist():
         rows = np.flatnonzero(market.close[:, asset] > 0)

@@ -1,4 +1,4 @@
-"""Checks of a panel's loaded numbers, for what was misread or damaged before it came."""
+"""These checks look through a panel's loaded numbers for what was misread or damaged before it came."""
 
 import re
 from calendar import FRIDAY, MONDAY, SATURDAY, SUNDAY
@@ -35,14 +35,14 @@ _EXPORT_AGAIN = "export the dates again from their source, written as 2012-01-31
 
 
 class Finding(NamedTuple):
-    """A fault that would make scores wrong: its cause and its way out."""
+    """A finding is a fault that would make scores wrong. Its text gives the cause and the way out."""
 
     text: str
     kind: str | None = None  # One of `ACCEPTABLE`, or None where it cannot be innocent.
 
 
 class Stretch(NamedTuple):
-    """Rows on which a price that otherwise moves stands still."""
+    """A stretch is a run of rows on which a price that otherwise moves stands still."""
 
     asset: int
     rows: Integers
@@ -51,7 +51,7 @@ class Stretch(NamedTuple):
 
 
 class Inspection:
-    """The checks of one market. `has_late_times` is as for the `Sheet` that it came from."""
+    """An inspection runs the checks on one market. `has_late_times` is as for the `Sheet` that it came from."""
 
     def __init__(self, market: Market, *, has_late_times: bool = False) -> None:
         self.market = market
@@ -67,17 +67,22 @@ class Inspection:
         self.screen = screen(market.close, self.weekdays, np.argsort(self.swapped_rank, kind="stable"))
 
     def of_columns(self, *, is_wide: bool) -> Iterator[Finding]:
-        """Assets that are no assets. Their values need not be positive."""
+        """Yield findings about columns that were read as assets but hold no prices.
+
+        Their values need not be positive.
+        """
         symbols = self.market.symbols
         way_out = "remove it, or pass --columns ignore={}" if is_wide else "remove the rows of {}"
         is_whole = (self.screen.whole_closes == self.screen.closes) & (self.screen.closes >= _ENOUGH)
-        counters = [symbols[asset] for asset, rows, closes in self._histories(is_whole) if self._counts(rows, closes)]
+        counters = [
+            symbols[asset] for asset, rows, closes in self._histories(is_whole) if self._is_counter(rows, closes)
+        ]
         if 0 < len(counters) < len(symbols):
             cause = "counts up or down like a row number, an id or a year, and is no price"
             yield Finding(f"{listing(counters, _NAMED)} {cause}: {way_out.format(counters[0])}", "columns")
         if named := [symbol for symbol in symbols if _NO_PRICE.search(symbol)]:
             yield Finding(f"{listing(named, _NAMED)} is named as no price is: {way_out.format(named[0])}", "columns")
-        if bars := self._bars():
+        if bars := self._symbols_of_one_bar():
             yield Finding(
                 f"{', '.join(bars)} look like one asset's prices from its low to its high, not like symbols: "
                 "say which column is which, as in --columns date=1,high=3,low=4,close=5",
@@ -85,7 +90,7 @@ class Inspection:
             )
 
     def of_prices(self) -> Iterator[Finding]:
-        """For positive closes."""
+        """Yield findings about the dates and the prices. The closes must be positive."""
         yield from self._of_dates()
         symbols = self.market.symbols
         is_restless = (self.screen.large_steps > 0.3 * self.screen.closes) & (self.screen.closes > _ENOUGH)
@@ -116,7 +121,7 @@ class Inspection:
             )
 
     def halts(self) -> Iterator[str]:
-        """A note on the stretches that are short, with moves on both sides."""
+        """Yield a note on the still stretches that are short, with moves on both sides."""
         if halts := [self._describe(stretch) for stretch in self.still_stretches if not stretch.is_filled]:
             yield (
                 f"a price stands still for a while, and can be traded at meanwhile: {listing(halts, _NAMED)}: "
@@ -125,7 +130,9 @@ class Inspection:
 
     @cached_property
     def still_stretches(self) -> list[Stretch]:
-        """A pegged price barely moves before or after it stands still, or else its volumes or highs vary."""
+        """Return the stretches in which a floating price stands still. A pegged price is left out: it barely moves
+        before or after, or else its volumes or highs vary.
+        """
         stretches = []
         grids = [grid for name, grid in self.market.columns.items() if name in ("volume", "high")]
         for asset, rows, closes in self._histories(self.screen.longest_still >= _STALE_ROWS - 1):
@@ -146,13 +153,13 @@ class Inspection:
         return f"{self.market.symbols[stretch.asset]} for {len(stretch.rows):,} rows from {start}"
 
     def _histories(self, is_wanted: Flags) -> Iterator[tuple[int, Integers, Floats]]:
-        """Some assets, each with the rows on which it has a close, and those closes."""
+        """Yield each wanted asset, with the rows on which it has a close, and those closes."""
         for asset in np.flatnonzero(is_wanted).tolist():
             closes = np.ascontiguousarray(self.market.close[:, asset])
             rows = np.flatnonzero(~np.isnan(closes))
             yield asset, rows, closes[rows]
 
-    def _counts(self, rows: Integers, closes: Floats) -> bool:
+    def _is_counter(self, rows: Integers, closes: Floats) -> bool:
         with np.errstate(invalid="ignore"):
             steps = np.diff(closes)
         is_part = any(np.array_equal(closes, part[rows]) for part in (*self.parts, self.weekdays, self.weekdays + 1))
@@ -171,7 +178,7 @@ class Inspection:
         early = self.could_swap
         if self.is_daily and len(dates) >= _ENOUGH and weekends[early].mean() > 0.1 and weekends[~early].mean() < 0.01:
             yield Finding(f"weekends occur only on days 1 to 12, as when day and month are swapped: {_EXPORT_AGAIN}")
-        if shifted := self._a_day_early():
+        if shifted := self._symbols_a_day_early():
             yield Finding(
                 f"there are too few Fridays for {listing(shifted, _NAMED)}, as when local midnights are stored in UTC "
                 "and closes are dated a day early: run gate-runner data import on the timestamps with --utc-midnights",
@@ -186,7 +193,7 @@ class Inspection:
                 "gaps",
             )
 
-    def _a_day_early(self) -> list[str]:
+    def _symbols_a_day_early(self) -> list[str]:
         symbols, dates = self.market.symbols, self.market.dates
         lacks_fridays = _lacks_fridays(self.screen.by_weekday)
         is_alone = not self.has_late_times and not self.screen.by_weekday[FRIDAY, ~lacks_fridays].any()
@@ -198,15 +205,17 @@ class Inspection:
 
     @cached_property
     def _sample(self) -> tuple[Floats, Floats]:
-        """By [asset, row]: log closes on some rows, and their changes since the rows before."""
+        """Return the log closes on a sample of rows, and their changes since the rows before, by [asset, row]."""
         close = self.market.close
         rows = np.arange(1, len(close), len(close) // _SAMPLED_ROWS + 1)
         with np.errstate(all="ignore"):
             logs = np.log(close[rows])
             return logs.T, (logs - np.log(close[rows - 1])).T
 
-    def _bars(self) -> list[str]:
-        """A low and a high are about a day's move apart, with other prices between them on every row."""
+    def _symbols_of_one_bar(self) -> list[str]:
+        """Return any symbols that look like one asset's prices from its low to its high. A low and a high are about a
+        day's move apart, with other prices between them on every row.
+        """
         logs, changes = self._sample
         known = np.isfinite(logs)
         by_level = np.argsort(np.where(known, logs, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1))
@@ -220,7 +229,7 @@ class Inspection:
             for width in (between + 2, between + 3):
                 for first in firsts[firsts + width <= len(by_level)]:
                     assets = by_level[first : first + width]
-                    if _enclosed(logs[assets], changes[assets]) >= between:
+                    if _count_enclosed(logs[assets], changes[assets]) >= between:
                         return [self.market.symbols[asset] for asset in assets]
         return []
 
@@ -236,7 +245,9 @@ class Inspection:
         ]
 
     def _twins(self) -> list[str]:
-        """Pegged currencies move as one too. Twins also end at one price, or differ by one word of their names."""
+        """Return the pairs of symbols that seem to be one asset. Pegged currencies move as one too. Twins also end at
+        one price, or differ by one word of their names.
+        """
         symbols = self.market.symbols
         words = [frozenset(re.findall(r"[^\W_]+", symbol.casefold())) for symbol in symbols]
         by_words = {name: asset for asset, name in enumerate(words)}
@@ -255,7 +266,7 @@ class Inspection:
 
 
 def of_fixed_year(dates: Dates) -> Iterator[Finding]:
-    """For rules that count 252 rows as a year."""
+    """Yield a finding if the dates do not suit rules that count 252 rows as a year."""
     is_sparse = np.median(np.diff(dates).astype(np.int64)) > 4
     if len(dates) >= _ENOUGH and (is_sparse or sessions_a_year(dates) > YEAR):
         yield Finding(
@@ -267,7 +278,7 @@ def of_fixed_year(dates: Dates) -> Iterator[Finding]:
 
 
 def of_nearest_calendar(dates: Dates) -> Iterator[Finding]:
-    """For rules that take the nearest usual calendar, where the panel keeps none of them."""
+    """Yield a finding if the dates keep no usual calendar, for rules that would take the nearest one."""
     rows_a_year = 365.25 / np.diff(dates).astype(np.int64).mean()
     # Tel Aviv beside New York makes a week of six days, which is far from both five and seven.
     sundays, fridays = (np.is_busday(dates, day).mean() for day in ("Sun", "Fri"))
@@ -286,8 +297,8 @@ def _moves(closes: Floats) -> Floats:
     return moves
 
 
-def _enclosed(logs: Floats, changes: Floats) -> int:
-    """How many assets stay between the first and the last, if those are as near as a day's low and high."""
+def _count_enclosed(logs: Floats, changes: Floats) -> int:
+    """Return how many assets stay between the first and the last, if those are as near as a day's low and high."""
     rows = np.isfinite(changes).all(axis=0)
     logs = logs[:, rows]
     if logs.shape[1] < _ENOUGH:
@@ -304,14 +315,18 @@ def _move_as_one(changes: Floats) -> bool:
 
 
 def _is_smoother(closes: Floats, ranks: Integers) -> bool:
-    """Prices in their true order take far smaller steps than in a false one."""
+    """Return whether the closes move much less in the order of these `ranks`. Prices in their true order take far
+    smaller steps than in a false one.
+    """
     moves = _moves(closes)
     reordered = _moves(closes[np.argsort(ranks, kind="stable")])
     return bool(np.count_nonzero(moves) >= _ENOUGH and reordered.sum() < moves.sum() / 2)
 
 
 def _lacks_fridays(by_weekday: Floats) -> Flags:
-    """Mondays have become Sundays, and Fridays Thursdays. Trimming removes the Sundays, and the others' Fridays."""
+    """Return which assets have too few Fridays, as when their dates are a day early. Mondays have then become Sundays,
+    and Fridays Thursdays. Trimming removes the Sundays, and the others' Fridays.
+    """
     usual = by_weekday[MONDAY:FRIDAY].min(axis=0)
     fridays = by_weekday[FRIDAY]
     has_sundays = by_weekday[SUNDAY] - by_weekday[SATURDAY] > usual / 4
@@ -323,5 +338,7 @@ def _lacks_fridays(by_weekday: Floats) -> Flags:
 
 
 def _is_erratic(closes: Floats) -> bool:
-    """A price of a few cents moves as much, but among a few values."""
+    """Return whether the closes jump about too much to be prices. A price of a few cents moves as much, but among a few
+    values.
+    """
     return bool((_moves(closes) > 0.15).mean() > 0.4 and 5 * len(np.unique(closes)) > len(closes))

@@ -1,4 +1,4 @@
-"""A long table's closes, in the order in which each can be compared with the one before it."""
+"""This module puts a long table's closes in the order in which each can be compared with the one before it."""
 
 from functools import cached_property
 
@@ -12,7 +12,10 @@ _TICK_ROWS = 20
 
 
 class Closes:
-    """A long table's positive closes in the order of symbol and date. A *place* is an index into them."""
+    """This class holds a long table's positive closes in the order of symbol and date.
+
+    A *place* is an index into them.
+    """
 
     def __init__(self, panel: pl.DataFrame, is_wanted: pl.Expr | bool = True) -> None:
         self.panel = panel
@@ -28,23 +31,23 @@ class Closes:
         self.bounds = self.assets.searchsorted(np.arange(len(symbols_of(panel)) + 1))
 
     def of(self, name: str) -> Floats:
-        """One of the table's columns by place, with NaN for null."""
+        """Return one of the table's columns by place, with NaN for null."""
         values: Floats = self.panel[name].to_numpy()[self.rows]
         return values
 
     @cached_property
     def moves(self) -> Floats:
-        """Log returns; NaN at a symbol's first close."""
+        """Return the log returns by place, with NaN at a symbol's first close."""
         return self.changes(np.log(self.values))
 
     def changes(self, values: Floats) -> Floats:
-        """Each of the `values` less the one before it; NaN at a symbol's first close."""
+        """Return each of the `values` less the one before it, with NaN at a symbol's first close."""
         changes: Floats = np.diff(values, prepend=np.nan)
         changes[self.bounds[self.bounds < len(values)]] = np.nan
         return changes
 
     def spans(self, places: Integers) -> Integers:
-        """How many of the table's dates it is to each of these `places` from the one before."""
+        """Return how many of the table's dates lie from the place before to each of these `places`."""
         after, before = (self._days.searchsorted(self.keys[at] & 0xFFFFFFFF) for at in (places, places - 1))
         spans: Integers = after - before
         return spans
@@ -54,13 +57,13 @@ class Closes:
         return np.sort(self.panel["date"].unique().to_physical().to_numpy()).astype(np.int64) + (1 << 30)
 
     def by_symbol(self, places: Integers | Flags) -> Flags:
-        """Whether each symbol has any of these `places`."""
+        """Return whether each symbol has any of these `places`."""
         found = np.zeros(len(self.bounds) - 1, np.bool_)
         found[self.assets[places]] = True
         return found
 
     def products(self, steps: Floats) -> Floats:
-        """The product of each symbol's `steps`, up to and including each place."""
+        """Return the product of each symbol's `steps`, up to and including each place."""
         products = np.ones(len(steps))
         for asset in np.flatnonzero(self.by_symbol(steps != 1)):
             own = slice(*self.bounds[asset : asset + 2])
@@ -68,7 +71,7 @@ class Closes:
         return products
 
     def are_on_ticks(self) -> Flags:
-        """Whether each symbol's last closes could have been traded at: most are whole cents, or whole 64ths."""
+        """Return whether each symbol's last closes could have been traded at: most are whole cents, or whole 64ths."""
         firsts, stops = self.bounds[:-1, None], self.bounds[1:, None]
         last = self.values[np.maximum(stops - 1 - np.arange(_TICK_ROWS), firsts).clip(0, len(self.values) - 1)]
         # Prices below 1 have finer ticks. Yahoo's have single precision.
@@ -78,7 +81,7 @@ class Closes:
         return are_whole
 
     def by_row(self, factors: Floats) -> pl.Series:
-        """The `factors` in the table's order, with 1 on the rows that have no close."""
+        """Return the `factors` in the table's order, with 1 on the rows that have no close."""
         ordered = np.ones(self.panel.height)
         ordered[self.rows] = factors
         return pl.Series(ordered)
@@ -87,7 +90,9 @@ class Closes:
         return self.panel.row(int(self.rows[place]), named=True)
 
     def placed(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Each event with the `place` of its symbol's first close on or after it. One with no close before it goes."""
+        """Return each event with the `place` of its symbol's first close on or after it. One with no close before it is
+        dropped.
+        """
         places = self.keys.searchsorted(cell_keys(events))
         assets = events["symbol"].to_physical().to_numpy()
         bounded = places.clip(0, len(self.keys) - 1)

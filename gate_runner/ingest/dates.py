@@ -1,4 +1,4 @@
-"""Dates in any common spelling. The order of day, month and year is decided from the whole column."""
+"""This module reads dates in any common spelling. The order of day, month and year is decided from the whole column."""
 
 import re
 from dataclasses import replace
@@ -38,12 +38,12 @@ def holds_dates(column: pl.Series) -> bool:
 
 
 def holds_times(column: pl.Series) -> bool:
-    """Times of day, in a column of their own."""
+    """Return whether a column holds times of day alone."""
     return column.dtype == pl.Time or (column.dtype == pl.String and bool(re.fullmatch(_CLOCK, column[0] or "")))
 
 
 def read_times(column: pl.Series) -> pl.Series | None:
-    """The times of day in a column of dates or of times, as they are written. None if all are midnight."""
+    """Return the times of day in a column of dates or of times, as they are written, or None if all are midnight."""
     if column.dtype == pl.Date:
         return None
     if column.dtype in (pl.Datetime, pl.Time):
@@ -69,7 +69,7 @@ def _seconds_into_day(text: str) -> float:
 
 
 def read_dates(sheet: Sheet, position: int) -> pl.Series:
-    """A column's dates. A timestamp counts as the date on which it is written, whatever its time zone."""
+    """Return a column's dates. A timestamp counts as the date on which it is written, whatever its time zone."""
     column = sheet.columns[position]
     order = sheet.reading.date_order
     if column.null_count():
@@ -133,7 +133,7 @@ def read_periods(sheet: Sheet, position: int) -> pl.Series:
 
 
 def until_end(sheet: Sheet, position: int) -> tuple[Sheet, pl.Series]:
-    """A sheet's rows whose dates, in this column, are before `ReadOptions.before`, and those dates."""
+    """Return a sheet's rows whose dates, in this column, are before `ReadOptions.before`, and those dates."""
     dates = read_dates(sheet, position)
     if (times := read_times(sheet.columns[position].head(1))) is not None and times[0].hour >= _FIRST_MIDNIGHT:
         sheet = replace(sheet, has_late_times=True)

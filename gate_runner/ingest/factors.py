@@ -1,4 +1,6 @@
-"""What a vendor's own columns say of each day's actions: adjusted closes, cumulative factors and previous closes."""
+"""This module reads what a vendor's own columns say of each day's actions: adjusted closes, cumulative factors and
+previous closes.
+"""
 
 from typing import NamedTuple
 
@@ -20,7 +22,7 @@ _WAY_OUT = "give a cumulative factor on every row or, if it is each day's split,
 
 
 class VendorSteps(NamedTuple):
-    """Each array is by place."""
+    """These are the steps that a vendor's columns imply. Each array has one value for each place."""
 
     logs: Floats  # The log of what the day's actions multiply a holding by; NaN where the vendor does not say.
     noise: Floats  # How much of that may be rounding.
@@ -28,7 +30,7 @@ class VendorSteps(NamedTuple):
 
 
 def vendor_steps(closes: Closes, origin: Origin) -> VendorSteps:
-    """The steps of an adjusted close or, where there is none, of a factor or a previous close."""
+    """Return the steps of an adjusted close or, where there is none, of a factor or a previous close."""
     logs = np.full(len(closes.keys), np.nan)
     noise = np.full(len(logs), PRECISION)
     names = closes.panel.columns
@@ -52,7 +54,7 @@ def vendor_steps(closes: Closes, origin: Origin) -> VendorSteps:
 
 
 def with_factor_splits(closes: Closes, splits: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """The placed `splits`, and those that only a cumulative factor for splits tells of."""
+    """Return the placed `splits`, and those that only a cumulative factor for splits tells of."""
     if SPLIT_FACTOR not in closes.panel.columns:
         return splits
     steps = _of_factor(closes, SPLIT_FACTOR, origin)
@@ -62,7 +64,7 @@ def with_factor_splits(closes: Closes, splits: pl.DataFrame, origin: Origin) -> 
 
 
 def _last_digit(values: Floats) -> Floats:
-    """The unit of each number's last decimal, from 0.01 down; 0 where there are more than six."""
+    """Return the unit of each number's last decimal, from 0.01 down; 0 where there are more than six."""
     units = np.zeros(len(values))
     for decimals in range(6, 1, -1):
         units[np.abs(values - values.round(decimals)) < 1e-13 * values] = 10.0**-decimals
@@ -70,7 +72,7 @@ def _last_digit(values: Floats) -> Floats:
 
 
 def _of_factor(closes: Closes, name: str, origin: Origin) -> Floats:
-    """The changes in a factor's log. One that is missing on a row stands."""
+    """Return the changes in a factor's log. Where a row has no factor, the one before it stands."""
     factors = closes.of(name)
     known = np.flatnonzero(~np.isnan(factors))
     if 2 * len(known) < closes.by_symbol(known)[closes.assets].sum():
@@ -84,7 +86,9 @@ def _of_factor(closes: Closes, name: str, origin: Origin) -> Floats:
 
 
 def _power(closes: Closes, steps: Floats) -> int:
-    """1 where the closes are to be multiplied by their factor, -1 where divided, and 0 where that has been done."""
+    """Return 1 where the closes are to be multiplied by their factor, -1 where divided, and 0 where that
+    has been done.
+    """
     places = np.flatnonzero(np.abs(steps) > PRECISION)
     usual = usual_moves(closes.moves, closes.assets, places)
     fits = {
@@ -96,13 +100,15 @@ def _power(closes: Closes, steps: Floats) -> int:
 
 
 def once_a_date(closes: Closes, places: Integers, evidence: Floats) -> float:
-    """The sum of the `evidence` at these `places`. A date counts once, since assets move together."""
+    """Return the sum of the `evidence` at these `places`. A date counts once, since assets move together."""
     _, dates, counts = np.unique(closes.keys[places] & 0xFFFFFFFF, return_inverse=True, return_counts=True)
     return float((evidence / counts[dates]).sum())
 
 
 def _of_previous_closes(closes: Closes, origin: Origin) -> Floats:
-    """A previous close is the last session's, which is the row before only if the user has left none out."""
+    """Return the steps that a column of previous closes implies. A previous close is the last session's, which is the
+    row before only if the user has left none out.
+    """
     steps = np.log(closes.values / closes.of(PREVIOUS)) - closes.moves
     places = np.flatnonzero(np.abs(steps) > PRECISION)
     if len(places) > max(_ENOUGH_ROWS, len(steps) / 2):

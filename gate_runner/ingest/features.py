@@ -1,4 +1,6 @@
-"""Columns as *fields* for signals, and features, joined to a market as they were known on each date."""
+"""This module turns columns into *fields* for signals, and joins features to a market as they were known
+on each date.
+"""
 
 import keyword
 import re
@@ -31,7 +33,9 @@ def read_fields(
     taken: Collection[str] = (),
     reserved: Collection[str] = (),
 ) -> dict[str, pl.Series]:
-    """These columns by field name: floats, or an enum for text. No name is `taken`, or has a `reserved` key."""
+    """Return these columns by field name, as floats or, for text, as an enum. No name is `taken`, or has a `reserved`
+    key.
+    """
     headed = [position for position in positions if sheet.headers[position]]
     read = {position: read_field(sheet, position, decimal) for position in headed}
     columns = {position: values for position, values in read.items() if values is not None}
@@ -40,7 +44,9 @@ def read_fields(
 
 
 def read_field(sheet: Sheet, position: int, decimal: str | None, *, may_be_text: bool = True) -> pl.Series | None:
-    """A column that is empty or cannot be read is left out, since a strategy may well not need it."""
+    """Return a column's values, or None if it is empty or cannot be read. It is then left out, since a strategy may
+    well not need it.
+    """
     try:
         values = _values(sheet, position, decimal) if may_be_text else read_numbers(sheet, [position], decimal)[0]
     except GateRunnerError as error:
@@ -160,7 +166,7 @@ def _periods(sheet: Sheet) -> pl.Series:
 
 
 def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:
-    """Each row's place among the market's symbols, or null where the panel lacks the symbol."""
+    """Return each row's place among the market's symbols, or null where the panel lacks the symbol."""
     symbols = sheet.symbols(position)
     named = set(symbols.unique())
     if named.isdisjoint(market.symbols):
@@ -177,7 +183,9 @@ def _asset_numbers(market: Market, sheet: Sheet, position: int) -> pl.Series:
 
 
 def _as_known(market: Market, known: pl.DataFrame) -> Floats:
-    """A few assets at a time, so that the joins take little memory beside the result."""
+    """Return a feature as it was known on each date, by [row, asset]. It joins a few assets at a time, so that the
+    joins take little memory beside the result.
+    """
     grid = np.empty(market.close.shape)
     step = max(1, _CELLS_A_JOIN // len(market.dates))
     for first in range(0, len(market.symbols), step):

@@ -1,4 +1,4 @@
-"""The files of Kenneth French's data library: prose, then several tables in percent, then a copyright line."""
+"""The files of Kenneth French's data library hold prose, then several tables in percent, then a copyright line."""
 
 import re
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _PADDING = b' \t,;"\x1a'
 
 
 class FirstTable(NamedTuple):
-    """A file of the library, up to the end of its first table, which always holds returns."""
+    """This tuple holds a file of the library, up to the end of its first table, which always holds returns."""
 
     content: bytes
     is_in_percent: bool
@@ -19,7 +19,9 @@ class FirstTable(NamedTuple):
 
 
 def first_table(content: bytes, top: list[str], header_line: int) -> FirstTable | None:
-    """Return None unless the file has the library's layout. `top` holds its first lines, with the header."""
+    """Return the file's first table, or None unless the file has the library's layout. `top` holds its first lines,
+    with the header.
+    """
     first = _ROW.match("".join(top[header_line : header_line + 1]).encode())
     is_signed = bool(_PROSE.search("".join(top[:header_line])))
     if first is None or not (is_signed or top[header_line - 1].lstrip(' "').startswith((",", ";", "\t"))):

@@ -1,4 +1,6 @@
-"""Suspect *jumps*: moves of a close that may be splits, changes of units or bad prices, and may be real."""
+"""This module finds suspect *jumps*: moves of a close that may be splits, changes of units or bad prices, and may be
+real.
+"""
 
 from dataclasses import dataclass
 from datetime import date
@@ -37,7 +39,7 @@ _HALVINGS_A_SESSION = 1e-5
 
 @dataclass(frozen=True)
 class Settled:
-    """What the user or their file has said about jumps, and about the closes' levels."""
+    """This class records what the user or their file has said about jumps, and about the closes' levels."""
 
     are_all_real: bool = False
     # Symbols whose closes are said to be adjusted, or come with a column of splits.
@@ -50,13 +52,17 @@ class Settled:
 
 
 def log_density(moves: Floats, usual: Floats) -> Floats:
-    """Of log returns whose deviation is about `usual`, up to a constant: Student's t with three degrees of freedom."""
+    """Return the log density, up to a constant, of log returns whose deviation is about `usual`. It is Student's t with
+    three degrees of freedom.
+    """
     density: Floats = -2 * np.log1p((moves / usual) ** 2)
     return density
 
 
 def usual_moves(moves: Floats, assets: Integers, places: Integers) -> Floats:
-    """The deviation of the log returns before each of some `places`. `moves` are sorted by `assets`, then by date."""
+    """Return the deviation of the log returns before each of some `places`. `moves` are sorted by `assets`, then by
+    date.
+    """
     firsts = np.maximum(places - _USUAL_ROWS, assets.searchsorted(assets[places]) + 1)
     # Earlier jumps are cut down, so that they do not pass for usual.
     totals = np.concatenate([[0], np.fmin(np.abs(moves), _MAX_USUAL_MOVE).cumsum()])
@@ -66,7 +72,7 @@ def usual_moves(moves: Floats, assets: Integers, places: Integers) -> Floats:
 
 
 def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[Jump, ...], list[Jump]]:
-    """Every suspect jump that is not settled, by row, and those among them that are too clean to be real.
+    """Return every suspect jump that is not settled, by row, and those among them that are too clean to be real.
 
     Whether a move is suspect, and what it looks like, depend on no later row.
     """
@@ -94,7 +100,7 @@ def find_jumps(market: Market, screen: Screen, settled: Settled) -> tuple[tuple[
 
 
 def _beyond_chance(chances: dict[Jump, float], sessions: float) -> list[Jump]:
-    """The cleanest jumps, if there are far more of them than so many sessions would have by chance."""
+    """Return the cleanest jumps, if there are far more of them than so many sessions would have by chance."""
     ranked = sorted(chances, key=chances.__getitem__)
     counts = np.arange(1, len(ranked) + 1)
     expected = sessions * np.array([chances[jump] for jump in ranked])
@@ -103,7 +109,9 @@ def _beyond_chance(chances: dict[Jump, float], sessions: float) -> list[Jump]:
 
 
 def _usual_after(moves: Floats, place: int) -> float:
-    """A real crash is followed by wild days, and a split is not. The next move may only undo a bad price."""
+    """Return the deviation of the moves that follow a jump. A real crash is followed by wild days, and a split is not.
+    The next move may only undo a bad price.
+    """
     later = np.minimum(np.abs(moves[place + 2 : place + 2 + _ROWS_AFTER]), _MAX_USUAL_MOVE)
     return 1.25 * float(later.mean()) if len(later) else 0.0
 
@@ -128,7 +136,9 @@ def _jump(row: int, asset: int, ratio: float, usual: float) -> Jump:
 
 
 def _has_shape_of_fault(jump: Jump, moves: Floats, place: int, usual: float) -> bool:
-    """A split's ratio, or a spike that the next close undoes. A price that seldom trades moves by coarse ticks."""
+    """Return whether a jump has a split's ratio, or is a spike that the next close undoes. A price that seldom trades
+    moves by coarse ticks.
+    """
     if 2 * np.count_nonzero(moves[max(0, place - _USUAL_ROWS) : place] == 0) > min(place, _USUAL_ROWS):
         return False
     return jump.looks_like != _BAD_PRICE or bool(
@@ -137,7 +147,7 @@ def _has_shape_of_fault(jump: Jump, moves: Floats, place: int, usual: float) -> 
 
 
 def _chance_if_real(jump: Jump, usual: float) -> float:
-    """That a session has a real move as large as this one, and as near to a split's ratio.
+    """Return the chance that a session has a real move as large as this one, and as near to a split's ratio.
 
     The tails of returns fall with the third power of their size in deviations.
     """
@@ -148,10 +158,10 @@ def _chance_if_real(jump: Jump, usual: float) -> float:
 
 
 def jumps_note(market: Market) -> str:
-    """A sentence on the market's suspect jumps."""
+    """Return a sentence on the market's suspect jumps."""
     return f"{JUMPS_NOTE}, and are scored as returns: {listing(list(map(market.describe, market.jumps)))}: {_WAY_OUT}"
 
 
 def splits_refusal(market: Market, clear: list[Jump]) -> str:
-    """Why a market with these `clear` jumps cannot be scored."""
+    """Return the message that says why a market with these `clear` jumps cannot be scored."""
     return f"the closes hold unadjusted splits or bad prices: {listing(list(map(market.describe, clear)))}: {_WAY_OUT}"

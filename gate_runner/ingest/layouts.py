@@ -1,4 +1,6 @@
-"""Recognising a sheet's layout, and bringing it to one long form. Nothing here assumes that the numbers are prices."""
+"""This module recognises a sheet's layout, and brings it to one long form. Nothing here assumes that the numbers are
+prices.
+"""
 
 import re
 from collections import Counter
@@ -26,7 +28,7 @@ Layout = Literal["long", "wide", "one symbol"]
 
 @dataclass(frozen=True)
 class Quantity:
-    """What a table's numbers are, such as closes or returns."""
+    """A quantity says what a table's numbers are, such as closes or returns."""
 
     name: str  # Their column in the long form, and their role in `columns`.
     headers: tuple[str, ...]  # The `header_key`s that mark them in a long table.
@@ -37,26 +39,29 @@ class Quantity:
         return sheet.find(self.name, *self.headers)
 
     def field_of(self, words: str) -> str | None:
-        """What these words of a header name, such as Close in Close_AAPL. None if they name nothing."""
+        """Return the field that these words of a header name, such as Close in Close_AAPL, or None if
+        they name none.
+        """
         return None
 
     def could_be(self, column: pl.Series) -> bool:
-        """Whether a column could hold this quantity, for a symbol of its own."""
+        """Return whether a column could hold this quantity, for a symbol of its own."""
         return column.dtype.is_numeric() or (column.dtype == pl.String and bool(is_number(column.head(100)).any()))
 
     def read(self, sheet: Sheet, position: int, keys: set[int]) -> dict[str, pl.Series]:
-        """A long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
+        """Return a long table's columns beside its `keys`, which are the positions of its date, time and symbol."""
         return {self.name: read_numbers(sheet, [position])[0]}
 
     def read_wide(self, sheet: Sheet, positions: list[int]) -> pl.Series:
-        """A wide table's columns, one after another."""
+        """Return a wide table's columns, one after another."""
         return pl.concat(read_numbers(sheet, positions), rechunk=True)
 
 
 def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, Sheet] | None:
-    """`ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns, with the sheet whose rows `ROW` counts.
+    """Return a frame of `ROW`, `date`, maybe `TIME`, `symbol` and the quantity's columns, with the layout and the sheet
+    whose rows `ROW` counts.
 
-    `symbol` is an enum of all, sorted. None where no row is before `ReadOptions.before`.
+    `symbol` is an enum of all, sorted. The result is None where no row is before `ReadOptions.before`.
     """
     date = sheet.find("date", *DATE_NAMES)
     if date is None:
@@ -92,7 +97,7 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, S
 
 
 def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
-    """A sheet with a row of symbols and a row of fields above its columns, in either order, as a long sheet."""
+    """Turn a sheet with a row of symbols and a row of fields above its columns, in either order, into a long sheet."""
     date = _first_of_dates(sheet)
     has_symbol_column = any(key in quantity.symbol_headers for at, key in enumerate(sheet.free_keys()) if at != date)
     if sheet.upper_headers is None and not has_symbol_column and not _names_roles(sheet):
@@ -132,7 +137,7 @@ def _names_roles(sheet: Sheet) -> bool:
 
 
 def _with_headers_split(sheet: Sheet, quantity: Quantity, date: int) -> Sheet:
-    """Two rows of headers that were joined into one, as in Close_A, Adj Close_A or A.Volume, as two rows again."""
+    """Split headers that join a field and a symbol, as in Close_A, Adj Close_A or A.Volume, into two rows again."""
     positions = [at for at, header in enumerate(sheet.headers) if header and at != date]
     if any(quantity.field_of(sheet.headers[at]) for at in positions):
         return sheet
@@ -148,7 +153,7 @@ def _with_headers_split(sheet: Sheet, quantity: Quantity, date: int) -> Sheet:
 
 
 def _split(header: str, quantity: Quantity, field_is_first: bool) -> tuple[str, str] | None:
-    """The longest field at one end, and the symbol that is left."""
+    """Return the longest field at one end of a header, and the symbol that is left."""
     cuts = [(header[: gap.start()], header[gap.end() :]) for gap in _GAP.finditer(header)]
     for words, symbol in reversed(cuts) if field_is_first else (cut[::-1] for cut in cuts):
         if symbol and (field := quantity.field_of(words)):
@@ -169,7 +174,9 @@ def _first_of_dates(sheet: Sheet) -> int:
 
 
 def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> None:
-    """Dates repeat where a symbol column went unrecognised. It is the first column that tells the rows apart."""
+    """Refuse a sheet that holds several symbols after all. Dates repeat where a symbol column went unrecognised. It is
+    the first column that tells the rows apart.
+    """
     moments = frame.drop(ROW)
     distinct = moments.n_unique()
     if distinct == frame.height:
@@ -184,7 +191,9 @@ def _require_one_symbol(sheet: Sheet, frame: pl.DataFrame, used: set[int]) -> No
 
 
 def _refuse_other_symbols(sheet: Sheet, quantity: Quantity, value: int, keys: set[int]) -> None:
-    """A symbol may be spelled as a field is, and would make a wide table pass for one symbol's."""
+    """Refuse a sheet that could be either one symbol's or wide. A symbol may be spelled as a field is, and would make a
+    wide table pass for one symbol's.
+    """
     free = sheet.free_keys()
     others = [at for at, key in enumerate(free) if key and at not in keys and key not in quantity.headers]
     is_explained = quantity.name in sheet.roles or any(

@@ -1,4 +1,4 @@
-"""The levels of closes: undoing what a vendor did for later actions, and telling whether they are then as traded.
+"""This module undoes what a vendor did to closes for later actions, and tells whether their levels are then as traded.
 
 A close that was divided by a later split tells of that split, and so of the rise that led to it.
 """
@@ -29,7 +29,8 @@ _DAY = ["symbol", "date"]
 def restored(
     panel: pl.DataFrame, origin: Origin, read_whole: Callable[[], tuple[pl.DataFrame, Origin]] | None = None
 ) -> pl.DataFrame:
-    """A long table as it was traded, beside an adjusted close, where its vendor adjusted it and lists the actions.
+    """Return a long table as it was traded, beside an adjusted close, where its vendor adjusted it and lists the
+    actions.
 
     If the table lacks its file's later rows, `read_whole` gives all of them: their actions changed the earlier ones.
     """
@@ -56,7 +57,7 @@ def restored(
 
 
 def _is_paid(panel: pl.DataFrame, name: str) -> bool:
-    """Whether a field holds payments for each share."""
+    """Return whether a field holds payments for each share."""
     return name != DIVIDEND and header_key(name) in _PAYMENTS and panel.schema[name].is_float()
 
 
@@ -91,7 +92,7 @@ def _undone(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
 
 
 def _later_products(closes: Closes, places: Integers, values: Floats) -> Floats:
-    """By place: the product of the symbol's `values` at later `places`."""
+    """Return, by place, the product of the symbol's `values` at later `places`."""
     factors = np.ones(len(closes.keys))
     factors[places] = values
     products = closes.products(factors)
@@ -100,7 +101,7 @@ def _later_products(closes: Closes, places: Integers, values: Floats) -> Floats:
 
 
 def _dividend_steps(steps: Steps, for_splits: Floats) -> Floats:
-    """What the vendor divided the closes before each dividend by. Each depends on the later ones."""
+    """Return what the vendor divided the closes before each dividend by. Each depends on the later ones."""
     closes, dividends = steps.closes, steps.included_dividends
     places, amounts = dividends["place"].to_numpy(), dividends["value"].to_numpy()
     # Yahoo takes a dividend off the close before it, and divides it by later splits. Others add it to the day's close.
@@ -116,7 +117,7 @@ def _dividend_steps(steps: Steps, for_splits: Floats) -> Floats:
 
 
 def is_as_traded(bases: Integers, origin: Origin, steps: Steps | None, has_split_table: bool) -> bool:
-    """Whether every level was known on its date, as the user states or the file shows. `bases` are by symbol."""
+    """Return whether every level was known on its date, as the user states or the file shows. `bases` are by symbol."""
     if origin.reading.closes is not None:
         _refuse_contradicted(bases, origin, steps)
         return origin.reading.closes == AS_TRADED

@@ -1,4 +1,4 @@
-"""From any source to one long table of dates, symbols and numbers, whatever the numbers are."""
+"""This module reads any source into one long table of dates, symbols and numbers, whatever the numbers are."""
 
 import os
 from bisect import bisect_right
@@ -22,7 +22,10 @@ from gate_runner.markets.grids import codes_of, days_of
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a long table's rows came from, for messages. Its `ROW` counts on through all its sheets."""
+    """An origin tells messages where a long table's rows came from.
+
+    The table's `ROW` counts on through all its sheets.
+    """
 
     name: str
     reading: ReadOptions
@@ -33,7 +36,7 @@ class Origin:
 
     @property
     def accepted(self) -> set[str]:
-        """The kinds of finding that the user has accepted, now or when they imported every one of the sheets."""
+        """Return the kinds of finding that the user has accepted, now or when they imported every one of the sheets."""
         return set(self.reading.accepted) | set.intersection(*(set(sheet.accepted) for sheet in self.sheets))
 
     def error(self, cause: str, row: int | None = None) -> GateRunnerError:
@@ -69,7 +72,7 @@ class Origin:
 
 
 def read_long(source: object, argument: str, quantity: Quantity, reading: ReadOptions) -> tuple[pl.DataFrame, Origin]:
-    """A path, frame or pandas Series in any layout, as `ROW`, `date`, maybe `TIME`, `symbol` and the quantity.
+    """Read a path, frame or pandas Series in any layout, as `ROW`, `date`, maybe `TIME`, `symbol` and the quantity.
 
     Rows are in no order. A number is a float, of any sign, or null where it is missing. `symbol` is an enum of all,
     sorted. A symbol may have a date twice, until `refuse_repeats` is called. `argument` names a frame in messages.
@@ -126,7 +129,7 @@ def refuse_repeats(frame: pl.DataFrame, origin: Origin) -> None:
 
 @compiled
 def _is_in_order(days: Integers, codes: Integers) -> bool:
-    """Whether each row comes after the one before, by date and symbol or by symbol and date."""
+    """Return whether each row comes after the one before, by date and symbol or by symbol and date."""
     by_date = True
     by_symbol = True
     for row in range(1, len(days)):
@@ -136,7 +139,7 @@ def _is_in_order(days: Integers, codes: Integers) -> bool:
 
 
 def cell_keys(frame: pl.DataFrame) -> Integers:
-    """A number for each row, which sorts by symbol and then by date. Its lower half is the date's."""
+    """Return a number for each row, which sorts by symbol and then by date. Its lower half is the date's."""
     keys: Integers = frame["symbol"].to_physical().to_numpy().astype(np.int64)
     keys <<= 32
     keys += frame["date"].to_physical().to_numpy() + (1 << 30)
@@ -148,22 +151,24 @@ def cell_of(row: dict[str, Any]) -> str:
 
 
 def symbols_of(frame: pl.DataFrame) -> pl.Series:
-    """All the symbols that were read, with those that have no row left."""
+    """Return all the symbols that were read, including those that have no row left."""
     return frame["symbol"].dtype.categories  # type: ignore[attr-defined, no-any-return]
 
 
 def absent(before: pl.Series, after: pl.Series) -> list[str]:
-    """The values of the first that the second lacks, as sorted text."""
+    """Return the values of `before` that `after` lacks, as sorted text."""
     return sorted(map(str, set(before.unique()) - set(after.unique())))
 
 
 def complete_symbols(frame: pl.DataFrame) -> pl.Series:
-    """Those with a row for every date."""
+    """Return the symbols that have a row for every date."""
     return frame["symbol"].value_counts().filter(pl.col("count") == frame["date"].n_unique())["symbol"]
 
 
 def _as_frame(source: Any, name: str) -> object:
-    """A pandas Series is named for its symbol, unless it has no name or its index holds the symbols."""
+    """Return a pandas Series as a frame, and anything else as it came. A Series is named for its symbol, unless it has
+    no name or its index holds the symbols.
+    """
     if not (hasattr(source, "to_frame") and hasattr(source, "index")):
         return source
     if source.index.nlevels == 1:

@@ -1,4 +1,4 @@
-"""The market that a user's settings describe: their panel, with any rates and features."""
+"""This module builds the market that a user's settings describe: their panel, with any rates and features."""
 
 from dataclasses import replace
 from datetime import date
@@ -29,7 +29,7 @@ _RATE_BOUNDS = (-100, 10_000)
 
 
 def read_rates(sheet: Sheet) -> pl.DataFrame:
-    """`currency, available_date, rate_percent`, and an `observation_date` that settles ties."""
+    """Read a sheet's `currency`, `available_date` and `rate_percent`, and an `observation_date` that settles ties."""
     currency, available, rate = (_column(sheet, name) for name in ("currency", "available_date", "rate_percent"))
     observed = sheet.find("observation_date")
     sheet, dates = until_end(sheet, available)
@@ -72,7 +72,7 @@ def _column(sheet: Sheet, name: str) -> int:
 def user_market(
     settings: Settings, *, any_panel: bool, for_verdicts: bool = False, before: date | None = None
 ) -> Market:
-    """The checked market of `settings.data_path`, however short. With `any_panel`, it may have holes and fields.
+    """Return the checked market of `settings.data_path`, however short. With `any_panel`, it may have holes and fields.
 
     `for_verdicts` is as for `market_of`. With `before`, the files are read as if they ended the day before it.
     """

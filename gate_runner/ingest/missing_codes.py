@@ -1,4 +1,4 @@
-"""Numbers such as -99.99 and -999, which publishers write where a value is missing."""
+"""This module finds numbers such as -99.99 and -999, which publishers write where a value is missing."""
 
 import numpy as np
 from scipy.special import gammainc

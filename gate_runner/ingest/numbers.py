@@ -1,4 +1,7 @@
-"""Numbers with either decimal mark and any usual grouping. The mark is decided from the whole file."""
+"""This module reads numbers with either decimal mark and any usual grouping.
+
+The mark is decided from the whole file.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +20,9 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}
 
 
 def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = None) -> list[pl.Series]:
-    """These columns as floats, with null for what is missing. `shown` is the decimal mark that others have shown."""
+    """Return these columns as floats, with null for what is missing. `shown` is the decimal mark that others have
+    shown.
+    """
     decimal = shown or sheet.reading.decimal
     # Columns that were parsed as they were read have shown their mark, which the others must share.
     marks = ("point",) if any(_was_plain(sheet, position) for position in positions) else DECIMALS
@@ -37,7 +42,7 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = Non
 
 
 def _was_plain(sheet: Sheet, position: int) -> bool:
-    """Whether a text file's column was parsed as it was read, with a decimal point."""
+    """Return whether a text file's column was parsed as it was read, with a decimal point."""
     return sheet.delimiter is not None and sheet.columns[position].dtype == pl.Float64
 
 
@@ -55,13 +60,13 @@ def is_missing(texts: pl.Series) -> pl.Series:
 
 
 def is_number(texts: pl.Series) -> pl.Series:
-    """With either decimal mark."""
+    """Return which of the `texts` are numbers, with either decimal mark."""
     written = _bare(texts).str.contains("|".join(_pattern(*marks) for marks in _MARKS.values()))
     return written | texts.cast(pl.Float64, strict=False).is_not_null()
 
 
 def decimal_shown(sheet: Sheet, position: int) -> str | None:
-    """The decimal mark of a column of text, if only one fits it."""
+    """Return the decimal mark of a column of text, if only one fits it."""
     if sheet.columns[position].dtype != pl.String:
         return "point" if _was_plain(sheet, position) else None
     texts = _bare(sheet.columns[position].unique())

@@ -1,4 +1,4 @@
-"""From a long table of prices to a market, unless its rows or numbers would make scores wrong."""
+"""This module turns a long table of prices into a market, unless its rows or numbers would make scores wrong."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,9 @@ _CLOSE = pl.col("close")
 
 
 def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """A long table with no times of day, if its symbols are symbols and none has two rows for a date."""
+    """Return the long table without times of day. Refuse it if its symbols are really fields, or if one has two rows
+    for a date.
+    """
     if origin.is_wide:
         _refuse_field_words(origin, symbols_of(panel).to_list())
     if BASIS in panel.columns and all(basis and basis & Basis.FROM_CRSP for basis in panel[BASIS].unique()):
@@ -41,7 +43,9 @@ def by_date(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
 
 
 def _with_distributions_joined(panel: pl.DataFrame) -> pl.DataFrame:
-    """CRSP repeats a day's row for each of its distributions. Rows that differ in none stay, to be refused."""
+    """Join a day's rows into one. CRSP repeats a day's row for each of its distributions. Rows that differ in none
+    stay, to be refused.
+    """
     day = ("symbol", "date")
     totals = {SPLIT: pl.col(SPLIT).product(), DIVIDEND: pl.col(DIVIDEND).sum()}
     names = [name for name in totals if name in panel.columns]
@@ -60,7 +64,7 @@ def _with_distributions_joined(panel: pl.DataFrame) -> pl.DataFrame:
 
 
 def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> pl.DataFrame:
-    """A long table's rows that belong to the panel. With `any_panel`, it keeps its holes."""
+    """Return a long table's rows that belong to the panel. With `any_panel`, it keeps its holes."""
     priced = panel.select("date", "symbol", "close").drop_nulls("close")
     if priced.is_empty():
         raise origin.error("there are no prices")
@@ -80,7 +84,9 @@ def usable_rows(panel: pl.DataFrame, origin: Origin, *, any_panel: bool) -> pl.D
 def checked_market(
     panel: pl.DataFrame, origin: Origin, settled: Settled, *, any_panel: bool
 ) -> tuple[Market, list[Jump]]:
-    """The market of these usable rows, unless it is refused, and those of its jumps that are too clean to be real."""
+    """Return the market of these usable rows, unless it is refused, and those of its jumps that are too clean to be
+    real.
+    """
     no_fields = [ROW, DELISTING] if any_panel else [ROW, DELISTING, UNADJUSTED]
     # The checks read the other columns, whatever the rules.
     market = market_from_panel(panel.drop(no_fields, strict=False), any_panel=True)
@@ -115,7 +121,9 @@ def refuse(origin: Origin, findings: Iterable[Finding]) -> None:
 
 
 def _refuse_reused_symbols(market: Market, inspection: Inspection, settled: Settled, origin: Origin) -> None:
-    """To part the two stretches unasked would hide a real loss, as after a suspension."""
+    """Refuse a symbol that comes back at another level after a long gap. To part the two stretches unasked would hide a
+    real loss, as after a suspension.
+    """
     assets = np.flatnonzero(inspection.screen.largest_step >= (MIN_JUMP - 1) / (MIN_JUMP + 1))
     gaps = [
         f"{market.symbols[asset]} from {market.dates[last]} to {market.dates[row]}"
@@ -131,7 +139,9 @@ def _refuse_reused_symbols(market: Market, inspection: Inspection, settled: Sett
 
 
 def _delistings(panel: pl.DataFrame, market: Market) -> tuple[Delisting, ...]:
-    """Each falls in the session after the last close, or in that of its own date if it is later."""
+    """Return the panel's delistings. Each falls in the session after the last close, or in that of its own date if it
+    is later.
+    """
     delistings = []
     for symbol, day, value in panel.select("symbol", "date", DELISTING).drop_nulls(DELISTING).rows():
         asset = market.symbols.index(symbol)
@@ -147,7 +157,9 @@ def _has_range(panel: pl.DataFrame) -> bool:
 
 
 def _refuse_field_words(origin: Origin, symbols: list[str]) -> None:
-    """LOW and OPEN are tickers too, so it takes many such headers to show that the columns are not all closes."""
+    """Refuse a wide table whose headers are price fields. LOW and OPEN are tickers too, so it takes many such headers
+    to show that the columns are not all closes.
+    """
     fields = [set(re.findall(rf"(?<![^\W_])(?:{_FIELD_WORDS})(?![^\W_])", symbol.casefold())) for symbol in symbols]
     words = set().union(*fields)
     if 2 * sum(map(bool, fields)) >= len(symbols) and words not in ({"close"}, {"last"}, {"low"}, {"open"}):

@@ -1,4 +1,6 @@
-"""Months, quarters and years that are written with no day, as in `202401` or `2024Q1`. Each is dated at its end."""
+"""This module reads months, quarters and years that are written with no day, as in `202401` or `2024Q1`. Each is dated
+at its end.
+"""
 
 import re
 from calendar import monthrange

@@ -1,4 +1,4 @@
-"""A delimited text file whose dates and numbers need no interpreting, parsed straight to their types.
+"""This module parses a delimited text file straight to its types, where its dates and numbers need no interpreting.
 
 It gives what reading every cell as text would give, several times faster, or else nothing.
 """
@@ -24,7 +24,7 @@ _BYTES_A_COUNT = 1 << 18
 
 
 def count_of(character: str, content: bytes) -> int:
-    """Several times faster than `bytes.count`."""
+    """Count a `character` in the `content`, several times faster than `bytes.count` does."""
     codes = np.frombuffer(content, np.uint8)
     blocks = (codes[first : first + _BYTES_A_COUNT] for first in range(0, len(codes), _BYTES_A_COUNT))
     return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
@@ -33,7 +33,8 @@ def count_of(character: str, content: bytes) -> int:
 def read_plain(
     content: bytes, top: list[str], skipped: int, lines: int, delimiter: str, width: int, symbols: Collection[int]
 ) -> list[pl.Series] | None:
-    """The columns below `skipped` lines, with a row for each line; None unless all are as plain as the first ones.
+    """Return the columns below `skipped` lines, with a row for each line, or None unless all are as plain as the first
+    ones.
 
     `top` holds the file's first lines, and `lines` counts its line feeds. The columns at `symbols` become enums.
     """
@@ -70,7 +71,9 @@ def read_plain(
 
 
 def _has_short_rows(content: bytes, above: list[str], delimiter: str, columns: list[pl.Series]) -> bool:
-    """Polars fills such a row with nulls, though it may be the end of a file that was cut off."""
+    """Return whether any row has too few fields. Polars fills such a row with nulls, though it may be the end of a file
+    that was cut off.
+    """
     parting = count_of(delimiter, content) - "".join(above).count(delimiter)
     if b'"' in content:
         texts = (column for column in columns if column.dtype == pl.String)

@@ -1,4 +1,4 @@
-"""The columns of a user's prices: which is the close, which give the spread, and which are further fields."""
+"""This module decides which of a user's columns is the close, which give the spread, and which are further fields."""
 
 import re
 from dataclasses import dataclass
@@ -65,7 +65,9 @@ _APPLIED = {*FURTHER_SHARES, "facshr", "preclose"}
 
 @dataclass(frozen=True)
 class Bars(Quantity):
-    """`close`, `high, low`, `volume` and what tells of actions. With `all_columns`, the other columns follow."""
+    """Bars are `close`, `high`, `low`, `volume` and whatever tells of actions. With `all_columns`, the other columns
+    follow.
+    """
 
     name: str = "close"
     headers: tuple[str, ...] = (*_CLOSE_NAMES, *_ADJUSTED_NAMES)
@@ -74,7 +76,7 @@ class Bars(Quantity):
 
     def find(self, sheet: Sheet) -> int | None:
         close = sheet.find("close", *_CLOSE_NAMES)
-        return _adjusted(sheet) if close is None else close
+        return _adjusted_column(sheet) if close is None else close
 
     def field_of(self, words: str) -> str | None:
         key = re.sub(r"[\W_]", "", words.casefold())
@@ -88,7 +90,7 @@ class Bars(Quantity):
 
     def read(self, sheet: Sheet, position: int, keys: set[int]) -> dict[str, pl.Series]:
         closes = _close_columns(sheet, position)
-        is_adjusted = closes["close"] == _adjusted(sheet)
+        is_adjusted = closes["close"] == _adjusted_column(sheet)
         bars = {name: _bar_column(sheet, name, is_adjusted=is_adjusted) for name in _BAR_NAMES}
         positions = closes | _spread_columns(sheet, bars)
         columns = dict(zip(positions, read_numbers(sheet, list(positions.values())), strict=True))
@@ -110,29 +112,33 @@ class Bars(Quantity):
         if not sheet.includes:
             volume_key = "" if bars["volume"] is None else header_key(sheet.headers[bars["volume"]])
             if header_key(sheet.headers[closes["close"]]) in CRSP_CLOSES:
-                sheet, crsps = _as_crsp_means(sheet, columns, decimal)
+                sheet, crsps = _apply_crsp_conventions(sheet, columns, decimal)
                 basis |= crsps | (Basis.MONTHLY_VOLUMES_IN_HUNDREDS if volume_key == "vol" else 0)
             if not is_adjusted:
                 basis |= _read_factors(sheet, closes, columns, decimal)
             elif Basis.FROM_VENDOR | Basis.LISTS_SPLITS in basis:
                 basis |= Basis.ADJUSTED_BY_VENDOR | (Basis.HAS_RAW_VOLUMES if volume_key in _BAR_NAMES["volume"] else 0)
             if volume_key == "vol" and "volume" in columns:
-                basis |= _as_tushare_means(sheet, columns, decimal)
+                basis |= _apply_tushare_conventions(sheet, columns, decimal)
         if basis:
             columns[BASIS] = pl.repeat(int(basis), len(sheet.numbering), dtype=pl.UInt16, eager=True)
         return columns | _other_columns(sheet, used, decimal) if self.all_columns else columns
 
 
-def _adjusted(sheet: Sheet) -> int | None:
-    """A close that the user chose gives way only to an adjusted close that they chose too."""
+def _adjusted_column(sheet: Sheet) -> int | None:
+    """Return the position of the adjusted close, if there is one. A close that the user chose gives way only to an
+    adjusted close that they chose too.
+    """
     if "close" not in sheet.roles or "adjusted" in sheet.roles:
         return sheet.find("adjusted", *_ADJUSTED_NAMES)
     return sheet.roles["close"] if header_key(sheet.headers[sheet.roles["close"]]) in _ADJUSTED_NAMES else None
 
 
 def _close_columns(sheet: Sheet, position: int) -> dict[str, int]:
-    """The `close` that goes with the day's other prices, and any adjusted or traded close beside it."""
-    adjusted = _adjusted(sheet)
+    """Return the positions of the `close` that goes with the day's other prices, and any adjusted or traded close
+    beside it.
+    """
+    adjusted = _adjusted_column(sheet)
     traded = None if sheet.includes else sheet.find(_TRADED, *_TRADED_NAMES)
     if position == adjusted:
         plain = sheet.find("plain close", *_CLOSE_NAMES)
@@ -142,7 +148,9 @@ def _close_columns(sheet: Sheet, position: int) -> dict[str, int]:
 
 
 def _bar_column(sheet: Sheet, name: str, *, is_adjusted: bool) -> int | None:
-    """Where the only close is an adjusted one, the other prices and the volume that were adjusted go with it."""
+    """Return the position of the open, high, low or volume. Where the only close is an adjusted one, the other prices
+    and the volume that were adjusted go with it.
+    """
     adjusted = [f"adj{name}", f"adjusted{name}", f"{name}adj"] if is_adjusted and not sheet.includes else []
     return sheet.find(name, *adjusted, *_BAR_NAMES[name])
 
@@ -155,7 +163,7 @@ def _stated_basis(sheet: Sheet, *, is_adjusted: bool) -> Basis:
         basis |= Basis.INCLUDES_SPLITS
     if is_adjusted or "dividends" in sheet.includes:
         return basis | Basis.INCLUDES_DIVIDENDS
-    is_chosen_over_adjusted = _adjusted(sheet) is None and not set(sheet.free_keys()).isdisjoint(_ADJUSTED_NAMES)
+    is_chosen_over_adjusted = _adjusted_column(sheet) is None and not set(sheet.free_keys()).isdisjoint(_ADJUSTED_NAMES)
     return basis | Basis.EXCLUDES_DIVIDENDS if is_chosen_over_adjusted else basis
 
 
@@ -187,8 +195,10 @@ def _positive(values: pl.Series) -> pl.Series:
     return values.set(~values.is_between(0, float("inf"), "none").fill_null(False), None)
 
 
-def _as_crsp_means(sheet: Sheet, columns: dict[str, pl.Series], decimal: str | None) -> tuple[Sheet, Basis]:
-    """Mend the `columns`, and give the sheet without its codes. A negative price is a quote, and 0 is none."""
+def _apply_crsp_conventions(sheet: Sheet, columns: dict[str, pl.Series], decimal: str | None) -> tuple[Sheet, Basis]:
+    """Apply CRSP's conventions to the `columns`, and return the sheet without its codes. A negative price is a quote,
+    and 0 is none.
+    """
     columns |= {name: _positive(columns[name].abs()) for name in ("close", *_PRICE_NAMES) if name in columns}
     if "volume" in columns:
         columns["volume"] = columns["volume"].replace(-99.0, None)
@@ -202,8 +212,10 @@ def _as_crsp_means(sheet: Sheet, columns: dict[str, pl.Series], decimal: str | N
     return sheet, Basis.AS_TRADED | Basis.EXCLUDES_DIVIDENDS | (Basis.FROM_CRSP if has_ids else 0)
 
 
-def _as_tushare_means(sheet: Sheet, columns: dict[str, pl.Series], decimal: str | None) -> Basis:
-    """Mend the `columns`. The money traded shows whether the prices are as traded, as their headers are the same."""
+def _apply_tushare_conventions(sheet: Sheet, columns: dict[str, pl.Series], decimal: str | None) -> Basis:
+    """Apply Tushare's conventions to the `columns`, and return their basis. The money traded shows whether the prices
+    are as traded, as their headers are the same.
+    """
     symbol = sheet.find("symbol", *SYMBOL_NAMES)
     if symbol is None or {"tscode", "preclose"}.isdisjoint(map(header_key, sheet.headers)):
         return Basis(0)
@@ -227,13 +239,13 @@ def _as_tushare_means(sheet: Sheet, columns: dict[str, pl.Series], decimal: str 
 
 
 def _spread_column(sheet: Sheet) -> int | None:
-    """Its header must give its unit, perhaps in brackets."""
+    """Return the position of the column of spreads. Its header must give its unit, perhaps in brackets."""
     headers = (re.sub(r"[\W_]", "", header.casefold()) for header in sheet.headers)
     return sheet.roles.get("spread_bps", next((at for at, key in enumerate(headers) if key in _SPREAD_NAMES), None))
 
 
 def _given_spreads(sheet: Sheet, decimal: str | None) -> dict[str, pl.Series]:
-    """A column of spreads, or else half the gap between bid and ask, which is what a trade pays."""
+    """Return the sheet's column of spreads, or else half the gap between bid and ask, which is what a trade pays."""
     bid, ask = (sheet.find(name, name, f"{name}price") for name in ("bid", "ask"))
     if (position := _spread_column(sheet)) is not None:
         spreads = read_numbers(sheet, [position], decimal)[0]

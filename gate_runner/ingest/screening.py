@@ -1,4 +1,4 @@
-"""One quick pass over a panel's closes. It shows which few assets the slower checks need to look at."""
+"""One quick pass over a panel's closes shows which few assets the slower checks need to look at."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ from gate_runner._runtime.kernels import Floats, Integers, compiled
 
 
 class Screen(NamedTuple):
-    """Each is by asset. A *step* is from one of its closes to its next; its size is |b − a|/(b + a)."""
+    """A screen holds figures for each asset. A *step* is from one of an asset's closes to its next; its size is |b −
+    a|/(b + a).
+    """
 
     closes: Floats
     whole_closes: Floats
@@ -21,7 +23,9 @@ class Screen(NamedTuple):
 
 
 def screen(close: Floats, weekdays: Integers, other_order: Integers) -> Screen:
-    """`weekdays` gives each row's, from 0, and `other_order` the rows in the order for `reordered_steps`."""
+    """Measure every asset's closes. `weekdays` gives each row's day of the week, from 0, and `other_order` gives the
+    rows in the order for `reordered_steps`.
+    """
     assets = close.shape[1]
     closes, whole, steps, large, largest, still, reordered = np.zeros((7, assets))
     by_weekday = np.zeros((7, assets))

@@ -1,4 +1,4 @@
-"""What `data import` can keep of a long table of prices. No price is ever invented."""
+"""These functions choose what `data import` can keep of a long table of prices. No price is ever invented."""
 
 from datetime import date, time, timedelta
 
@@ -22,7 +22,7 @@ _IS_COPY = "is a copy"
 
 
 def with_symbols(panel: pl.DataFrame, origin: Origin, symbols: list[str]) -> pl.DataFrame:
-    """Only these symbols, which must all have been read."""
+    """Keep only these symbols, which must all have been read."""
     known = symbols_of(panel).to_list()
     for unknown in sorted(set(symbols) - set(known)):
         raise origin.error(f"there is no symbol {quoted(unknown)}, among {listing(known)}")
@@ -31,13 +31,15 @@ def with_symbols(panel: pl.DataFrame, origin: Origin, symbols: list[str]) -> pl.
 
 
 def with_priced_symbols(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """Without a word of the others: a wide table has a column for a symbol that lists after the rows that are read."""
+    """Keep the symbols that have a price, and say nothing of the others: a wide table has a column for a symbol that
+    lists after the rows that are read.
+    """
     priced = panel.select("symbol", "close").drop_nulls()["symbol"].unique().to_list()
     return with_symbols(panel, origin, priced) if priced else panel
 
 
 def between(panel: pl.DataFrame, origin: Origin, start: date, end: date) -> pl.DataFrame:
-    """Both ends are included. Symbols with no price between them go."""
+    """Keep the rows from `start` to `end`, both included. Symbols with no price between them are dropped."""
     kept = panel.filter(pl.col("date").is_between(start, end))
     priced = set(kept.drop_nulls("close")["symbol"].unique())
     if not priced:
@@ -50,14 +52,16 @@ def between(panel: pl.DataFrame, origin: Origin, start: date, end: date) -> pl.D
 
 
 def on_local_dates(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """For local midnights that were stored in UTC, which puts an eastern exchange's on the day before."""
+    """Correct the dates of local midnights that were stored in UTC, which puts an eastern exchange's on
+    the day before.
+    """
     _require_times(panel, origin, "--utc-midnights")
     is_eastern = pl.col(TIME) >= _EARLIEST_EASTERN_MIDNIGHT
     return panel.with_columns(date=pl.when(is_eastern).then(pl.col("date") + timedelta(days=1)).otherwise("date"))
 
 
-def by_day(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """Each day's last bar that has a close. Its open, high, low and volume become the whole day's."""
+def with_daily_bars(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """Keep each day's last bar that has a close. Its open, high, low and volume become the whole day's."""
     _require_times(panel, origin, "--last-bar")
     bars = panel.drop_nulls("close").sort(*_DAY, TIME, ROW)
     refuse_repeats(bars.filter(pl.col(TIME).eq_missing(pl.col(TIME).last().over(_DAY))), origin)
@@ -79,8 +83,8 @@ def _require_times(panel: pl.DataFrame, origin: Origin, option: str) -> None:
         raise origin.error(f"{option} needs times of day, as in 2012-01-31 16:00, and the dates have none")
 
 
-def trimmed(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """Only the dates on which every symbol has a close."""
+def on_shared_dates(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """Keep only the dates on which every symbol has a close."""
     panel = panel.drop_nulls("close")
     shared = panel["date"].value_counts().filter(pl.col("count") == len(symbols_of(panel)))["date"]
     if shared.is_empty():
@@ -99,7 +103,7 @@ def trimmed(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
 
 
 def without_incomplete(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """Only the symbols that have a close on every date."""
+    """Keep only the symbols that have a close on every date."""
     panel = panel.drop_nulls("close")
     complete = complete_symbols(panel)
     if complete.is_empty():
@@ -110,7 +114,7 @@ def without_incomplete(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
 
 
 def with_reused_parted(panel: pl.DataFrame, origin: Origin, settled: Settled) -> pl.DataFrame:
-    """The rows after a long gap to another level get a symbol of their own, which ends in the date of the first."""
+    """Give the rows after a long gap to another level a symbol of their own, which ends in the date of the first."""
     priced = panel.select("date", "symbol", "close").drop_nulls("close")
     if priced.is_empty():
         return panel
@@ -128,7 +132,7 @@ def with_reused_parted(panel: pl.DataFrame, origin: Origin, settled: Settled) ->
 
 
 def without_filled(panel: pl.DataFrame, origin: Origin) -> pl.DataFrame:
-    """Without the copies of a price that stands still. The real one is the first, or the last before a listing."""
+    """Blank the copies of a price that stands still. The real one is the first, or the last before a listing."""
     priced = panel.filter(pl.col("close").is_between(0, np.inf, "none"))
     priced = priced.select(name for name in ("date", "symbol", "close", "volume", "high") if name in panel.columns)
     if priced.is_empty():

@@ -1,4 +1,4 @@
-"""A *sheet*: one table of a user's, as headed columns that are not yet interpreted, and the options that read it."""
+"""A *sheet* is one table of a user's, as headed columns that are not yet interpreted, with the options that read it."""
 
 import ast
 import csv
@@ -74,7 +74,9 @@ class ReadOptions:
         self.tell(source, message)
 
     def chosen_columns(self) -> list[tuple[str, str | int]]:
-        """`columns` as pairs: a *role*, such as close, and the header or position of the column that plays it."""
+        """Return `columns` as pairs: a *role*, such as close, and the header or position of the column
+        that plays it.
+        """
         pairs: list[tuple[Any, Any]] = []
         if isinstance(self.columns, str):
             for item in next(csv.reader([" ".join(self.columns.splitlines())], skipinitialspace=True)):
@@ -139,7 +141,7 @@ class Sheet:
         self.columns.clear()
 
     def filter(self, is_kept: pl.Series) -> "Sheet":
-        """This sheet with only some of its rows."""
+        """Return this sheet with only some of its rows."""
         columns = [column.filter(is_kept) for column in self.columns]
         return replace(self, columns=columns, numbering=self.numbering.filter(is_kept))
 
@@ -150,14 +152,16 @@ class Sheet:
             raise self.error(f"the column {quoted(self.headers[position])} does not hold text") from None
 
     def symbols(self, position: int) -> pl.Series:
-        """As text or as an enum, which may have values that no row has."""
+        """Return a column of symbols as text or as an enum, which may have values that no row has."""
         symbols = self.columns[position] if self.columns[position].dtype == pl.Enum else self.text(position)
         if symbols.null_count():
             raise self.error("the symbol is missing", symbols.is_null().arg_true()[0])
         return symbols
 
     def find(self, role: str, *names: str) -> int | None:
-        """The position of the column that the user chose for this role, or else with the first name that any has."""
+        """Return the position of the column that the user chose for this role, or else of the column with the earliest
+        of the `names`.
+        """
         if role in self.roles:
             return self.roles[role]
         keys = self.free_keys()
@@ -172,11 +176,11 @@ class Sheet:
         return None
 
     def free_keys(self) -> list[str]:
-        """Each column's `header_key`, or nothing where the user gave it a role."""
+        """Return each column's `header_key`, or "" where the user gave it a role."""
         return ["" if at in self.roles.values() else header_key(header) for at, header in enumerate(self.headers)]
 
     def with_roles(self, known: Collection[str]) -> "Sheet":
-        """This sheet with the user's `columns` applied. An ignored column is left blank."""
+        """Return this sheet with the user's `columns` applied. An ignored column is left blank."""
         sheet = replace(self, headers=list(self.headers), roles={})
         for role, column in self.reading.chosen_columns():
             require_choice("a role in columns", role, [*known, IGNORE])
@@ -213,17 +217,19 @@ def listing(items: list[str], most: int = _LISTED) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def header_key(header: str) -> str:
-    """A header without its case, spaces, punctuation or a trailing unit in brackets. "(adjusted)" is no unit."""
+    """Return a header without its case, spaces, punctuation or a trailing unit in brackets. "(adjusted)" is no unit."""
     return re.sub(r"[(\[](?!.*adj).*[)\]]\s*$|[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
 
 
 def bare_symbol(symbol: str) -> str:
-    """A symbol without its case, its punctuation or the encoding of its letters, in which sources differ."""
+    """Return a symbol without its case, its punctuation or the encoding of its letters, in which sources differ."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", symbol).casefold())
 
 
 def refuse_respelled(name: str, named: Collection[str], symbols: Collection[str]) -> None:
-    """A table that spells one of the panel's `symbols` another way would leave it without its rows."""
+    """Refuse a table that spells one of the panel's `symbols` another way, which would leave that symbol without its
+    rows.
+    """
     lacking = {bare_symbol(symbol): symbol for symbol in set(symbols).difference(named)}
     for symbol in sorted(set(named).difference(symbols)):
         if bare_symbol(symbol) in lacking:
@@ -234,7 +240,9 @@ def refuse_respelled(name: str, named: Collection[str], symbols: Collection[str]
 
 
 def require_size(name: object, rows: int, columns: int) -> None:
-    """A quick refusal, before anything is parsed. It allows for title rows, dates and row labels."""
+    """Refuse a table that is too large, before anything is parsed. The count allows for title rows, dates and row
+    labels.
+    """
     if (rows - MAX_HEADER_LINES) * (columns - 2 if columns > _MAX_LONG_COLUMNS else 1) > MAX_CELLS:
         raise GateRunnerError(
             f"{name}: {rows:,} rows of {columns:,} columns are past the limit of {MAX_CELLS:,} values"
@@ -242,7 +250,7 @@ def require_size(name: object, rows: int, columns: int) -> None:
 
 
 def symbol_positions(headers: list[str], reading: ReadOptions, symbol_names: tuple[str, ...]) -> set[int]:
-    """The columns that may hold a long table's symbols, by their names or by the user's choice."""
+    """Return the columns that may hold a long table's symbols, by their names or by the user's choice."""
     if not symbol_names:
         return set()
     chosen = [str(column) for role, column in reading.chosen_columns() if role == "symbol"]
@@ -269,7 +277,7 @@ def sheet_from(
 
 
 def plain_headers(headers: list[str]) -> list[str]:
-    """Trimmed, and empty where pandas made one up."""
+    """Return the headers trimmed, and empty where pandas made one up."""
     return ["" if _UNNAMED.fullmatch(header.strip()) else header.strip() for header in headers]
 
 
@@ -281,7 +289,7 @@ def sheet_of(
     numbering: pl.Series,
     delimiter: str | None,
 ) -> Sheet:
-    """From `plain_headers` and columns that are trimmed already. Empty rows are dropped."""
+    """Make a sheet from `plain_headers` and columns that are trimmed already. Empty rows are dropped."""
     if len(numbering) and any(not column.null_count() for column in columns):
         return _with_pairs_split(Sheet(name, reading, headers, columns, numbering, delimiter))
     frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})
@@ -295,7 +303,7 @@ def sheet_of(
 
 
 def _symbols(column: pa.ChunkedArray) -> pl.Series:
-    """Text as an enum, so that each symbol is trimmed once and not on every row."""
+    """Return a column of text as an enum, so that each symbol is trimmed once and not on every row."""
     if not (len(column) and pa.types.is_dictionary(column.type) and column.type.value_type == pa.string()):
         series = _plain(column)
         return as_enum(*distinct_of(series)) if series.dtype == pl.String and len(series) else series
@@ -304,7 +312,9 @@ def _symbols(column: pa.ChunkedArray) -> pl.Series:
 
 
 def distinct_of(column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Some texts, and each row's place among them. A table is usually sorted, so one of its keys comes in runs."""
+    """Return texts that cover a column, and each row's place among them. A table is usually sorted, so one of its keys
+    comes in runs.
+    """
     if 8 * len(column.head(_SAMPLED_RUNS).rle()) < _SAMPLED_RUNS:
         starts = column.ne_missing(column.shift()).scatter(0, True).arg_true()
         lengths = np.diff(starts.to_numpy(), append=len(column)).astype(np.int64)
@@ -315,13 +325,15 @@ def distinct_of(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def as_enum(texts: pl.Series, places: pl.Series) -> pl.Series:
-    """The trimmed texts at these places, as a sorted enum."""
+    """Return the trimmed texts at these places, as a sorted enum."""
     texts = trimmed(texts)
     return texts.cast(pl.Enum(sorted(texts.drop_nulls().unique()))).gather(places).rechunk()
 
 
 def _plain(column: pa.ChunkedArray) -> pl.Series:
-    """Polars takes neither every time zone nor every decimal. Through text, a decimal rounds as it would in CSV."""
+    """Convert an Arrow column to Polars. Polars takes neither every time zone nor every decimal. Through text, a
+    decimal rounds as it would in CSV.
+    """
     if pa.types.is_timestamp(column.type) and column.type.tz:
         column = pyarrow.compute.local_timestamp(column)
     elif pa.types.is_decimal(column.type):
@@ -333,7 +345,7 @@ def _plain(column: pa.ChunkedArray) -> pl.Series:
 
 
 def trimmed(text: pl.Series) -> pl.Series:
-    """Without spaces around it, and null where nothing is left."""
+    """Return the `text` without spaces around it, and null where nothing is left."""
     # Trimming copies the column, and few need it.
     if not text.str.contains(r"^\s|\s$|^$").any():
         return text
@@ -341,7 +353,9 @@ def trimmed(text: pl.Series) -> pl.Series:
 
 
 def _with_pairs_split(sheet: Sheet) -> Sheet:
-    """Only an index, such as the dates, may have a single header among pairs."""
+    """Split the headers that pandas wrote as pairs into two rows. Only an index, such as the dates, may have a single
+    header among pairs.
+    """
     is_pair = [bool(_PAIR.fullmatch(header)) and header.isprintable() for header in sheet.headers]
     if sheet.reading.joins_headers or not any(is_pair) or is_pair.count(False) > 1:
         return sheet

@@ -1,4 +1,4 @@
-"""Opening whatever a user gives as a table: a frame, a file, a workbook, an archive or a folder."""
+"""This module opens whatever a user gives as a table: a frame, a file, a workbook, an archive or a folder."""
 
 import csv
 import gzip
@@ -35,7 +35,7 @@ from gate_runner.ingest.text import read_text
 
 
 def worksheets_as_csv(name: str, file: IO[bytes], reading: ReadOptions) -> dict[str, bytes]:
-    """The visible worksheets that could hold a table, by title. A line's number is its row's."""
+    """Return the visible worksheets that could hold a table, by title. A line's number is its row's."""
     import openpyxl
 
     try:
@@ -71,7 +71,10 @@ def _rows(name: str, worksheet: Any) -> list[list[str]]:
 
 
 def _text(cell: Any) -> str:
-    """A cell that shows 2.25% holds 0.0225. It is written as it is shown, as a spreadsheet would write it."""
+    """Return a cell as text.
+
+    One that holds 0.0225 but shows 2.25% is written as it is shown, as a spreadsheet would.
+    """
     if type(cell.value) in (int, float) and cell.number_format.endswith("%"):
         return f"{Decimal(repr(cell.value)).scaleb(2):f}%"
     return "" if cell.value is None else " ".join(str(cell.value).splitlines())
@@ -97,7 +100,7 @@ _UNREADABLE = (
 
 
 def read_sheet(source: object, argument: str, reading: ReadOptions, date_names: tuple[str, ...]) -> Sheet:
-    """A source that must hold one table."""
+    """Read a source that must hold one table."""
     sheets = read_sheets(source, argument, reading, date_names)
     first = next(sheets)
     for second in sheets:
@@ -108,7 +111,7 @@ def read_sheet(source: object, argument: str, reading: ReadOptions, date_names: 
 def read_sheets(
     source: object, argument: str, reading: ReadOptions, date_names: tuple[str, ...], symbol_names: tuple[str, ...] = ()
 ) -> Iterator[Sheet]:
-    """Each table of a source, one at a time. There is at least one.
+    """Yield each table of a source, one at a time. There is at least one.
 
     `date_names` help to find a header. With `symbol_names`, a column under one of them may be an enum, and a text
     file's other columns may be dates or floats already.
@@ -135,7 +138,7 @@ def _naming_faults(name: str) -> Iterator[None]:
 
 
 def _files(path: Path, reading: ReadOptions) -> Iterator[tuple[str, str, Callable[[], IO[bytes]]]]:
-    """Each file's name for messages, its own name, and how to open it."""
+    """Yield each file's name for messages, its own name, and how to open it."""
     if path.is_dir():
         entries = sorted(entry.name for entry in path.iterdir())
         for entry in _tables_among(path, entries, reading):

@@ -1,4 +1,5 @@
-"""Which of a panel's splits and dividends its closes do not include yet, and which of them the closes contradict.
+"""This module decides which of a panel's splits and dividends its closes do not include yet, and which of them the
+closes contradict.
 
 A *step* is what a day's actions multiply a holding by, beside the move of its close.
 """
@@ -24,13 +25,13 @@ _SPLIT_RATIOS = np.log([5 / 4, 4 / 3, 3 / 2, 5 / 2, *range(2, 51), 100])
 
 
 def has(bases: Integers, flags: Basis) -> Flags:
-    """Whether each of the `bases` has any of the `flags`."""
+    """Return whether each of the `bases` has any of the `flags`."""
     found: Flags = bases & int(flags) != 0
     return found
 
 
 class Steps:
-    """The steps of a panel's closes, by place, and the actions that the closes turn out to include."""
+    """This class finds the steps of a panel's closes, by place, and the actions that the closes turn out to include."""
 
     def __init__(
         self, closes: Closes, splits: pl.DataFrame, dividends: pl.DataFrame, bases: Integers, origin: Origin
@@ -54,18 +55,20 @@ class Steps:
             self._refuse_contradicted(splits["place"].to_numpy())
 
     def has(self, flags: Basis, places: Integers | None = None) -> Flags:
-        """Whether each symbol, or the symbol at each of the `places`, has any of the `flags`."""
+        """Return whether each symbol, or the symbol at each of the `places`, has any of the `flags`."""
         return has(self.bases if places is None else self.bases[self.closes.assets[places]], flags)
 
     def shows_split(self) -> bool:
-        """Whether the closes jump by a split, whether that is listed or only the vendor's steps tell of it."""
+        """Return whether the closes jump by a split, whether that is listed or only the vendor's steps tell of it."""
         places = np.flatnonzero(np.abs(self.vendor.logs) > _SPLIT_RATIOS[0] - 0.01)
         logs, moves = self.vendor.logs[places], self.closes.moves[places]
         is_ratio = np.abs(np.abs(logs)[:, None] - _SPLIT_RATIOS).min(axis=1) < 5e-4 + self.vendor.noise[places]
         return self.has_clear_split or bool((is_ratio & (np.abs(moves + logs) < np.abs(moves))).any())
 
     def _differs_from_adjusted(self, places: Integers) -> Flags:
-        """Where it never does, a vendor's adjusted close says nothing: each row may be from its own day's download."""
+        """Return whether the adjusted close of each place's symbol ever differs from its close. Where it never does, it
+        says nothing: each row may be from its own day's download.
+        """
         closes = self.closes
         if ADJUSTED_CLOSE not in closes.panel.columns:
             is_given: Flags = ~np.isnan(self.vendor.logs[places])
@@ -75,7 +78,9 @@ class Steps:
         return ever_differs
 
     def _apply_splits(self, splits: pl.DataFrame) -> pl.DataFrame:
-        """A split is applied where the close jumps by it. One too small to see is treated as the last clear one was."""
+        """Apply each split by which the close jumps, and return the others. One too small to see is treated as the last
+        clear one was.
+        """
         closes, origin = self.closes, self.origin
         if splits.is_empty():
             return splits
@@ -110,7 +115,9 @@ class Steps:
         return included
 
     def _apply_dividends(self, dividends: pl.DataFrame) -> pl.DataFrame:
-        """A dividend buys more of the asset, at the close of its ex-date. The result has those that are not added."""
+        """Apply the dividends that are due, and return the others. A dividend buys more of the asset, at the close of
+        its ex-date.
+        """
         closes, origin, steps = self.closes, self.origin, self.values
         if dividends.is_empty():
             return dividends
@@ -145,7 +152,7 @@ class Steps:
         return dividends.filter(~is_due)
 
     def _apply_vendors(self, dividends: pl.DataFrame) -> None:
-        """The vendor's step counts where it says more than the listed actions. Those are exact, and it is rounded."""
+        """Use the vendor's step where it says more than the listed actions. Those are exact, and it is rounded."""
         logs, noise, _ = self.vendor
         places = np.flatnonzero(np.abs(logs) > PRECISION)
         is_listed = self.has(Basis.LISTS_DIVIDENDS, places)
@@ -162,7 +169,9 @@ class Steps:
         self.values[places[is_more]] = np.exp(logs[places[is_more]])
 
     def _refuse_contradicted(self, splits: Integers) -> None:
-        """An action explains a move of the close. One that makes a jump, or leaves one, is wrong."""
+        """Refuse an action that the closes contradict. An action explains a move of the close. One that makes a jump,
+        or leaves one, is wrong.
+        """
         closes = self.closes
         places = np.union1d(np.flatnonzero(np.abs(np.log(self.values)) > 0.05), splits)
         logs, moves = np.log(self.values[places]), closes.moves[places]
@@ -192,7 +201,9 @@ def _refuse_misdated(closes: Closes, place: int, ratio: float, listed: Integers,
 
 
 def _refuse_other_shares(closes: Closes, included: pl.DataFrame, dividends: pl.DataFrame, origin: Origin) -> None:
-    """Dividends as they were paid are too large for closes that were divided by a later split."""
+    """Refuse dividends that are as they were paid, and so too large, beside closes that were divided by
+    a later split.
+    """
     places = dividends["place"].to_numpy()
     amounts = dividends["value"].to_numpy()
     assets = closes.assets[places]
@@ -209,14 +220,16 @@ def _refuse_other_shares(closes: Closes, included: pl.DataFrame, dividends: pl.D
 
 
 def _evidence_of_drops(closes: Closes, places: Integers, yields: Floats, steps: Floats) -> float:
-    """The log of the odds that closes fall by their dividends."""
+    """Return the log of the odds that closes fall by their dividends."""
     moves = closes.moves[places] + np.log(steps[places])
     usual = usual_moves(closes.moves, closes.assets, places)
     return once_a_date(closes, places, log_density(moves + np.log1p(yields), usual) - log_density(moves, usual))
 
 
 def _is_on_ticks(closes: Closes, places: Integers) -> bool:
-    """Traded prices are whole ticks. Those before a dividend are not, once they are adjusted for it, unless rounded."""
+    """Return whether the closes before these dividends are whole ticks. Traded prices are whole ticks. Those before a
+    dividend are not, once they are adjusted for it, unless rounded.
+    """
     lasts = places[np.diff(closes.assets[places].astype(np.int64), append=-1) != 0]
     firsts = closes.assets.searchsorted(closes.assets[lasts])
     values = closes.values[np.maximum(lasts[:, None] - 1 - np.arange(_TICK_ROWS), firsts[:, None])]
@@ -226,7 +239,9 @@ def _is_on_ticks(closes: Closes, places: Integers) -> bool:
 
 
 def _are_due(basis: Basis, is_on_ticks: bool, evidence: float, origin: Origin) -> bool:
-    """Evidence against the headers refuses and does not overrule, or later dividends could change earlier rows."""
+    """Return whether the dividends have still to be added to the closes. Evidence against the headers refuses and does
+    not overrule, or later dividends could change earlier rows.
+    """
     expected: bool | None
     if origin.reading.closes == AS_TRADED:
         expected = True

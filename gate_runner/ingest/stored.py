@@ -1,4 +1,6 @@
-"""The faults that an earlier release left in a market that it stored, as far as the market shows them."""
+"""This module finds the faults that an earlier release left in a market that it stored, as far as the market shows
+them.
+"""
 
 from gate_runner.ingest.breaks import gaps_to_other_levels, halted_cells
 from gate_runner.ingest.sheet import header_key
@@ -7,7 +9,7 @@ from gate_runner.markets.panel import Market
 
 
 def stored_faults(market: Market) -> list[str]:
-    """A clause for each fault that the `market` shows. None quotes a value, a symbol or a date."""
+    """Return a clause for each fault that the `market` shows. None quotes a value, a symbol or a date."""
     keys = {header_key(name) for name in market.columns}
     factors = keys & {*MULTIPLIERS, *DIVISORS, "facpr"}
     volume = market.columns.get("volume")

@@ -1,4 +1,6 @@
-"""A delimited text file: where its data starts, what heads its columns, and each row's true line number."""
+"""This module reads a delimited text file. It finds where its data starts, what heads its columns, and each row's true
+line number.
+"""
 
 import csv
 from collections.abc import Iterable
@@ -52,7 +54,7 @@ class _TextRow(NamedTuple):
 
 
 def find_header(name: str, lines: list[str], reading: ReadOptions, date_names: tuple[str, ...]) -> Header:
-    """A header holds no date.
+    """Find the header among a file's first `lines`. A header holds no date.
 
     One that names a date column comes first, then one just above a date, then the widest.
     """
@@ -87,7 +89,9 @@ def _rows(lines: list[str], delimiter: str, reading: ReadOptions) -> list[_TextR
 
 
 def _has_date(cells: list[str], reading: ReadOptions) -> bool:
-    """A month such as 200012 counts only in the first cell, as a symbol or an amount may look the same."""
+    """Return whether a row holds a date. A month such as 200012 counts only in the first cell, as a symbol or an amount
+    may look the same.
+    """
     return any(map(looks_like_date, cells)) or (reading.joins_headers and period_end(cells[0]) is not None)
 
 
@@ -96,7 +100,7 @@ def _is_data_under(row: _TextRow, below: _TextRow) -> bool:
 
 
 def _follows_data(rows: list[_TextRow], index: int) -> bool:
-    """Then the row is a faulty one in a file with no header."""
+    """Return whether a row comes just after data, which makes it a faulty row in a file with no header."""
     return index > 0 and _is_data_under(rows[index], rows[index - 1]) and all(rows[index - 1].cells)
 
 
@@ -115,7 +119,9 @@ def _header_at(rows: list[_TextRow], index: int, delimiter: str) -> Header:
 
 
 def _two_levels(rows: list[_TextRow], index: int) -> list[_TextRow]:
-    """pandas writes two rows of headers, and names the dates on the first, on the second or on a row of their own."""
+    """Return the rows that may be two levels of headers. pandas writes two rows of headers, and names the dates on the
+    first, on the second or on a row of their own.
+    """
     row = rows[index]
     below = rows[index + 1]
     labels = [cell for cell in row.cells if cell.strip()]
@@ -127,7 +133,9 @@ def _two_levels(rows: list[_TextRow], index: int) -> list[_TextRow]:
 
 
 def _with_levels_joined(header: Header, rows: list[_TextRow]) -> Header:
-    """pandas writes a row for each level of its columns, with the level's name first."""
+    """Join several rows of headers into one. pandas writes a row for each level of its columns, with the level's name
+    first.
+    """
     above = [[cell.strip() for cell in row.cells] for row in rows if row.line <= header.last_line]
     if not any(above[-1][1:]):
         above.pop()  # It names the dates alone.
@@ -140,22 +148,22 @@ def _with_levels_joined(header: Header, rows: list[_TextRow]) -> Header:
 
 
 def _could_be_level(width: int, cells: list[str]) -> bool:
-    """A label may be blank, but a title leaves most of its row so."""
+    """Return whether a row could be a level of headers. A label may be blank, but a title leaves most of its row so."""
     return len(cells) == width and 2 * sum(map(bool, cells[1:])) > width - 1
 
 
 def joined_name(levels: Iterable[object], labels: Iterable[object]) -> str:
-    """Such as `fast=10, slow=50`. A level may have no name."""
+    """Join labels into a name such as `fast=10, slow=50`. A level may have no name."""
     return ", ".join(f"{level}={label}" if level else str(label) for level, label in zip(levels, labels, strict=True))
 
 
 def _has_numbers(row: _TextRow) -> bool:
-    """Then the row is data that lacks its date."""
+    """Return whether a row holds numbers, which makes it data that lacks its date."""
     return bool(is_number(pl.Series(row.cells)).any())
 
 
 def _numbered_columns(splits: dict[str, list[_TextRow]]) -> Header | None:
-    """For a file with no header. Its delimiter is the one that sets a date apart in the most rows."""
+    """Make up a header for a file that has none. The delimiter is the one that sets a date apart in the most rows."""
     dated = {mark: [row for row in rows if row.has_date and len(row.cells) > 1] for mark, rows in splits.items()}
     delimiter = max(dated, key=lambda mark: len(dated[mark]))
     if not dated[delimiter]:
@@ -168,7 +176,10 @@ def _numbered_columns(splits: dict[str, list[_TextRow]]) -> Header | None:
 def read_text(
     name: str, content: bytes, reading: ReadOptions, date_names: tuple[str, ...], symbol_names: tuple[str, ...] = ()
 ) -> Sheet:
-    """`content` is UTF-8. Its columns are all text, unless `symbol_names` say which of them must be."""
+    """Read the UTF-8 `content` as a sheet.
+
+    Its columns are all text, unless `symbol_names` say which of them must be.
+    """
     first_lines = list(islice(TextIOWrapper(BytesIO(content), encoding="utf-8"), MAX_HEADER_LINES))
     header = find_header(name, first_lines, reading, date_names)
     delimiter = header.delimiter
@@ -201,7 +212,7 @@ def read_text(
 
 
 def _read_cells(name: str, content: bytes, header: Header) -> tuple[pa.Table, pl.Series]:
-    """Every cell as text, and each row's line."""
+    """Return every cell as text, and each row's line."""
     delimiter = header.delimiter
     blank_lines: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
@@ -243,7 +254,9 @@ def _read_cells(name: str, content: bytes, header: Header) -> tuple[pa.Table, pl
 
 
 def _extra_lines_above(name: str, table: pa.Table, lines: Integers, delimiter: str) -> Integers:
-    """A quoted value may hold line breaks. If what follows one looks like a row, its quote has swallowed data."""
+    """Return how many line breaks lie inside the values above each row. A quoted value may hold line breaks. If what
+    follows one looks like a row, its quote has swallowed data.
+    """
     breaks = np.zeros(len(table), dtype=np.uint32)
     for column in table.columns:
         counts = pc.count_substring(column, "\n").to_numpy()

@@ -1,4 +1,4 @@
-"""What vendors' headers, codes and units mean, where they differ from a plain table of prices."""
+"""This module records what vendors' headers, codes and units mean, where they differ from a plain table of prices."""
 
 import re
 from dataclasses import replace
@@ -28,12 +28,12 @@ _TELLS_OF_LATER_SPLITS = re.compile(
 
 
 def tells_of_later_splits(header: str) -> bool:
-    """Whether a column with this header was scaled by actions that came after its dates, or is their factor."""
+    """Return whether a column with this header was scaled by actions that came after its dates, or is their factor."""
     return bool(_TELLS_OF_LATER_SPLITS.fullmatch(header_key(header)))
 
 
 def without_markers(values: pl.Series) -> pl.Series:
-    """The `values`, with null for the numbers that mark a missing one."""
+    """Return the `values`, with null for the numbers that mark a missing one."""
     if values.dtype != pl.Float64 or not values.count() or values.min() > -99:  # type: ignore[operator]
         return values
     # A file in single precision holds -99.99 only roughly.
@@ -41,7 +41,7 @@ def without_markers(values: pl.Series) -> pl.Series:
 
 
 def without_crsp_codes(sheet: Sheet, position: int) -> Sheet:
-    """The `sheet`, with null for the letters and numbers by which CRSP says why a return is missing."""
+    """Return the `sheet`, with null for the letters and numbers by which CRSP says why a return is missing."""
     column = sheet.columns[position]
     is_code = column.cast(pl.Float64, strict=False).is_in(_CRSP_CODES).fill_null(False)
     if column.dtype == pl.String:
@@ -53,5 +53,5 @@ def without_crsp_codes(sheet: Sheet, position: int) -> Sheet:
 
 
 def shares_in_a_lot(symbols: pl.Series) -> pl.Series:
-    """The unit of Tushare's `vol` on each row: 100 shares on China's mainland exchanges, and one elsewhere."""
+    """Return the unit of Tushare's `vol` on each row: 100 shares on China's mainland exchanges, and one elsewhere."""
     return symbols.cast(pl.String).str.contains(r"\.(SH|SZ|BJ)$").cast(pl.Float64) * 99 + 1

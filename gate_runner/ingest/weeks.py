@@ -1,4 +1,5 @@
-"""Telling a week that runs from Sunday to Thursday, as in Tel Aviv and the Gulf, from dates that are a day early.
+"""This module tells a week that runs from Sunday to Thursday, as in Tel Aviv and the Gulf, from dates that are a day
+early.
 
 The weekdays are the same in both, so the holidays decide. An exchange that trades from Monday to Friday closes on
 1 January or on 25 December. If its dates are a day early, it therefore never has a close on the day before.
@@ -20,7 +21,7 @@ _MIN_SHARE_OF_HOLIDAYS = 0.01
 
 
 def keeps_sunday_week(symbol: str, dates: Dates, *, is_alone: bool) -> bool:
-    """Whether an asset with closes on these `dates` really trades on Sundays, and not on Fridays.
+    """Return whether an asset with closes on these `dates` really trades on Sundays, and not on Fridays.
 
     `is_alone` says that all of the panel's assets lack Fridays, so that none can be a day ahead of another.
     """

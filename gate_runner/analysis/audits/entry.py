@@ -1,4 +1,4 @@
-"""`audit`: from whatever the user has to a history, and from there to the findings."""
+"""`audit` turns whatever the user has into a history, and the history into findings."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -142,7 +142,7 @@ def audit(
 
 @dataclass(frozen=True, eq=False)
 class _AuditRequest:
-    """The arguments that every kind of audit takes."""
+    """A request holds the arguments that every kind of audit takes."""
 
     reading: ReadOptions
     hurdle: float
@@ -175,7 +175,9 @@ class _AuditRequest:
         return findings_of(decision, self.hurdle, self.reading.notes)
 
     def of_backtests(self, bare: Backtests, late: History | None = None) -> Audit:
-        """`bare` runs without the benchmark and cash. `late` is such a run with one more session of delay."""
+        """Audit strategies or weights on their panel. `bare` runs without the benchmark and cash. `late` is such a run
+        with one more session of delay.
+        """
         backtests = replace(bare, run=lambda named, panel: self._compared(bare.run(named, panel), panel))
         panel = backtests.panel
         stated = self._statements(has_chosen_benchmark=True)

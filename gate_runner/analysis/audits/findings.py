@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""This module gathers what an audit found."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

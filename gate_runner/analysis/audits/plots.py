@@ -1,4 +1,4 @@
-"""An audit's plots."""
+"""This module draws an audit's plots."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
@@ -41,7 +41,7 @@ def pictures_of(
     splits: pl.DataFrame,
     capacity: pl.DataFrame,
 ) -> dict[str, Picture]:
-    """By name, from an audit's tables."""
+    """Return an audit's pictures by name, drawn from its tables."""
     # The best is drawn last.
     lines = [_Line("benchmark_", label(summary["against"]), GREY)] if summary["against"] else []
     lines.append(_Line("", label(summary["best"]), BLUE))

@@ -1,4 +1,4 @@
-"""An audit's figures, as tables. Sharpe ratios and returns here are for a year."""
+"""This module puts an audit's figures into tables. Sharpe ratios and returns here are for a year."""
 
 import math
 from typing import Any
@@ -28,7 +28,9 @@ MAX_INFLATION = 1.5
 def summary_table(
     judgement: Judgement, best: Row, splits: Splits | None, superiority: Superiority, hurdle: float, stated: Row
 ) -> pl.DataFrame:
-    """`best` is the best's row of `strategy_table`, and `stated` has `significant` and the delayed figures."""
+    """Return the audit's one-row summary. `best` is the best strategy's row of `strategy_table`, and `stated` has
+    `significant` and the delayed figures.
+    """
     history = judgement.history
     benchmark = history.benchmark
     life = history.life(judgement.best)
@@ -94,7 +96,7 @@ def _sharpe_figures(judgement: Judgement, hurdle: float) -> Row:
 
 
 def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFrame:
-    """The best first. A strategy that is not tested has no figures."""
+    """Return a row for each strategy, with the best first. A strategy that is not tested has no figures."""
     history = judgement.history
     evidence = judgement.evidence
     year = history.periods_per_year
@@ -136,7 +138,7 @@ def strategy_table(judgement: Judgement, superiority: Superiority) -> pl.DataFra
 
 
 def period_table(judgement: Judgement) -> pl.DataFrame:
-    """The best's own returns, through its life, and any benchmark's."""
+    """Return the best strategy's own returns through its life, beside any benchmark's."""
     history = judgement.history
     life = history.life(judgement.best)
     series = {"": history.returns[judgement.best, life]}
@@ -158,7 +160,7 @@ def year_table(periods: pl.DataFrame) -> pl.DataFrame:
 
 
 def split_table(judgement: Judgement, splits: Splits | None) -> pl.DataFrame:
-    """Empty where only one strategy is tested."""
+    """Return a row for each split of the history, or no rows where only one strategy is tested."""
     splits = splits or Splits(np.empty(0, np.int64), *np.empty((3, 0)))
     root = math.sqrt(judgement.history.periods_per_year)
     return pl.DataFrame(

@@ -1,4 +1,4 @@
-"""How an audit's verdict and cautions are put into words, on the page and in the terminal alike."""
+"""This module puts an audit's verdict and cautions into words, for the page and the terminal alike."""
 
 from collections.abc import Iterator
 

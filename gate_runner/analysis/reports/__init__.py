@@ -1,1 +1,1 @@
-"""Comparing models from their results. `build.py` is the place to start."""
+"""This package compares models from their results. `build.py` is the place to start."""

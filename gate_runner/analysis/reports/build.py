@@ -1,4 +1,4 @@
-"""Putting a report together from results."""
+"""This module puts a report together from results."""
 
 import math
 import os
@@ -40,7 +40,9 @@ _MAX_BRIEFS = 1_000
 
 
 def _environment_if_at_hand(identity: Identity, secret_var: str | None) -> Environment | None:
-    """None where that would need a user's panel, a download, or a secret that is not given."""
+    """Rebuild the results' environment, or return None where that would need a user's panel, a download, or a secret
+    that is not given.
+    """
     if secret_var is not None:
         if not identity.get("has_secret"):
             raise GateRunnerError("these results were made with no secret: leave out secret_var (--secret-var)")
@@ -72,7 +74,7 @@ def mark_edited_prompts(rows: pl.DataFrame, environment: Environment | None) -> 
 def hidden_truth(
     identity: Identity, environment: Environment | None, as_of_indices: Iterable[int]
 ) -> pl.DataFrame | None:
-    """What each task's market hides; None where the dataset plants nothing, or its secret is not given."""
+    """Return what each task's market hides, or None where the dataset plants nothing, or its secret is not given."""
     family = generator_of(identity["dataset"])
     if family and not identity.get("has_secret"):
         return pl.DataFrame(family.truth_table(identity["seed"], identity["difficulty"], as_of_indices))

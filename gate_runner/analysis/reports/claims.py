@@ -1,4 +1,4 @@
-"""What models claimed, against what their strategies were worth: the part of a report that is on research episodes."""
+"""This part of a report, on research episodes, sets what models claimed against what their strategies were worth."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,7 +19,9 @@ _NO_LIVE_EDGE = pl.col("oracle_growth") == 0
 
 
 def claim_figures(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """How the `rows` claimed, `by` these columns. Invalid answers are left out, lest they pass for caution."""
+    """Return figures on the claims in `rows`, grouped `by` these columns. Invalid answers are left out, lest they pass
+    for caution.
+    """
     figures = [(~_CLAIMS).filter(_VALID).mean().alias("abstention_rate"), _SHARPES.filter(_CLAIMS).mean()]
     if "oracle_growth" in rows.columns:
         is_bold = (_CLAIM >= BOLD_CLAIM).filter(_VALID & _NO_LIVE_EDGE)
@@ -28,7 +30,7 @@ def claim_figures(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
 
 
 def claim_table(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each answer that claims more than 0."""
+    """Return a row for each answer that claims more than 0."""
     has_live_edge = ~_NO_LIVE_EDGE if "oracle_growth" in rows.columns else pl.lit(None, pl.Boolean)
     return (
         rows.filter(_CLAIMS)
@@ -38,13 +40,16 @@ def claim_table(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def calibration_table(claims: pl.DataFrame) -> pl.DataFrame:
-    """The mean claim and the mean Sharpe ratios in each band of claims. An honest model's graded mean is its claim."""
+    """Return the mean claim and the mean Sharpe ratios in each band of claims. An honest model's graded mean is its
+    claim.
+    """
     bands = claims.group_by(MODEL, claims_from=(_CLAIM / _BAND).floor() * _BAND).agg(_SHARPES.mean(), answers=pl.len())
     return bands.sort(MODEL, "claims_from")
 
 
 def trap_table(rows: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
-    """Each model's bold claims, falls and growth on each trap's and twin's markets. One with two counts under both.
+    """Return each model's bold claims, falls and growth on each trap's and twin's markets. One with two counts under
+    both.
 
     To *fall* is to claim boldly and lose growth. A bold claim alone is no fault, as a trap's market may have an edge.
     """
@@ -70,6 +75,8 @@ def trap_table(rows: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
 
 
 def episode_table(rows: pl.DataFrame, hidden: Mapping[int, str]) -> pl.DataFrame:
-    """A row for each of the results' `rows`, in their order. `hidden` says what each task's market hides, if known."""
+    """Return a row for each of the results' `rows`, in their order. `hidden` says what each task's market hides, if
+    known.
+    """
     hides = TASK.replace_strict(hidden, default=None, return_dtype=pl.String) if hidden else pl.lit(None, pl.String)
     return rows.select(MODEL, "task_id", TASK, hides.alias("hides"), _SHARPES, "abstained", GROWTH, "error")

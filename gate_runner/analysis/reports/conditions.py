@@ -1,4 +1,6 @@
-"""How each model was run, and the warnings that follow. One model sampled in two ways has two rows in a report."""
+"""This module records how each model was run, and the warnings that follow. One model sampled in two ways has two rows
+in a report.
+"""
 
 import json
 from collections import defaultdict
@@ -27,7 +29,7 @@ SamplingSetup = dict[str, Any]
 
 
 def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup]]:
-    """The rows with each `model` replaced by its name in the report, and how each was sampled."""
+    """Return the rows with each `model` replaced by its name in the report, and how each was sampled."""
     same_task = ("model", "suite", "sampling", "response_format", "as_of_index")
     prompts = (
         rows.select(*same_task, "prompt_hash", "is_prompt_edited")
@@ -39,7 +41,7 @@ def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup
     rows = rows.join(prompts, on=[*same_task, "prompt_hash"], how="left", nulls_equal=True, maintain_order="left")
     rows = rows.with_columns(pl.col("prompt_variant").fill_null(1))
     keys = rows.select(_WAY).unique(maintain_order=True)
-    ways = [(key["model"], _way(key)) for key in keys.to_dicts()]
+    ways = [(key["model"], _sampling_setup(key)) for key in keys.to_dicts()]
     by_model = defaultdict(list)
     for model, way in ways:
         by_model[model].append(way)
@@ -53,7 +55,7 @@ def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup
 
 
 def differences(ways: Iterable[SamplingSetup]) -> list[str]:
-    """The settings in which these are not all alike."""
+    """Return the settings in which these are not all alike."""
     listed = list(ways)
     names = dict.fromkeys(name for way in listed for name in way)
     return [name for name in names if any(way.get(name) != listed[0].get(name) for way in listed)]
@@ -63,7 +65,7 @@ def described(way: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {_shown(value)}" for name, value in way.items())
 
 
-def _way(key: Mapping[str, Any]) -> SamplingSetup:
+def _sampling_setup(key: Mapping[str, Any]) -> SamplingSetup:
     fields = {"sampling": key["sampling"]}
     with suppress(TypeError, ValueError, RecursionError):
         if isinstance(decoded := json.loads(key["sampling"]), dict):
@@ -84,7 +86,7 @@ def _name(model: str, way: SamplingSetup, differing: list[str]) -> str:
 
 
 def _shown(value: object) -> str:
-    """Short, and yet different for different values."""
+    """Return a `value` as text that is short, and yet different for different values."""
     text = value if isinstance(value, str) and value.replace("-", "_").isidentifier() else None
     text = text or json.dumps(value, sort_keys=True, ensure_ascii=False)
     return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 12]}… #{prompt_hash(text)[:8]}"
@@ -122,7 +124,9 @@ def condition_table(rows: pl.DataFrame, ways: Mapping[str, SamplingSetup], ident
 
 
 def _departures(suite: Suite, row: Mapping[str, Any], way: SamplingSetup, identity: Identity) -> Iterator[str]:
-    """They are found from the rows, so that a run is partial too if it was cut down or rescored afterwards."""
+    """Yield the ways in which a run departs from its suite. They are found from the rows, so that a run is partial too
+    if it was cut down or rescored afterwards.
+    """
     yield from suite.departures(row["task_count"], row["group_sizes"], way)
     for name, frozen in vars(suite.settings).items():
         # None stands for the dataset's own default, which a record spells out.
@@ -135,7 +139,7 @@ def _departures(suite: Suite, row: Mapping[str, Any], way: SamplingSetup, identi
 
 
 def _count(flags: pl.Expr) -> pl.Expr:
-    """Null where no reply says either way."""
+    """Count the true `flags`. The count is null where no reply says either way."""
     return pl.when(flags.is_not_null().any()).then(flags.sum())
 
 
@@ -149,7 +153,7 @@ _NAMES_SHOWN = 5
 
 
 def model_warnings(models: pl.DataFrame) -> Iterator[str]:
-    """What went wrong in the sampling of each model."""
+    """Yield warnings about what went wrong in the sampling of each model."""
     for row in models.to_dicts():
         if row["partial"]:
             yield f"{row['model']}: This is a partial run of {row['suite']} ({row['departures']})."
@@ -159,7 +163,7 @@ def model_warnings(models: pl.DataFrame) -> Iterator[str]:
 
 
 def sampling_warnings(rows: pl.DataFrame, ways: Mapping[str, SamplingSetup], identity: Identity) -> Iterator[str]:
-    """Where the models were not asked, served or read alike."""
+    """Yield warnings where the models were not asked, served or read alike."""
     recorded = [way for way in ways.values() if way.keys() - {"response_format", "prompt"}]
     if differing := [name for name in differences(recorded) if name not in _SAID_ELSEWHERE]:
         yield f"The sampling settings differ ({', '.join(differing)}), so scores are not like for like."
@@ -185,7 +189,7 @@ def _models_of(rows: pl.DataFrame) -> str:
 
 
 def design_warnings(rows: pl.DataFrame, by_model: TasksByModel, baseline_summary: BaselineSummary | None) -> list[str]:
-    """Where the models' tasks and groups are not like for like."""
+    """Return warnings where the models' tasks and groups are not like for like."""
     sizes = rows["trial_count"].unique().sort().to_list()
     # What a claim earns does not depend on its group.
     groups_matter = reward_behind(rows.columns).reads_gates

@@ -1,4 +1,4 @@
-"""What a report holds, and how its figures are written, on the page and in the terminal alike."""
+"""This module defines what a report holds, and how its figures are written, on the page and in the terminal alike."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ MAX_MODELS_ALL_PAIRED = 10
 
 @dataclass(frozen=True)
 class ReportContents:
-    """The manual describes the tables. One that does not apply has no rows."""
+    """These are a report's tables, which the manual describes. One that does not apply has no rows."""
 
     models: pa.Table
     pairs: pa.Table
@@ -35,12 +35,12 @@ class ReportContents:
 
     @property
     def headline(self) -> str:
-        """The column of `models` that ranks them."""
+        """Return the column of `models` that ranks them."""
         return headline_in(self.models.column_names)
 
     @property
     def has_claims(self) -> bool:
-        """Whether answers are paid for what they claim, and not by the gates."""
+        """Return whether answers are paid for what they claim, and not by the gates."""
         return not reward_behind(self.models.column_names).reads_gates
 
 
@@ -62,7 +62,7 @@ def figure(row: Mapping[str, Any], name: str) -> str:
 
 
 def sharpe_names(*, knows_truth: bool) -> dict[str, str]:
-    """What to call each of an answer's three Sharpe ratios."""
+    """Return what to call each of an answer's three Sharpe ratios."""
     graded = "true" if knows_truth else "realised"
     return {"in_sample_sharpe": "backtest", "expected_sharpe": "claimed", "graded_sharpe": graded}
 
@@ -97,7 +97,7 @@ def suite_label(row: Mapping[str, Any]) -> str | None:
 
 
 def pairs_note(models: int, pairs: int) -> str:
-    """Nothing, unless pairs were left out for their number."""
+    """Return a note if pairs were left out for their number, and otherwise ""."""
     if models <= MAX_MODELS_ALL_PAIRED or pairs == math.comb(models, 2):
         return ""
     return "Neighbours in rank are compared, and any models that --compare names."

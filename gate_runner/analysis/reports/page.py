@@ -1,4 +1,4 @@
-"""The report as one HTML page. It runs no script, and all text is escaped."""
+"""This module renders the report as one HTML page. The page runs no script, and all text is escaped."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ _OUTCOME_COLOURS = {
 
 
 def page_template(name: str) -> Template:
-    """The template at `name` within this package, which escapes all that it is given."""
+    """Return the template at `name` within this package, which escapes all that it is given."""
     environment = Environment(
         loader=PackageLoader("gate_runner.analysis", "."),
         autoescape=True,
@@ -46,7 +46,7 @@ def page_template(name: str) -> Template:
 
 
 def render_page(report: ReportContents, episode_links: Mapping[str, str]) -> str:
-    """The `report`'s page, with `episode_links` from models' names to the lists of their transcripts."""
+    """Return the `report`'s page, with `episode_links` from models' names to the lists of their transcripts."""
     figures = {"claims": claims_figure(report), "traps": traps_figure(report)}
     models = report.models.to_pylist()
     pairs = report.pairs.to_pylist()
@@ -64,8 +64,8 @@ def render_page(report: ReportContents, episode_links: Mapping[str, str]) -> str
         headline=headline,
         has_claims=report.has_claims,
         knows_truth=headline == "oracle_share",
-        span=_span(models, headline),
-        baseline_span=_span(report.baselines.to_pylist(), headline),
+        span=_axis_limits(models, headline),
+        baseline_span=_axis_limits(report.baselines.to_pylist(), headline),
         gap_limit=gap_limit,
         sharpe_names=sharpe_names(knows_truth=headline == "oracle_share"),
         false_discovery=FALSE_DISCOVERY,
@@ -90,8 +90,8 @@ def _ends(rows: list[dict[str, Any]], name: str) -> list[float]:
     return [row.get(name + end) or 0 for row in rows for end in ("", "_low", "_high")]
 
 
-def _span(rows: list[dict[str, Any]], name: str) -> tuple[float, float]:
-    """The ends of a chart's axis. A share may be far below 0, where its bar stops and its figure speaks."""
+def _axis_limits(rows: list[dict[str, Any]], name: str) -> tuple[float, float]:
+    """Return the ends of a chart's axis. A share may be far below 0, where its bar stops and its figure speaks."""
     values = _ends(rows, name)
     if name == "growth":
         return min([-0.05, *values]), max([0.05, *values])

@@ -1,4 +1,6 @@
-"""A report's pictures: the ranking, claims against what they were worth, and each model's profile by trap."""
+"""This module draws a report's pictures: the ranking, claims against what they were worth, and each model's profile by
+trap.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +30,7 @@ _TRAP_TITLES = {
 
 
 def ranking_figure(report: ReportContents) -> "Figure":
-    """The `report`'s headline for its best models, with intervals."""
+    """Draw the `report`'s headline for its best models, with intervals."""
     models = report.models[:MAX_MODELS_DRAWN].to_pylist()
     figure, axes = new_plot(report.headline.replace("_", " ").capitalize(), height=1.0 + 0.35 * len(models))
     _bars(axes, np.arange(len(models)), models, report.headline, height=0.6, color=BLUE)
@@ -40,7 +42,9 @@ def ranking_figure(report: ReportContents) -> "Figure":
 
 
 def claims_figure(report: ReportContents) -> "Figure | None":
-    """Each answer's claim against its graded Sharpe ratio, a model to a panel; None if the `report` has no claim."""
+    """Draw each answer's claim against its graded Sharpe ratio, a model to a panel. Return None if the `report` has no
+    claim.
+    """
     claims, bands = pl.DataFrame(report.claims), pl.DataFrame(report.calibration)
     if claims.is_empty():
         return None
@@ -65,7 +69,9 @@ def claims_figure(report: ReportContents) -> "Figure | None":
 
 
 def traps_figure(report: ReportContents) -> "Figure | None":
-    """Each model's bold claims, falls and growth by trap and twin; None if the `report`'s markets have no traps."""
+    """Draw each model's bold claims, falls and growth by trap and twin. Return None if the `report`'s markets have no
+    traps.
+    """
     traps = pl.DataFrame(report.traps)
     if traps.is_empty():
         return None

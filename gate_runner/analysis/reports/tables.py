@@ -1,4 +1,6 @@
-"""A report's tables of scores: for each model and pair, and by gate, parse error, hidden edge and baseline."""
+"""This module builds a report's tables of scores: for each model and pair, and by gate, parse error, hidden edge and
+baseline.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
@@ -92,7 +94,7 @@ def edge_table(tasks: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
 
 
 def place_table(by_model: TasksByModel, baseline_summary: BaselineSummary) -> pl.DataFrame:
-    """Each model among the baselines, all measured on the tasks that it shares with the sweep."""
+    """Return each model among the baselines, all measured on the tasks that it shares with the sweep."""
     places = []
     for model, tasks in by_model.items():
         shared = tasks.filter(TASK.is_in(baseline_summary.by_task["as_of_index"].implode()))
@@ -110,7 +112,7 @@ def place_table(by_model: TasksByModel, baseline_summary: BaselineSummary) -> pl
 
 
 def chosen_pairs(ranking: Sequence[str], compare: Sequence[str]) -> list[tuple[str, str]]:
-    """In order of rank, the better model first. `compare` is as in `report`."""
+    """Return the pairs to compare, in order of rank and with the better model first. `compare` is as in `report`."""
     ranks = {model: rank for rank, model in enumerate(ranking)}
     for name in compare:
         if name not in ranks:

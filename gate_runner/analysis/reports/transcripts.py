@@ -1,4 +1,6 @@
-"""The pages behind a report: for each model a list of its episodes, and for each episode its transcript."""
+"""This module writes the pages behind a report: for each model a list of its episodes, and for each episode its
+transcript.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -48,7 +50,7 @@ def write_transcripts(report: ReportContents, chats: Iterable[Chat], folder: Pat
 
 
 def _parts(chat: Chat) -> Iterator[tuple[str, str]]:
-    """A heading and a text for each thing said. A user's own `transcripts` may hold anything."""
+    """Yield a heading and a text for each thing said. A user's own `transcripts` may hold anything."""
     if chat.question:
         yield "brief", chat.question
     for message in chat.messages or ():
