@@ -35,9 +35,36 @@ def _with_the_arguments_of(
 
 
 class GateRunnerBenchmark:
-    """Tasks and scores for one dataset under one rule set. It can be shared by threads and sent to processes.
+    """A benchmark makes tasks and scores their answers, for one dataset under one rule set.
 
-    `gate-runner demo --help` explains each argument, and so does docs/python.md.
+    It can be shared by threads and sent to processes. docs/python.md and `gate-runner demo --help` say more about each
+    argument. Those after `rules` are given by keyword.
+
+    Args:
+        seed: Orders the tasks, and makes the generated markets.
+        windows: How many hidden windows a task has: an even number from 4 to 20.
+        window_days: How many sessions a window has, from 20 to 5,000.
+        dataset: A name from `gate-runner data list`.
+        data_path: Your own panel of prices, as a path or a frame, in place of a dataset.
+        rules: A rule set's name, or overrides as a TOML file or a dict. By default, the dataset's own rules apply.
+        rates_path, features_path, actions_path: Your panel's interest rates, features and corporate actions.
+        date_order, decimal, encoding, columns, closes: How to read your files, where they are ambiguous.
+        blind: Whether briefs hide dates, sources and symbols.
+        difficulty: From 0 (strong edges) to 1 (faint ones), where each task has its own market.
+        answer_format: "raw" scores the whole reply, and "final" takes the answer from after a model's reasoning.
+        periods_per_year: The sessions in a year, for annual figures. By default, the panel's own are counted.
+        spread_bps: One spread for every trade, in place of the data's.
+        secret_var: An environment variable whose secret value makes generated markets private.
+        plant: "edges" or "none", to make each task a market of the panel's returns with random signs.
+
+    Example:
+        >>> import json
+        >>> benchmark = GateRunnerBenchmark(rules="factor")
+        >>> _, (task,) = benchmark.build_tasks(train_examples=0, eval_examples=1)
+        >>> trend = {"signal": "ts_return(close, 60)", "portfolio": {"method": "direct", "direction": "long"}}
+        >>> (result,) = benchmark.evaluate_group([json.dumps(trend)], task.as_of_index)
+        >>> round(result.reward, 2), result.binding_gate
+        (0.26, 'dsr')
     """
 
     @_with_the_arguments_of(Settings)
@@ -54,41 +81,106 @@ class GateRunnerBenchmark:
         return dict(self._environment.identity)
 
     def schema(self) -> dict[str, Any]:
-        """Returns the JSON Schema of a strategy under these rules."""
+        """Describe the form of a valid answer.
+
+        Returns:
+            The JSON Schema of a strategy under these rules.
+
+        Example:
+            >>> GateRunnerBenchmark(rules="factor").schema()["required"]
+            ['signal', 'portfolio']
+        """
         return self._environment.rules.language.json_schema()
 
     def build_tasks(self, train_examples: int = 64, eval_examples: int = 24) -> tuple[list[Task], list[Task]]:
-        """Returns two lists: the first `train_examples` training tasks, and the first `eval_examples` eval tasks."""
+        """Make the first tasks of both splits, as Python objects.
+
+        Args:
+            train_examples: How many training tasks to make.
+            eval_examples: How many eval tasks to make.
+
+        Returns:
+            A list of training tasks and a list of eval tasks. Each has its prompt in `question`.
+
+        Example:
+            >>> train, held_out = GateRunnerBenchmark().build_tasks(train_examples=2, eval_examples=1)
+            >>> len(train), held_out[0].as_of_date
+            (2, '2020-11-03')
+        """
         train = self._environment.tasks("train", train_examples)
         held_out = self._environment.tasks("eval", eval_examples)
         return list(train), list(held_out)
 
     def tasks(self, split: str = "eval", examples: int = 24) -> pa.Table:
-        """Returns the first `examples` tasks of a `split`, "train" or "eval", as a table."""
+        """Make the first tasks of one split, as a table.
+
+        Args:
+            split: "train" or "eval".
+            examples: How many tasks to make.
+
+        Returns:
+            An Arrow table with a row for each task. Add a column of `completions` to it, and `score` takes it.
+
+        Example:
+            >>> GateRunnerBenchmark().tasks("eval", 2)["as_of_index"].to_pylist()
+            [2305, 2230]
+        """
         return task_table(self._environment.tasks(split, examples), self._environment.identity)
 
     def evaluate_group(self, completions: Sequence[Any], as_of_index: int) -> list[Result]:
         """Score all the rollouts of one task together.
 
-        Each of the `completions` is text, a list of messages or a list of content parts. `as_of_index` is the task's.
-        Returns a result for each, in order. An invalid one earns 0, and never raises.
+        Args:
+            completions: The answers. Each is text, a list of messages or a list of content parts.
+            as_of_index: The task's cutoff.
+
+        Returns:
+            A result for each completion, in order. An invalid one earns 0, and never raises.
+
+        Example:
+            >>> import json
+            >>> portfolio = {"method": "direct", "direction": "long"}
+            >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
+            >>> good, bad = GateRunnerBenchmark(rules="factor").evaluate_group([json.dumps(trend), "no idea"], 1000)
+            >>> round(good.reward, 2), bad.reward, bad.error
+            (0.34, 0.0, 'no JSON object in the completion')
         """
         return to_results(
             self._environment.evaluator.score([make_group(self._environment.dataset, completions, as_of_index)])
         )
 
     def score(self, groups: object) -> pa.Table:
-        """Score many groups.
+        """Score many groups of completions at once.
 
-        `groups` is an Arrow, Polars or pandas table with a row for each: its `as_of_index` and its `completions`.
-        Returns a table with a row for each completion, which keeps the other columns.
+        Args:
+            groups: An Arrow, Polars or pandas table with a row for each group: its `as_of_index` and `completions`.
+
+        Returns:
+            An Arrow table with a row for each completion, which keeps the other columns of `groups`.
+
+        Example:
+            >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+            >>> GateRunnerBenchmark().score(groups)["error"].to_pylist()
+            ['no JSON object in the completion', 'missing key entry']
         """
         return score_table(self._environment, groups)
 
     def backtest(self, strategies: Sequence[str | Mapping[str, Any]], as_of_index: int) -> pl.LazyFrame:
-        """Trade `strategies`, as text or dicts, on the hidden sessions of the task at `as_of_index`.
+        """Trade strategies on a task's hidden sessions.
 
-        Returns the ledger: a row for each strategy, date and symbol that is held or sold.
+        Args:
+            strategies: Valid strategies, as text or dicts.
+            as_of_index: The task's cutoff.
+
+        Returns:
+            The ledger, as a lazy frame with a row for each strategy, date and symbol that is held or sold.
+
+        Example:
+            >>> portfolio = {"method": "direct", "direction": "long"}
+            >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
+            >>> ledger = GateRunnerBenchmark().backtest([trend], 1000).collect()
+            >>> ledger["date"].n_unique(), round(ledger["net_return"].sum(), 3)
+            (336, 0.207)
         """
         require_polars("backtest")
         group = make_group(self._environment.dataset, strategies, as_of_index)
@@ -96,9 +188,19 @@ class GateRunnerBenchmark:
         return environment.engine.ledger(environment.valid_strategies(strategies, group.as_of_index), group.as_of_index)
 
     def signals(self, signals: Mapping[str, str], as_of_index: int | None = None) -> pl.LazyFrame:
-        """Compute `signals`, a dict of names and formulas, on the whole panel or on the rows before `as_of_index`.
+        """Compute signals without trading them.
 
-        Returns `date`, `symbol` and a column for each name.
+        Args:
+            signals: Formulas by name.
+            as_of_index: A task's cutoff, to keep only the rows before it. By default, the whole panel is used.
+
+        Returns:
+            A lazy frame with `date`, `symbol` and a column for each name.
+
+        Example:
+            >>> frame = GateRunnerBenchmark().signals({"trend": "rank(ts_return(close, 60))"}, 1000).collect()
+            >>> frame.columns, frame["trend"].max()
+            (['date', 'symbol', 'trend'], 1.0)
         """
         require_polars("signals")
         has_signals = self._environment.rules.language.takes_any_panel
@@ -106,7 +208,19 @@ class GateRunnerBenchmark:
         return environment.engine.signals(signals, as_of_index)
 
     def episode(self, as_of_index: int) -> Episode:
-        """Returns the brief and tools of the task at `as_of_index`, with a fresh budget. It needs `research`."""
+        """Start one attempt at a task, under rules with tools such as `research`.
+
+        Args:
+            as_of_index: The task's cutoff.
+
+        Returns:
+            An episode with the task's brief, its tools and a fresh budget. `evaluate_group` scores its last message.
+
+        Example:
+            >>> episode = GateRunnerBenchmark(rules="research").episode(1000)
+            >>> [tool["function"]["name"] for tool in episode.tools], episode.trials_left
+            (['study', 'backtest'], 64)
+        """
         return self._environment.episode(as_of_index)
 
     def _suited_to(self, strategy: object) -> Environment:

@@ -6,7 +6,19 @@ from numbers import Integral, Real
 
 
 class GateRunnerError(ValueError):
-    """A bad argument, file or record. The message is one sentence for the user."""
+    """This error reports a bad argument, file or record. It is a `ValueError`.
+
+    Args:
+        message: One sentence for the user, which names the cause and any way out.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> try:
+        ...     GateRunnerBenchmark().tasks("test")
+        ... except GateRunnerError as error:
+        ...     print(error)
+        split must be one of train, eval, not 'test'
+    """
 
 
 def printable(text: str) -> str:

@@ -162,11 +162,25 @@ def baselines(
     group_size: int = DEFAULT_GROUP_SIZE,
     output: str | os.PathLike[str] | None = None,
 ) -> pa.Table:
-    """Score so many sampled `strategies` on a `benchmark`, in groups of `group_size`.
+    """Score sampled strategies, to show what a policy with no skill earns.
 
-    The best is chosen on `train_examples` tasks, and all are measured on `eval_examples`. `output` keeps the whole
-    sweep as Parquet, for `report`. Returns each baseline's `pass_rate` and `reward`; under `research` also `growth`
-    and, where the truth is known, `oracle_share`.
+    Args:
+        benchmark: The benchmark whose tasks are used.
+        strategies: How many to sample. It is rounded up to whole groups.
+        train_examples: How many tasks to choose the best strategy on: by default 200, or all if there are fewer.
+        eval_examples: How many tasks to measure every baseline on, with the same default.
+        group_size: The rollouts for each task. Use the number that your models have.
+        output: A .parquet file that keeps the whole sweep, for `report`.
+
+    Returns:
+        A table of each baseline's `pass_rate` and `reward`. Under `research` it also has `growth` and, where the truth
+        is known, `oracle_share`.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> table = baselines(GateRunnerBenchmark(), strategies=16, train_examples=2, eval_examples=2)
+        >>> {row["policy"]: round(row["reward"], 2) for row in table.to_pylist()}
+        {'random': 0.15, 'best fixed': 0.73, 'hindsight ceiling': 0.77}
     """
     require_polars("baselines")
     environment = environment_of(benchmark)

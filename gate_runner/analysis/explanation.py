@@ -153,7 +153,18 @@ def _equity_chart(
 
 @dataclass(frozen=True)
 class Explanation:
-    """`docs/analysis.md` describes the tables. Returns in them are sums of session returns, not compounded."""
+    """An explanation holds one strategy's score, with the gates, trades and returns behind it. `explain` makes it.
+
+    `docs/analysis.md` describes the tables. Returns in them are sums of session returns, and are not compounded.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> from gate_runner.analysis import explain
+        >>> trend = {"signal": "ts_return(close, 60)", "portfolio": {"method": "direct", "direction": "long"}}
+        >>> explanation = explain(GateRunnerBenchmark(), trend, 1000)
+        >>> explanation.windows.num_rows, explanation.gates.column_names
+        (8, ['gate', 'value', 'comparison', 'threshold', 'holds', 'binding'])
+    """
 
     result: Result
     as_of_index: int
@@ -172,7 +183,23 @@ class Explanation:
     episode: Replay | None = None  # Under rules with tools.
 
     def chart(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Returns a figure of equity and drawdown, with the windows marked. A .png, .svg or .pdf `path` saves it."""
+        """Draw equity and drawdown, with the windows marked.
+
+        Args:
+            path: A .png, .svg or .pdf file to save the chart in.
+
+        Returns:
+            The Matplotlib figure.
+
+        Example:
+            >>> from gate_runner import GateRunnerBenchmark
+            >>> from gate_runner.analysis import explain
+            >>> portfolio = {"method": "direct", "direction": "long"}
+            >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
+            >>> explanation = explain(GateRunnerBenchmark(), trend, 1000)
+            >>> explanation.chart("equity.svg").axes[0].get_title("left")
+            'Reward 0.340, Sharpe 1.53: fails on dsr'
+        """
         return _equity_chart(self.result, self.sessions, self.windows, path)
 
 
@@ -184,11 +211,24 @@ def explain(
     completion_index: int = 0,
     transcript: Sequence[Mapping[str, Any]] | None = None,
 ) -> Explanation:
-    """Show why a strategy scored what it did under a `benchmark`.
+    """Show why a strategy scored what it did.
 
-    `strategy` is text or a dict, which is scored alone, or a whole group, of which `completion_index` picks one.
-    `cutoff` is an `as_of_index`, or a date: the first session on or after it is the first hidden one. Under rules
-    with tools, the calls in `transcript` are replayed. Returns the score, with its gates, trades and returns.
+    Args:
+        benchmark: The benchmark that scores it.
+        strategy: Text or a dict, which is scored alone; or a list, which is a whole group.
+        cutoff: An `as_of_index`, or a date. The first session on or after that date is the first hidden one.
+        completion_index: Which member of a group to explain.
+        transcript: Under rules with tools, the chat whose calls are replayed.
+
+    Returns:
+        An `Explanation`, which has the score with its gates, trades and returns.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> trend = {"signal": "ts_return(close, 60)", "portfolio": {"method": "direct", "direction": "long"}}
+        >>> result = explain(GateRunnerBenchmark(), trend, 1000).result
+        >>> round(result.score.raw_sharpe, 2), result.binding_gate
+        (1.53, 'dsr')
     """
     require_polars("explain")
     is_group = isinstance(strategy, list | tuple)

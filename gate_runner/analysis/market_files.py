@@ -46,9 +46,21 @@ def export_markets(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> None:
-    """Write the markets of the `benchmark`'s first `examples` tasks of a `split`, and their truths, to a `folder`.
+    """Write tasks' markets to a folder as Parquet panels, with their truths apart.
 
-    `workers` runs it on a local Dask cluster, and `scheduler` on one whose machines all see the folder.
+    Args:
+        benchmark: A benchmark in which each task has its own market.
+        folder: A new or empty folder, or one from the same export.
+        split: "train" or "eval".
+        examples: How many tasks' markets to write.
+        workers: The size of a local Dask cluster to run on.
+        scheduler: The address of a running cluster whose machines all see the folder.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> export_markets(GateRunnerBenchmark(dataset="lab"), "markets", examples=1)
+        >>> sorted(os.listdir("markets"))
+        ['hidden', 'history', 'markets.json', 'truths.parquet']
     """
     require_polars("export_markets")
     cluster = Workers(workers, scheduler)

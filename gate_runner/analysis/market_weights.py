@@ -50,12 +50,27 @@ class _Submission(NamedTuple):
 
 
 def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded: Any) -> pa.Table:
-    """Grade `weights` on the hidden rows of the `markets`, a folder from `export_markets`.
+    """Grade weights on the hidden rows of exported markets, by their true Sharpe ratio.
 
-    `weights` is a table, a file or a folder, with `as_of_index` (or that as each file's name), `date`, `symbol`,
-    `weight` and, to claim, `expected_sharpe`. A market with no weights abstains. `unrecorded` has the benchmark's
-    arguments that the folder does not hold: `data_path` with its options, and `secret_var`. Returns a row for each
-    market.
+    Args:
+        markets: A folder from `export_markets`.
+        weights: A table, a file or a folder, with `as_of_index` (or that as each file's name), `date`, `symbol`,
+            `weight` and, to claim, `expected_sharpe`. A market with no weights abstains.
+        **unrecorded: The benchmark's arguments that the folder does not hold: `data_path` with its options, and
+            `secret_var`.
+
+    Returns:
+        A table with a row for each market.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> from gate_runner.analysis import export_markets
+        >>> export_markets(GateRunnerBenchmark(dataset="lab"), "markets", examples=1)
+        >>> (path,) = Path("markets/history").iterdir()
+        >>> first = pl.read_parquet(path).head(1)
+        >>> weights = first.select("date", "symbol", weight=1.0, as_of_index=int(path.stem))
+        >>> round(score_weights("markets", weights)["graded_sharpe"][0].as_py(), 2)
+        -0.0
     """
     require_polars("score_weights")
     manifest = read_manifest(Path(markets))

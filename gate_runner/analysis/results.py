@@ -133,10 +133,22 @@ def _inputs(results: object) -> Iterator[tuple[str, str, pa.Table | Source]]:
 
 
 def read_results(results: object) -> pa.Table:
-    """Read scored completions.
+    """Read scored completions, from either format.
 
-    `results` is a file, a folder or a table, or a list of them. Returns one table, with a row for each completion.
-    Its `model` defaults to the file's name.
+    Args:
+        results: A file, a folder or a table, or a list of them.
+
+    Returns:
+        One table, with a row for each completion. Its `model` defaults to the file's name.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+        >>> results = GateRunnerBenchmark().score(groups)
+        >>> import pyarrow.parquet as pq
+        >>> pq.write_table(results, "small.parquet")
+        >>> read_results("small.parquet").select(["model", "completion", "reward"]).to_pylist()[0]
+        {'model': 'small', 'completion': 'no idea', 'reward': 0.0}
     """
     inputs = list(_inputs(results))
     owners = Counter(short for short, _ in {entry[:2] for entry in inputs})

@@ -63,7 +63,7 @@ def audit(
     scheduler: str | None = None,
     **settings: Any,
 ) -> Audit:
-    """Whether the best of these backtests shows skill, once the search for it is allowed for.
+    """Say whether the best of these backtests shows skill, once the search for it is allowed for.
 
     Give one of `returns`, `weights` and `strategies`. A table is a path, a pandas or Polars frame, or an Arrow table.
 
@@ -101,6 +101,12 @@ def audit(
 
     Raises:
         GateRunnerError: If an argument or a table is bad, or could be read in two ways.
+
+    Example:
+        >>> trend = {"signal": "ts_return(close, 60)", "portfolio": {"method": "direct", "direction": "long"}}
+        >>> found = audit(strategies=trend, dataset="synthetic", cash="none", trials=20)
+        >>> found.verdict.split(".")[0], round(found.summary["sharpe"][0].as_py(), 2)
+        ('Unlikely to be luck', 2.76)
     """
     settings = {name: value for name, value in settings.items() if value is not None}
     inputs = {"returns": returns, "weights": weights, "strategies": strategies}

@@ -22,6 +22,15 @@ _OUTCOMES = pl.Schema(ReadingOutcome.__annotations__)
 
 @dataclass(frozen=True, repr=False)
 class Audit:
+    """An audit holds the verdict on a search, in words, and the Arrow tables behind it. `audit` makes it.
+
+    Example:
+        >>> from gate_runner.analysis import audit
+        >>> trend = {"signal": "ts_return(close, 60)", "portfolio": {"method": "direct", "direction": "long"}}
+        >>> found = audit(strategies=trend, dataset="synthetic", cash="none", trials=20)
+        >>> found.summary.select(["trials", "significant"]).to_pylist()
+        [{'trials': 20, 'significant': True}]
+    """
     verdict: str  # It ends with `reasons`.
     reasons: str  # The main figures, in words.
     doubts: tuple[str, ...]  # Why there is no verdict, if there is none: each a cause and the option that settles it.
@@ -41,15 +50,36 @@ class Audit:
         return self.verdict
 
     def figures(self) -> dict[str, "Figure"]:
-        """The page's plots, as new Matplotlib figures.
+        """Draw the page's plots.
 
-        They are `equity`, `drawdowns`, `years` and `sharpes`; `halves` and `winners` where there are strategies to
-        rank; and `capacity` where there are volumes.
+        Returns:
+            New Matplotlib figures by name. They are `equity`, `drawdowns`, `years` and `sharpes`; `halves` and
+            `winners` where there are strategies to rank; and `capacity` where there are volumes.
+
+        Example:
+            >>> from gate_runner.analysis import audit
+            >>> portfolio = {"method": "direct", "direction": "long"}
+            >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
+            >>> found = audit(strategies=trend, dataset="synthetic", cash="none", trials=20)
+            >>> list(found.figures())
+            ['equity', 'drawdowns', 'years', 'sharpes']
         """
         return {name: picture.figure for name, picture in self._pictures().items()}
 
     def to_html(self) -> str:
-        """One page, which needs no network and runs no script."""
+        """Render the audit as a web page.
+
+        Returns:
+            The HTML of one page, which needs no network and runs no script.
+
+        Example:
+            >>> from gate_runner.analysis import audit
+            >>> portfolio = {"method": "direct", "direction": "long"}
+            >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
+            >>> found = audit(strategies=trend, dataset="synthetic", cash="none", trials=20)
+            >>> "Could be luck" in found.to_html()
+            False
+        """
         pictures = [
             (image_source(figure), figure.axes[0].get_title("left"), caption)
             for figure, caption in self._pictures().values()

@@ -92,14 +92,52 @@ _SECRET_EDGES = (
 
 @dataclass(frozen=True)
 class Report(ReportContents):
+    """A report compares models, in Arrow tables, figures and a page. `report` makes it.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> import pyarrow as pa
+        >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+        >>> results = GateRunnerBenchmark().score(groups)
+        >>> from gate_runner.analysis import report
+        >>> report(results).errors["error"].to_pylist()
+        ['missing key entry', 'no JSON object in the completion']
+    """
     results: object = field(repr=False, compare=False)  # As given. Transcripts are read from there when needed.
 
     def to_html(self) -> str:
-        """Returns one page that needs no other file and no network."""
+        """Render the report as a web page.
+
+        Returns:
+            The HTML of one page, which needs no other file and no network.
+
+        Example:
+            >>> from gate_runner import GateRunnerBenchmark
+            >>> import pyarrow as pa
+            >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+            >>> results = GateRunnerBenchmark().score(groups)
+            >>> from gate_runner.analysis import report
+            >>> "no JSON object in the completion" in report(results).to_html()
+            True
+        """
         return render_page(self, {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to `path`. Any transcripts go in a folder beside it, so the page can be shared alone."""
+        """Write the page. Any transcripts go in a folder beside it, so the page can be shared alone.
+
+        Args:
+            path: The .html file to write.
+
+        Example:
+            >>> from gate_runner import GateRunnerBenchmark
+            >>> import pyarrow as pa
+            >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+            >>> results = GateRunnerBenchmark().score(groups)
+            >>> from gate_runner.analysis import report
+            >>> report(results).save("report.html")
+            >>> os.path.getsize("report.html") > 0
+            True
+        """
         page = Path(path)
         folder = page.with_name(f"{page.stem}-episodes")
         with replacing(page) as draft:
@@ -108,7 +146,20 @@ class Report(ReportContents):
             draft.write_text(render_page(self, links), encoding="utf-8")
 
     def figures(self) -> dict[str, "Figure"]:
-        """Returns Matplotlib figures by name: `ranking` and, where they apply, `claims` and `traps`."""
+        """Draw the report's plots.
+
+        Returns:
+            Matplotlib figures by name: `ranking` and, where they apply, `claims` and `traps`.
+
+        Example:
+            >>> from gate_runner import GateRunnerBenchmark
+            >>> import pyarrow as pa
+            >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+            >>> results = GateRunnerBenchmark().score(groups)
+            >>> from gate_runner.analysis import report
+            >>> list(report(results).figures())
+            ['ranking']
+        """
         drawn = {"ranking": ranking_figure(self), "claims": claims_figure(self), "traps": traps_figure(self)}
         return {name: figure for name, figure in drawn.items() if figure is not None}
 
@@ -120,13 +171,24 @@ def report(
     compare: Sequence[str] = (),
     secret_var: str | None = None,
 ) -> Report:
-    """Summarise and compare models.
+    """Summarise and compare models. Where there are many, only neighbours in rank are compared unasked.
 
-    `results` is as for `read_results`. `baselines` is the Parquet output of a sweep with the same settings.
+    Args:
+        results: A file, a folder or a table of scored completions, or a list of them.
+        baselines: The Parquet output of a sweep with the same settings.
+        compare: Models to compare with each other as well. A single one is compared with every other.
+        secret_var: The environment variable that holds the secret of private markets.
 
-    Of many models, neighbours in rank are compared. `compare` adds the pairs among the models that it names or, given
-    one, that model against every other. `secret_var` names the variable that holds the secret of private markets.
-    Returns the report: its tables, its figures and its page.
+    Returns:
+        A `Report`, with its tables, its figures and its page.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> import pyarrow as pa
+        >>> groups = pa.table({"as_of_index": [1000], "completions": [["no idea", "{}"]]})
+        >>> results = GateRunnerBenchmark().score(groups)
+        >>> report(results).models.select(["completions", "validity", "reward"]).to_pylist()
+        [{'completions': 2, 'validity': 0.0, 'reward': 0.0}]
     """
     require_polars("report")
     rows = pl.DataFrame(read_results(results))
