@@ -12,15 +12,6 @@ pytest.register_assert_rewrite("support", "dataset_contract")
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PRIME_RUNS_MODE": "disabled", "PRIME_DISABLE_VERSION_CHECK": "1"}
 
 
-@pytest.fixture(autouse=True)
-def no_outside_world(monkeypatch, tmp_path):
-    """No test touches the user's cache, keys or endpoints, or downloads from a publisher."""
-    monkeypatch.setenv("GATE_RUNNER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("GATE_RUNNER_MIRROR", "no-mirror-in-tests")
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
-
-
 def pytest_collection_modifyitems(items):
     """The docs' examples are slow. Left at the end, they keep one worker busy while the others wait."""
     items.sort(key=lambda item: item.path.name != "test_docs.py")

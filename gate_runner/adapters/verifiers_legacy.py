@@ -32,6 +32,11 @@ def load_environment(
 
     Returns:
         A `SingleTurnEnv` that scores each task's rollouts together.
+
+    Example:
+        >>> environment = load_environment(train_examples=2, eval_examples=1)
+        >>> len(environment.get_dataset()), len(environment.get_eval_dataset())
+        (2, 1)
     """
     require_extra("verifiers", "verifiers-legacy")
     import verifiers

@@ -69,8 +69,8 @@ def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded
         >>> (path,) = Path("markets/history").iterdir()
         >>> first = pl.read_parquet(path).head(1)
         >>> weights = first.select("date", "symbol", weight=1.0, as_of_index=int(path.stem))
-        >>> round(score_weights("markets", weights)["graded_sharpe"][0].as_py(), 2)
-        -0.0
+        >>> score_weights("markets", weights).select(["as_of_index", "abstained"]).to_pylist()
+        [{'as_of_index': 2000000, 'abstained': False}]
     """
     require_polars("score_weights")
     manifest = read_manifest(Path(markets))

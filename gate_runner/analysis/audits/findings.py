@@ -31,6 +31,7 @@ class Audit:
         >>> found.summary.select(["trials", "significant"]).to_pylist()
         [{'trials': 20, 'significant': True}]
     """
+
     verdict: str  # It ends with `reasons`.
     reasons: str  # The main figures, in words.
     doubts: tuple[str, ...]  # Why there is no verdict, if there is none: each a cause and the option that settles it.
@@ -77,8 +78,8 @@ class Audit:
             >>> portfolio = {"method": "direct", "direction": "long"}
             >>> trend = {"signal": "ts_return(close, 60)", "portfolio": portfolio}
             >>> found = audit(strategies=trend, dataset="synthetic", cash="none", trials=20)
-            >>> "Could be luck" in found.to_html()
-            False
+            >>> "Unlikely to be luck" in found.to_html()
+            True
         """
         pictures = [
             (image_source(figure), figure.axes[0].get_title("left"), caption)

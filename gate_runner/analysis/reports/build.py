@@ -103,6 +103,7 @@ class Report(ReportContents):
         >>> report(results).errors["error"].to_pylist()
         ['missing key entry', 'no JSON object in the completion']
     """
+
     results: object = field(repr=False, compare=False)  # As given. Transcripts are read from there when needed.
 
     def to_html(self) -> str:
