@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Scheduler, WorkersOption, cluster_for, refuse_overwriting, say
+from gate_runner.cli.support import Page, Scheduler, WorkersOption, cluster_for, refuse_overwriting, require_ending, say
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.settings import Settings
 
@@ -138,7 +138,7 @@ def baselines(
 
 def report(
     results: Annotated[list[Path], typer.Argument(help="Results files, or folders from `run` or a cluster.")],
-    output: Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")] = None,
+    output: Page = None,
     baselines: Annotated[Path | None, typer.Option(help="A sweep from `gate-runner baselines`.")] = None,
     compare: Annotated[
         list[str] | None,
@@ -149,8 +149,7 @@ def report(
     """Summarise and compare models, with error bars that allow for overlapping tasks."""
     from gate_runner import analysis
 
-    if output and output.suffix.lower() not in (".html", ".htm"):
-        raise GateRunnerError(f"{output}: the name must end in .html")
+    require_ending(output, ".html", ".htm")
     present_report(analysis.report(results, baselines=baselines, compare=compare or (), secret_var=secret_var), output)
 
 

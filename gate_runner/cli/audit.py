@@ -5,8 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Scheduler, WorkersOption, refuse_overwriting, say
-from gate_runner.errors import GateRunnerError
+from gate_runner.cli.support import (
+    Page,
+    PeriodsPerYear,
+    Scheduler,
+    Tables,
+    WorkersOption,
+    refuse_overwriting,
+    require_ending,
+    say,
+    show_paragraphs,
+    write_page,
+    write_table,
+)
 
 if TYPE_CHECKING:
     from gate_runner.analysis.audits.findings import Audit
@@ -24,8 +35,8 @@ def audit(
     cash: Annotated[
         str | None, typer.Option(help="What cash earned: a currency such as USD, a column, a symbol, a file or none.")
     ] = None,
-    output: Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")] = None,
-    tables: Annotated[Path | None, typer.Option(help="Also write the tables, as Parquet files in this folder.")] = None,
+    output: Page = None,
+    tables: Tables = None,
     values: Annotated[
         str | None,
         typer.Option(
@@ -76,9 +87,7 @@ def audit(
     features_path: Path | None = None,
     actions_path: Path | None = None,
     closes: str | None = None,
-    periods: Annotated[
-        int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
-    ] = None,
+    periods: PeriodsPerYear = None,
     workers: WorkersOption = None,
     scheduler: Scheduler = None,
     date_order: str | None = None,
@@ -87,89 +96,40 @@ def audit(
     columns: str | None = None,
 ) -> None:
     """Tell whether the best of your own backtests is skill or luck."""
+    options = {name: value for name, value in locals().items() if name not in ("output", "tables")}
     from gate_runner import analysis
 
-    if output and output.suffix.lower() not in (".html", ".htm"):
-        raise GateRunnerError(f"{output}: the name must end in .html")
+    require_ending(output, ".html", ".htm")
     paths = {name: tables / f"{name}.parquet" for name in _TABLES} if tables else {}
     inputs = returns, against, cash, strategies, data_path, rates_path, features_path, actions_path, *(weights or ())
     for path in (*paths.values(), tables or "-"):
         refuse_overwriting(path, *inputs)
-    found = analysis.audit(
-        returns,
-        trials,
-        against,
-        values=values,
-        against_values=against_values,
-        cash=cash,
-        cash_values=cash_values,
-        blanks=blanks,
-        hurdle=hurdle,
-        weights=weights or None,
-        delay=delay,
-        look_ahead=look_ahead,
-        strategies=strategies,
-        grid=grid or None,
-        start=start,
-        end=end,
-        cost_bps=cost_bps,
-        borrow_bps=borrow_bps,
-        capital=capital,
-        workers=workers,
-        scheduler=scheduler,
-        rules=rule_set,
-        data_path=data_path,
-        dataset=named_panel,
-        spread_bps=spread_bps,
-        rates_path=rates_path,
-        features_path=features_path,
-        actions_path=actions_path,
-        closes=closes,
-        periods_per_year=periods,
-        date_order=date_order,
-        decimal=decimal,
-        encoding=encoding,
-        columns=columns,
-    )
+    options |= {"weights": weights or None, "grid": grid or None, "rules": options.pop("rule_set")}
+    options |= {"dataset": options.pop("named_panel"), "periods_per_year": options.pop("periods")}
+    found = analysis.audit(**options)
     _show(found)
-    _write(found, output, paths)
+    write_page(output, found)
+    for name, path in paths.items():
+        write_table(path, getattr(found, name))
 
 
 def _show(found: "Audit") -> None:
-    import textwrap
-
     from gate_runner.analysis.audits import wording
     from gate_runner.cli.terminal import show, show_table
-
-    def show_paragraph(text: str) -> None:
-        for line in textwrap.wrap(text, 100, break_on_hyphens=False):
-            show(line)
 
     (summary,) = found.summary.to_pylist()
     if found.doubts:
         # Unwrapped, so that the first line has both the cause and the way out.
         show(found.verdict.removesuffix(found.reasons).rstrip())
-    show_paragraph(found.reasons if found.doubts else found.verdict)
+    show_paragraphs(found.reasons if found.doubts else found.verdict)
     show()
-    show_paragraph(found.basis)
+    show_paragraphs(found.basis)
     show_table("The best", wording.best_figures(summary))
     show_table("The search", wording.search_figures(summary))
     show_table("The leaders", wording.leaders(found.strategies))
     if len(found.events):
         show_table("Jumps and delistings", wording.event_rows(found.events))
     show()
-    show_paragraph(wording.UNSEEN)
+    show_paragraphs(wording.UNSEEN)
     for warning in found.warnings:
         say(f"warning: {warning}")
-
-
-def _write(found: "Audit", page: Path | None, tables: dict[str, Path]) -> None:
-    from gate_runner._runtime.files import replacing, write_parquet
-
-    if page:
-        with replacing(page) as draft:
-            draft.write_text(found.to_html(), encoding="utf-8")
-    for name, path in tables.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            write_parquet(getattr(found, name), draft)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gate_runner.cli.support import Command, open_environment, refuse_overwriting, say
+from gate_runner.cli.support import Command, open_environment, refuse_overwriting, require_ending, say
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.settings import Settings
 
@@ -119,8 +119,7 @@ def import_panel(
 
     if trim and drop_incomplete:
         raise GateRunnerError("choose --trim or --drop-incomplete, not both")
-    if output.suffix.lower() != ".parquet":
-        raise GateRunnerError(f"{output}: the name must end in .parquet")
+    require_ending(output, ".parquet")
     refuse_overwriting(output, source, actions_path)
     if output.resolve().parent == source.resolve():
         raise GateRunnerError(f"{output} would be read as part of {source}: write it outside that folder")

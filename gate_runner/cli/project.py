@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gate_runner.cli import sampling
-from gate_runner.cli.support import Scheduler, WorkersOption, refuse_overwriting, say
+from gate_runner.cli.support import (
+    Page,
+    PeriodsPerYear,
+    Scheduler,
+    Tables,
+    WorkersOption,
+    refuse_overwriting,
+    require_ending,
+    say,
+    show_paragraphs,
+    write_page,
+    write_table,
+)
 from gate_runner.errors import GateRunnerError, printable
 
 if TYPE_CHECKING:
@@ -18,7 +30,6 @@ _MAX_DETAILED = 3
 Folder = Annotated[Path, typer.Argument(help="The project's folder.")]
 Author = Annotated[str, typer.Option(help="Whose trials they are.")]
 Note = Annotated[str, typer.Option(help="Why you try them. It is kept with each.")]
-Page = Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")]
 Table = Annotated[Path | None, typer.Option(help="Also write the whole table, to a .parquet file.")]
 DatasetOption = Annotated[
     str | None, typer.Option("--dataset", help="In place of --data-path: a name from `data list`.")
@@ -54,9 +65,7 @@ def init(
     rates_path: Path | None = None,
     features_path: Path | None = None,
     actions_path: Path | None = None,
-    periods: Annotated[
-        int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
-    ] = None,
+    periods: PeriodsPerYear = None,
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -71,7 +80,7 @@ def init(
     project = Project.create(**options)
     market = project.market
     vocabulary = project.simulator.engine.vocabulary
-    _show_paragraphs(
+    show_paragraphs(
         f"{len(market.dates):,} dates are open, from {market.dates[0]} to {market.dates[-1]}, with "
         f"{len(market.symbols):,} symbols. The fields are {', '.join((*vocabulary.fields, *vocabulary.groups))}.",
         project.holdout.described(),
@@ -90,7 +99,7 @@ def study(
         list[int] | None, typer.Option(help="Sessions to hold for. Repeat it; by default 1, 5, 10, 21 and 63.")
     ] = None,
     output: Page = None,
-    tables: Annotated[Path | None, typer.Option(help="Also write the tables, as Parquet files in this folder.")] = None,
+    tables: Tables = None,
     note: Note = "",
     author: Author = "owner",
     date_order: str | None = None,
@@ -114,15 +123,14 @@ def study(
         refuse_overwriting(path, *(values or ()), project.terms.sealed_path)
     reading = {"date_order": date_order, "decimal": decimal, "encoding": encoding, "columns": columns}
     sheet = project.study([*(signals or ()), *(values or ())], lag=lag, horizons=horizon or None, note=note, **reading)
-    _show_paragraphs(sheet.basis)
+    show_paragraphs(sheet.basis)
     show_table("Signals", sheet.shown("summary"))
     for row in sheet.strongest(_MAX_DETAILED):
         for table, title in (("horizons", "by horizon"), ("groups", "by group"), ("correlations", "is most like")):
             show_table(f"Trial {row['trial']} {title}", sheet.shown(table, row["trial"]))
-    _write_page(output, sheet)
+    write_page(output, sheet)
     for name, path in paths.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _write_table(path, getattr(sheet, name))
+        write_table(path, getattr(sheet, name))
 
 
 def backtest(
@@ -141,7 +149,7 @@ def backtest(
     project = _opened(folder, author, {".parquet": output})
     trials = project.backtest(strategies, grid or None, note=note, workers=workers, scheduler=scheduler)
     _show_new(trials.to_pylist())
-    _write_table(output, trials)
+    write_table(output, trials)
 
 
 def add(
@@ -179,13 +187,13 @@ def status(
 
     project = _opened(folder, "owner", {".parquet": output})
     found = project.status()
-    _show_paragraphs(found.text)
+    show_paragraphs(found.text)
     leaders = found.ranking[:top].to_pylist()
     show_table("The best", (_trial_row(row, kind=row["kind"], tried=row["description"]) for row in leaders))
     for title, table in (("Proposals", found.proposals), ("Looks (confirm --look shows a verdict)", found.looks)):
         rows = table[-_MAX_SHOWN:].to_pylist()
         show_table(title, (row | {"strategy": strategy_in_words(row["strategy"])} for row in rows))
-    _write_table(output, project.trials() if output else None)
+    write_table(output, project.trials() if output else None)
 
 
 def plant(
@@ -200,8 +208,8 @@ def plant(
     found = _opened(folder, "owner", {".parquet": output}).plant(
         placebos, seed=seed, workers=workers, scheduler=scheduler
     )
-    _show_paragraphs(found.text)
-    _write_table(output, found.bests)
+    show_paragraphs(found.text)
+    write_table(output, found.bests)
 
 
 def confirm(
@@ -236,14 +244,14 @@ def confirm(
         look_ahead=look_ahead,
         sealed_path=sealed_path,
     )
-    _show_paragraphs(repr(verdict))
+    show_paragraphs(repr(verdict))
     show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
     if verdict.basis:
         show()
-        _show_paragraphs(verdict.basis)
+        show_paragraphs(verdict.basis)
     for warning in verdict.warnings:
         say(f"warning: {warning}")
-    _write_page(output, verdict)
+    write_page(output, verdict)
 
 
 def update(
@@ -275,7 +283,7 @@ def update(
     project = _opened(options.pop("folder"), "owner", {})
     added = project.update(dataset=options.pop("named_panel"), **options)
     looks = project.seal.looks()
-    _show_paragraphs(
+    show_paragraphs(
         f"{max(added, 0):,} new date{' is' if added == 1 else 's are'} sealed, up to {looks.dates[-1]}.",
         looks.next_unless_confirmed.described(),
     )
@@ -292,7 +300,7 @@ def state(
     """Answer what the data leaves open, for the looks to come."""
     project = _opened(folder, "owner", {})
     project.state(cash=cash, cash_values=cash_values, closes=closes, actions_path=jumps, sealed_path=sealed_path)
-    _show_paragraphs("That is recorded.", " ".join(project.simulator.described()))
+    show_paragraphs("That is recorded.", " ".join(project.simulator.described()))
 
 
 def run(
@@ -335,7 +343,7 @@ def run(
         show(f"> {line}")
     if reply.finish_reason in CUT_OFF_FINISH_REASONS:
         say("warning: the model's last reply was cut off: raise --max-tokens, and run again to go on")
-    _show_paragraphs(f"{model} has made {agent.trials_used:,} of its {trials:,} trials.", "")
+    show_paragraphs(f"{model} has made {agent.trials_used:,} of its {trials:,} trials.", "")
     status(folder)
 
 
@@ -350,22 +358,11 @@ def _opened(folder: Path, author: str, outputs: dict[str, Path | None]) -> "Proj
     for ending, path in outputs.items():
         if path is None:
             continue
-        if path.suffix.lower() != ending:
-            raise GateRunnerError(f"{path}: the name must end in {ending}")
+        require_ending(path, ending)
         if not path.parent.is_dir():
             raise GateRunnerError(f"cannot write {path}: there is no folder {path.parent}")
         refuse_overwriting(path, folder / OPEN_FILE, folder / SEALED_FILE, project.terms.sealed_path)
     return project
-
-
-def _show_paragraphs(*paragraphs: str) -> None:
-    import textwrap
-
-    from gate_runner.cli.terminal import show
-
-    for paragraph in paragraphs:
-        for line in textwrap.wrap(paragraph, 100, break_on_hyphens=False) or [""]:
-            show(line)
 
 
 def _show_new(trials: list[dict[str, Any]]) -> None:
@@ -390,22 +387,6 @@ def _trial_row(row: dict[str, Any], **texts: str) -> dict[str, Any]:
     forms |= {"annual_return": "z.1%", "max_drawdown": "z.1%", "turnover": ".1f"}
     figures = {name: None if row[name] is None else format(row[name], form) for name, form in forms.items()}
     return {"trial": row["trial"], **figures, **texts}
-
-
-def _write_page(path: Path | None, result: Any) -> None:
-    from gate_runner._runtime.files import replacing
-
-    if path:
-        with replacing(path) as draft:
-            draft.write_text(result.to_html(), encoding="utf-8")
-
-
-def _write_table(path: Path | None, table: Any) -> None:
-    from gate_runner._runtime.files import replacing, write_parquet
-
-    if path:
-        with replacing(path) as draft:
-            write_parquet(table, draft)
 
 
 COMMANDS = {

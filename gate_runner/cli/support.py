@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,11 @@ _BUNDLES = {
 Command = Callable[..., None]
 Output = Annotated[str, typer.Option(help="A .jsonl or .parquet file, or - for standard output.")]
 WorkersOption = Annotated[int | None, typer.Option(min=1, help="Run on a local Dask cluster of this many workers.")]
+Page = Annotated[Path | None, typer.Option(help="Also write the page, to an .html file.")]
+Tables = Annotated[Path | None, typer.Option(help="Also write the tables, as Parquet files in this folder.")]
+PeriodsPerYear = Annotated[
+    int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
+]
 Scheduler = Annotated[str | None, typer.Option(help="Run on the Dask cluster at this address.")]
 
 
@@ -106,6 +112,37 @@ def plainly(command: Command) -> Command:
 def refuse_overwriting(output: str | Path, *inputs: str | Path | None) -> None:
     if output != "-" and any(name and Path(name).resolve() == Path(output).resolve() for name in inputs):
         raise GateRunnerError(f"{output} is an input too: choose another output")
+
+
+def require_ending(path: Path | None, *endings: str) -> None:
+    """Refuse an output's `path` unless it has one of the `endings`. The message names the first."""
+    if path and path.suffix.lower() not in endings:
+        raise GateRunnerError(f"{path}: the name must end in {endings[0]}")
+
+
+def write_page(path: Path | None, result: Any) -> None:
+    """Write the page of a `result`, if a `path` is given."""
+    from gate_runner._runtime.files import replacing
+
+    if path:
+        with replacing(path) as draft:
+            draft.write_text(result.to_html(), encoding="utf-8")
+
+
+def write_table(path: Path | None, table: Any) -> None:
+    """Write a `table` as Parquet, if a `path` is given. A missing folder is made."""
+    from gate_runner._runtime.files import replacing, write_parquet
+
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            write_parquet(table, draft)
+
+
+def show_paragraphs(*paragraphs: str) -> None:
+    for paragraph in paragraphs:
+        for line in textwrap.wrap(paragraph, 100, break_on_hyphens=False) or [""]:
+            typer.echo(printable(line))
 
 
 def cluster_for(settings: Settings, workers: int | None, scheduler: str | None, output: str | Path) -> "Cluster | None":
