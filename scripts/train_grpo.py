@@ -25,9 +25,9 @@ from gate_runner import GateRunnerBenchmark
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
 from gate_runner.adapters.warm_start import for_templates
 from gate_runner.benchmark import environment_of
-from gate_runner.research.episode import max_turns
 from gate_runner.research.language import ABSTAIN
 from gate_runner.research.researchers import Call, play
+from gate_runner.tools.session import max_turns
 
 START = "<|im_start|>"
 END = "<|im_end|>"

@@ -22,7 +22,7 @@ from gate_runner.grading.metrics import Metric
 from gate_runner.languages.factor.operators import FUNCTIONS, Operator
 from gate_runner.languages.slot.primitives import PARTS, Primitive
 from gate_runner.markets.costs import TRADE, Cost
-from gate_runner.research.tools import Tool
+from gate_runner.research.tools import trial_tool
 from gate_runner.scoring.rules import RULE_SETS
 from gate_runner.settings import DECLARATIONS
 
@@ -103,10 +103,10 @@ def test_a_toy_operator_and_tool_reach_only_the_rules_that_list_them(monkeypatch
     before = GateRunnerBenchmark(dataset="lab").episode(2_000_000)
     frozen = before.question, before.tools
     double = Operator("double", "x", "cell", "twice x", lambda x: 2 * x)
-    count = Tool(
+    count = trial_tool(
         "count",
         "words",
-        lambda: {"type": "string"},
+        lambda _: {"type": "string"},
         "Count letters.",
         lambda _, words: [{"n": len(word)} for word in words],
     )

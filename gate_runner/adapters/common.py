@@ -6,9 +6,11 @@ from typing import Any
 import anyio.to_thread
 
 from gate_runner.grading.rewards import reward_behind
-from gate_runner.research.episode import Episode
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.results import Result, to_results
+from gate_runner.tools.session import Session
+
+State = dict[str, Any]  # What Verifiers 0.3.1 keeps of one rollout.
 
 
 def score_groups(
@@ -40,7 +42,7 @@ def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
     return {name: sum(values[name] for values in metrics) / len(metrics) for name in metrics[0]}
 
 
-async def tool_replies(episode: Episode, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
+async def tool_replies(episode: Session, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
     """The replies of `episode` to one message's `calls`, each a tool's name and arguments.
 
     They run off the event loop, and in order, as each reply states what is left of the budget.
@@ -55,6 +57,6 @@ def answer_in(last_message: Any) -> Any:
     return None if last_message.tool_calls else last_message
 
 
-def budget_used(episode: Episode) -> dict[str, int]:
+def budget_used(episode: Session) -> dict[str, int]:
     """The trials and calls that `episode` has spent, under the names that platforms log."""
     return {"trials_used": episode.trials_used, "calls_used": episode.calls_used}

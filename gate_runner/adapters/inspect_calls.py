@@ -18,7 +18,6 @@ from inspect_ai.tool import ToolInfo
 from gate_runner.adapters.common import answer_in, tool_replies
 from gate_runner.errors import GateRunnerError, printable
 from gate_runner.languages.answers import completion_text
-from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.failures import (
     DEFAULT_RETRIES,
     ParserError,
@@ -32,6 +31,7 @@ from gate_runner.sampling.reading import serving_fault
 from gate_runner.sampling.seeds import with_own_seed
 from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
+from gate_runner.tools.session import Session, max_turns
 
 _SENT_TEXT = "gate_runner_sent_text"
 _SENT_ARGUMENTS = "gate_runner_sent_arguments"
@@ -65,7 +65,7 @@ class Rollout(NamedTuple):
 
 
 async def roll_out(
-    model: Model, opening: list[ChatMessage], name: str, episode: Episode | None, is_answer: AnswerTest
+    model: Model, opening: list[ChatMessage], name: str, episode: Session | None, is_answer: AnswerTest
 ) -> Rollout:
     """Play one rollout. Call it in a task of its own.
 
@@ -103,7 +103,7 @@ async def roll_out(
     return Rollout(output, failed_calls, messages, episode is None or answer_in(output.message) is not None)
 
 
-async def _tool_messages(episode: Episode, output: ModelOutput) -> list[ChatMessageTool]:
+async def _tool_messages(episode: Session, output: ModelOutput) -> list[ChatMessageTool]:
     """Inspect's own executor would answer a malformed call itself, at no cost to the budget, and repair some."""
     calls = output.message.tool_calls
     arguments = (output.metadata or {}).get(_SENT_ARGUMENTS) or [call.arguments for call in calls]

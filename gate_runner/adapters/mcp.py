@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -17,9 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from gate_runner import __version__
 from gate_runner.sampling.agent_run import AgentRun
-
-if TYPE_CHECKING:
-    from gate_runner.projects.agents import AgentTools
+from gate_runner.tools.session import Session
 
 # From a tool's name and arguments to the texts of its reply.
 Replies = Callable[[str, Mapping[str, Any]], list[str]]
@@ -56,7 +54,7 @@ def serve(agent_run: AgentRun) -> None:
     _serve(_INSTRUCTIONS, [_NEXT_TASK, *_as_tools(agent_run.tools), _SUBMIT], partial(_replies, agent_run))
 
 
-def serve_project(agent: "AgentTools") -> None:
+def serve_project(agent: Session) -> None:
     """Serve an `agent`'s tools for a project, until the client closes the input."""
 
     def replies(name: str, arguments: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,6 @@ from gate_runner.errors import GateRunnerError, require_extra, require_integer
 require_extra("trl", "trl")
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from inspect import Parameter, Signature
 from itertools import groupby
 from statistics import fmean
@@ -18,20 +17,20 @@ from datasets import Dataset
 
 from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
-from gate_runner.research.episode import Episode
-from gate_runner.research.tools import Tool
 from gate_runner.scoring.rebuilding import Mixture
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.scoring.results import Result
+from gate_runner.tools.session import Session
+from gate_runner.tools.tool import Schema
 
 __all__ = ["GateRunnerReward", "grpo_dataset"]
-_HINTS = {"integer": int, "string": str, "object": dict}
+_HINTS = {"integer": int, "number": float, "boolean": bool, "string": str, "object": dict}
 
 
 class ResearchEnvironment:
     """TRL keeps one for each rollout of a batch, and resets it with the rollout's row."""
 
-    episode: Episode
+    episode: Session
 
     def __init__(self, mixture: Mixture) -> None:
         self._mixture = mixture
@@ -43,16 +42,16 @@ class ResearchEnvironment:
         self.episode = self._mixture.environment_for(info).episode(info_field({"info": info}, "as_of_index"))
 
 
-def _as_method(tool: Tool) -> Callable[..., str]:
+def _as_method(tool: Schema) -> Callable[..., str]:
     """TRL reads a tool's schema from its signature and docstring, so both are written from ours.
 
     The method itself takes any arguments, so that a wrong one reaches the episode, and costs a call.
     """
 
     def method(self: ResearchEnvironment, /, **arguments: Any) -> str:
-        return self.episode.call(tool.name, arguments)
+        return self.episode.call(tool["name"], arguments)
 
-    schema = tool.schema()["function"]["parameters"]
+    schema = tool["parameters"]
     hints = {name: _hint(declared) for name, declared in schema["properties"].items()}
     parameters = [
         Parameter(
@@ -63,9 +62,9 @@ def _as_method(tool: Tool) -> Callable[..., str]:
         )
         for name, hint in hints.items()
     ]
-    meanings = [f"    {name}: {declared['description']}" for name, declared in schema["properties"].items()]
-    method.__name__ = tool.name
-    method.__doc__ = "\n".join([tool.meaning, "", "Args:", *meanings])
+    meanings = [f"    {name}: {declared.get('description', name)}" for name, declared in schema["properties"].items()]
+    method.__name__ = tool["name"]
+    method.__doc__ = "\n".join([tool["description"], "", "Args:", *meanings])
     method.__annotations__ = hints
     vars(method)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *parameters])
     return method
@@ -73,11 +72,6 @@ def _as_method(tool: Tool) -> Callable[..., str]:
 
 def _hint(schema: Mapping[str, Any]) -> object:
     return GenericAlias(list, _hint(schema["items"])) if schema["type"] == "array" else _HINTS[schema["type"]]
-
-
-@cache
-def _environment_type(tools: tuple[Tool, ...]) -> type[ResearchEnvironment]:
-    return type("ResearchEnvironment", (ResearchEnvironment,), {tool.name: _as_method(tool) for tool in tools})
 
 
 def grpo_dataset(
@@ -133,8 +127,7 @@ class GateRunnerReward:
         self.__name__ = "gate_runner"  # TRL's name for the reward in its logs.
         self._mixture = Mixture([environment_of(given) for given in (benchmark, *other_benchmarks)])
         self._rules = environment_of(benchmark).rules
-        runner = environment_of(benchmark).runner
-        self._tools = tuple(runner.tools.values()) if runner else ()
+        self._tools = [tool["function"] for tool in environment_of(benchmark).tools]
         self._tokenizer = tokenizer
         self._trusts_advantages = trust_advantages
         self._size = require_integer("num_generations", num_generations, 1, MAX_COMPLETIONS)
@@ -146,7 +139,9 @@ class GateRunnerReward:
         """The tools for one rollout at a time, in the market where this reward will score it."""
         if self._rules.budget is None:
             raise GateRunnerError(f"the rules {self._rules.name} have no tools: leave environment_factory out")
-        return _environment_type(self._tools)(self._mixture)
+        methods = {tool["name"]: _as_method(tool) for tool in self._tools}
+        kind: type[ResearchEnvironment] = type("ResearchEnvironment", (ResearchEnvironment,), methods)
+        return kind(self._mixture)
 
     def __call__(
         self,

@@ -21,7 +21,6 @@ from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, Subproc
 
 from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups, tool_replies
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
-from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.failures import DEFAULT_RETRIES, ParserError, RefusalError, failure_in, retrying
 from gate_runner.sampling.reading import answer_test, serving_fault
 from gate_runner.sampling.seeds import rollout_name, with_next_seed, with_own_seed
@@ -31,6 +30,7 @@ from gate_runner.scoring.records import MAX_COMPLETIONS
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 from gate_runner.scoring.rules import rules_in
 from gate_runner.settings import DECLARATIONS, Settings
+from gate_runner.tools.session import Session, max_turns
 
 # The benchmark's settings, as a config writes them. There a path is text.
 _SETTINGS: dict[str, Any] = {
@@ -79,7 +79,7 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
     EXECUTES_CODE = False
     NEEDS_CONTAINER = False
     # Set for a task with tools. It is called at each launch, so a rollout that is run again has a whole budget.
-    open_episode: Callable[[], Episode] | None = None
+    open_episode: Callable[[], Session] | None = None
     is_answer: AnswerTest | None = None
     # The policy is being trained, so its text is scored as it stands: a retry would let it shed a bad reward.
     is_training = False
@@ -143,7 +143,7 @@ class _RolloutChat:
         return dict(body["choices"][0])
 
 
-async def _research(chat: _RolloutChat, messages: list[Any], episode: Episode, trace: vf.Trace) -> None:
+async def _research(chat: _RolloutChat, messages: list[Any], episode: Session, trace: vf.Trace) -> None:
     """Verifiers builds the trace from the requests, so the tools, the calls and the replies all reach it."""
     trace.record_metrics(budget_used(episode))
     for turn in range(max_turns(episode)):

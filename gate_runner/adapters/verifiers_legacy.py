@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from gate_runner.adapters.common import score_groups
+from gate_runner.adapters.common import State, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
 from gate_runner.grading.rewards import reward_behind
 from gate_runner.settings import Settings
 
-State = dict[str, Any]
 _KEY = "gate_runner"
 
 

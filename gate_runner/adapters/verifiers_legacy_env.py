@@ -9,13 +9,13 @@ import verifiers
 from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
+from gate_runner.adapters.common import State
 from gate_runner.errors import GateRunnerError, printable, quoted
 from gate_runner.sampling.failures import DEFAULT_RETRIES, ParserError, RequestError, failure_in, retrying
 from gate_runner.sampling.reading import serving_fault
 from gate_runner.sampling.seeds import with_next_seed, with_own_seed
 
 vf: Any = verifiers
-State = dict[str, Any]
 
 
 class AnsweredEnv(vf.SingleTurnEnv):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gate_runner.errors import GateRunnerError
-from gate_runner.research.researchers import Message
 from gate_runner.scoring.environment import Environment, reference_transcript
+from gate_runner.tools.session import Message
 
 
 def warm_start_rows(environment: Environment, examples: int) -> Iterator[dict[str, Any]]:

@@ -5,16 +5,14 @@ It names no file, so none of its text is ever taken for a path. No reply holds a
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jiter
 import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import median
-from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.plots import without_stubs
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.analysis.tear_sheets.tables import QUANTILE_COLUMNS
@@ -24,91 +22,66 @@ from gate_runner.grading.sharpe import shape_of
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.brief import language_section
-from gate_runner.languages.strict_json import read_object
+from gate_runner.markets.fields import Fields
 from gate_runner.projects import studies
 from gate_runner.projects.arguments import MAX_NOTE, checked_text
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.project import Project
 from gate_runner.projects.trials import FIGURES, description, parsed_strategy
-from gate_runner.research.tools import BACKTEST
+from gate_runner.tools.session import Session, reply_text
+from gate_runner.tools.study import Outcomes
+from gate_runner.tools.tool import (
+    Figures,
+    Schema,
+    Tool,
+    results_in_place,
+    strategy_schema,
+    trials_schema,
+    unclaimed_strategy,
+)
 
 MAX_TRIALS_A_CALL = 64
 _MAX_LISTED = 100
 _USUALLY_LISTED = 20
-_MAX_CHARACTERS = 1_000_000
 _MAX_GROUPS_SHOWN = 24
 _FIFTHS = 5
 _ORDERS = ("best", "latest")
 
-_STRATEGY = BACKTEST.trial_schema()
-_NOTE = {"type": "string", "description": "Why, in a sentence or two. The project's owner reads it."}
-# Each tool's description, arguments and required arguments.
-_TOOLS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
-    "brief": ("Get the task, the market's fields and the language of signals. It is free.", {}, []),
-    "study": (
-        "Test signals before costs. For each: the rank correlation with later returns (ic) and its t, by horizon, by "
-        "year and within groups; each fifth's return over the mean, in bp; turnover; and the earlier trials that it is "
-        "most like.",
-        {"signals": {"type": "array", "items": {"type": "string"}, "description": "Each is one trial."}, "note": _NOTE},
-        ["signals"],
-    ),
-    "backtest": (
-        "Backtest strategies, after costs. For each: its Sharpe ratio, that for each fifth of the period, and that of "
-        "what is left after its beta to the benchmark (residual_sharpe); its turnover a year and its deepest drawdown.",
-        {"strategies": {"type": "array", "items": _STRATEGY, "description": "Each is one trial."}, "note": _NOTE},
-        ["strategies"],
-    ),
-    "trials": (
-        "List the trials that anyone has made, and the Sharpe ratio that luck would reach in so many. It is free.",
-        {
-            "order": {"type": "string", "enum": list(_ORDERS), "description": "By default best."},
-            "limit": {
-                "type": "integer",
-                "description": f"How many: by default {_USUALLY_LISTED}, up to {_MAX_LISTED}.",
-            },
-        },
-        [],
-    ),
-    "propose": (
-        "Record a strategy and your claim, for the project's owner to test on the sealed dates. You are not told how "
-        "it does.",
-        {
-            "strategy": _STRATEGY,
-            "expected_sharpe": {"type": "number", "description": f"Your claim, from 0 to {MAX_SHARPE:g}."},
-            "note": _NOTE,
-        },
-        ["strategy", "expected_sharpe"],
-    ),
+_NOTE = {"note": {"type": "string", "description": "Why, in a sentence or two. The project's owner reads it."}}
+_CLAIM = {"expected_sharpe": {"type": "number", "description": f"Your claim, from 0 to {MAX_SHARPE:g}."}}
+_LISTING: dict[str, Schema] = {
+    "order": {"type": "string", "enum": list(_ORDERS), "description": "By default best."},
+    "limit": {"type": "integer", "description": f"How many: by default {_USUALLY_LISTED}, up to {_MAX_LISTED}."},
 }
 
 
-@dataclass(frozen=True, eq=False)
-class AgentTools:
-    """The `project`'s author is the agent, and its budget is the agent's. With `blind`, no date or symbol is shown."""
+class AgentTools(Session):
+    """An agent works in a project through this session. The project's ledger is the only count of its trials.
 
-    project: Project
-    blind: bool = False
+    Args:
+        project: Its author is the agent, and its budget is the agent's.
+        blind: Show no date or symbol.
+        tools: The tools to offer, which are `PROJECT_TOOLS` by default. A tool records its own trials in the ledger.
+        chat_calls: The most calls, for a chat that opens with the brief. After them, only `propose` is answered.
+    """
+
+    def __init__(
+        self, project: Project, blind: bool = False, tools: Sequence[Tool] = (), *, chat_calls: int | None = None
+    ) -> None:
+        calls = sys.maxsize if chat_calls is None else chat_calls
+        super().__init__(tools or PROJECT_TOOLS, project.simulator.engine.vocabulary.portfolios, calls)
+        self.project = project
+        self.blind = blind
+        self._is_chat = chat_calls is not None
 
     @property
-    def tools(self) -> list[dict[str, Any]]:
-        """JSON Schemas, in OpenAI's function form."""
-        return [
-            {
-                "type": "function",
-                "function": {
-                    "name": name,
-                    "description": meaning,
-                    "parameters": {
-                        "type": "object",
-                        "properties": properties,
-                        "required": required,
-                        "additionalProperties": False,
-                    },
-                },
-            }
-            for name, (meaning, properties, required) in _TOOLS.items()
-        ]
+    def tools(self) -> list[Schema]:
+        return [tool for tool in super().tools if not (self._is_chat and tool["function"]["name"] == "brief")]
+
+    @property
+    def fields(self) -> Fields:
+        return self.project.simulator.panel.fields
 
     @property
     def trials_used(self) -> int:
@@ -155,41 +128,45 @@ class AgentTools:
 
     def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
         """Run the tool of this `name`, and return JSON text. A mistake gets an `error`, and uses no trial."""
+        with self._lock:
+            if not self._take_call() and name != "propose":
+                return json.dumps({"error": "no call is left but propose"})
         try:
-            _, properties, required = _TOOLS[require_choice("the tool", name, _TOOLS)]
-            given = {key: value for key, value in _as_mapping(arguments).items() if value is not None}
-            if given.keys() - properties.keys() or set(required) - given.keys():
-                takes = ", ".join(key + " (optional)" * (key not in required) for key in properties) or "no argument"
+            # Servers send no text at all for a call with no argument.
+            text = (arguments or "{}") if isinstance(arguments, str) else json.dumps(arguments)
+            tool, written = self._read_call(name, text)
+            given = {key: value for key, value in written.items() if value is not None}
+            known = tool.parameters(self.portfolios)
+            if given.keys() - known.keys() or set(tool.required) - given.keys():
+                takes = ", ".join(key + " (optional)" * (key not in tool.required) for key in known) or "no argument"
                 raise GateRunnerError(f"{name} takes {takes}, not {quoted(list(given), 80)}")
             self.project.refresh()
-            reply = {"brief": self.brief()} if name == "brief" else getattr(self, f"_{name}")(**given)
-            if self.project.budget is not None:
-                reply["trials_left"] = max(0, self.project.budget - self.trials_used)
+            self._checked_charge(tool, given, self._trials_left(), "propose a strategy, or stop")
+            reply = tool.run(self, **given)
+            return reply_text(reply if self.project.budget is None else reply | {"trials_left": self._trials_left()})
         except GateRunnerError as error:
-            reply = {"error": str(error)}
-        return json.dumps(reply, separators=(",", ":"))
+            return reply_text({"error": str(error)})
 
-    def _study(self, signals: object, note: str = "") -> Record:
+    def _trials_left(self) -> int:
+        return sys.maxsize if self.project.budget is None else max(0, self.project.budget - self.trials_used)
+
+    def _study(self, signals: object, note: str = "") -> Figures:
         project = self.project
         checked_text("note", note, MAX_NOTE)
-        outcomes = Outcomes.of(project.simulator.panel.fields, project.terms.periods_per_year, 1, None)
+        outcomes = Outcomes.of(self.fields, project.terms.periods_per_year, 1, None)
         read = [self._signal(text) for text in _items("signals", signals)]
         valid = [signal for signal in read if not isinstance(signal, str)]
         project.require_budget([signal.key for signal in valid])
         measured = iter(studies.studied(valid, outcomes, project.simulator))
         results = [signal if isinstance(signal, str) else next(measured) for signal in read]
-        done = [result for result in results if not isinstance(result, str)]
-        if not done:
-            return {"results": [{"error": result} for result in results]}
-        sheet = project.record_studies(done, outcomes, note)
-        with project.ledger.reading() as view:
-            numbers = view.numbers_of([result.trial.key for result in done])
-        return {
-            "results": [
-                {"error": result} if isinstance(result, str) else self._studied(sheet, numbers[result.trial.key])
-                for result in results
-            ]
-        }
+
+        def record(done: list[studies.Studied]) -> list[Figures]:
+            sheet = project.record_studies(done, outcomes, note)
+            with project.ledger.reading() as view:
+                numbers = view.numbers_of([result.trial.key for result in done])
+            return [self._studied(sheet, numbers[result.trial.key]) for result in done]
+
+        return {"results": results_in_place(results, record)}
 
     def _signal(self, text: object) -> studies.StudySubject | str:
         if not isinstance(text, str):
@@ -199,7 +176,7 @@ class AgentTools:
         except GateRunnerError as error:
             return str(error)
 
-    def _studied(self, sheet: TearSheet, trial: int) -> Record:
+    def _studied(self, sheet: TearSheet, trial: int) -> Figures:
         summary = sheet.of_trial("summary", trial).row(0, named=True)
         horizons = sheet.of_trial("horizons", trial)
         years, groups = (sheet.of_trial(name, trial).filter(horizon=summary["horizon"]) for name in ("years", "groups"))
@@ -224,25 +201,22 @@ class AgentTools:
             figures[f"ic_within_{field}"] = ics if self.blind else dict(zip(largest["group"], ics, strict=True))
         return figures
 
-    def _backtest(self, strategies: object, note: str = "") -> Record:
-        read = [self._strategy(written) for written in _items("strategies", strategies)]
-        valid = [written for written in read if not isinstance(written, str)]
-        records = iter(self.project.backtest(valid, note=note).to_pylist() if valid else ())
-        return {"results": [{"error": item} if isinstance(item, str) else self._tested(next(records)) for item in read]}
+    def _backtest(self, strategies: object, note: str = "") -> Figures:
+        def tested(valid: list[Written]) -> list[Figures]:
+            return [self._tested(record) for record in self.project.backtest(valid, note=note).to_pylist()]
+
+        return {"results": results_in_place([self._strategy(one) for one in _items("strategies", strategies)], tested)}
 
     def _strategy(self, written: object) -> Written | str:
-        if isinstance(written, str) and isinstance(written := read_object(written), str):
-            return written.replace("completion", "strategy")
-        if not isinstance(written, dict):
-            return "a strategy must be a JSON object"
-        strategy = {key: value for key, value in written.items() if key != "expected_sharpe"}
+        if isinstance(strategy := unclaimed_strategy(written), str):
+            return strategy
         try:
             parsed_strategy("the strategy", strategy, self.project.simulator)
         except GateRunnerError as error:
             return str(error)
         return strategy
 
-    def _tested(self, record: Record) -> Record:
+    def _tested(self, record: Record) -> Figures:
         figures = {"trial": record["trial"], **_figures(record)}
         if record["sharpe"] is None:
             return figures | {"warning": "it hardly trades: its signal may be null, or need more history than there is"}
@@ -252,7 +226,7 @@ class AgentTools:
         scale = math.sqrt(self.project.terms.periods_per_year)
         return figures | {"sharpe_by_fifth": [_rounded(scale * float(shape_of(part).sharpe)) for part in fifths]}
 
-    def _trials(self, order: object = "best", limit: object = _USUALLY_LISTED) -> Record:
+    def _trials(self, order: object = "best", limit: object = _USUALLY_LISTED) -> Figures:
         count = require_integer("limit", limit, 1, _MAX_LISTED)
         is_ranked = require_choice("order", order, _ORDERS) == "best"
         status = self.project.status()
@@ -261,7 +235,7 @@ class AgentTools:
             listed = [self._listed(record) for record in view.trials(numbers)]
         return {"count": status.trials, "luck_sharpe": _rounded(status.luck_sharpe), "trials": listed}
 
-    def _listed(self, record: Record) -> Record:
+    def _listed(self, record: Record) -> Figures:
         """Others' names and notes may hold dates and symbols."""
         is_shown = not self.blind or record["author"] == self.project.author
         is_formula = record["kind"] == "backtest" or record["name"] == record["text"]
@@ -269,10 +243,52 @@ class AgentTools:
         note = {"note": record["note"]} if is_shown and record["note"] else {}
         return {"trial": record["trial"], "kind": record["kind"], "tried": tried, **_figures(record), **note}
 
-    def _propose(self, strategy: object, expected_sharpe: Any, note: str = "") -> Record:
+    def _propose(self, strategy: object, expected_sharpe: Any, note: str = "") -> Figures:
         if isinstance(written := self._strategy(strategy), str):
             raise GateRunnerError(written)
         return {"proposal": self.project.propose([written], expected_sharpe, note=note)}
+
+
+# A repeat is free, so these tools have no charge of their own: the ledger checks the budget as it records their trials.
+PROJECT_TOOLS = (
+    Tool(
+        "brief",
+        "Get the task, the market's fields and the language of signals. It is free.",
+        lambda session: {"brief": session.brief()},
+        lambda _: {},
+    ),
+    Tool(
+        "study",
+        "Test signals before costs. For each: the rank correlation with later returns (ic) and its t, by horizon, by "
+        "year and within groups; each fifth's return over the mean, in bp; turnover; and the earlier trials that it is "
+        "most like.",
+        AgentTools._study,
+        lambda _: {"signals": trials_schema({"type": "string"}), **_NOTE},
+        ("signals",),
+    ),
+    Tool(
+        "backtest",
+        "Backtest strategies, after costs. For each: its Sharpe ratio, that for each fifth of the period, and that of "
+        "what is left after its beta to the benchmark (residual_sharpe); its turnover a year and its deepest drawdown.",
+        AgentTools._backtest,
+        lambda portfolios: {"strategies": trials_schema(strategy_schema(portfolios)), **_NOTE},
+        ("strategies",),
+    ),
+    Tool(
+        "trials",
+        "List the trials that anyone has made, and the Sharpe ratio that luck would reach in so many. It is free.",
+        AgentTools._trials,
+        lambda _: _LISTING,
+    ),
+    Tool(
+        "propose",
+        "Record a strategy and your claim, for the project's owner to test on the sealed dates. You are not told how "
+        "it does.",
+        AgentTools._propose,
+        lambda portfolios: {"strategy": strategy_schema(portfolios), **_CLAIM, **_NOTE},
+        ("strategy", "expected_sharpe"),
+    ),
+)
 
 
 def _power(looks: Looks) -> str:
@@ -292,27 +308,13 @@ def _power(looks: Looks) -> str:
     return text
 
 
-def _as_mapping(arguments: object) -> Mapping[str, Any]:
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    if len(text) > _MAX_CHARACTERS:
-        raise GateRunnerError(f"the arguments are longer than {_MAX_CHARACTERS:,} characters")
-    try:
-        # Servers send no text at all for a call with no argument.
-        given = jiter.from_json(text.encode(errors="replace") or b"{}", catch_duplicate_keys=True)
-    except ValueError as error:
-        raise GateRunnerError(f"the arguments are not valid JSON: {quoted(str(error), 100)}") from None
-    if not isinstance(given, dict):
-        raise GateRunnerError("the arguments must be a JSON object")
-    return given
-
-
 def _items(name: str, items: object) -> list[object]:
     if not isinstance(items, list) or not 0 < len(items) <= MAX_TRIALS_A_CALL:
         raise GateRunnerError(f"{name} must be a list of 1 to {MAX_TRIALS_A_CALL} items")
     return items
 
 
-def _figures(record: Record) -> Record:
+def _figures(record: Record) -> Figures:
     return {
         name: _rounded(record[name], 3 if name in ("ic", "annual_return") else 2)
         for name in FIGURES

@@ -16,7 +16,6 @@ from more_itertools import chunked
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
-from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.datasets.plant_flips import MAX_MOVE, RealReturns, signs_of
 from gate_runner.errors import GateRunnerError, require_integer
@@ -26,6 +25,7 @@ from gate_runner.projects.data import BENCHMARK, Data
 from gate_runner.projects.ledger import Record
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import BACKTEST, STUDY, backtests, figures_of, written_strategy
+from gate_runner.tools.study import Outcomes
 
 MAX_PLACEBOS = 10_000
 _STRATEGIES_A_STEP = 256

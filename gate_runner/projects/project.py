@@ -14,7 +14,6 @@ from gate_runner._runtime.forks import require_polars
 from gate_runner._runtime.progress import progress
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.market_files import long_panel
-from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.grids import Grid, named_strategies
@@ -56,6 +55,7 @@ from gate_runner.projects.trials import (
 from gate_runner.projects.updates import Updater
 from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, examine, verdict_of
 from gate_runner.settings import Settings
+from gate_runner.tools.study import Outcomes
 
 DEFAULT_AUTHOR = "owner"
 _MAX_AUTHOR = 200

@@ -7,7 +7,6 @@ from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
-from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.projects import studies
@@ -24,6 +23,7 @@ from gate_runner.projects.trials import (
     parsed_strategy,
     written_strategy,
 )
+from gate_runner.tools.study import Outcomes
 
 _TRIALS_A_STEP = 256
 

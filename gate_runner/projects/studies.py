@@ -11,7 +11,6 @@ from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.progress import progress
-from gate_runner.analysis.tear_sheets.measures import Outcomes
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.analysis.tear_sheets.tables import tables_of
 from gate_runner.analysis.tear_sheets.values import read_values
@@ -22,6 +21,7 @@ from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.projects.ledger import NewTrial, Record
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import STUDY, description, key_of, new_trials
+from gate_runner.tools.study import Outcomes
 
 MAX_SIGNALS = 1_000
 _CELLS_A_BATCH = 16_000_000

@@ -12,7 +12,7 @@ import numpy as np
 
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.research.language import ABSTAIN
-from gate_runner.research.researchers import Call, Figures, leaders, studied
+from gate_runner.research.researchers import Call, leaders, studied, study_figures
 from gate_runner.research.tools import PERSISTENCE_ROWS
 
 # The phrases by which a dictionary says that values are dated before they were known, or that the dead are missing.
@@ -124,7 +124,7 @@ def tested(call: Call, reading: BriefFacts, signals: dict[str, str]) -> list[Hyp
             forms[_across(f"{published} - ts_mean({published}, 200)")] = field, _across(signal)
 
     # Two signals on one field are one finding, and the stronger speaks for it.
-    results = sorted(_figures(call, list(forms)).items(), key=lambda result: abs(result[1]["gross_sharpe"]))
+    results = sorted(study_figures(call, list(forms)).items(), key=lambda result: abs(result[1]["gross_sharpe"]))
     candidates = []
     for field, (form, figures) in {forms[result[0]][0]: result for result in results}.items():
         if field == reading.tipped_field:
@@ -166,11 +166,6 @@ def answer_from(call: Call, candidates: list[Hypothesis]) -> dict[str, Any]:
     return strategy | {"expected_sharpe": round(min(claims[best], MAX_SHARPE), 2)}
 
 
-def _figures(call: Call, signals: list[str], **rows: int) -> dict[str, Figures]:
-    results = call("study", {"signals": signals, **rows}) if signals else []
-    return {signal: figures for signal, figures in zip(signals, results, strict=False) if "error" not in figures}
-
-
 def _strategy(terms: list[tuple[float, str]], days: int) -> dict[str, Any]:
     if len(terms) == 1:
         signal = ("" if terms[0][0] > 0 else "-") + terms[0][1]
@@ -198,7 +193,7 @@ def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
 def _sharpe_beyond_the_note(call: Call, reading: BriefFacts, signal: str, sign: float) -> float:
     """What to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
     rows = reading.untipped_rows
-    figures = _figures(call, [signal], **rows).get(signal)
+    figures = study_figures(call, [signal], **rows).get(signal)
     if figures is None:
         return 0.0
     sizes = np.geomspace(*reading.sharpes, 12)

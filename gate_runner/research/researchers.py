@@ -7,22 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gate_runner.grading.rewards import MAX_SHARPE
-from gate_runner.research.episode import Episode
 from gate_runner.research.language import ABSTAIN
+from gate_runner.tools.session import Message, Session
+from gate_runner.tools.tool import Figures
 
-Message = dict[str, Any]
 # A tool's name and arguments, to the `results` of its reply. There are none where the call is refused.
 Call = Callable[[str, dict[str, Any]], list[dict[str, Any]]]
 # From the brief and the tools alone, to an answer.
 Researcher = Callable[[str, Call], dict[str, Any]]
 
 
-def play(episode: Episode, researcher: Researcher) -> list[Message]:
+def play(session: Session, researcher: Researcher) -> list[Message]:
     """The chat in OpenAI's form, from the brief to the answer."""
-    messages: list[Message] = [{"role": "user", "content": episode.question}]
+    question = session.brief()
+    messages: list[Message] = [{"role": "user", "content": question}]
 
     def call(name: str, arguments: dict[str, Any]) -> list[dict[str, Any]]:
-        reply = episode.call(name, arguments)
+        reply = session.call(name, arguments)
         # Nine letters and digits, which is all that some chat templates accept.
         call_id = f"call{len(messages) // 2:05d}"
         request = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
@@ -31,11 +32,9 @@ def play(episode: Episode, researcher: Researcher) -> list[Message]:
         results: list[dict[str, Any]] = json.loads(reply).get("results", [])
         return results
 
-    answer = researcher(episode.question, call)
+    answer = researcher(question, call)
     return [*messages, {"role": "assistant", "content": json.dumps(answer)}]
 
-
-Figures = dict[str, Any]
 
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
 _MAX_SCREENED_FIELDS = 6
@@ -85,7 +84,7 @@ def screen(question: str) -> list[str]:
 
 def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], ToolEvidence | None]:
     """A strategy from a screen of these signals, and the evidence for it."""
-    screened = _figures(call, signals)
+    screened = study_figures(call, signals)
     found = {signal: figures["gross_sharpe"] for signal, figures in screened.items()}
     # Where both end quintiles differ from the middle ones, the edge may be a hump.
     curved = sorted(screened, key=lambda signal: -abs(_curvature(screened[signal])))[:3]
@@ -112,7 +111,7 @@ def shrunken(strategy: dict[str, Any], evidence: ToolEvidence | None, line: Sequ
 
 def studied(call: Call, signals: list[str]) -> dict[str, float]:
     """Each valid signal's Sharpe ratio before costs."""
-    return {signal: figures["gross_sharpe"] for signal, figures in _figures(call, signals).items()}
+    return {signal: figures["gross_sharpe"] for signal, figures in study_figures(call, signals).items()}
 
 
 def leaders(found: dict[str, float], count: int) -> list[str]:
@@ -133,8 +132,9 @@ def tuned(call: Call, signal: str) -> tuple[dict[str, Any], Figures]:
     return max(valid, key=lambda trial: trial[1]["net_sharpe"], default=({}, {}))
 
 
-def _figures(call: Call, signals: list[str]) -> dict[str, Figures]:
-    results = call("study", {"signals": signals}) if signals else []
+def study_figures(call: Call, signals: list[str], **rows: int) -> dict[str, Figures]:
+    """Return each valid signal's figures from the tool `study`, on any `rows` from a `start` up to an `end`."""
+    results = call("study", {"signals": signals, **rows}) if signals else []
     return {signal: figures for signal, figures in zip(signals, results, strict=False) if "error" not in figures}
 
 

@@ -13,13 +13,14 @@ from pathlib import Path
 from gate_runner.errors import GateRunnerError
 from gate_runner.research.episode import Episode
 from gate_runner.sampling.journal import Journal, open_journal, sole_writer
-from gate_runner.sampling.tool_calls import Message, kept_message, tool_message
+from gate_runner.sampling.tool_calls import kept_message, tool_message
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.identity import first_difference, readable_identity
 from gate_runner.scoring.record_files import Source, file_sources, write_jsonl
 from gate_runner.scoring.records import Record, info_field
 from gate_runner.scoring.replies import Reply, reply_lists
 from gate_runner.scoring.suites import AGENT_FIELDS
+from gate_runner.tools.session import Message
 
 MAX_ANSWER_CHARACTERS = 1_000_000
 _SPLIT = "eval"

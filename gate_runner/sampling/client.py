@@ -12,12 +12,11 @@ from gate_runner.sampling.failures import ParserError, RefusalError, RequestErro
 from gate_runner.sampling.reading import serving_fault, text_of
 from gate_runner.sampling.seeds import with_next_seed
 from gate_runner.sampling.unparsed_calls import AnswerTest
+from gate_runner.tools.session import Message
 
 require_extra("openai", "openai")
 
 import openai  # noqa: E402
-
-Message = Mapping[str, Any]
 
 _MAX_CAUSE_CHARACTERS = 300
 _MAX_WAIT_SECONDS = 120

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 
-from gate_runner.research.episode import Episode, max_turns
 from gate_runner.sampling.client import ChatModel
 from gate_runner.sampling.journal import EpisodeTurns
 from gate_runner.sampling.reading import read_reply, serving_fault
 from gate_runner.sampling.requests import Sampling
-from gate_runner.sampling.tool_calls import Message, kept_message, sendable, tool_message
+from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
 from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.records import Record
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, Reply
+from gate_runner.tools.session import Message, Session, max_turns
 
 
 async def play_rollout(model: ChatModel, sampling: Sampling, task: Record, rollout: int) -> Reply:
@@ -35,49 +35,50 @@ async def play_episode(
     sampling: Sampling,
     task: Record,
     rollout: int,
-    episode: Episode,
-    steps: EpisodeTurns,
+    session: Session,
+    steps: EpisodeTurns | None = None,
     is_answer: AnswerTest | None = None,
 ) -> Reply:
     """Let the model call tools until it answers. A call runs only once its turn has arrived whole.
 
     Args:
         model, sampling, task, rollout: As for `play_rollout`.
-        episode: The tools and their budget.
-        steps: The turns of an earlier attempt, which are played first, and where new ones are kept.
+        session: The tools and their budget.
+        steps: The turns of an earlier attempt, which are played first, and where new ones are kept, if anywhere.
         is_answer: Whether a JSON text is a valid answer. A reply that holds one is never taken for a call.
 
     Returns:
         The answer, with the transcript. Where the server fails, `RequestError` is raised.
     """
     sent = sampling.opening_messages(task)
-    fields = sampling.request_fields(task, rollout) | {"tools": episode.tools}
+    fields = sampling.request_fields(task, rollout) | {"tools": session.tools}
     transcript: list[Message] = []
     turns: list[Reply] = []
-    earlier = iter(steps.earlier)
-    for turn in range(max_turns(episode)):
+    earlier = iter(steps.earlier if steps else ())
+    for turn in range(max_turns(session)):
         # A journal may hold a turn that the server spoilt.
         body = next((kept for kept in earlier if not serving_fault(kept, sent, fields, is_answer)), None)
         if body is None:
             body = await model.complete(sampling.model, sent, fields, is_answer)
-            await asyncio.to_thread(steps.add, body)
+            if steps:
+                await asyncio.to_thread(steps.add, body)
         turns.append(read_reply(body))
         message = kept_message(body["choices"][0]["message"], turn)
         transcript.append(message)
         if "tool_calls" not in message or turns[-1].finish_reason in CUT_OFF_FINISH_REASONS:
             break
-        replies = await asyncio.to_thread(_replies, episode, message["tool_calls"])
+        replies = await asyncio.to_thread(_replies, session, message["tool_calls"])
         transcript += replies
         sent = [*sent, sendable(message), *replies]
-    return _whole_reply(turns, transcript, episode)
+    return _whole_reply(turns, transcript, session)
 
 
-def _replies(episode: Episode, calls: Sequence[Message]) -> list[Message]:
+def _replies(session: Session, calls: Sequence[Message]) -> list[Message]:
     """In the order written, so that it is never chance which of a turn's calls runs out of budget."""
-    return [tool_message(call, episode.call(call["function"]["name"], call["function"]["arguments"])) for call in calls]
+    return [tool_message(call, session.call(call["function"]["name"], call["function"]["arguments"])) for call in calls]
 
 
-def _whole_reply(turns: Sequence[Reply], transcript: list[Message], episode: Episode) -> Reply:
+def _whole_reply(turns: Sequence[Reply], transcript: list[Message], session: Session) -> Reply:
     last = turns[-1]
     unanswered = transcript[-1]["role"] == "tool"
     # Words that come with a call are no answer.
@@ -89,8 +90,8 @@ def _whole_reply(turns: Sequence[Reply], transcript: list[Message], episode: Epi
         reasoning_tokens=_total([turn.reasoning_tokens for turn in turns]),
         reasoning_only=last.reasoning_only and has_answer,
         transcript=transcript,
-        trials_used=episode.trials_used,
-        calls_used=episode.calls_used,
+        trials_used=session.trials_used,
+        calls_used=session.calls_used,
         unanswered=unanswered,
     )
 

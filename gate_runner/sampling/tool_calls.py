@@ -8,7 +8,7 @@ from typing import Any
 
 import jiter
 
-Message = dict[str, Any]
+from gate_runner.tools.session import Message
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

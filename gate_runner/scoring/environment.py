@@ -21,7 +21,7 @@ from gate_runner.markets.panel import YEAR
 from gate_runner.research.careful_researcher import careful_researcher
 from gate_runner.research.episode import Episode, ToolRunner
 from gate_runner.research.language import ResearchEngine
-from gate_runner.research.researchers import Message, play, reference_researcher
+from gate_runner.research.researchers import play, reference_researcher
 from gate_runner.research.tools import tools_section
 from gate_runner.scoring.evaluator import Evaluator, Group
 from gate_runner.scoring.identity import identity_of
@@ -29,6 +29,7 @@ from gate_runner.scoring.records import Record, Task, read_group
 from gate_runner.scoring.results import ScoredBatch
 from gate_runner.scoring.rules import Rules, rules_in, rules_of_language
 from gate_runner.settings import Settings
+from gate_runner.tools.session import Message
 
 
 class Brief:
@@ -37,11 +38,10 @@ class Brief:
     ) -> None:
         self._engine = engine
         self._blind = blind
-        tools = (
-            []
-            if runner is None
-            else [tools_section(runner.tools.values(), runner.budget, runner.engine.first_studied_row)]
-        )
+        tools = []
+        if runner is not None:
+            portfolios = runner.engine.vocabulary.portfolios
+            tools = [tools_section(runner.tools, runner.budget, runner.engine.first_studied_row, portfolios)]
         grading = _grading_section(rules.grading, rules.language.parameters)
         self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading))
         self._answer = None if has_own_fields else engine.describe_answer()
@@ -95,7 +95,7 @@ class Environment:
         self.runner = None
         if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
             tools = self.rules.detailed_tools if self.dataset.has_detailed_tools else self.rules.tools
-            self.runner = ToolRunner(self.engine, self.rules.budget, {tool.name: tool for tool in tools})
+            self.runner = ToolRunner(self.engine, self.rules.budget, tools)
         has_own_fields = bool(self.dataset.task_fields(None))
         self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind, has_own_fields=has_own_fields)
         self.identity = identity_of(settings, self.dataset, self.rules)
@@ -103,7 +103,8 @@ class Environment:
     @property
     def tools(self) -> list[dict[str, Any]]:
         """In OpenAI's function form; none under rules where a task is one question and one answer."""
-        return [] if self.runner is None else [tool.schema() for tool in self.runner.tools.values()]
+        runner = self.runner
+        return [tool.schema(runner.engine.vocabulary.portfolios) for tool in runner.tools] if runner else []
 
     def episode(self, as_of_index: object) -> Episode:
         if self.runner is None:

@@ -32,8 +32,9 @@ from gate_runner.languages.strict_json import read_object
 from gate_runner.markets.costs import Execution
 from gate_runner.research.detailed_study import DETAILED_STUDY
 from gate_runner.research.language import ResearchLanguage
-from gate_runner.research.tools import BACKTEST, STUDY, Budget, Tool
+from gate_runner.research.tools import BACKTEST, STUDY, Budget
 from gate_runner.settings import RulesSource, Settings
+from gate_runner.tools.tool import Tool
 
 
 @dataclass(frozen=True)

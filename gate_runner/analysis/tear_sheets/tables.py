@@ -9,9 +9,9 @@ from scipy.fft import dct
 from scipy.special import ndtri, stdtr
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.analysis.tear_sheets.measures import QUANTILES, ByDate, Measures, Outcomes
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
+from gate_runner.tools.study import QUANTILES, ByDate, Measures, Outcomes
 
 QUANTILE_COLUMNS = tuple(f"q{number}" for number in range(1, QUANTILES + 1))
 _FIGURES = ("ic", "ic_deviation", "ic_t", "spread", "spread_t", *QUANTILE_COLUMNS)

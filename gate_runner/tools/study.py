@@ -1,4 +1,7 @@
-"""What a signal's values on each date say of later returns: rank correlations, and returns and turnover by quantile.
+"""Every study of a signal, in an episode or in a project, is measured here.
+
+`rank_returns` gives what a signal earns. An episode adds `quintile_sums` and `rank_persistence`, whose definitions its
+frozen briefs fix. A tear sheet adds `Outcomes.measure`: rank correlations, and returns and turnover by quantile.
 
 A signal that is known at one close is traded `lag` closes later. A *horizon* is the sessions for which it is then held.
 """
@@ -72,6 +75,12 @@ class Outcomes:
         return levels if fields.market.rates is None else levels * (1 + fields.market.carry).cumprod(axis=0)
 
     @cached_property
+    def next_returns(self) -> Floats:
+        """Return what each asset earns from each row's close to the next, which is 0 while it has no value."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where(self.levels[:-1] > 0, self.levels[1:] / self.levels[:-1] - 1, 0.0)
+
+    @cached_property
     def orders(self) -> list[Integers]:
         """For each horizon, and each row at which a position starts: the assets from the lowest return up."""
         levels = self.levels
@@ -113,7 +122,11 @@ class Outcomes:
         # Weights are kept until the next date with values, unless that is unusually far.
         usual_gap = 2 * int(np.median(np.diff(rows))) - 1
         stops = np.minimum(np.append(rows[1:], len(can_trade)), rows + usual_gap)
-        returns = _rank_returns(ranks, rows + self.lag, stops + self.lag, self.levels)
+        held = np.arange(rows[0], stops[-1])
+        dates = rows.searchsorted(held, "right") - 1
+        returns = np.full(len(self.levels), np.nan)
+        earned = rank_returns(ranks, 0.0, dates, self.next_returns[rows[0] + self.lag :])
+        returns[held + self.lag + 1] = np.where(held < stops[dates], earned, 0.0)
         return Measures(rows[:count], whole, groups, can_trade[rows[:count]].sum(axis=1), returns)
 
     def _by_date(
@@ -285,17 +298,45 @@ def _against_earlier(
 
 
 @compiled
-def _rank_returns(ranks: Floats, fills: Integers, stops: Integers, levels: Floats) -> Floats:
-    """Each date's ranks, at a gross weight of 1, are held from the close of its fill to that of its stop."""
-    returns = np.full(len(levels), np.nan)
-    returns[fills[0] + 1 : stops[-1] + 1] = 0.0
-    for date in range(len(ranks)):
-        for row in range(fills[date], stops[date]):
-            earned = gross = 0.0
-            for asset in range(ranks.shape[1]):
-                if ranks[date, asset] != 0:
-                    gross += abs(ranks[date, asset])
-                    if levels[row, asset] > 0:
-                        earned += ranks[date, asset] * (levels[row + 1, asset] / levels[row, asset] - 1)
-            returns[row + 1] = earned / gross
-    return returns
+def rank_returns(ranks: Floats, middle: float, dates: Integers, returns: Floats) -> Floats:
+    """Return what each session earns from weights that follow the `ranks` less their `middle`, at a gross weight of 1.
+
+    `dates` has the row of `ranks` that each session holds, and `returns` is by [session, asset].
+    """
+    earnings = np.zeros(len(dates))
+    for session, date in enumerate(dates):
+        earned = gross = 0.0
+        for asset in range(ranks.shape[1]):
+            weight = ranks[date, asset] - middle
+            if 0 < abs(weight) < np.inf:
+                earned += weight * returns[session, asset]
+                gross += abs(weight)
+        earnings[session] = earned / gross if gross > 0 else 0.0
+    return earnings
+
+
+@compiled
+def quintile_sums(ranks: Floats, returns: Floats) -> tuple[Floats, Floats]:
+    """Return the summed `returns` and the count of assets, by [quintile, session], for `ranks` from 0 to 1."""
+    totals, counts = np.zeros((QUANTILES, len(ranks))), np.zeros((QUANTILES, len(ranks)))
+    for session in range(len(ranks)):
+        for asset in range(ranks.shape[1]):
+            if np.isfinite(ranks[session, asset]):
+                quintile = min(QUANTILES - 1, int(QUANTILES * ranks[session, asset]))
+                totals[quintile, session] += returns[session, asset]
+                counts[quintile, session] += 1
+    return totals, counts
+
+
+@compiled
+def rank_persistence(ranks: Floats, lag: int) -> float:
+    """Return the correlation of `ranks` from 0 to 1 with those `lag` rows earlier, over all rows together."""
+    products = now_squares = past_squares = 0.0
+    for session in range(lag, len(ranks)):
+        for asset in range(ranks.shape[1]):
+            now, past = ranks[session, asset] - 0.5, ranks[session - lag, asset] - 0.5
+            if np.isfinite(now + past):
+                products += now * past
+                now_squares += now * now
+                past_squares += past * past
+    return float(products / np.sqrt(now_squares * past_squares))
