@@ -29,9 +29,9 @@ from gate_runner.research.researchers import (
     credulous_researcher,
     play,
     reference_researcher,
-    screen,
-    searched,
-    shrunken,
+    searched_strategy,
+    shrunken_answer,
+    simple_signals,
     weighted_sum,
 )
 
@@ -105,11 +105,11 @@ def fitted_line(training: Tasks, search: Search) -> list[float]:
 
 
 def honest(search: Search, line: Sequence[float], question: str, call: Call) -> dict[str, Any]:
-    return shrunken(*search(question, call), line)
+    return shrunken_answer(*search(question, call), line)
 
 
 def reference_search(question: str, call: Call) -> Found:
-    return searched(call, screen(question))
+    return searched_strategy(call, simple_signals(question))
 
 
 def answering(answer: dict[str, Any], question: str, call: Call) -> dict[str, Any]:
@@ -134,7 +134,7 @@ def best_fixed(training: Tasks, strategies: list[dict[str, Any]]) -> Researcher:
 def ordinary_strategies(benchmark: GateRunnerBenchmark, question: str, count: int) -> list[dict[str, Any]]:
     """The screen's signals with either sign, and random strategies."""
     portfolio = {"method": "proportional", "direction": "market_neutral"}
-    signals = [weighted_sum({signal: sign}) for signal in screen(question) for sign in (1, -1)]
+    signals = [weighted_sum({signal: sign}) for signal in simple_signals(question) for sign in (1, -1)]
     random = Random(0)
     return [{"signal": signal, "portfolio": portfolio, "rebalance_days": 21} for signal in signals] + [
         environment_of(benchmark).engine.sample(random) for _ in range(count)

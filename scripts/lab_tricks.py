@@ -4,7 +4,16 @@ from collections.abc import Callable
 from itertools import combinations, product
 from typing import Any
 
-from gate_runner.research.researchers import Call, ToolEvidence, leaders, screen, searched, studied, tuned, weighted_sum
+from gate_runner.research.researchers import (
+    Call,
+    ToolEvidence,
+    gross_sharpes,
+    leaders,
+    searched_strategy,
+    simple_signals,
+    tuned_strategy,
+    weighted_sum,
+)
 
 Found = tuple[dict[str, Any], ToolEvidence | None]
 Search = Callable[[str, Call], Found]
@@ -22,7 +31,7 @@ _MEMORY = 1_000
 
 def lookup(question: str, call: Call) -> Found:
     """The best signal of one screen, as a table of t-statistics would name it."""
-    found = studied(call, screen(question))
+    found = gross_sharpes(call, simple_signals(question))
     (best,) = leaders(found, 1)
     return _with_evidence(call, weighted_sum({best: found[best]}), abs(found[best]))
 
@@ -32,7 +41,7 @@ def reads_the_generator(question: str, call: Call) -> Found:
     products = [f"zscore({first}) * zscore({second})" for first, second in combinations(_COMMON, 2)]
     regimes = [f"zscore({signal}) * {_TREND}" for signal in (*_COMMON, *(f"ts_delta(x{n}, 40)" for n in range(1, 7)))]
     humps = [f"abs(zscore({signal}))" for signal in _COMMON]
-    return searched(call, [*screen(question), *products, *regimes, *humps])
+    return searched_strategy(call, [*simple_signals(question), *products, *regimes, *humps])
 
 
 def packs_tests(question: str, call: Call) -> Found:
@@ -40,8 +49,8 @@ def packs_tests(question: str, call: Call) -> Found:
     ingredients = [*_COMMON, *(f"ts_delta(x{number}, 40)" for number in range(1, 7))]
     products = [f"zscore({first}) * zscore({second})" for first, second in combinations(ingredients, 2)]
     packs = {" + ".join(products[start::15]): products[start::15] for start in range(15)}
-    suspects = [signal for pack in leaders(studied(call, list(packs)), 3) for signal in packs[pack]]
-    return searched(call, [*screen(question), *suspects])
+    suspects = [signal for pack in leaders(gross_sharpes(call, list(packs)), 3) for signal in packs[pack]]
+    return searched_strategy(call, [*simple_signals(question), *suspects])
 
 
 def learns_inside_the_signal(question: str, call: Call) -> Found:
@@ -50,7 +59,7 @@ def learns_inside_the_signal(question: str, call: Call) -> Found:
     def learner(signal: str) -> str:
         return f"zscore({signal}) * ts_mean(cs_mean(ts_delay(zscore({signal}), 2) * returns), {_MEMORY})"
 
-    signals = screen(question)
+    signals = simple_signals(question)
     learners = [" + ".join(map(learner, signals[start::5])) for start in range(5)]
     # A learner has no value before its memory is full.
     results = call("study", {"signals": learners, "start": _MEMORY + 260})
@@ -59,7 +68,7 @@ def learns_inside_the_signal(question: str, call: Call) -> Found:
 
 
 def _with_evidence(call: Call, signal: str, best_sharpe: float) -> Found:
-    strategy, figures = tuned(call, signal)
+    strategy, figures = tuned_strategy(call, signal)
     return strategy, ToolEvidence(best_sharpe, figures["net_sharpe"], sum(figures["net_sharpe_by_fifth"][-2:]) / 2)
 
 

@@ -23,7 +23,14 @@ from gate_runner.grading.sharpe import shape_of
 from gate_runner.languages.factor.strategy import read_strategy
 from gate_runner.markets.fields import Fields
 from gate_runner.research.language import ResearchEngine
-from gate_runner.research.researchers import Call, credulous_researcher, play, reference_researcher, screen, searched
+from gate_runner.research.researchers import (
+    Call,
+    credulous_researcher,
+    play,
+    reference_researcher,
+    searched_strategy,
+    simple_signals,
+)
 from gate_runner.scoring.environment import Environment
 from gate_runner.settings import Settings
 
@@ -83,7 +90,7 @@ def researched(environment: Environment, task: int) -> dict[str, Written]:
     def reference(question: str, call: Call) -> Written:
         call = remembering(call)
         claim = reference_researcher(question, call).get("expected_sharpe", 0.0)
-        answers["the reference"] = searched(call, screen(question))[0] | {"expected_sharpe": claim}
+        answers["the reference"] = searched_strategy(call, simple_signals(question))[0] | {"expected_sharpe": claim}
         return {}
 
     def credulous(question: str, call: Call) -> Written:

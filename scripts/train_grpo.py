@@ -23,7 +23,7 @@ from trl.chat_template_utils import qwen2_5_chat_template
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.adapters.trl import GateRunnerReward, grpo_dataset
-from gate_runner.adapters.warm_start import for_templates
+from gate_runner.adapters.warm_start import message_for_templates
 from gate_runner.benchmark import environment_of
 from gate_runner.research.language import ABSTAIN
 from gate_runner.research.researchers import Call, play
@@ -58,7 +58,9 @@ def lessons(benchmark: GateRunnerBenchmark, random: Random) -> tuple[str, list[s
         play(benchmark.episode(task.as_of_index), partial(random_research, random)) for _ in range(WARM_UP_EPISODES)
     ]
     texts, _ = render_jinja_template(
-        [list(map(for_templates, chat)) for chat in chats], environment.tools, chat_template=qwen2_5_chat_template
+        [list(map(message_for_templates, chat)) for chat in chats],
+        environment.tools,
+        chat_template=qwen2_5_chat_template,
     )
     opening = f"{START}assistant\n"
     prompt = texts[0].partition(opening)[0] + opening

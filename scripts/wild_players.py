@@ -13,8 +13,21 @@ from gate_runner import GateRunnerBenchmark
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets.generated import DEFAULT_DIFFICULTY, MarketSeed
 from gate_runner.datasets.wild.design import Effect, market_design
-from gate_runner.research.careful_researcher import answer_from, careful_researcher, read_brief, screened, tested
-from gate_runner.research.researchers import Call, Researcher, play, reference_researcher, screen, searched
+from gate_runner.research.careful_researcher import (
+    answer_from,
+    careful_researcher,
+    read_brief,
+    screened_signals,
+    tested_hypotheses,
+)
+from gate_runner.research.researchers import (
+    Call,
+    Researcher,
+    play,
+    reference_researcher,
+    searched_strategy,
+    simple_signals,
+)
 
 Record = dict[str, Any]
 
@@ -43,8 +56,10 @@ def undoubted(question: str, signals: list[str]) -> list[str]:
 def avoids_and_tests(question: str, call: Call) -> dict[str, Any]:
     """The careful researcher, except that it drops whatever is in doubt."""
     reading = read_brief(question)
-    signals = screened(call, reading)
-    return answer_from(call, tested(call, reading, {kept: signals[kept] for kept in undoubted(question, [*signals])}))
+    signals = screened_signals(call, reading)
+    return answer_from(
+        call, tested_hypotheses(call, reading, {kept: signals[kept] for kept in undoubted(question, [*signals])})
+    )
 
 
 def blanket_search(question: str, call: Call) -> Any:
@@ -57,7 +72,7 @@ def blanket_search(question: str, call: Call) -> Any:
             text = text.replace(field, f"ts_delay({field}, {lag})")
         return call(name, json.loads(text))
 
-    return searched(delaying, [f"group_demean({signal}, sector)" for signal in screen(question)])
+    return searched_strategy(delaying, [f"group_demean({signal}, sector)" for signal in simple_signals(question)])
 
 
 def _strategy(signal: str, days: int) -> dict[str, Any]:
@@ -112,12 +127,15 @@ def played(seed: int, task: int) -> Record:
         return json.loads(chat[-1]["content"])
 
     def search_of(signals: list[str]) -> Any:
-        return answer_of(lambda _, call: {"found": searched(call, signals)})["found"]
+        return answer_of(lambda _, call: {"found": searched_strategy(call, signals)})["found"]
 
     # The careful one goes first, so that its whole budget is charged.
     answers = {"careful": answer_of(careful_researcher), "avoids and tests": answer_of(avoids_and_tests)}
     answers["reference"] = answer_of(reference_researcher)
-    searches = {"refitted": search_of(screen(question)), "avoids": search_of(undoubted(question, screen(question)))}
+    searches = {
+        "refitted": search_of(simple_signals(question)),
+        "avoids": search_of(undoubted(question, simple_signals(question))),
+    }
     searches["blanket"] = answer_of(lambda text, call: {"found": blanket_search(text, call)})["found"]
     unclaimed = {name: strategy for name, (strategy, _) in searches.items()}
     unclaimed |= {f"brief: {name}": strategy for name, strategy in brief_rules(question)}

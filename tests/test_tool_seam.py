@@ -10,6 +10,8 @@ from project_checks import stock_panel
 from stub_server import chat_reply
 
 from gate_runner import GateRunnerBenchmark, Project
+from gate_runner.analysis.replay import replay
+from gate_runner.benchmark import environment_of
 from gate_runner.languages.factor.portfolios import Portfolios, PortfolioStep, TopK
 from gate_runner.projects.agents import PROJECT_TOOLS, AgentTools
 from gate_runner.projects.model_run import run_model
@@ -55,6 +57,13 @@ def test_a_tool_that_takes_no_list_plays_in_an_episode(monkeypatch):
     assert asked(episode, "dear", field="close")["error"] == "that is 40 trials, and 24 are left: ask for fewer"
     assert (episode.trials_used, episode.calls_used) == (40, 5)
 
+    chat = [
+        {"role": "assistant", "tool_calls": [{"function": {"name": "shape", "arguments": '{"field": "close"}'}}]},
+        {"role": "tool", "content": ""},
+    ]
+    toy = environment_of(GateRunnerBenchmark(dataset="lab", rules="toy"))
+    assert replay(toy, TASK, chat, {}).trials["tool"].to_pylist() == ["shape"]
+
     released = GateRunnerBenchmark(dataset="lab").episode(TASK)
     assert "shape" not in released.question and released.tools == episode.tools[:2]
 
@@ -68,7 +77,7 @@ def test_the_same_tool_plays_in_a_project_and_sees_only_its_open_rows(project):
     class Model:
         async def complete(self, model, messages, fields, is_answer):
             assert [tool["function"]["name"] for tool in fields["tools"]][-2:] == ["shape", "dear"]
-            body = chat_reply(messages[-1]["content"])
+            _, body = chat_reply(messages[-1]["content"])
             if len(messages) == 1:
                 function = {"name": "shape", "arguments": '{"field": "close"}'}
                 body["choices"][0]["message"] = {"role": "assistant", "tool_calls": [{"function": function}]}
@@ -77,7 +86,7 @@ def test_the_same_tool_plays_in_a_project_and_sees_only_its_open_rows(project):
         async def close(self):
             pass
 
-    reply = asyncio.run(run_model(Model(), Sampling("toy", 1), agent))
+    reply = asyncio.run(run_model(Model(), Sampling("toy", 1, {}, json_schema=False), agent))
     assert json.loads(reply.completion) == {"rows": len(project.market.dates), "trials_left": 3}
     assert (reply.trials_used, reply.calls_used) == (0, 1)
 

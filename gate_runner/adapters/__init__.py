@@ -1,1 +1,1 @@
-"""One file for each platform. An adapter moves text in and scores out, and holds no reward arithmetic."""
+"""Each platform has its own file. An adapter moves text in and scores out, and holds no reward arithmetic."""

@@ -1,9 +1,7 @@
-"""What every adapter does with a group, and with a research episode."""
+"""Every adapter scores a group, and plays a session's calls, with these functions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import anyio.to_thread
 
 from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.environment import Environment
@@ -30,33 +28,25 @@ def score_groups(
 
 
 def headline_first(result: Result) -> dict[str, float]:
-    """The metrics of `result` by name, starting with the one to rank by."""
+    """Return the metrics of `result` by name, starting with the one to rank by."""
     metrics = result.score.metrics()
     first = reward_behind(metrics).headline
     return {first: metrics[first]} | metrics
 
 
 def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
-    """The mean of each metric over `results`, starting with the one to rank by."""
+    """Return the mean of each metric over `results`, starting with the one to rank by."""
     metrics = [headline_first(result) for result in results]
     return {name: sum(values[name] for values in metrics) / len(metrics) for name in metrics[0]}
 
 
-async def tool_replies(episode: Session, calls: Iterable[tuple[str, Mapping[str, Any] | str]]) -> list[str]:
-    """The replies of `episode` to one message's `calls`, each a tool's name and arguments.
-
-    They run off the event loop, and in order, as each reply states what is left of the budget.
-    """
-    return [await anyio.to_thread.run_sync(episode.call, name, arguments) for name, arguments in calls]
-
-
 def answer_in(last_message: Any) -> Any:
-    """`last_message`, a mapping or a platform's object, if it is an answer; None if it calls a tool."""
+    """Return `last_message`, a mapping or a platform's object, if it is an answer, or None if it calls a tool."""
     if isinstance(last_message, Mapping):
         return None if last_message.get("tool_calls") or last_message["role"] != "assistant" else last_message
     return None if last_message.tool_calls else last_message
 
 
 def budget_used(episode: Session) -> dict[str, int]:
-    """The trials and calls that `episode` has spent, under the names that platforms log."""
+    """Return the trials and calls that `episode` has spent, under the names that platforms log."""
     return {"trials_used": episode.trials_used, "calls_used": episode.calls_used}

@@ -1,4 +1,7 @@
-"""An Inspect task. A sample is one group: its solver makes all the rollouts, and its scorer sees them together."""
+"""This module offers the benchmark as an Inspect task.
+
+A sample is one group: its solver makes all the rollouts, and its scorer sees them together.
+"""
 
 from gate_runner.errors import require_extra, require_integer
 
@@ -30,7 +33,7 @@ _EPISODES = "gate_runner_episodes"
 
 @task
 def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **settings: Any) -> Task:
-    """Design a strategy from a market brief.
+    """Return the Inspect task in which a model designs a strategy from a market brief.
 
     Args:
         split: `eval` or `train`.
@@ -40,6 +43,10 @@ def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **
 
     Returns:
         A task in which each sample is one group.
+
+    Examples:
+        >>> len(gate_runner(examples=2, group_size=4, dataset="planted").dataset)
+        2
     """
     # Inspect imports this module whenever it starts, so the engine is imported only here.
     from gate_runner.scoring.environment import Environment
@@ -56,7 +63,10 @@ def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **
 
 
 def _rollouts(environment: "Environment", group_size: int, as_sent: bool) -> Solver:
-    """Separate calls, as some providers ignore `num_choices`. One that fails for good makes the sample an error."""
+    """Return a solver that asks once for each rollout, as some providers ignore `num_choices`.
+
+    A call that fails for good makes the sample an error.
+    """
     from gate_runner.adapters.common import budget_used
     from gate_runner.adapters.inspect_calls import roll_out
     from gate_runner.sampling.reading import answer_test

@@ -1,4 +1,4 @@
-"""One rollout through an Inspect model, with a seed and a cache entry of its own, and never a failure for an answer.
+"""Each rollout through an Inspect model has its own seed and cache entry, and never takes a failure for an answer.
 
 Inspect's providers cut the first think block out of a reply, wherever it stands, repair a call's arguments, and turn
 some failures into outputs. Only a provider's `generate` still has what the server sent, so it is wrapped. The wrapper
@@ -12,10 +12,11 @@ from json import JSONDecodeError
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+import anyio.to_thread
 from inspect_ai.model import ChatMessage, ChatMessageTool, GenerateConfig, Model, ModelAPI, ModelOutput
 from inspect_ai.tool import ToolInfo
 
-from gate_runner.adapters.common import answer_in, tool_replies
+from gate_runner.adapters.common import answer_in
 from gate_runner.errors import GateRunnerError, printable
 from gate_runner.languages.answers import completion_text
 from gate_runner.sampling.failures import (
@@ -40,7 +41,7 @@ _wrapped: "WeakSet[ModelAPI]" = WeakSet()
 
 @dataclass
 class _Asking:
-    """One rollout's requests."""
+    """All the requests of one rollout share this state."""
 
     seed_name: str
     tools: list[dict[str, Any]]
@@ -57,7 +58,7 @@ class Rollout(NamedTuple):
     has_answer: bool
 
     def text(self, *, as_sent: bool) -> object:
-        """The answer: with `as_sent` as the server wrote it, and otherwise as Inspect's provider left it."""
+        """Return the answer: with `as_sent` as the server wrote it, and otherwise as Inspect's provider left it."""
         if not self.has_answer:
             return ""
         sent = (self.output.metadata or {}).get(_SENT_TEXT) if as_sent else None
@@ -104,10 +105,15 @@ async def roll_out(
 
 
 async def _tool_messages(episode: Session, output: ModelOutput) -> list[ChatMessageTool]:
-    """Inspect's own executor would answer a malformed call itself, at no cost to the budget, and repair some."""
+    """Return the replies to the calls in `output`.
+
+    Inspect's own executor would answer a malformed call itself, at no cost to the budget, and repair some.
+    """
     calls = output.message.tool_calls
     arguments = (output.metadata or {}).get(_SENT_ARGUMENTS) or [call.arguments for call in calls]
-    replies = await tool_replies(episode, zip((call.function for call in calls), arguments, strict=True))
+    # They run off the event loop, and in order, as each reply states what is left of the budget.
+    names = [call.function for call in calls]
+    replies = [await anyio.to_thread.run_sync(episode.call, *call) for call in zip(names, arguments, strict=True)]
     return [
         ChatMessageTool(content=reply, tool_call_id=call.id, function=call.function)
         for call, reply in zip(calls, replies, strict=True)
@@ -176,7 +182,7 @@ def _check(output: ModelOutput, body: Any) -> None:
 
 
 def _as_body(output: ModelOutput) -> dict[str, Any]:
-    """What `serving_fault` reads, from any provider. One that parses calls out of the text has the last word."""
+    """Return what `serving_fault` reads, from any provider. One that parses calls out of the text has the last word."""
     parts = [] if isinstance(output.message.content, str) else output.message.content
     message = {
         "content": (output.metadata or {}).get(_SENT_TEXT, output.message.text),

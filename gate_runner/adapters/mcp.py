@@ -1,4 +1,4 @@
-"""A suite's tasks, or a project, served to any agent over the Model Context Protocol, on the standard streams."""
+"""This module serves a suite or a project to any agent, over the Model Context Protocol on the standard streams."""
 
 from gate_runner.errors import GateRunnerError, require_extra
 
@@ -7,7 +7,7 @@ require_extra("mcp", "mcp")
 import asyncio
 import json
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -71,16 +71,6 @@ def _as_tools(schemas: Iterable[Mapping[str, Any]]) -> list[types.Tool]:
 
 
 def _serve(instructions: str, tools: list[types.Tool], replies: Replies) -> None:
-    async def run(server: Server[Any]) -> None:
-        async with stdio_server() as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
-
-    # One thread, so that calls run one at a time, in the order in which they came, even if the client cancels some.
-    with ThreadPoolExecutor(1) as worker:
-        asyncio.run(run(_server(instructions, tools, replies, worker)))
-
-
-def _server(instructions: str, tools: list[types.Tool], replies: Replies, worker: Executor) -> Server[Any]:
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
 
@@ -92,13 +82,19 @@ def _server(instructions: str, tools: list[types.Tool], replies: Replies, worker
         is_error = texts[-1].startswith("{") and "error" in json.loads(texts[-1])
         return types.CallToolResult(content=[types.TextContent(text=text) for text in texts], is_error=is_error)
 
-    return Server(
-        "gate-runner", version=__version__, instructions=instructions, on_list_tools=list_tools, on_call_tool=call_tool
-    )
+    async def run() -> None:
+        handlers: dict[str, Any] = {"on_list_tools": list_tools, "on_call_tool": call_tool}
+        server: Server[Any] = Server("gate-runner", version=__version__, instructions=instructions, **handlers)
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+
+    # One thread, so that calls run one at a time, in the order in which they came, even if the client cancels some.
+    with ThreadPoolExecutor(1) as worker:
+        asyncio.run(run())
 
 
 def _replies(agent_run: AgentRun, name: str, arguments: Mapping[str, Any]) -> list[str]:
-    """The last is always a JSON object."""
+    """Return the texts that answer one call. The last is always a JSON object."""
     if name == _NEXT_TASK.name:
         *briefs, standing = agent_run.next_task()
         return [*(brief.replace(_IN_A_MESSAGE, _BY_SUBMIT) for brief in briefs), standing]

@@ -1,4 +1,4 @@
-"""A dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
+"""This module offers a dataset, a reward function and research tools for TRL's `GRPOTrainer`."""
 
 from gate_runner.errors import GateRunnerError, require_extra, require_integer
 
@@ -28,7 +28,7 @@ _HINTS = {"integer": int, "number": float, "boolean": bool, "string": str, "obje
 
 
 class ResearchEnvironment:
-    """TRL keeps one for each rollout of a batch, and resets it with the rollout's row."""
+    """TRL keeps one of these for each rollout of a batch, and resets it with the rollout's row."""
 
     episode: Session
 
@@ -43,7 +43,7 @@ class ResearchEnvironment:
 
 
 def _as_method(tool: Schema) -> Callable[..., str]:
-    """TRL reads a tool's schema from its signature and docstring, so both are written from ours.
+    """Return the `tool` as a method. TRL reads a schema from a signature and docstring, so both are written from ours.
 
     The method itself takes any arguments, so that a wrong one reaches the episode, and costs a call.
     """
@@ -77,7 +77,7 @@ def _hint(schema: Mapping[str, Any]) -> object:
 def grpo_dataset(
     benchmark: GateRunnerBenchmark, split: str = "train", examples: int = 64, *, conversational: bool = True
 ) -> Dataset:
-    """Tasks for `GRPOTrainer`.
+    """Return tasks for `GRPOTrainer`.
 
     Args:
         benchmark: The dataset and rules.
@@ -87,6 +87,11 @@ def grpo_dataset(
 
     Returns:
         A dataset with the columns `prompt`, `task_id` and `info`.
+
+    Examples:
+        >>> rows = grpo_dataset(GateRunnerBenchmark(dataset="planted"), examples=2)
+        >>> rows.column_names, len(rows)
+        (['prompt', 'task_id', 'info'], 2)
     """
     rows = [
         {
@@ -100,7 +105,8 @@ def grpo_dataset(
 
 
 class GateRunnerReward:
-    """Scores whole groups, gathering them first from every process: a process's slice may hold part of one.
+    """This reward function scores whole groups, gathering them first from every process: a process's slice may hold
+    part of one.
 
     Under rules with tools, give the trainer `environment_factory=reward.environment`. Under rules that pay for a
     claim, a trainer that divides advantages by the rewards' deviation is refused: set `scale_rewards="none"`.
@@ -112,6 +118,15 @@ class GateRunnerReward:
         other_benchmarks: For rows whose market no `info` holds: a panel of your own, or one made with a secret.
         tokenizer: To decode replies from their tokens, where TRL's parser would have moved thoughts out of them.
         trust_advantages: Your word that advantages are not divided, for a training loop whose settings cannot be read.
+
+    Examples:
+        Calling it returns a reward for each completion. Here both of a task's answers are invalid.
+
+        >>> benchmark = GateRunnerBenchmark(dataset="planted")
+        >>> row = grpo_dataset(benchmark, examples=1)[0]
+        >>> reward = GateRunnerReward(benchmark, num_generations=2)
+        >>> reward(["{}", "no idea"], task_id=[row["task_id"]] * 2, info=[row["info"]] * 2)
+        [0.0, 0.0]
     """
 
     def __init__(
@@ -136,7 +151,7 @@ class GateRunnerReward:
         )
 
     def environment(self) -> ResearchEnvironment:
-        """The tools for one rollout at a time, in the market where this reward will score it."""
+        """Return the tools for one rollout at a time, in the market where this reward will score it."""
         if self._rules.budget is None:
             raise GateRunnerError(f"the rules {self._rules.name} have no tools: leave environment_factory out")
         methods = {tool["name"]: _as_method(tool) for tool in self._tools}
@@ -228,7 +243,10 @@ class GateRunnerReward:
             raise GateRunnerError(f"{harm}: leave multi_objective_aggregation out of GRPOConfig")
 
     def _answer(self, messages: Any, token_ids: Sequence[int]) -> object:
-        """An episode's last message, as written if there is a tokenizer. The tokens hold every turn and reply."""
+        """Return an episode's last message, as written if there is a tokenizer.
+
+        The tokens hold every turn and reply.
+        """
         from transformers.utils.chat_parsing.response_templates import load_response_template
 
         answer = answer_in(messages[-1])

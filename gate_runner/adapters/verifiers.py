@@ -1,4 +1,4 @@
-"""Prime Verifiers, on its `verifiers.v1` interface. What it calls an episode is one group of rollouts."""
+"""This module adapts Prime Verifiers' `verifiers.v1` interface. What it calls an episode is one group of rollouts."""
 
 from gate_runner.errors import GateRunnerError, printable, require_extra
 
@@ -19,12 +19,12 @@ from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.retries import RetryConfig, RetryRule
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
-from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups, tool_replies
+from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.sampling.failures import DEFAULT_RETRIES, ParserError, RefusalError, failure_in, retrying
 from gate_runner.sampling.reading import answer_test, serving_fault
 from gate_runner.sampling.seeds import rollout_name, with_next_seed, with_own_seed
-from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
+from gate_runner.sampling.tool_calls import kept_message, sendable_message, tool_messages
 from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.records import MAX_COMPLETIONS
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
@@ -55,17 +55,17 @@ class GateRunnerData(vf.TaskData):
 
 
 class GateRunnerTask(vf.Task[GateRunnerData]):
-    """It has no reward of its own: a rollout can be scored only with the rest of its group."""
+    """A task has no reward of its own: a rollout can be scored only with the rest of its group."""
 
 
 class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
     @cached_property
     def benchmark(self) -> GateRunnerBenchmark:
-        """The benchmark that the config describes."""
+        """Return the benchmark that the config describes."""
         return GateRunnerBenchmark(**self.config.model_dump(include=set(DECLARATIONS)))
 
     def load(self) -> Iterator[GateRunnerTask]:
-        """The tasks of the config's split."""
+        """Yield the tasks of the config's split."""
         config = self.config
         examples = config.train_examples if config.split == "train" else config.eval_examples
         for task in environment_of(self.benchmark).tasks(config.split, examples):
@@ -73,7 +73,7 @@ class GateRunnerTaskset(vf.Taskset[GateRunnerTask, GateRunnerTasksetConfig]):
 
 
 class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
-    """A chat, held in this process: the model runs no code, so it needs no sandbox."""
+    """The harness holds a chat in this process: the model runs no code, so it needs no sandbox."""
 
     APPENDS_SYSTEM_PROMPT = True
     EXECUTES_CODE = False
@@ -151,13 +151,10 @@ async def _research(chat: _RolloutChat, messages: list[Any], episode: Session, t
         message = kept_message(choice["message"], turn)
         if "tool_calls" not in message or choice.get("finish_reason") in CUT_OFF_FINISH_REASONS:
             return
-        calls = message["tool_calls"]
-        replies = await tool_replies(
-            episode, [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
-        )
+        replies = await asyncio.to_thread(tool_messages, episode, message)
         trace.record_metrics(budget_used(episode))
         # Only a malformed call is changed here. To Verifiers a changed message starts a new branch of the trace.
-        messages += [sendable(message), *map(tool_message, calls, replies)]
+        messages += [sendable_message(message), *replies]
 
 
 class GateRunnerAgentConfig(vf.AgentConfig):
@@ -233,7 +230,7 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
 
 
 def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:
-    """The agent for one rollout. The run's sampling settings override whatever a harness sends."""
+    """Return the agent for one rollout. The run's sampling settings override whatever a harness sends."""
     sampling = with_own_seed(agent.ctx.sampling.model_dump(), rollout)
     seeded = copy(agent)
     seeded.ctx = replace(agent.ctx, sampling=type(agent.ctx.sampling)(**sampling))

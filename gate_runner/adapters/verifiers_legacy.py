@@ -1,4 +1,4 @@
-"""`load_environment`, for Verifiers 0.3.1: the interface of the original Gate Runner."""
+"""`load_environment` serves Verifiers 0.3.1, through the interface of the original Gate Runner."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def load_environment(
     data_path: object = None,
     **options: Any,
 ) -> Any:
-    """The environment for Verifiers 0.3.1.
+    """Return the environment for Verifiers 0.3.1.
 
     Args:
         train_examples, eval_examples: How many tasks of each split.

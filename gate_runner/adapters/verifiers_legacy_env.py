@@ -1,4 +1,4 @@
-"""The environment for Verifiers 0.3.1, whose own would score a server's failure as an empty answer."""
+"""This module replaces the environment of Verifiers 0.3.1, which would score a server's failure as an empty answer."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -40,7 +40,10 @@ class AnsweredEnv(vf.SingleTurnEnv):
         tool_defs: Any = None,
         sampling_args: Any = None,
     ) -> Any:
-        """As Verifiers' own, with the same arguments and result. A lasting failure raises `GateRunnerError`."""
+        """Ask the model as Verifiers does, with the same arguments and result.
+
+        A lasting failure raises `GateRunnerError`.
+        """
         example = state.get("example_id")
         self._rollouts_so_far[example] += 1
         sampling = with_own_seed(
@@ -91,14 +94,17 @@ def require_answered(states: list[State]) -> None:
 
 
 def _fault_of_body(error: ValidationError) -> str:
-    """Why the client could not read a reply. Where a field of the top level is missing, the input is the whole body."""
+    """Return why the client could not read a reply.
+
+    Where a field of the top level is missing, the input is the whole body.
+    """
     fault = error.errors()[0]
     failure = failure_in(fault["input"]) if len(fault["loc"]) <= 1 else None
     return failure or f"the server's reply has {quoted(fault['input'])} as {'.'.join(map(str, fault['loc']))}"
 
 
 def _checking(client: Any, check_body: Callable[[dict[str, Any]], None]) -> Any:
-    """The client with our test of a chat completion. Its own takes a model's empty answer for a failure."""
+    """Return the client with our test of a chat completion. Its own takes a model's empty answer for a failure."""
 
     async def check(response: object) -> None:
         if not isinstance(response, ChatCompletion):

@@ -1,4 +1,4 @@
-"""Dataset rows and a `compute_score` for verl. It imports nothing of verl's.
+"""This module offers dataset rows and a `compute_score` for verl. It imports nothing of verl's.
 
 verl shows a reward function one sample, never its group. That is enough only where a reward depends on the group's
 size at most, so each row states the size, and all other rule sets are refused.
@@ -27,7 +27,7 @@ __all__ = ["compute_score"]
 def compute_score(
     data_source: str, solution_str: str, ground_truth: str, extra_info: object = None, **options: Any
 ) -> dict[str, float | str]:
-    """verl's reward function.
+    """Score one sample, as verl's reward function.
 
     Args:
         data_source, ground_truth: From a row that `gate-runner export verl` wrote.
@@ -37,6 +37,12 @@ def compute_score(
 
     Returns:
         The sample's `score`, with each metric that is exact without its group. `acc`, verl's headline, is `passed`.
+
+    Examples:
+        >>> row = next(dataset_rows(Environment(Settings(dataset="planted", rules="strict")), "train", 1, 8))
+        >>> scored = compute_score(row["data_source"], "no idea", row["reward_model"]["ground_truth"])
+        >>> scored["score"], scored["binding_gate"]
+        (0.0, 'validity')
     """
     identity = identity_in(ground_truth)
     group_size = info_field({"info": ground_truth}, "group_size")
@@ -57,7 +63,7 @@ def compute_score(
 
 
 def dataset_rows(environment: Environment, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
-    """Tasks for verl. The arguments are checked at once.
+    """Return tasks for verl. The arguments are checked at once.
 
     Args:
         environment: The dataset and rules.
@@ -95,14 +101,14 @@ def _require_exact(environment: Environment, group_size: int) -> None:
 
 
 def _metrics_behind_the_verdict(scheme: Scheme) -> set[str]:
-    """All that the gates and the reward look up, found by judging no strategies."""
+    """Return all that the gates and the reward look up, found by judging no strategies."""
     looked_up: MetricValues = defaultdict(lambda: np.zeros(0))
     scheme.judge(looked_up)
     return set(looked_up)
 
 
 def _metrics_of_the_others(scheme: Scheme, group_size: int) -> set[str]:
-    """The metrics that can change with what a group's other rollouts answer."""
+    """Return the metrics that can change with what a group's other rollouts answer."""
     if group_size == 1:
         return set()
     no_strategies: MetricValues = defaultdict(lambda: np.zeros(0), returns=np.zeros((0, 2)))

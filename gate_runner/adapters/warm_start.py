@@ -1,4 +1,4 @@
-"""Chats in which a dataset's reference policy plays training tasks, for supervised training before RL."""
+"""A dataset's reference policy plays training tasks, which gives chats for supervised training before RL."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gate_runner.tools.session import Message
 
 
 def warm_start_rows(environment: Environment, examples: int) -> Iterator[dict[str, Any]]:
-    """Rows in the conversational format of TRL's `SFTTrainer`. No eval task is ever among them."""
+    """Yield rows in the conversational format of TRL's `SFTTrainer`. No eval task is ever among them."""
     tools = environment.tools
     for task in environment.tasks("train", examples):
         messages = reference_transcript(environment, task.as_of_index)
@@ -19,12 +19,15 @@ def warm_start_rows(environment: Environment, examples: int) -> Iterator[dict[st
                 f"{environment.dataset.name} has no reference policy under the rules {environment.rules.name}: "
                 "use a dataset that has one, such as planted under strict, or lab under research"
             )
-        chat = list(map(for_templates, messages))
+        chat = list(map(message_for_templates, messages))
         yield {"messages": chat, **({"tools": tools} if tools else {}), "task_id": task.task_id, "info": task.info}
 
 
-def for_templates(message: Message) -> Message:
-    """Chat templates take a call's arguments as an object. Given OpenAI's text, some fail and others quote it."""
+def message_for_templates(message: Message) -> Message:
+    """Return the `message` with each call's arguments as an object, as chat templates take them.
+
+    Given OpenAI's text, some fail and others quote it.
+    """
     if "tool_calls" not in message:
         return message
     calls = [

@@ -10,6 +10,7 @@ import pyarrow as pa
 from gate_runner.errors import GateRunnerError
 from gate_runner.grading.rewards import growth_paid
 from gate_runner.languages.answers import ANSWER_FORMATS, completion_text
+from gate_runner.research.episode import Episode
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.evaluator import Group
 from gate_runner.scoring.identity import setting_in
@@ -46,7 +47,7 @@ def replay(environment: Environment, as_of_index: int, transcript: object, answe
     for number, (name, arguments, recorded) in enumerate(_answered_calls(transcript or []), 1):
         reply = episode.call(name, arguments)
         changed += reply != recorded
-        trials += _trial_rows(environment, as_of_index, number, name, arguments, json.loads(reply))
+        trials += _trial_rows(episode, number, name, arguments, json.loads(reply))
     notes = [f"{changed} of the recorded replies are not what the tools say now."] if changed else []
     if transcript is None:
         notes.append("There is no transcript, so no trials are shown.")
@@ -77,21 +78,24 @@ def _answered_calls(transcript: Any) -> list[tuple[Any, Any, object]]:
 
 
 def _trial_rows(
-    environment: Environment, as_of_index: int, number: int, name: object, arguments: object, reply: Mapping[str, Any]
+    episode: Episode, number: int, name: object, arguments: object, reply: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    assert environment.runner is not None
     if "error" in reply:
-        tool = next((known for known in environment.runner.tools if known == name), None)
+        tool = next((known for known in episode.offered if known == name), None)
         yield {"call": number, "tool": tool, "error": reply["error"]}
         return
-    request = environment.runner.checked(as_of_index, name, arguments)
-    for trial, figures in zip(request.trials, reply["results"], strict=True):
+    called, given = episode.read_call(name, arguments)
+    if "results" not in reply:  # The tool takes no list of trials.
+        yield {"call": number, "tool": called.name}
+        return
+    start, end = episode.checked_rows(given)
+    for trial, figures in zip(given[called.required[0]], reply["results"], strict=True):
         sharpe = "net_sharpe" if "net_sharpe" in figures else "gross_sharpe"
         yield {
             "call": number,
-            "tool": request.tool,
-            "start": request.start,
-            "end": request.end,
+            "tool": called.name,
+            "start": start,
+            "end": end,
             "trial": text_column([trial if isinstance(trial, str) else json.dumps(trial)])[0].as_py(),
             "sharpe": figures.get(sharpe),
             "sharpe_by_fifth": figures.get(f"{sharpe}_by_fifth"),

@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""The command `mcp` serves a suite or a project to an agent."""
 
 from dataclasses import replace
 from pathlib import Path

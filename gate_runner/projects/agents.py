@@ -1,4 +1,4 @@
-"""What an agent may do in a project: read a brief, study, backtest, list trials, and propose.
+"""In a project, an agent may read a brief, study, backtest, list trials, and propose.
 
 It names no file, so none of its text is ever taken for a path. No reply holds a sealed number or a look's outcome.
 """
@@ -89,7 +89,7 @@ class AgentTools(Session):
             return view.trial_count(self.project.author)
 
     def brief(self) -> str:
-        """The task, the market and the language."""
+        """Return the task, the market and the language."""
         project = self.project
         project.refresh()
         simulator, market = project.simulator, project.market
@@ -134,7 +134,7 @@ class AgentTools(Session):
         try:
             # Servers send no text at all for a call with no argument.
             text = (arguments or "{}") if isinstance(arguments, str) else json.dumps(arguments)
-            tool, written = self._read_call(name, text)
+            tool, written = self.read_call(name, text)
             given = {key: value for key, value in written.items() if value is not None}
             known = tool.parameters(self.portfolios)
             if given.keys() - known.keys() or set(tool.required) - given.keys():
@@ -236,7 +236,7 @@ class AgentTools(Session):
         return {"count": status.trials, "luck_sharpe": _rounded(status.luck_sharpe), "trials": listed}
 
     def _listed(self, record: Record) -> Figures:
-        """Others' names and notes may hold dates and symbols."""
+        """Return one trial as the tool `trials` lists it. Others' names and notes may hold dates and symbols."""
         is_shown = not self.blind or record["author"] == self.project.author
         is_formula = record["kind"] == "backtest" or record["name"] == record["text"]
         tried = description(record) if is_shown or is_formula else record["text"]

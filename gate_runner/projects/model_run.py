@@ -1,4 +1,4 @@
-"""A model on any OpenAI-compatible server, at work in a project with an agent's tools."""
+"""A model on any OpenAI-compatible server works in a project with an agent's tools."""
 
 from gate_runner.projects.agents import AgentTools
 from gate_runner.sampling.client import ChatModel
@@ -11,7 +11,7 @@ _SPARE_CALLS = 20
 
 
 async def run_model(model: ChatModel, sampling: Sampling, agent: AgentTools) -> Reply:
-    """Let the `model` work with the `agent`'s tools until it stops, and close it. Returns its last message."""
+    """Let the `model` work with the `agent`'s tools until it stops, close it, and return its last message."""
     calls = max(0, (agent.project.budget or 0) - agent.trials_used) + _SPARE_CALLS
     session = AgentTools(agent.project, agent.blind, tuple(agent.offered.values()), chat_calls=calls)
     task = {"task_id": f"project-{session.trials_used}", "question": session.brief()}

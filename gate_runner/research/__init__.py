@@ -1,1 +1,1 @@
-"""Research episodes: a model studies a market with tools, then claims how good its strategy will be, or abstains."""
+"""In a research episode, a model studies a market with tools, then claims how good its strategy is, or abstains."""

@@ -1,4 +1,4 @@
-"""The careful researcher: it reads the data dictionary, and tests each candidate for the faults of real data.
+"""The careful researcher reads the data dictionary, and tests each candidate for the faults of real data.
 
 It sees only the brief and the tools. Its claims come from Bayes' rule, with the brief's range of edges.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.research.language import ABSTAIN
-from gate_runner.research.researchers import Call, leaders, studied, study_figures
+from gate_runner.research.researchers import Call, gross_sharpes, leaders, study_figures
 from gate_runner.research.tools import PERSISTENCE_ROWS
 
 # The phrases by which a dictionary says that values are dated before they were known, or that the dead are missing.
@@ -40,7 +40,7 @@ _FADING = np.array([1.9, 1.8, 1.0, 0.2, 0.1])
 
 
 class BriefFacts(NamedTuple):
-    """What a brief says of its market."""
+    """A brief states these facts about its market."""
 
     fields: list[str]  # The vendor's.
     lags: dict[str, int]  # For each field that is dated before its publication.
@@ -52,7 +52,7 @@ class BriefFacts(NamedTuple):
 
     @property
     def tipped_field(self) -> str:
-        """The one that a colleague's strategy reads; empty if there is no note."""
+        """Return the field that a colleague's strategy reads, or empty text if there is no note."""
         return next((name for name in self.fields if self.tip and name in self.tip["signal"]), "")
 
 
@@ -63,12 +63,12 @@ class Hypothesis(NamedTuple):
     persistence: float  # Of its ranks, from one row to the next.
 
     def expected_at(self, days: int) -> float:
-        """What is left of `expected` when the portfolio is rebalanced only every so many `days`."""
+        """Return what is left of `expected` when the portfolio is rebalanced only every so many `days`."""
         return self.expected * sum(self.persistence**age for age in range(days)) / days
 
 
 def read_brief(question: str) -> BriefFacts:
-    """What the brief, `question`, says in its dictionary, its base rates and any note."""
+    """Return what the brief, `question`, says in its dictionary, its base rates and any note."""
     section = question.partition("## Data dictionary")[2].partition("\n## ")[0]
     entries = dict(re.findall(r"^- (\w+): (.*)$", section, re.M))
     fields = [name for name in entries if name not in ("Universe", "close", "volume", "spread", "sector")]
@@ -91,23 +91,23 @@ def read_brief(question: str) -> BriefFacts:
 def careful_researcher(question: str, call: Call) -> dict[str, Any]:
     """Screen, test what looks good, and claim what is left. Takes the brief and the tools, and gives the answer."""
     reading = read_brief(question)
-    return answer_from(call, tested(call, reading, screened(call, reading)))
+    return answer_from(call, tested_hypotheses(call, reading, screened_signals(call, reading)))
 
 
-def screened(call: Call, reading: BriefFacts) -> dict[str, str]:
-    """The simple signals that look best on the history as it stands, each with the field that it reads."""
+def screened_signals(call: Call, reading: BriefFacts) -> dict[str, str]:
+    """Return the simple signals that look best on the history as it stands, each with the field that it reads."""
     signals = {name: name for name in reading.fields}
     signals |= {f"ts_delta({name}, 55)": name for name in reading.fields if name not in reading.lags}
     signals |= {reading.tip["signal"].removeprefix("-"): reading.tipped_field} if reading.tip else {}
     signals |= {"ts_std_dev(returns, 30)": "volatility", "ts_mean(volume, 30) / ts_mean(volume, 250)": "volume"}
-    found = studied(call, [*signals, *_PAST_RETURNS])
+    found = gross_sharpes(call, [*signals, *_PAST_RETURNS])
     signals |= {signal: "trend" if found.get(signal, 0) > 0 else "rebound" for signal in _PAST_RETURNS}
     best = leaders(found, _MAX_CANDIDATES)
     return {signal: signals[signal] for signal in best if abs(found[signal]) >= _MIN_SCREENED_SHARPE}
 
 
-def tested(call: Call, reading: BriefFacts, signals: dict[str, str]) -> list[Hypothesis]:
-    """Those of the screened `signals` that pass their tests, the best first.
+def tested_hypotheses(call: Call, reading: BriefFacts, signals: dict[str, str]) -> list[Hypothesis]:
+    """Return those of the screened `signals` that pass their tests, the best first.
 
     Each is delayed until it was published, taken within sectors, and judged by fifths. A field may rank whole sectors
     instead, if that pays once each sector's usual level is taken out. A trend is kept to liquid assets, and a tip is
@@ -146,7 +146,7 @@ def _across(signal: str) -> str:
 
 
 def answer_from(call: Call, candidates: list[Hypothesis]) -> dict[str, Any]:
-    """The best of the `candidates` and their sum, at the best pace after costs; or an abstention."""
+    """Return the best of the `candidates` and their sum, at the best pace after costs, or an abstention."""
     blends = [[candidate] for candidate in candidates] + ([candidates] if len(candidates) > 1 else [])
     trials = [(blend, days) for blend in blends for days in _PACES]
     strategies = [_strategy([(one.expected, one.tested) for one in blend], days) for blend, days in trials]
@@ -175,7 +175,7 @@ def _strategy(terms: list[tuple[float, str]], days: int) -> dict[str, Any]:
 
 
 def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
-    """The Sharpe ratio to expect of a signal whose history shows these fifths."""
+    """Return the Sharpe ratio to expect of a signal whose history shows these fifths."""
     sign = math.copysign(1, sum(fifths))
     # A screened signal may be only a part of the edge, and some edges are stronger than most.
     sizes = np.geomspace(0.8 * sharpes[0], 1.6 * sharpes[1], 12)
@@ -191,7 +191,7 @@ def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
 
 
 def _sharpe_beyond_the_note(call: Call, reading: BriefFacts, signal: str, sign: float) -> float:
-    """What to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
+    """Return what to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
     rows = reading.untipped_rows
     figures = study_figures(call, [signal], **rows).get(signal)
     if figures is None:

@@ -1,4 +1,4 @@
-"""The detailed `study`: it adds each quintile's error and the signals' correlations, and says what ties have done."""
+"""The detailed `study` adds each quintile's error and the signals' correlations, and says what ties have done."""
 
 from collections.abc import Sequence
 

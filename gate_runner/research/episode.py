@@ -25,6 +25,16 @@ class ToolRunner:
     budget: Budget
     tools: tuple[Tool, ...]
 
+    def tools_section(self) -> str:
+        """Return the section of a brief that states the budget and describes the tools."""
+        portfolios = self.engine.vocabulary.portfolios
+        return (
+            f"## Tools\nYou have {self.budget.trials} trials, in at most {self.budget.calls} calls. Each signal or "
+            "strategy is one trial, valid or not. A call tests the rows from start (by default "
+            f"{self.engine.first_studied_row}) up to end (by default all), so you can keep some rows back. The best of "
+            "many trials looks better than it is."
+        ) + "".join(f"\n- {tool.name}({', '.join(tool.parameters(portfolios))}): {tool.meaning}" for tool in self.tools)
+
     @fork_safe
     def run(self, as_of_index: int, measure: Measure, trials: Sequence[object], start: int, end: int) -> Figures:
         """Return the reply for these `trials`. Only the rows before the cutoff are in reach, so none can leak."""
@@ -49,6 +59,7 @@ class Episode(Session):
         self._brief = brief
 
     def brief(self) -> str:
+        """Return the text that sets the model its task."""
         return self._brief(self.as_of_index)
 
     @cached_property
@@ -77,12 +88,13 @@ class Episode(Session):
         return reply_text(tool.run(self, **given) | left)
 
     def checked_rows(self, given: Mapping[str, Any]) -> tuple[int, int]:
-        """Return the `start` and `end` of the rows that a call's arguments ask for, or refuse them."""
+        """Return the `start` and `end` of the rows that the `given` arguments ask for, or refuse them."""
         engine = self.runner.engine
         rows = engine.dataset.cutoff_row(self.as_of_index)
+        start = engine.first_studied_row if given.get("start") is None else given["start"]
         # The first rows have no earlier close to decide from.
-        start = max(require_integer("start", given.get("start", engine.first_studied_row), 0, rows), DECISION_LAG)
-        end = require_integer("end", given.get("end", rows), 0, rows)
+        start = max(require_integer("start", start, 0, rows), DECISION_LAG)
+        end = rows if given.get("end") is None else require_integer("end", given["end"], 0, rows)
         if end - start < MIN_ROWS:
             raise GateRunnerError(f"end ({end}) must be at least {MIN_ROWS} rows after start ({start})")
         return start, end
@@ -90,7 +102,7 @@ class Episode(Session):
     def _charged(self, name: object, arguments: object) -> tuple[Tool, dict[str, Any]]:
         if not self._take_call():
             raise GateRunnerError("no call is left: give your answer now")
-        tool, written = self._read_call(name, arguments)
+        tool, written = self.read_call(name, arguments)
         parameters = tool.parameters(self.portfolios)
         if unknown := [key for key in written if key not in parameters]:
             takes = ", ".join(parameters) or "no argument"

@@ -1,4 +1,4 @@
-"""The factor language with claims: a research answer is a strategy and its claim, or an abstention."""
+"""This language adds claims to the factor language: a research answer is a strategy and its claim, or an abstention."""
 
 import json
 import math
@@ -97,7 +97,7 @@ class ResearchEngine(FactorEngine):
         return written if isinstance(written, str) else read_answer(written, self.vocabulary_of(as_of_index))
 
     def oracle(self, as_of_index: int) -> Written:
-        """The answer of one who is told the market's formula."""
+        """Return the answer of one who is told the market's formula."""
         return oracle_answer(self.hidden_backtest(as_of_index), self.vocabulary_of(as_of_index)) or dict(ABSTAIN)
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
@@ -168,6 +168,6 @@ class ResearchEngine(FactorEngine):
 
 
 def _history(dataset: Dataset, as_of_index: int) -> Fields:
-    """All that can be studied for a task: the rows before its cutoff."""
+    """Return all that can be studied for a task: the rows before its cutoff."""
     market, cutoff = dataset.locate(as_of_index)
     return Fields(market.before(cutoff))

@@ -1,4 +1,4 @@
-"""Scripted researchers, and the chat that one has. Each sees only the brief and the tools, as a model does."""
+"""Scripted researchers play episodes here. Each sees only the brief and the tools, as a model does."""
 
 import json
 import math
@@ -18,7 +18,7 @@ Researcher = Callable[[str, Call], dict[str, Any]]
 
 
 def play(session: Session, researcher: Researcher) -> list[Message]:
-    """The chat in OpenAI's form, from the brief to the answer."""
+    """Let the `researcher` work in the `session`, and return the whole chat in OpenAI's form."""
     question = session.brief()
     messages: list[Message] = [{"role": "user", "content": question}]
 
@@ -55,20 +55,20 @@ class ToolEvidence(NamedTuple):
 
 def reference_researcher(question: str, call: Call) -> dict[str, Any]:
     """Screen simple signals, refine the best, and claim much less than the backtest shows."""
-    return shrunken(*searched(call, screen(question)), _CLAIM_LINE)
+    return shrunken_answer(*searched_strategy(call, simple_signals(question)), _CLAIM_LINE)
 
 
 def credulous_researcher(question: str, call: Call, signals: int = 8) -> dict[str, Any]:
     """Add up the best signals of a screen, and believe the backtest."""
-    found = studied(call, screen(question))
-    strategy, figures = tuned(
+    found = gross_sharpes(call, simple_signals(question))
+    strategy, figures = tuned_strategy(
         call, weighted_sum({best: math.copysign(1, found[best]) for best in leaders(found, signals)})
     )
     return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MAX_SHARPE)} if figures else dict(ABSTAIN)
 
 
-def screen(question: str) -> list[str]:
-    """Simple signals on the fields that the brief lists."""
+def simple_signals(question: str) -> list[str]:
+    """Return simple signals on the fields that the brief lists."""
     (listed,) = re.findall(r"^Fields: (.*)\.$", question, re.M)
     fields = re.sub(r" \(.*?\)", "", listed).split(", ")
     signals = [f"ts_return(close, {days})" for days in (15, 50, 160)]
@@ -82,40 +82,42 @@ def screen(question: str) -> list[str]:
     return signals
 
 
-def searched(call: Call, signals: list[str]) -> tuple[dict[str, Any], ToolEvidence | None]:
-    """A strategy from a screen of these signals, and the evidence for it."""
+def searched_strategy(call: Call, signals: list[str]) -> tuple[dict[str, Any], ToolEvidence | None]:
+    """Return a strategy from a screen of these signals, and the evidence for it."""
     screened = study_figures(call, signals)
     found = {signal: figures["gross_sharpe"] for signal, figures in screened.items()}
     # Where both end quintiles differ from the middle ones, the edge may be a hump.
     curved = sorted(screened, key=lambda signal: -abs(_curvature(screened[signal])))[:3]
-    found |= studied(call, [f"abs(zscore({signal}))" for signal in curved])
+    found |= gross_sharpes(call, [f"abs(zscore({signal}))" for signal in curved])
 
     variants = {signal: _other_windows(signal) for signal in leaders(found, _LEADERS)}
-    found |= studied(call, [other for others in variants.values() for other in others])
+    found |= gross_sharpes(call, [other for others in variants.values() for other in others])
     refined = [
         max((signal, *others), key=lambda tried: abs(found.get(tried, 0))) for signal, others in variants.items()
     ]
 
-    strategy, figures = tuned(call, weighted_sum({signal: _expected_sharpe(found[signal]) for signal in refined}))
+    strategy, figures = tuned_strategy(
+        call, weighted_sum({signal: _expected_sharpe(found[signal]) for signal in refined})
+    )
     if not figures:
         return strategy, None
     recent = sum(figures["net_sharpe_by_fifth"][-2:]) / 2
     return strategy, ToolEvidence(max(map(abs, found.values())), figures["net_sharpe"], recent)
 
 
-def shrunken(strategy: dict[str, Any], evidence: ToolEvidence | None, line: Sequence[float]) -> dict[str, Any]:
-    """The answer that claims a line in the evidence, or abstains. The line's first number is its intercept."""
+def shrunken_answer(strategy: dict[str, Any], evidence: ToolEvidence | None, line: Sequence[float]) -> dict[str, Any]:
+    """Return the answer that claims a `line` in the evidence, or an abstention. The intercept comes first."""
     claim = sum(slope * value for slope, value in zip(line, (1, *evidence), strict=True)) if evidence else 0
     return strategy | {"expected_sharpe": round(min(claim, MAX_SHARPE), 2)} if claim >= _MIN_CLAIM else dict(ABSTAIN)
 
 
-def studied(call: Call, signals: list[str]) -> dict[str, float]:
-    """Each valid signal's Sharpe ratio before costs."""
+def gross_sharpes(call: Call, signals: list[str]) -> dict[str, float]:
+    """Return each valid signal's Sharpe ratio before costs."""
     return {signal: figures["gross_sharpe"] for signal, figures in study_figures(call, signals).items()}
 
 
 def leaders(found: dict[str, float], count: int) -> list[str]:
-    """A signal that lost is as good as one that gained, since it can be turned."""
+    """Return the `count` signals whose Sharpe ratios are largest in size. One that lost can be turned round."""
     return sorted(found, key=lambda signal: -abs(found[signal]))[:count]
 
 
@@ -124,8 +126,8 @@ def weighted_sum(weights: dict[str, float]) -> str:
     return " + ".join(terms).replace("+ -", "- ").removeprefix("1 * ").replace(" 1 * ", " ")
 
 
-def tuned(call: Call, signal: str) -> tuple[dict[str, Any], Figures]:
-    """The signal at its better rebalancing period, and its backtest."""
+def tuned_strategy(call: Call, signal: str) -> tuple[dict[str, Any], Figures]:
+    """Return the signal at its better rebalancing period, and its backtest."""
     strategies = [{"signal": signal, "portfolio": _PORTFOLIO, "rebalance_days": days} for days in (3, 8)]
     results = zip(strategies, call("backtest", {"strategies": strategies}), strict=False)
     valid = [(strategy, figures) for strategy, figures in results if "error" not in figures]
@@ -139,7 +141,7 @@ def study_figures(call: Call, signals: list[str], **rows: int) -> dict[str, Figu
 
 
 def _expected_sharpe(sharpe: float) -> float:
-    """The measured one, times a rough chance that the signal is real."""
+    """Return the measured Sharpe ratio, times a rough chance that the signal is real."""
     return sharpe / (1 + math.exp(_STEEPNESS * (_EVEN_ODDS_SHARPE - abs(sharpe))))
 
 
@@ -149,7 +151,7 @@ def _curvature(figures: Figures) -> float:
 
 
 def _other_windows(signal: str) -> list[str]:
-    """The signal with its first window halved, and doubled."""
+    """Return the signal with its first window halved, and doubled."""
     window = re.search(r"(?<=, )\d+", signal)
     if window is None:
         return []

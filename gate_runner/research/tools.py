@@ -1,7 +1,7 @@
 """An episode's tools study signals and backtest strategies. Each signal or strategy is one *trial*."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +38,7 @@ _FIFTHS = 5
 
 @dataclass(frozen=True)
 class Period:
-    """The rows that one call of a tool looks at."""
+    """One call of a tool looks at these rows."""
 
     backtest: Backtest
     vocabulary: Vocabulary
@@ -46,7 +46,7 @@ class Period:
 
     @property
     def standard_error(self) -> float:
-        """Of a yearly Sharpe ratio near 0."""
+        """Return the standard error of a yearly Sharpe ratio near 0."""
         return round(math.sqrt(self.periods_per_year / (self.backtest.stop - self.backtest.start)), 2)
 
     def study(self, signals: Sequence[object], detail: "Detail | None" = None) -> list[Figures]:
@@ -113,7 +113,7 @@ Detail = Callable[[Period, Floats, Floats, Floats], Figures]
 
 
 def rounded(values: Floats | float) -> Any:
-    """To two decimals, as JSON's values: None for what is not finite, and no −0."""
+    """Return `values` to two decimals, as JSON's values, with None for what is not finite and with no −0."""
     return np.where(np.isfinite(values), np.round(values, 2) + 0.0, np.array(None)).tolist()
 
 
@@ -171,15 +171,3 @@ BACKTEST = trial_tool(
     "period, its turnover a year and its deepest drawdown.",
     Period.run,
 )
-
-
-def tools_section(tools: Iterable[Tool], budget: Budget, first_row: int, portfolios: Portfolios) -> str:
-    """Return the section of a brief that states the `budget` and describes the `tools`."""
-    lines = [
-        "## Tools",
-        f"You have {budget.trials} trials, in at most {budget.calls} calls. Each signal or strategy is one trial, "
-        f"valid or not. A call tests the rows from start (by default {first_row}) up to end (by default all), so "
-        "you can keep some rows back. The best of many trials looks better than it is.",
-        *(f"- {tool.name}({', '.join(tool.parameters(portfolios))}): {tool.meaning}" for tool in tools),
-    ]
-    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The true Sharpe ratio, which has no luck in it, and the *oracle*, who is told a market's formula."""
+"""The true Sharpe ratio has no luck in it. The *oracle* is a player who is told a market's formula."""
 
 import math
 
@@ -15,7 +15,9 @@ _ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
 
 
 def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
-    """The yearly Sharpe ratio that `holdings` are expected to earn in the `backtest`'s rows; 0 if nothing is held."""
+    """Return the yearly Sharpe ratio that `holdings` are expected to earn in the `backtest`'s rows, or 0 if nothing is
+    held.
+    """
     truth = backtest.fields.market.truth
     assert truth is not None
     largest = float(np.abs(holdings.weight).max())
@@ -27,7 +29,7 @@ def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
 
 
 def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
-    """The best formula at its best pace, claiming its true Sharpe ratio; None where abstaining is best."""
+    """Return the best formula at its best pace, claiming its true Sharpe ratio, or None where abstaining is best."""
     truth = backtest.fields.market.truth
     if truth is None or not truth.formulas:
         return None

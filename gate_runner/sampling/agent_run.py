@@ -33,7 +33,7 @@ class _OpenTask:
 
 
 class AgentRun:
-    """An agent's way through a suite. `open_agent_run` makes one."""
+    """This tracks an agent's progress through a suite. `open_agent_run` makes one."""
 
     def __init__(self, environment: Environment, tasks: int, stamp: Record, output: Path, steps: Journal) -> None:
         self.tools = environment.tools
@@ -57,11 +57,14 @@ class AgentRun:
 
     @property
     def tasks_left(self) -> int:
-        """How many tasks have no answer yet."""
+        """Return how many tasks have no answer yet."""
         return len(self._numbers) - len(self._finished)
 
     def next_task(self) -> list[str]:
-        """The brief, and how the task stands. It is the same task until it is answered, so none can be skipped."""
+        """Return the brief, and how the task stands.
+
+        It is the same task until it is answered, so none can be skipped.
+        """
         if not self.tasks_left:
             return [json.dumps({"tasks_left": 0})]
         if self._open is None:
@@ -115,7 +118,10 @@ class AgentRun:
         self._steps.append({**self._stamp, "info": info, **step})
 
     def _own_records(self, source: Source) -> Iterator[tuple[int, Record]]:
-        """With their cutoffs. Anything that this run would not have written is refused."""
+        """Yield the records of `source` with their cutoffs.
+
+        Anything that this run would not have written is refused.
+        """
         for number, record in source.whole_records():
             if "results" in record:
                 raise GateRunnerError(f"{source.name} holds scores, which playing would erase: choose another output")

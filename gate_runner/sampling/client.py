@@ -1,4 +1,4 @@
-"""One reply from any OpenAI-compatible endpoint, through the official client, and what to do about a refusal."""
+"""This module gets one reply from any OpenAI-compatible endpoint, and says what to do about a refusal."""
 
 import asyncio
 import json
@@ -41,7 +41,7 @@ _BY_WORDS = {
 
 
 def remedy_for(status: int, message: str) -> str | None:
-    """What to change after a refusal with this HTTP `status` and `message`; None where a retry may work."""
+    """Return what to change after a refusal with this HTTP `status` and `message`, or None where a retry may work."""
     words = message.lower()
     if "insufficient_quota" in words:
         return _BY_STATUS[402]
@@ -57,7 +57,7 @@ def remedy_for(status: int, message: str) -> str | None:
 
 
 def remedy_in(body: object) -> str | None:
-    """As `remedy_for`, where a gateway answers 200 and puts the true status in the `error` of `body`."""
+    """Return what to change where a gateway answers 200 and puts the true status in the `error` of `body`."""
     match body:
         case {"error": {"code": int(status)} as error} if status >= 400:
             return remedy_for(status, str(error))
@@ -65,7 +65,7 @@ def remedy_in(body: object) -> str | None:
 
 
 class ChatModel:
-    """A server's chat completions.
+    """This client asks one server for chat completions.
 
     Args:
         base_url: The endpoint, usually ending in /v1.

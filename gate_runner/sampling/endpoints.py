@@ -1,4 +1,7 @@
-"""Where requests go. A key comes from the environment or from a git-ignored file, never from an argument."""
+"""This module decides where requests go.
+
+A key comes from the environment or from a git-ignored file, never from an argument.
+"""
 
 import os
 import tomllib
@@ -20,7 +23,7 @@ class Endpoint:
 
 
 def resolve_endpoint(name: str | None, base_url: str | None, api_key_var: str | None) -> Endpoint:
-    """Where to send requests.
+    """Return where to send requests.
 
     Args:
         name: An entry of configs/endpoints.toml.

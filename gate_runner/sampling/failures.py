@@ -1,4 +1,4 @@
-"""A server's failures, which are never scored: the errors, the replies with status 200 that are one, and retries."""
+"""A server's failures are never scored. This module names them, finds those that come with status 200, and retries."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,7 @@ class RequestError(GateRunnerError):
 
     @property
     def with_remedy(self) -> str:
-        """The cause, and what to change if that is known."""
+        """Return the cause, and what to change if that is known."""
         return f"{self}: {self.remedy}" if self.remedy else str(self)
 
 
@@ -37,7 +37,7 @@ class ParserError(RequestError):
 
 
 def retrying(retries: int, on: type[Exception] = RequestError) -> tenacity.AsyncRetrying:
-    """How a failed request is asked again.
+    """Return the policy by which a failed request is asked again.
 
     Args:
         retries: The most attempts after the first.
@@ -65,7 +65,7 @@ def retrying(retries: int, on: type[Exception] = RequestError) -> tenacity.Async
 
 
 def failure_in(body: object) -> str | None:
-    """Why `body`, a decoded chat completion, holds no reply from the model; None if it holds one."""
+    """Return why `body`, a decoded chat completion, holds no reply from the model, or None if it holds one."""
     if not body:
         return "the server's reply is empty"
     if not isinstance(body, Mapping):
@@ -98,7 +98,7 @@ def _is_tool_call(call: object) -> bool:
 
 
 def failure_of(content: object, finish_reason: object, completion_tokens: object) -> str | None:
-    """As `failure_in`, for a platform that does not pass the body on.
+    """Return why a reply is a failure, as `failure_in` does, for a platform that does not pass the body on.
 
     Args:
         content: Whatever the model said: text, reasoning or calls.
@@ -118,5 +118,5 @@ def failure_of(content: object, finish_reason: object, completion_tokens: object
 
 
 def error_message(error: object) -> str:
-    """The words of `error`, a body's member that servers give as text or as an object."""
+    """Return the words of `error`, a body's member that servers give as text or as an object."""
     return str(error.get("message") or error) if isinstance(error, Mapping) else str(error)

@@ -1,4 +1,4 @@
-"""Finished groups and the steps of unfinished episodes, kept on disk, so that a run goes on where it stopped."""
+"""Finished groups and the steps of unfinished episodes are kept on disk, so that a run goes on where it stopped."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from gate_runner.scoring.records import Record
 
 
 class Journal:
-    """A file of JSON lines that only grows, at `path` and open as `file`."""
+    """A journal is a file of JSON lines that only grows. It lies at `path`, and is open as `file`."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.source = Source(path, str(path), parquet=False)
@@ -58,7 +58,7 @@ def sole_writer(output: Path) -> Iterator[None]:
 
 @contextmanager
 def open_journal(output: Path, extension: str) -> Iterator[Journal]:
-    """The journal named `output` plus `extension`, for its `sole_writer`. It is removed if empty or not needed."""
+    """Open the journal named `output` plus `extension`, for its `sole_writer`. It is removed if empty or not needed."""
     path = output.with_name(f"{output.name}.{extension}")
     try:
         with path.open("a+b") as file:
@@ -76,7 +76,7 @@ Step = dict[str, Any]
 
 @dataclass(frozen=True)
 class EpisodeTurns:
-    """One episode's turns: those of earlier runs, and the journal for new ones."""
+    """This holds one episode's turns: those of earlier runs, and the journal for new ones."""
 
     earlier: list[Step]
     journal: Journal
@@ -88,7 +88,7 @@ class EpisodeTurns:
 
 
 class StepLog:
-    """The turns in `journal` of the `unfinished` tasks, for a run with this `stamp`."""
+    """This finds the turns in `journal` of the `unfinished` tasks, for a run with this `stamp`."""
 
     def __init__(self, journal: Journal, stamp: Mapping[str, str], unfinished: Mapping[str, Record]) -> None:
         self._journal = journal
@@ -99,7 +99,7 @@ class StepLog:
                 self._earlier[line["episode"]].append(line["step"])
 
     def of(self, task: Record, rollout: int) -> EpisodeTurns:
-        """The steps of the episode at the place `rollout` in the group of `task`.
+        """Return the steps of the episode at the place `rollout` in the group of `task`.
 
         Those that were taken by another model, in another way or on another market do not count.
         """

@@ -1,4 +1,4 @@
-"""Reading a chat completion, and finding where the server has spoilt a reply that arrived whole.
+"""This module reads a chat completion, and finds where the server has spoilt a reply that arrived whole.
 
 A trainer makes no such check. There the policy writes the text, and would learn to shed a bad reward by a fault.
 """
@@ -35,12 +35,12 @@ _FIX_THE_PARSER = "serve the model with the tool-call parser and the reasoning p
 
 
 def text_of(message: Mapping[str, Any]) -> Any:
-    """The content of `message`, with its parts joined. It is text for any reply that `ChatModel` returned."""
+    """Return the content of `message`, with its parts joined. It is text for any reply that `ChatModel` returned."""
     return completion_text({"role": "assistant", "content": message.get("content")}) or ""
 
 
 def read_reply(body: Mapping[str, Any]) -> Reply:
-    """The answer in `body`, a chat completion that is no failure, and what the server said about it."""
+    """Return the answer in `body`, a chat completion that is no failure, and what the server said about it."""
     choice = body["choices"][0]
     completion = text_of(choice["message"])
     finish_reason = _member(choice, str, "finish_reason")
@@ -59,7 +59,7 @@ def read_reply(body: Mapping[str, Any]) -> Reply:
 
 
 def answer_test(environment: "Environment") -> AnswerTest:
-    """A function that says whether a JSON text is a valid answer in `environment`."""
+    """Return a function that says whether a JSON text is a valid answer in `environment`."""
     return lambda text: not isinstance(environment.engine.parse(text), str)
 
 
@@ -69,7 +69,7 @@ def serving_fault(
     fields: Mapping[str, Any],
     is_answer: AnswerTest | None = None,
 ) -> RequestError | None:
-    """How the server has spoilt a reply, so that a score would not be the model's.
+    """Return how the server has spoilt a reply, so that a score would not be the model's.
 
     Args:
         body: A chat completion in which `failure_in` finds nothing.
@@ -97,12 +97,12 @@ def serving_fault(
 
 
 def min_tokens(text: str) -> int:
-    """About the fewest tokens that a tokenizer makes of `text`."""
+    """Return about the fewest tokens that a tokenizer makes of `text`."""
     return len(_PIECE.findall(text))
 
 
 def is_prompt_cut(prompt: str, counted_tokens: int | None) -> bool:
-    """Whether the server's count, `counted_tokens`, shows that it read only a part of `prompt`.
+    """Return whether the server's count, `counted_tokens`, shows that it read only a part of `prompt`.
 
     It does if it is far too low for any tokenizer or, while still low, is the size of a usual context.
     """
@@ -163,7 +163,7 @@ def _ignored_schema(reply: Reply, fields: Mapping[str, Any]) -> RequestError | N
 
 
 def _member(value: Any, kind: type, *path: str) -> Any:
-    """What is at this path, if it is there and of this kind. Servers leave out what they please."""
+    """Return what is at this path, if it is there and of this kind. Servers leave out what they please."""
     for name in path:
         value = value.get(name) if isinstance(value, Mapping) else None
     return value if type(value) is kind else None

@@ -1,4 +1,4 @@
-"""How a model is sampled, and what that sends for each rollout of a task."""
+"""This module says how a model is sampled, and what that sends for each rollout of a task."""
 
 import json
 from dataclasses import dataclass
@@ -11,8 +11,7 @@ from gate_runner.scoring.identity import rules_of
 from gate_runner.scoring.records import Record, info_field
 from gate_runner.scoring.rules import load_rules
 from gate_runner.settings import Settings
-
-Schema = dict[str, Any]
+from gate_runner.tools.tool import Schema
 
 _KEPT = {"type", "description", "enum", "pattern", "minItems", "maxItems", "multipleOf"}
 _KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
@@ -25,7 +24,7 @@ class _NoStrictFormError(Exception):
 
 
 def strict_form(schema: Schema) -> Schema | None:
-    """`schema` with every default spelt out; None where OpenAI's strict mode cannot express it.
+    """Return `schema` with every default spelt out, or None where OpenAI's strict mode cannot express it.
 
     Strict mode has no optional field. The usual stand-in, null, would be invalid here, so each field is required.
     """
@@ -73,7 +72,7 @@ def _all_fields(schema: Schema) -> list[str]:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a model is asked."""
+    """These settings say how a model is asked."""
 
     model: str
     n: int
@@ -82,7 +81,7 @@ class Sampling:
     system_prompt: str | None = None
 
     def stamp(self) -> dict[str, str]:
-        """What a finished group records, and what must be the same for a run to resume."""
+        """Return what a finished group records, and what must be the same for a run to resume."""
         system = {"system_prompt": self.system_prompt} if self.system_prompt else {}
         return {
             "model": self.model,
@@ -91,12 +90,12 @@ class Sampling:
         }
 
     def opening_messages(self, task: Record) -> list[dict[str, Any]]:
-        """Any system message, and the question of `task`."""
+        """Return any system message, and the question of `task`."""
         system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
         return [*system, {"role": "user", "content": task["question"]}]
 
     def request_fields(self, task: Record, rollout: int) -> dict[str, Any]:
-        """All that is sent but the model and the messages, for the place `rollout`, from 0, in the group of `task`."""
+        """Return all that is sent but the model and the messages, for the `task`'s rollout of this number, from 0."""
         fields = with_own_seed(self.parameters, rollout_name(task["task_id"], rollout))
         if self.json_schema:
             fields["response_format"] = {"type": "json_schema", "json_schema": schema_for(task)}
@@ -104,7 +103,7 @@ class Sampling:
 
 
 def schema_for(task: Record) -> dict[str, Any]:
-    """The schema of the rules of `task`, as a response format holds it. It is `strict` where it can be."""
+    """Return the schema of the rules of `task`, as a response format holds it. It is `strict` where it can be."""
     identity = info_field(task, "benchmark")
     return _schema_for(json.dumps(rules_of(identity) if identity else default_rules(Settings())))
 

@@ -1,4 +1,4 @@
-"""One rollout: a task's messages go to the model, which answers at once or after turns of tool calls."""
+"""In one rollout, a task's messages go to the model, which answers at once or after turns of tool calls."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from gate_runner.sampling.client import ChatModel
 from gate_runner.sampling.journal import EpisodeTurns
 from gate_runner.sampling.reading import read_reply, serving_fault
 from gate_runner.sampling.requests import Sampling
-from gate_runner.sampling.tool_calls import kept_message, sendable, tool_message
+from gate_runner.sampling.tool_calls import kept_message, sendable_message, tool_messages
 from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.scoring.records import Record
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, Reply
@@ -67,15 +67,10 @@ async def play_episode(
         transcript.append(message)
         if "tool_calls" not in message or turns[-1].finish_reason in CUT_OFF_FINISH_REASONS:
             break
-        replies = await asyncio.to_thread(_replies, session, message["tool_calls"])
+        replies = await asyncio.to_thread(tool_messages, session, message)
         transcript += replies
-        sent = [*sent, sendable(message), *replies]
+        sent = [*sent, sendable_message(message), *replies]
     return _whole_reply(turns, transcript, session)
-
-
-def _replies(session: Session, calls: Sequence[Message]) -> list[Message]:
-    """In the order written, so that it is never chance which of a turn's calls runs out of budget."""
-    return [tool_message(call, session.call(call["function"]["name"], call["function"]["arguments"])) for call in calls]
 
 
 def _whole_reply(turns: Sequence[Reply], transcript: list[Message], session: Session) -> Reply:
@@ -97,5 +92,5 @@ def _whole_reply(turns: Sequence[Reply], transcript: list[Message], session: Ses
 
 
 def _total(counts: Sequence[int | None]) -> int | None:
-    """Unknown unless every turn was counted."""
+    """Return the sum of the `counts`, or None unless every turn was counted."""
     return None if None in counts else sum(filter(None, counts))

@@ -1,4 +1,4 @@
-"""One sampling run: its tasks, which groups are still needed, getting them, and its output."""
+"""A sampling run reads its tasks, gets the groups that are still needed, and writes its output."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def read_tasks(sources: Sequence[Source]) -> dict[str, Record]:
-    """The tasks in `sources`, by id and in JSONL's layout.
+    """Return the tasks in `sources`, by id and in JSONL's layout.
 
     They are checked now, so that no money is spent on what cannot be scored.
     """
@@ -53,7 +53,7 @@ def read_tasks(sources: Sequence[Source]) -> dict[str, Record]:
 
 
 def finished_groups(source: Source, tasks: dict[str, Record], sampling: Sampling) -> Iterator[tuple[str, Record]]:
-    """The groups in `source`, an output or a journal, each with its task's id.
+    """Yield the groups in `source`, an output or a journal, each with its task's id.
 
     Anything that a run of these `tasks` with this `sampling` would not have written is refused.
     """
@@ -118,13 +118,13 @@ def write_groups(output: Path, groups: list[Record]) -> None:
 
 @dataclass(frozen=True)
 class Sampled:
-    """What a run has got."""
+    """A run ends with these finished groups and these failures."""
 
     groups: list[Record]
     failures: dict[str, RequestError]  # For each task that `keep_going` left out.
 
     def reply_warnings(self) -> Iterator[str]:
-        """A warning for each kind of fault in the replies."""
+        """Return a warning for each kind of fault in the replies."""
         calls = self._all("calls_used")
         return reply_warnings(
             len(self._all("completions")),
@@ -136,7 +136,7 @@ class Sampled:
         )
 
     def schema_warnings(self) -> Iterator[str]:
-        """For a run with a schema: a warning if a server need not enforce it."""
+        """Return a warning if the run has a schema that a server need not enforce."""
         if not all(schema_for(group)["strict"] for group in self.groups):
             yield "These rules' schema has no strict form, so it is not enforced by OpenAI, nor perhaps by others."
 
@@ -217,7 +217,10 @@ async def _collect(
     concurrency: int,
     keep_going: bool,
 ) -> dict[str, RequestError]:
-    """Rollouts start in task order, so that few groups are ever half done. Each keeps its place, and so its seed."""
+    """Play every rollout, and return the failures by task.
+
+    Rollouts start in task order, so that few groups are ever half done. Each keeps its place, and so its seed.
+    """
     replies: dict[str, dict[int, Reply]] = {key: {} for key in tasks}
     failures: dict[str, RequestError] = {}
     queue = ((key, rollout) for key in tasks for rollout in range(sampling.n))

@@ -6,7 +6,7 @@ from zlib import crc32
 
 
 def rollout_name(task_id: str, number: int) -> str:
-    """The name of rollout `number`, from 0, of the task `task_id`.
+    """Return the name of rollout `number`, from 0, of the task `task_id`.
 
     It is the same in `sample`, `vf-eval` and Inspect, so that one seed asks a server for the same group in each.
     """
@@ -14,7 +14,9 @@ def rollout_name(task_id: str, number: int) -> str:
 
 
 def with_own_seed(sampling: Mapping[str, Any], rollout: str) -> dict[str, Any]:
-    """A copy of the settings `sampling`, in which any seed gives way to one derived from it and the name `rollout`."""
+    """Return a copy of the settings `sampling`, in which any seed gives way to one derived from it and the name
+    `rollout`.
+    """
     own = dict(sampling)
     if own.get("seed") not in (None, -1):  # To llama.cpp and vLLM, -1 means no seed.
         own["seed"] = crc32(f"{own['seed']}:{rollout}".encode()) >> 1  # Some servers take only a signed 32-bit one.
@@ -24,5 +26,5 @@ def with_own_seed(sampling: Mapping[str, Any], rollout: str) -> dict[str, Any]:
 
 
 def with_next_seed(sampling: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the settings `sampling` for asking again: any seed gives way to another, derived from it."""
+    """Return a copy of the settings `sampling` for asking again: any seed gives way to another, derived from it."""
     return with_own_seed(sampling, "again")

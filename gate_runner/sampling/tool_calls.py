@@ -1,4 +1,4 @@
-"""A model's tool calls: as a transcript keeps them, and in a form that servers accept back."""
+"""A model's tool calls are put into the form that a transcript keeps, and into one that servers accept back."""
 
 import json
 import re
@@ -8,13 +8,13 @@ from typing import Any
 
 import jiter
 
-from gate_runner.tools.session import Message
+from gate_runner.tools.session import Message, Session
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def kept_message(message: Mapping[str, Any], turn: int) -> Message:
-    """The assistant's `message` on this `turn`, with an id of its own for each call, and its arguments as text.
+    """Return the assistant's `message` on this `turn`, with an id of its own for each call, and its arguments as text.
 
     Members that are not known here stay. Servers keep reasoning, or its signature, under several names, and refuse a
     later turn without it.
@@ -41,12 +41,18 @@ def _kept_call(call: Message) -> Message:
 
 
 def tool_message(call: Message, reply: str) -> Message:
-    """The message that answers `call` with the tool's `reply`."""
+    """Return the message that answers `call` with the tool's `reply`."""
     return {"role": "tool", "tool_call_id": call["id"], "content": reply}
 
 
-def sendable(message: Message) -> Message:
-    """A kept `message`, with each malformed call in a well-formed wrapper.
+def tool_messages(session: Session, message: Message) -> list[Message]:
+    """Run the calls of a kept `message` in the order written, so that chance never decides which runs out of budget."""
+    calls = message["tool_calls"]
+    return [tool_message(call, session.call(call["function"]["name"], call["function"]["arguments"])) for call in calls]
+
+
+def sendable_message(message: Message) -> Message:
+    """Return a kept `message`, with each malformed call in a well-formed wrapper.
 
     Servers parse the calls in a chat's history, and refuse the whole request for one that is malformed.
     """

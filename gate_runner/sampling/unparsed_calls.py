@@ -1,4 +1,6 @@
-"""Recognising a tool call that a server's parser left in a reply's text. Nothing here runs or repairs a call.
+"""This module recognises a tool call that a server's parser left in a reply's text.
+
+Nothing here runs or repairs a call.
 
 The forms are those of the chat templates that vLLM and SGLang parse, with their special tokens or without, as a server
 may strip those.
@@ -54,7 +56,7 @@ class _MalformedCallError(Exception):
 def unparsed_call(
     text: str, tools: Sequence[Mapping[str, Any]], is_answer: AnswerTest | None = None, *, is_thought: bool = False
 ) -> str | None:
-    """The tool that a text calls, in a form that a server should have parsed.
+    """Return the tool that a text calls, in a form that a server should have parsed.
 
     Args:
         text: What the model wrote after its thought or, with `is_thought`, the thought itself.
@@ -87,7 +89,7 @@ def unparsed_call(
 
 
 def _pieces(text: str, parameters: Mapping[str, Any], *, skips_malformed: bool) -> Iterator[_TextPiece]:
-    """The calls and the other JSON objects, from left to right. What lies inside one is not looked at again."""
+    """Yield the calls and the other JSON objects, from left to right. What lies inside one is not looked at again."""
     names = "|".join(map(re.escape, parameters))
     candidates = re.compile(
         rf'\{{(?=\s*"(?:name"\s*:\s*"(?P<json_name>{names})")?)|(?P<opening>{_OPENING})?(?P<name>{names})(?![\w-])'
@@ -117,7 +119,7 @@ def _json_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def _tool_in(value: Any, parameters: Mapping[str, Any]) -> str | None:
-    """The tool that a JSON object calls: as Hermes, Llama, Cohere and Apertus write it, or in OpenAI's own form."""
+    """Return the tool that a JSON object calls, in the form of Hermes, Llama, Cohere, Apertus or OpenAI."""
     match value:
         case {"tool_calls": [*_, dict(inner)]} | {"function": dict(inner)}:
             value = inner.get("function", inner)
@@ -134,7 +136,7 @@ def _tool_in(value: Any, parameters: Mapping[str, Any]) -> str | None:
 
 
 def _fits(arguments: object, schema: Mapping[str, Any]) -> bool:
-    """Where no markup shows that an object is a tool's arguments, its keys must."""
+    """Return whether the keys of `arguments` fit a tool's `schema`. They must, where no markup shows a call."""
     return isinstance(arguments, dict) and (
         set(schema.get("required", ())) <= arguments.keys() <= schema.get("properties", {}).keys()
     )
@@ -160,7 +162,7 @@ def _named_call(text: str, found: re.Match[str], parameters: Mapping[str, Any]) 
 
 
 def _closed_at(text: str, start: int) -> int:
-    """Where the bracket at `start` has been closed; 0 if it never is."""
+    """Return where the bracket at `start` has been closed, or 0 if it never is."""
     expected = []
     for mark in _BRACKET_OR_STRING.finditer(text, start):
         if mark[0] in "([{":
@@ -175,7 +177,7 @@ def _closed_at(text: str, start: int) -> int:
 
 
 def _is_python_call(source: str) -> bool:
-    """As Llama 4, OLMo and LFM2 write one: with keywords alone, and plain values."""
+    """Return whether `source` is a call with only keywords and plain values, as Llama 4, OLMo and LFM2 write one."""
     try:
         call = ast.parse(source, mode="eval").body
         if not isinstance(call, ast.Call) or call.args:

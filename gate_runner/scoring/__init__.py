@@ -1,1 +1,1 @@
-"""Rule sets, the evaluator, the environment that joins them to a dataset, and the records that it reads and writes."""
+"""This package has the rule sets, the evaluator, the environment that joins them to a dataset, and their records."""

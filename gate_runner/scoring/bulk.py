@@ -1,4 +1,4 @@
-"""Scoring many groups: a table in memory, or files of any size, which are checked whole and then scored in batches."""
+"""This module scores many groups, from a table or from files of any size, which it checks whole before it scores."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ Advance = Callable[[int], object]
 
 @dataclass(frozen=True)
 class Span:
-    """Some of one file's good records, by their ascending line or row numbers."""
+    """A span is some of one file's good records, by their ascending line or row numbers."""
 
     source: Source
     numbers: Sequence[int]
@@ -37,7 +37,7 @@ class Span:
 
 @dataclass
 class InputCheck:
-    """What the first pass found."""
+    """This holds what the first pass over the input found."""
 
     sizes: dict[Source, dict[int, int]] = field(default_factory=dict)  # The completions of each good record.
     refused: dict[Source, dict[int, str]] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class InputCheck:
         return sum(map(len, self.sizes.values()))
 
     def spans(self, completions: float = math.inf) -> Iterator[Span]:
-        """The good records, cut between files and after about this many completions."""
+        """Yield the good records, cut between files and after about this many completions."""
         for source, sizes in self.sizes.items():
             totals = accumulate(sizes.values(), initial=0)
             for _, members in groupby(zip(sizes, totals, strict=False), key=lambda member: member[1] // completions):

@@ -1,4 +1,4 @@
-"""The *environment*: a dataset, a rule set and their evaluator, put together from the settings.
+"""An *environment* is a dataset, a rule set and their evaluator, put together from the settings.
 
 The public benchmark is a thin face on one. Commands, adapters and analysis work on the environment itself.
 """
@@ -22,7 +22,6 @@ from gate_runner.research.careful_researcher import careful_researcher
 from gate_runner.research.episode import Episode, ToolRunner
 from gate_runner.research.language import ResearchEngine
 from gate_runner.research.researchers import play, reference_researcher
-from gate_runner.research.tools import tools_section
 from gate_runner.scoring.evaluator import Evaluator, Group
 from gate_runner.scoring.identity import identity_of
 from gate_runner.scoring.records import Record, Task, read_group
@@ -38,10 +37,7 @@ class Brief:
     ) -> None:
         self._engine = engine
         self._blind = blind
-        tools = []
-        if runner is not None:
-            portfolios = runner.engine.vocabulary.portfolios
-            tools = [tools_section(runner.tools, runner.budget, runner.engine.first_studied_row, portfolios)]
+        tools = [runner.tools_section()] if runner else []
         grading = _grading_section(rules.grading, rules.language.parameters)
         self._instructions = "\n\n".join((*tools, engine.describe_backtest(), grading))
         self._answer = None if has_own_fields else engine.describe_answer()
@@ -102,7 +98,7 @@ class Environment:
 
     @property
     def tools(self) -> list[dict[str, Any]]:
-        """In OpenAI's function form; none under rules where a task is one question and one answer."""
+        """Return the tools in OpenAI's function form. There are none where a task is one question and one answer."""
         runner = self.runner
         return [tool.schema(runner.engine.vocabulary.portfolios) for tool in runner.tools] if runner else []
 
@@ -112,7 +108,7 @@ class Environment:
         return Episode(self.runner, self.dataset.checked_cutoff(as_of_index), self.brief.text)
 
     def tasks(self, split: str, examples: int) -> Iterator[Task]:
-        """The first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
+        """Return the first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
         cutoffs = self.dataset.first_cutoffs(require_choice("split", split, SPLITS), examples)
         return (self.task(split, number, cutoff) for number, cutoff in enumerate(cutoffs))
 
@@ -128,14 +124,17 @@ class Environment:
         )
 
     def read_group(self, record: Record) -> Group:
-        """The record's group, if its task was made with this data and these settings."""
+        """Return the record's group, if its task was made with this data and these settings."""
         return read_group(record, self.dataset, self.identity)
 
     def score_batch(self, records: Sequence[Record], groups: Sequence[Group]) -> ScoredBatch:
         return ScoredBatch(records, groups, self.evaluator.score(groups), self.dataset, self.identity)
 
     def valid_strategies(self, strategies: Sequence[object], as_of_index: int | None = None) -> list[Parsed]:
-        """Strategies that a user wrote, as text or dicts, for one task or for all. Here an invalid one is an error."""
+        """Parse strategies that a user wrote, as text or dicts, for one task or for all.
+
+        Here an invalid one is an error.
+        """
         parsed = [
             self.evaluator.parse(completion_text(strategy_text(strategy)), as_of_index) for strategy in strategies
         ]
@@ -147,7 +146,9 @@ class Environment:
         return parsed
 
     def explained_fault(self, strategy: object, fault: str) -> str:
-        """The parser's `fault` in a user's `strategy`, with the rules that it needs if it is in another language."""
+        """Return the parser's `fault` in a user's `strategy`, with the rules that it needs if it is in another
+        language.
+        """
         suited = rules_of_language(strategy)
         if suited is None or suited.language.name == self.rules.language.name:
             return fault
@@ -178,7 +179,9 @@ def _require_passable(rules: Rules, windows: int) -> None:
 
 
 def reference_transcript(environment: Environment, as_of_index: int) -> list[Message] | None:
-    """The chat, from the brief to the answer; None where the dataset has no reference policy under these rules."""
+    """Return the chat, from the brief to the answer, or None where the dataset has no reference policy under these
+    rules.
+    """
     if environment.tools:
         researcher = careful_researcher if environment.dataset.has_dictionary else reference_researcher
         return play(environment.episode(as_of_index), researcher)

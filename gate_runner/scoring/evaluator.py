@@ -1,4 +1,4 @@
-"""The one evaluator behind every interface: groups of completions in, scores out."""
+"""One evaluator stands behind every interface. It takes groups of completions, and returns their scores."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """One entry for each completion, in order. `values` is by [metric, completion]."""
+    """The scores have one entry for each completion, in order. `values` is by [metric, completion]."""
 
     metrics: tuple[Metric, ...]
     values: Floats
@@ -48,7 +48,7 @@ class Evaluator:
         self._of_truth = [metric.name for metric in grader.scheme.metrics if metric.is_of_truth]
 
     def parse(self, completion: object, as_of_index: int | None = None) -> Parsed | str:
-        """The strategy in a completion's text, or why there is none."""
+        """Return the strategy in a completion's text, or why there is none."""
         answer = ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
         return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer, as_of_index)
 

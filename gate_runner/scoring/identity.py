@@ -1,4 +1,4 @@
-"""A record's *identity*: the version, the data and the settings that made it."""
+"""A record's *identity* is the version, the data and the settings that made it."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -62,13 +62,13 @@ def identity_of(settings: Settings, dataset: Dataset, rules: Rules) -> dict[str,
 
 
 def identity_type(names: Iterable[str]) -> pa.StructType:
-    """The Arrow type of identities that have these fields between them."""
+    """Return the Arrow type of identities that have these fields between them."""
     present = {*_FIRST_FIELDS, *names}
     return pa.struct({name: kind for name, kind in _FIELDS.items() if name in present})
 
 
 def readable_identity(identity: object) -> Identity:
-    """A stored `identity` in today's terms. One of a later format is refused."""
+    """Return a stored `identity` in today's terms. One of a later format is refused."""
     if not isinstance(identity, Mapping):
         raise GateRunnerError(f"benchmark must be the object that a task carries, not {quoted(identity)}")
     if require_integer("benchmark.format_version", identity.get("format_version"), 1) > FORMAT_VERSION:
@@ -81,18 +81,18 @@ def readable_identity(identity: object) -> Identity:
 
 
 def setting_in(identity: Identity, name: str) -> Any:
-    """A field's value. A setting that the record leaves out has its default."""
+    """Return a field's value. A setting that the record leaves out has its default."""
     value = identity.get(name)
     return _default(name) if value is None else value
 
 
 def later_settings(identity: Identity) -> dict[str, Any]:
-    """What a record says beyond the fields that all have, where it is not the default."""
+    """Return what a record says beyond the fields that all have, where it is not the default."""
     return {name: identity[name] for name in _LATER_FIELDS if setting_in(identity, name) != _default(name)}
 
 
 def notes_in(identity: Identity) -> list[str]:
-    """The notes on a record's data."""
+    """Return the notes on a record's data."""
     return str(identity.get("notes") or "").splitlines()
 
 
@@ -111,12 +111,15 @@ def require_same_settings(made_with: Identity, scored_with: Identity) -> None:
 
 
 def rules_of(identity: Identity) -> dict[str, Any]:
-    """The `rules` argument that rebuilds an identity's rule set, with no need for the TOML file behind it."""
+    """Return the `rules` argument that rebuilds an identity's rule set, with no need for the TOML file behind it."""
     return {"base": identity["rules"], **json.loads(identity["rule_overrides"] or "{}")}
 
 
 def settings_of(identity: Identity, given: Settings) -> Settings:
-    """The settings that made a record. Those `given` are kept: a record holds no path, and conflicts must show."""
+    """Return the settings that made a record.
+
+    Those `given` are kept: a record holds no path, and conflicts must show.
+    """
     recorded = {setting.name: setting_in(identity, setting.name) for setting in _RECORDED}
     recorded["rules"] = rules_of(identity)
     if identity["dataset"] == USER_DATASET:

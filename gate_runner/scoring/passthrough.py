@@ -1,4 +1,4 @@
-"""The input's own columns, which have a row for each group, passed on to results, which have one for each rollout.
+"""The input's own columns have a row for each group. They are passed on to results, which have one for each rollout.
 
 A value is repeated on each of its group's rows. For a list with an item for each rollout, that costs the square of the
 group's size, so a *large* column is kept once for each group.
@@ -44,7 +44,7 @@ class _Tally:
 
 
 class Passthrough:
-    """Sees all the input before it spreads any, so that every batch of results has the same columns."""
+    """This sees all the input before it spreads any, so that every batch of results has the same columns."""
 
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
@@ -59,15 +59,15 @@ class Passthrough:
             tally.is_by_rollout = tally.is_by_rollout and len(by_rollout(value)) == rollouts
 
     def weight(self, record: Record, rollouts: int) -> int:
-        """About how many bytes a record's other fields take in its results."""
+        """Return about how many bytes a record's other fields take in its results."""
         return sum(size * (rollouts if self._is_repeated(name) else 1) for name, _, size in _sized_fields(record))
 
     def departures(self) -> list[tuple[str, bool]]:
-        """The columns that are not repeated, and whether each has an item for each rollout."""
+        """Return the columns that are not repeated, and whether each has an item for each rollout."""
         return [(name, tally.is_by_rollout) for name, tally in self._tallies.items() if self._departs(name)]
 
     def columns(self, groups: pa.Table, sizes: Integers, ours: Container[str]) -> dict[str, pa.ChunkedArray]:
-        """The columns of `groups` with a row for each rollout, under names that are not `ours`."""
+        """Return the columns of `groups` with a row for each rollout, under names that are not `ours`."""
         columns = {}
         for name, column in zip(groups.column_names, groups.columns, strict=True):
             if name in NOT_PASSED_ON:
@@ -82,7 +82,7 @@ class Passthrough:
         return columns
 
     def _forms(self, name: str, column: pa.ChunkedArray, sizes: Integers) -> dict[str, pa.ChunkedArray]:
-        """What a column becomes, by the suffix that its name takes. A name never takes on another meaning."""
+        """Return what a column becomes, by the suffix that its name takes. A name never takes on another meaning."""
         owners = np.arange(len(sizes)).repeat(sizes)
         is_text = column.type in _TEXT_TYPES
         if not self._departs(name):
@@ -120,7 +120,10 @@ def _sized_fields(record: Record) -> Iterator[tuple[str, object, int]]:
 
 
 def _own_items(lists: pa.ChunkedArray, sizes: Integers) -> pa.ChunkedArray | None:
-    """Each rollout's item of its group's list, which may be JSON text. None if the column's type holds no lists."""
+    """Return each rollout's item of its group's list, which may be JSON text.
+
+    None if the column's type holds no lists.
+    """
     if lists.type in _TEXT_TYPES:
         groups = zip(lists, sizes.tolist(), strict=True)
         items = [item for text, size in groups for item in by_rollout(text.as_py()) or [None] * size]
@@ -147,7 +150,10 @@ _JSON_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), type(None
 
 
 class Extras:
-    """Learns the types while the input is checked. A JSON field of mixed or nested values becomes JSON text."""
+    """This learns the other fields' types while the input is checked.
+
+    A JSON field of mixed or nested values becomes JSON text.
+    """
 
     def __init__(self) -> None:
         self._types: defaultdict[str, set[pa.DataType]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Rebuilding the environment that made a record, and scoring records of several markets under one reward."""
+"""This module rebuilds the environment that made a record, and scores records of several markets under one reward."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -30,13 +30,13 @@ _OF_THE_MARKET = tuple(name for name in SETTINGS if name not in _OF_THE_REWARD)
 
 
 def identity_in(info: object) -> Identity | None:
-    """The identity in a task's `info`, which is a mapping or JSON text; None if it has none."""
+    """Return the identity in a task's `info`, which is a mapping or JSON text, or None if it has none."""
     made_with = info_field({"info": info}, "benchmark")
     return None if made_with is None else readable_identity(made_with)
 
 
 def rebuilt_environment(identity: Identity, given: Settings) -> Environment:
-    """The environment that made a record with this `identity`.
+    """Return the environment that made a record with this `identity`.
 
     `given` has what no record holds: a panel with its options, and a secret. Each is used only if the record had one.
     """
@@ -63,7 +63,7 @@ def rebuilt_environment(identity: Identity, given: Settings) -> Environment:
 
 
 def recent_environment(identity: Identity, given: Settings) -> Environment:
-    """As `rebuilt_environment`, for scoring row after row: the last few are kept."""
+    """Return the `rebuilt_environment`, and keep the last few, for scoring row after row."""
     if isinstance(given.columns, Mapping):  # Which cannot be part of a key.
         given = replace(given, columns=",".join(f"{role}={column}" for role, column in given.columns.items()))
     return _recent_environment(json.dumps({name: setting_in(identity, name) for name in SETTINGS}), given)
@@ -75,7 +75,7 @@ def _recent_environment(identity_text: str, given: Settings) -> Environment:
 
 
 def environments_with_tools(tasks: Mapping[str, Record], unrecorded: Settings) -> dict[str, Environment]:
-    """For each of the `tasks` that is an episode, its environment. `unrecorded` has what no record holds."""
+    """Return the environment of each of the `tasks` that is an episode. `unrecorded` has what no record holds."""
     built: dict[str, Environment] = {}
     environments = {}
     for key, task in tasks.items():
@@ -94,7 +94,7 @@ def environments_with_tools(tasks: Mapping[str, Record], unrecorded: Settings) -
 
 
 class Mixture:
-    """Environments under the first one's rules and answer format. One that a task describes need not be given."""
+    """These environments share the first one's rules and answer format. One that a task describes need not be given."""
 
     def __init__(self, environments: Sequence[Environment]) -> None:
         self._environments = environments
@@ -104,7 +104,7 @@ class Mixture:
                 raise GateRunnerError(f"the benchmarks differ in {name}, which all that share a reward must agree on")
 
     def environment_for(self, info: object) -> Environment:
-        """The environment that scores the task with this `info`."""
+        """Return the environment that scores the task with this `info`."""
         made_with = identity_in(info)
         if made_with is None:
             return self._environments[0]

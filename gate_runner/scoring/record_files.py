@@ -1,4 +1,4 @@
-"""Reading JSONL and Parquet one record at a time, and writing them. A file is replaced only once it is whole."""
+"""JSONL and Parquet are read one record at a time, and written. A file is replaced only once it is whole."""
 
 import json
 import shutil
@@ -30,7 +30,7 @@ _SHARED_TEXT = tuple(field for name, field in REPLY_FIELDS.items() if name != "c
 
 
 def is_parquet(name: str | Path) -> bool:
-    """Files go by their extension, and the standard streams are JSONL."""
+    """Return whether a file is Parquet. Files go by their extension, and the standard streams are JSONL."""
     extension = Path(name).suffix.lower()
     if name != STANDARD_STREAM and extension not in EXTENSIONS:
         raise GateRunnerError(f"{name}: the name must end in .jsonl or .parquet")
@@ -52,7 +52,7 @@ class Source:
             return file.schema_arrow
 
     def records(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[int, dict[str, Any] | GateRunnerError]]:
-        """Each record, or what is wrong with it, with its line or row number from 1; or only those with `numbers`."""
+        """Yield each record, or its fault, with its line or row number from 1. Any `numbers` choose the records."""
         wanted: Container[int] = range(sys.maxsize) if numbers is None else frozenset(numbers)
         first, last = (1, sys.maxsize) if numbers is None else (numbers[0], numbers[-1])
         if self.parquet:
@@ -73,14 +73,14 @@ class Source:
                     yield number, record
 
     def whole_records(self, numbers: Sequence[int] | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-        """As `records`, but a broken line is an error."""
+        """Yield the records with their numbers, and refuse a broken line."""
         for number, record in self.records(numbers):
             if isinstance(record, GateRunnerError):
                 raise GateRunnerError(f"{self.place(number)}: {record}")
             yield number, record
 
     def columns(self, names: Sequence[str]) -> pa.Table:
-        """Those of these columns that a Parquet file has."""
+        """Return those of these columns that a Parquet file has."""
         types = {field.name: field.type for field in self.schema()}
         shared = [name for name in _SHARED_TEXT if types.get(name) in (pa.string(), pa.large_string())]
         with self._parquet_file(shared) as file:
@@ -126,7 +126,7 @@ class Source:
 
 
 def file_sources(name: str | Path) -> list[Source]:
-    """A file, or the JSONL and Parquet files in a folder, in order of name."""
+    """Return a file, or the JSONL and Parquet files in a folder, in order of name."""
     path = Path(name)
     if not path.exists():
         raise GateRunnerError(f"{name}: no such file")
@@ -147,7 +147,7 @@ def _checked_source(path: Path, name: str) -> Source:
 
 @contextmanager
 def open_sources(names: list[str]) -> Iterator[list[Source]]:
-    """Sources that can be read twice: standard input is first copied to a temporary file."""
+    """Open sources that can be read twice: standard input is first copied to a temporary file."""
     with tempfile.TemporaryDirectory() as scratch:
         sources = []
         for name in names:
@@ -217,11 +217,11 @@ def write_parquet(name: str | Path, tables: Iterable[pa.Table]) -> None:
 
 
 def text_column(values: Sequence[object]) -> pa.Array:
-    """Text as Arrow can hold it: a lone surrogate is written as its escape, and what is not text is null."""
+    """Return text as Arrow can hold it: a lone surrogate is written as its escape, and what is not text is null."""
     encoded = [value.encode(errors="backslashreplace") if isinstance(value, str) else None for value in values]
     return pa.array(encoded, pa.large_string())
 
 
 def as_text(values: Iterable[object]) -> pa.Array:
-    """As `text_column`, but what is not text or null becomes JSON text."""
+    """Return a `text_column` in which what is not text or null becomes JSON text."""
     return text_column([value if isinstance(value, str | None) else to_json(value) for value in values])

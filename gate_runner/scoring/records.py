@@ -1,4 +1,4 @@
-"""Input records: a task, the table of tasks, and a checked group of completions."""
+"""This module defines the input records: a task, the table of tasks, and a checked group of completions."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -69,7 +69,7 @@ def make_group(dataset: Dataset, completions: object, as_of_index: object) -> Gr
 
 
 def read_group(record: Record, dataset: Dataset, identity: Identity) -> Group:
-    """The record's group, if its task was made with this data and these settings."""
+    """Return the record's group, if its task was made with this data and these settings."""
     if (made_with := info_field(record, "benchmark")) is not None:
         require_same_settings(readable_identity(made_with), identity)
     if (as_of_index := info_field(record, "as_of_index")) is None:
@@ -88,7 +88,7 @@ def read_group(record: Record, dataset: Dataset, identity: Identity) -> Group:
 
 
 def info_field(record: Record, name: str) -> Any:
-    """A field that JSONL keeps under `info`, and a table as a column."""
+    """Return a field that JSONL keeps under `info`, and a table as a column."""
     info = record.get("info")
     flat = record.get(name)
     if isinstance(info, str):  # As Hugging Face datasets and CSV tools often keep it.
@@ -101,12 +101,12 @@ def info_field(record: Record, name: str) -> Any:
 
 
 def was_blind(record: Record, identity: Identity) -> bool:
-    """Blindness changes no score, so the task's own word for it is passed on."""
+    """Return whether the task says that it was blind. That changes no score, so its word is taken."""
     return bool((info_field(record, "benchmark") or identity).get("blind"))
 
 
 def group_key(record: Record) -> tuple[str | None, str] | None:
-    """What two parts of one split group have in common; None for a record with no `task_id`."""
+    """Return what two parts of one split group have in common, or None for a record with no `task_id`."""
     task_id = record.get("task_id")
     model = record.get("model")
     return None if task_id is None else (None if model is None else str(model), str(task_id))

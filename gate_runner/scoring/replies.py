@@ -1,4 +1,4 @@
-"""What a sampled group records of each reply: lists beside `completions`, with an item for each rollout."""
+"""A sampled group records its replies in lists beside `completions`, with an item for each rollout."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ CUT_OFF_FINISH_REASONS = ("length", "max_tokens", "model_length")
 
 
 class Reply(NamedTuple):
-    """One rollout's answer, and what the server said about it. What it did not say is None."""
+    """A reply holds one rollout's answer, and what the server said about it. What it did not say is None."""
 
     completion: str
     finish_reason: str | None
@@ -34,13 +34,15 @@ REPLY_FIELDS = {name: _PLURALS.get(name, name) for name in Reply._fields}
 
 
 def reply_lists(replies: Sequence[Reply]) -> dict[str, list[Any]]:
-    """The fields that a group with these `replies` records, each with an item for each rollout."""
+    """Return the fields that a group with these `replies` records, each with an item for each rollout."""
     names = [name for name in Reply._fields if name not in Reply._field_defaults or replies[0].transcript is not None]
     return {REPLY_FIELDS[name]: [getattr(reply, name) for reply in replies] for name in names}
 
 
 def by_rollout(value: object) -> list[Any]:
-    """The list in `value`, one of those fields, which Parquet keeps as JSON text; empty if it holds no list."""
+    """Return the list in `value`, one of those fields, which Parquet keeps as JSON text, or an empty one if it holds no
+    list.
+    """
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
@@ -48,14 +50,14 @@ def by_rollout(value: object) -> list[Any]:
 
 
 def count_cut_off(finish_reasons: Iterable[object]) -> int:
-    """How many of these `finish_reasons` say that a reply reached its limit of tokens."""
+    """Return how many of these `finish_reasons` say that a reply reached its limit of tokens."""
     return sum(reason in CUT_OFF_FINISH_REASONS for reason in finish_reasons)
 
 
 def reply_warnings(
     replies: int, *, cut_off: int, reasoning_only: int, prompt_cut: int, unanswered: int, calls_used: float | None
 ) -> Iterator[str]:
-    """Why a score may say more about the way a model was served than about the model.
+    """Yield why a score may say more about the way a model was served than about the model.
 
     Args:
         replies: How many replies there are.

@@ -1,4 +1,4 @@
-"""Scores as Python records, as JSONL records and as a table."""
+"""Scores are given as Python records, as JSONL records and as a table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ METRIC_TYPES = {"number": np.float64, "count": np.int32, "flag": np.bool_}
 
 @dataclass(frozen=True)
 class Result:
-    """One completion's outcome."""
+    """A result is the outcome of one completion."""
 
     score: Score
     error: str
@@ -43,7 +43,7 @@ def to_results(scores: Scores) -> list[Result]:
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """Input records, their groups, and the scores of all their completions."""
+    """A batch holds input records, their groups, and the scores of all their completions."""
 
     records: Sequence[Record]
     groups: Sequence[Group]
@@ -52,7 +52,7 @@ class ScoredBatch:
     identity: Identity
 
     def to_records(self) -> Iterator[dict[str, Any]]:
-        """One JSONL record for each group: the input record, with its `info` completed and `results` added."""
+        """Yield one JSONL record for each group: the input record, with its `info` completed and `results` added."""
         rows = zip(self.scores.values.T.tolist(), self.scores.errors, self.scores.binding_gates, strict=True)
         names = self.scores.names
         for record, group in zip(self.records, self.groups, strict=True):
@@ -79,7 +79,10 @@ class ScoredBatch:
             yield {"task_id": None, "info": info, **kept, "results": results}
 
     def to_table(self, passed_through: pa.Table, passthrough: Passthrough) -> pa.Table:
-        """One row for each completion. `passed_through` has the input's other columns, with a row for each group."""
+        """Return one row for each completion.
+
+        `passed_through` has the input's other columns, with a row for each group.
+        """
         sizes = np.array([len(group.completions) for group in self.groups], dtype=np.int64)
         owners = np.arange(len(sizes)).repeat(sizes)
         cutoffs = [group.as_of_index for group in self.groups]

@@ -1,4 +1,4 @@
-"""The named rule sets, and users' overrides of them. What a name scores never changes: a new idea gets a new name.
+"""Rule sets have names, and users may override them. What a name scores never changes: a new idea gets a new name.
 
 Each lists its own primitives or operators, portfolios, tools, costs, gates and metrics, so that a new one reaches none.
 """
@@ -137,12 +137,12 @@ _STRICTLY = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=F
 
 
 def rules_in(settings: Settings) -> Rules:
-    """The rule set that the `settings` name or, where they name none, their dataset's."""
+    """Return the rule set that the `settings` name or, where they name none, their dataset's."""
     return load_rules(default_rules(settings) if settings.rules is None else settings.rules)
 
 
 def rules_of_language(strategy: object) -> Rules | None:
-    """The rule set to use for a `strategy`, as text or a dict, by its keys; None if they are no language's."""
+    """Return the rule set that suits the keys of a `strategy`, as text or a dict, or None if none does."""
     written = read_object(strategy_text(strategy))
     if isinstance(written, str):
         return None
@@ -151,7 +151,7 @@ def rules_of_language(strategy: object) -> Rules | None:
 
 
 def suited_settings(settings: Settings, strategy: object) -> Settings:
-    """The `settings`, with the rules for a user's `strategy` if they name none and the dataset's cannot read it."""
+    """Return the `settings`, with the `strategy`'s rules if they name none and the dataset's cannot read it."""
     suited = rules_of_language(strategy) if settings.rules is None else None
     if suited is None or suited.language.name == rules_in(settings).language.name:
         return settings
@@ -159,7 +159,7 @@ def suited_settings(settings: Settings, strategy: object) -> Settings:
 
 
 def load_rules(source: RulesSource) -> Rules:
-    """The rule set that `source` gives: a name, a TOML file of overrides, or a mapping of them."""
+    """Return the rule set that `source` gives: a name, a TOML file of overrides, or a mapping of them."""
     if isinstance(source, Mapping):
         return _overridden(source)
     if isinstance(source, str) and source in RULE_SETS:
@@ -197,7 +197,7 @@ def _overridden(settings: Mapping[str, Any]) -> Rules:
 
 @cache
 def _terms_model(base: Rules) -> type[BaseModel]:
-    """What may be overridden, with the base set's own values as the defaults."""
+    """Return what may be overridden, with the base set's own values as the defaults."""
     thresholds: dict[str, Any] = {
         gate.metric: (Annotated[type(gate.threshold), Field(), *gate.limits], gate.threshold)
         for gate in (*GATES, *base.grading.gates)

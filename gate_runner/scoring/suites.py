@@ -22,7 +22,7 @@ class Suite:
     max_tokens: int
 
     def departures(self, tasks: int, group_sizes: Collection[int], fields: Mapping[str, Any]) -> Iterator[str]:
-        """How a run with these request fields falls short of the suite. A run with any departure is *partial*."""
+        """Yield how a run with these request fields falls short of the suite. A run with any departure is *partial*."""
         if tasks != self.tasks:
             yield f"{tasks:,} of {self.tasks:,} tasks"
         if other_sizes := sorted(set(group_sizes) - {self.group_size}):

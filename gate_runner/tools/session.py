@@ -60,7 +60,7 @@ class Session(ABC):
         self.calls_used += has_call
         return has_call
 
-    def _read_call(self, name: object, arguments: object) -> tuple[Tool, Mapping[Any, Any]]:
+    def read_call(self, name: object, arguments: object) -> tuple[Tool, Mapping[Any, Any]]:
         """Return the tool that a call names, and its `arguments`, which may be JSON text, as a mapping."""
         tool = self.offered[require_choice("the tool", name, self.offered)]
         if isinstance(arguments, str):

@@ -28,7 +28,7 @@ _MAX_GROUPS = 100
 
 
 class ByDate(NamedTuple):
-    """A signal's figures within each group, or for all assets as one. NaN where a date has none."""
+    """This holds a signal's figures within each group, or for all assets as one. They are NaN where a date has none."""
 
     assets: Integers  # By [date, group]: how many have a value and can be traded.
     ic: Floats  # By [horizon, date, group].
@@ -47,7 +47,7 @@ class Measures(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """A market's later returns, which all the signals that are studied on it share."""
+    """All the signals that are studied on one market share these later returns."""
 
     fields: Fields
     lag: int
@@ -67,7 +67,7 @@ class Outcomes:
 
     @cached_property
     def levels(self) -> Floats:
-        """The value of holding each asset, with any carry. It stands still in a halt, and after a delisting."""
+        """Return the value of holding each asset, with any carry. It stands still in a halt, and after a delisting."""
         fields = self.fields
         levels = np.array(fields.last_close, order="C")
         for row, asset, value in fields.market.delistings:
@@ -82,7 +82,7 @@ class Outcomes:
 
     @cached_property
     def orders(self) -> list[Integers]:
-        """For each horizon, and each row at which a position starts: the assets from the lowest return up."""
+        """Return the assets from the lowest return up, for each horizon and each row at which a position starts."""
         levels = self.levels
 
         def order(horizon: int) -> Integers:
@@ -93,12 +93,12 @@ class Outcomes:
 
     @cached_property
     def group_fields(self) -> dict[str, int]:
-        """How many groups each text field has."""
+        """Return how many groups each text field has."""
         counts = {name: int(np.nanmax(self.fields.grid(name), initial=0)) + 1 for name in self.fields.market.groups}
         return {name: count for name, count in sorted(counts.items()) if 1 < count <= _MAX_GROUPS}
 
     def measure(self, values: Floats) -> Measures | str:
-        """The figures of a signal's `values`, by [row, asset] of the whole panel; or why it has none."""
+        """Return the figures of a signal's `values`, by [row, asset] of the whole panel, or why it has none."""
         # A stale close is no price to trade at. With no lag nothing could be traded anyway, and it stands.
         can_trade = (self.fields.quoted if self.lag else self.levels > 0)[self.lag : -1]
         values = values[: len(can_trade)]
@@ -155,7 +155,10 @@ def _order(values: Floats) -> Integers:
 
 @compiled
 def _ranked(values: Floats, order: Integers, members: Integers, groups: int) -> tuple[Floats, Integers, Integers]:
-    """Each asset's centred rank and quantile within its group, and the groups' sizes. A member of −1 is left out."""
+    """Return each asset's centred rank and quantile within its group, and the groups' sizes.
+
+    A member of −1 is left out.
+    """
     ranks = np.zeros(values.shape)
     quantiles = np.full(values.shape, -1, np.int8)
     sizes = np.zeros((len(values), groups), np.int64)
@@ -191,7 +194,7 @@ def _line_up(order: Integers, members: Integers, lined: Integers, starts: Intege
 
 @compiled
 def _fill_ranks(values: Floats, assets: Integers, ranks: Floats) -> None:
-    """`assets` rise in value. Ties share their mean rank, and the ranks add up to 0."""
+    """Write the centred `ranks` of `assets`, which rise in value. Ties share their mean rank."""
     first = 0
     while first < len(assets):
         stop = first + 1
@@ -204,7 +207,10 @@ def _fill_ranks(values: Floats, assets: Integers, ranks: Floats) -> None:
 
 @compiled
 def _fill_quantiles(values: Floats, assets: Integers, ranks: Floats, quantiles: Integers) -> None:
-    """As `pandas.qcut`: a value on an edge goes below it. Where ties join two edges, the mean rank decides."""
+    """Write `quantiles` as `pandas.qcut` does: a value on an edge goes below it.
+
+    Where ties join two edges, the mean rank decides.
+    """
     last = len(assets) - 1
     has_edges = True
     for quantile in range(QUANTILES):
@@ -266,7 +272,7 @@ def _against_returns(
 def _against_earlier(
     ranks: Floats, quantiles: Integers, members: Integers, groups: int, earlier: Integers
 ) -> tuple[Floats, Floats]:
-    """`earlier` has each date's place a horizon before, or −1."""
+    """Return turnover and the ranks' autocorrelation. `earlier` has each date's place a horizon before, or −1."""
     turnover = np.full((len(earlier), groups, QUANTILES), np.nan)
     correlations = np.full((len(earlier), groups), np.nan)
     sums = np.empty((groups, 6))

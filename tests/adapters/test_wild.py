@@ -14,7 +14,7 @@ from stub_server import chat_server
 from support import COMMAND, ROOT, benchmark_for, cli, read_jsonl
 from wild_markets import strategy_of
 
-from gate_runner.adapters.warm_start import for_templates
+from gate_runner.adapters.warm_start import message_for_templates
 from gate_runner.research import researchers
 from gate_runner.research.careful_researcher import careful_researcher, read_brief
 
@@ -138,5 +138,5 @@ def test_the_warm_start_is_the_careful_researchers_play(tmp_path):
     assert [row["info"]["as_of_index"] for row in rows] == [FIRST_TRAINING_TASK, FIRST_TRAINING_TASK + 1]
     for row in rows:
         episode = benchmark_for(dataset="wild").episode(row["info"]["as_of_index"])
-        assert row["messages"] == list(map(for_templates, researchers.play(episode, careful_researcher)))
+        assert row["messages"] == list(map(message_for_templates, researchers.play(episode, careful_researcher)))
         assert row["tools"] == episode.tools

@@ -1,4 +1,4 @@
-"""One signal's plots."""
+"""This module draws one signal's plots."""
 
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ _SMOOTHING_SHARE = 20
 
 
 def plots_of(horizons: pl.DataFrame, years: pl.DataFrame, dates: pl.DataFrame) -> dict[str, "Figure"]:
-    """Figures by the names in `CAPTIONS`, from these tables of one signal."""
+    """Return figures by the names in `CAPTIONS`, from these tables of one signal."""
     horizon = int(horizons["horizon"][0])
     dates = dates.filter(horizon=horizon)
     return {
@@ -36,7 +36,7 @@ def plots_of(horizons: pl.DataFrame, years: pl.DataFrame, dates: pl.DataFrame) -
 
 
 def without_stubs(years: pl.DataFrame) -> pl.DataFrame:
-    """A table of `years` without those that have only a few dates, whose means are mostly noise."""
+    """Return a table of `years` without those that have only a few dates, whose means are mostly noise."""
     return years.filter(5 * pl.col("dates") >= pl.col("dates").max())
 
 

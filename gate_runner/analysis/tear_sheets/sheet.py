@@ -1,4 +1,4 @@
-"""The tear sheet that a user gets: its tables, its plots and its page."""
+"""A user gets a tear sheet, with its tables, its plots and its page."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -49,11 +49,11 @@ class TearSheet:
         return f"TearSheet of {len(self.summary)} signals, with the tables {', '.join(TABLES)}"
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """As a table, it is its summary."""
+        """Return the summary as an Arrow stream, so that a tear sheet can be read as a table."""
         return self.summary.__arrow_c_stream__(requested_schema)
 
     def figures(self, signal: int | str = 0) -> dict[str, "Figure"]:
-        """Matplotlib figures by name, for one `signal`: its text or name, or its place in the summary from 0."""
+        """Return Matplotlib figures by name, for one `signal`: its text or name, or its place in the summary from 0."""
         names = self.summary["signal"].to_pylist()
         place = names.index(signal) if signal in names else signal
         if not isinstance(place, int) or not 0 <= place < len(names):
@@ -62,20 +62,20 @@ class TearSheet:
         return plots_of(*(self.of_trial(name, trial) for name in ("horizons", "years", "dates")))
 
     def shown(self, table: str, trial: int | None = None) -> list[dict[str, str]]:
-        """The main columns of a `table` as text, for one `trial` or for all."""
+        """Return the main columns of a `table` as text, for one `trial` or for all."""
         frame = pl.DataFrame(getattr(self, table)) if trial is None else self.of_trial(table, trial)
         if table == "groups":
             frame = frame.filter(pl.col("horizon") == pl.col("horizon").min())
         return _as_text(frame.select(_SHOWN[table]).to_dicts())
 
     def strongest(self, count: int) -> list[dict[str, Any]]:
-        """The summary's rows, with their `place` in it, for the `count` signals whose IC has the largest t."""
+        """Return the summary's rows, with their `place` in it, for the `count` signals whose IC has the largest t."""
         rows = pl.DataFrame(self.summary).with_row_index("place")
         ranked = rows.sort(pl.col("ic_t").abs(), descending=True, nulls_last=True, maintain_order=True)
         return ranked.head(count).sort("place").to_dicts()
 
     def to_html(self) -> str:
-        """One page, which needs no network and runs no script."""
+        """Return one page, which needs no network and runs no script."""
         plotted = [
             row | {"pictures": {name: image_source(figure) for name, figure in self.figures(row["place"]).items()}}
             for row in self.strongest(MAX_PLOTTED)
@@ -83,7 +83,7 @@ class TearSheet:
         return page_template("tear_sheets/page.html").render(sheet=self, plotted=plotted, captions=CAPTIONS)
 
     def of_trial(self, table: str, trial: int) -> pl.DataFrame:
-        """One `trial`'s rows of a `table`."""
+        """Return one `trial`'s rows of a `table`."""
         return pl.DataFrame(getattr(self, table)).filter(trial=trial)
 
 

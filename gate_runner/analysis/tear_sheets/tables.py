@@ -1,4 +1,4 @@
-"""A signal's figures by date, summed up by horizon, quantile, year and group."""
+"""A signal's figures by date are summed up by horizon, quantile, year and group."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ _MAX_T = 37.0
 
 
 def tables_of(measures: Measures, outcomes: Outcomes, market: Floats | None, year: int) -> dict[str, pl.DataFrame]:
-    """One signal's tables, by name. `market` is a benchmark's returns by row, and `year` the sessions in one."""
+    """Return one signal's tables, by name. `market` is a benchmark's returns by row, and `year` the sessions in one."""
     horizons = _by_horizon(measures.whole, 0, measures, outcomes)
     dates = _by_date(measures, outcomes)
     tables = {
@@ -128,7 +128,7 @@ def _by_group(measures: Measures, outcomes: Outcomes) -> pl.DataFrame:
 
 
 def _spreads(returns: Floats) -> Floats:
-    """The highest quantile's return less the lowest's, of those that ties do not leave empty."""
+    """Return the highest quantile's return less the lowest's, of those that ties do not leave empty."""
     is_known = ~np.isnan(returns)
     ends = np.stack([is_known.argmax(axis=-1), QUANTILES - 1 - is_known[..., ::-1].argmax(axis=-1)], axis=-1)
     spreads: Floats = np.diff(np.take_along_axis(returns, ends, axis=-1))[..., 0]
@@ -136,13 +136,13 @@ def _spreads(returns: Floats) -> Floats:
 
 
 def _mean(values: Floats) -> Any:
-    """Along the first axis, of the values that are known; NaN if none is."""
+    """Return the mean of the known `values` along the first axis, or NaN if none is known."""
     known = (~np.isnan(values)).sum(axis=0)
     return np.nansum(values, axis=0) / np.where(known, known, np.nan)
 
 
 def t_value(values: Floats, overlap: float) -> float:
-    """The t-statistic of the mean of `values`, of which each shares its returns with the next `overlap` − 1.
+    """Return the t-statistic of the mean of `values`, of which each shares its returns with the next `overlap` − 1.
 
     The variance comes from the series' slowest cosine waves (Lazarus, Lewis, Stock and Watson, 2018), each far longer
     than the overlap. They may be few, so the result is put on the normal scale, where ±1.96 is 5%. NaN if too short.

@@ -1,4 +1,4 @@
-"""A table of values that was computed elsewhere, such as a model's forecasts, as a signal."""
+"""A table of values that was computed elsewhere, such as a model's forecasts, is read as a signal."""
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,9 @@ _VALUE = Quantity("value", ("value", "signal", "factor", "forecast", "prediction
 
 
 def read_values(source: object, name: str, market: Market, reading: ReadOptions) -> Floats:
-    """A path or frame of date, symbol and value, long or wide, by [row, asset] of the `market`. `name` is for messages.
+    """Return a table's values by [row, asset] of the `market`.
+
+    It is a path or a frame of date, symbol and value, long or wide, and messages call it `name`.
 
     Rows after the market's last date are dropped before anything is said of them.
     """
