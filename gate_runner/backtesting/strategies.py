@@ -17,6 +17,7 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Engine, Parsed, Written
 from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.parser import Part, in_computing_order
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.costs import BorrowingFee
@@ -81,10 +82,15 @@ def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
     market = panel.market
     sessions = sessions_for({"strategy": strategy}, panel)
     engine, _ = _engine_and_fees(panel, sessions)
-    ledger = engine.ledger([engine.parse(strategy_text(strategy))], sessions.start)
+    parsed = engine.parse(strategy_text(strategy))
+    weights = np.zeros(market.close.shape)
+    if isinstance(engine, FactorEngine):
+        (holdings,) = engine.hidden_backtest(sessions.start).each_holdings([parsed])
+        weights[sessions] = holdings.weight
+        return Positions(weights, None)
+    ledger = engine.ledger([parsed], sessions.start)
     assets = pl.col("symbol").cast(pl.String).cast(pl.Enum(market.symbols)).to_physical()
     held = ledger.select("date", assets, "weight").collect()
-    weights = np.zeros(market.close.shape)
     np.add.at(weights, (market.dates.searchsorted(held["date"].to_numpy()), held["symbol"]), held["weight"].to_numpy())
     return Positions(weights, None)
 

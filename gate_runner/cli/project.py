@@ -183,7 +183,7 @@ def status(
 ) -> None:
     """Rank the trials, and set the best beside luck."""
     from gate_runner.cli.terminal import show_table
-    from gate_runner.projects.trials import strategy_in_words
+    from gate_runner.projects.backtests import strategy_in_words
 
     project = _opened(folder, "owner", {".parquet": output})
     found = project.status()
@@ -231,7 +231,7 @@ def confirm(
 ) -> None:
     """Spend a look: test one strategy on the sealed dates."""
     from gate_runner.cli.terminal import show, show_table
-    from gate_runner.projects.trials import strategy_in_words
+    from gate_runner.projects.backtests import strategy_in_words
 
     project = _opened(folder, author, {".html": output})
     verdict = project.confirm(

@@ -1,5 +1,7 @@
 """Returns from another backtester, as trials on a project's open rows."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
@@ -7,13 +9,29 @@ from gate_runner.backtesting.history import History
 from gate_runner.errors import GateRunnerError
 from gate_runner.markets.panel import Dates
 from gate_runner.projects.events import Seen, Unseen
-from gate_runner.projects.ledger import NewTrial
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.trials import ADDED, key_of, new_trials
+from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 
 SEEN, UNSEEN = "seen", "unseen"
 # Returns with fewer periods a year than this share of the project's cannot be set beside its trials.
 _MIN_FREQUENCY = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedTrial(Trial):
+    """Returns that another backtester gave."""
+
+    kind: str = "added"
+    verb = "added"
+    text: str = "returns from elsewhere"
+
+    @property
+    def had_a_chance(self) -> bool:
+        return True
+
+    def carried_over(self, returns: Floats, old: Simulator, new: Simulator, *, has_new_rows: bool) -> NewTrial:
+        moved = compounded(returns[None], old.data.market.dates, new.data.market.dates)
+        return _measured([replace(self, figures={})], moved, new, can_rank=bool(self.figures["sessions"]))[0]
 
 
 def exposure_of(history: History, sealed: Dates, statement: str | None, author: str) -> Seen | Unseen | None:
@@ -36,13 +54,18 @@ def added_trials(history: History, simulator: Simulator) -> list[NewTrial]:
     returns = compounded(history.returns, history.dates, dates)
     if np.isnan(returns).all():
         raise GateRunnerError(f"there is no return in the project's open dates, {dates[0]} to {dates[-1]}")
-    keys = [key_of(ADDED, values) for values in returns]
-    records = [{"kind": ADDED, "name": name, "text": "returns from elsewhere"} for name in history.names]
-    if history.periods_per_year >= _MIN_FREQUENCY * simulator.terms.periods_per_year:
-        return new_trials(keys, records, returns, simulator)
-    # They are kept and counted, with no figures to rank them by.
-    unranked = new_trials(keys, records, np.full(returns.shape, np.nan), simulator)
-    return [trial._replace(returns=values) for trial, values in zip(unranked, returns, strict=True)]
+    trials = [
+        AddedTrial(key=key_of(AddedTrial.kind, own), name=name)
+        for name, own in zip(history.names, returns, strict=True)
+    ]
+    can_rank = history.periods_per_year >= _MIN_FREQUENCY * simulator.terms.periods_per_year
+    return _measured(trials, returns, simulator, can_rank=can_rank)
+
+
+def _measured(trials: list[AddedTrial], returns: Floats, simulator: Simulator, *, can_rank: bool) -> list[NewTrial]:
+    """Return the `trials` with their `returns`. Any that are too sparse to rank get no figures."""
+    found = measured(trials, returns if can_rank else np.full(returns.shape, np.nan), simulator)
+    return [new._replace(returns=own) for new, own in zip(found, returns, strict=True)]
 
 
 def compounded(returns: Floats, own_dates: Dates, dates: Dates) -> Floats:

@@ -25,10 +25,10 @@ from gate_runner.languages.factor.brief import language_section
 from gate_runner.markets.fields import Fields
 from gate_runner.projects import studies
 from gate_runner.projects.arguments import MAX_NOTE, checked_text
-from gate_runner.projects.ledger import Record
+from gate_runner.projects.backtests import parsed_strategy
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.project import Project
-from gate_runner.projects.trials import FIGURES, description, parsed_strategy
+from gate_runner.projects.trials import FIGURES, Trial
 from gate_runner.tools.session import Session, reply_text
 from gate_runner.tools.study import Outcomes
 from gate_runner.tools.tool import (
@@ -163,8 +163,8 @@ class AgentTools(Session):
         def record(done: list[studies.Studied]) -> list[Figures]:
             sheet = project.record_studies(done, outcomes, note)
             with project.ledger.reading() as view:
-                numbers = view.numbers_of([result.trial.key for result in done])
-            return [self._studied(sheet, numbers[result.trial.key]) for result in done]
+                numbers = view.numbers_of([result.new.trial.key for result in done])
+            return [self._studied(sheet, numbers[result.new.trial.key]) for result in done]
 
         return {"results": results_in_place(results, record)}
 
@@ -216,7 +216,7 @@ class AgentTools(Session):
             return str(error)
         return strategy
 
-    def _tested(self, record: Record) -> Figures:
+    def _tested(self, record: Figures) -> Figures:
         figures = {"trial": record["trial"], **_figures(record)}
         if record["sharpe"] is None:
             return figures | {"warning": "it hardly trades: its signal may be null, or need more history than there is"}
@@ -235,13 +235,12 @@ class AgentTools(Session):
             listed = [self._listed(record) for record in view.trials(numbers)]
         return {"count": status.trials, "luck_sharpe": _rounded(status.luck_sharpe), "trials": listed}
 
-    def _listed(self, record: Record) -> Figures:
-        """Return one trial as the tool `trials` lists it. Others' names and notes may hold dates and symbols."""
-        is_shown = not self.blind or record["author"] == self.project.author
-        is_formula = record["kind"] == "backtest" or record["name"] == record["text"]
-        tried = description(record) if is_shown or is_formula else record["text"]
-        note = {"note": record["note"]} if is_shown and record["note"] else {}
-        return {"trial": record["trial"], "kind": record["kind"], "tried": tried, **_figures(record), **note}
+    def _listed(self, trial: Trial) -> Figures:
+        """Return a `trial` as the agent may see it. Others' names and notes may hold dates and symbols."""
+        is_shown = not self.blind or trial.author == self.project.author
+        tried = trial.description if is_shown else trial.blind_description
+        note = {"note": trial.note} if is_shown and trial.note else {}
+        return {"trial": trial.number, "kind": trial.kind, "tried": tried, **_figures(trial.figures), **note}
 
     def _propose(self, strategy: object, expected_sharpe: Any, note: str = "") -> Figures:
         if isinstance(written := self._strategy(strategy), str):
@@ -314,7 +313,7 @@ def _items(name: str, items: object) -> list[object]:
     return items
 
 
-def _figures(record: Record) -> Figures:
+def _figures(record: Figures) -> Figures:
     return {
         name: _rounded(record[name], 3 if name in ("ic", "annual_return") else 2)
         for name in FIGURES

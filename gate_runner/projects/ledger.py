@@ -5,9 +5,9 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from more_itertools import chunked
@@ -15,24 +15,16 @@ from more_itertools import chunked
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import GateRunnerError
 from gate_runner.projects.events import Event, Init, events_of, now, record_of
+from gate_runner.projects.trials import NewTrial, Trial
 
 # Of the whole folder. Every earlier one must still open.
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"GATE")
-_WAIT_SECONDS = 300
+WAIT_SECONDS = 300
 _NUMBERS_A_QUERY = 500
 # Returns and sketches have their trial's number. They are apart so that a list of trials need not read them.
 _TRIAL_TABLES = {"trials": ", key TEXT NOT NULL UNIQUE, author TEXT NOT NULL", "returns": "", "sketches": ""}
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
-
-Record = dict[str, Any]
-
-
-class NewTrial(NamedTuple):
-    key: str  # The same for a repeat.
-    record: Record
-    returns: Floats  # By open row; NaN where it has none.
-    sketch: bytes
 
 
 class BudgetError(GateRunnerError):
@@ -84,18 +76,30 @@ class Ledger:
         # With `mode=rw`, a ledger that is missing is not made anew.
         address = f"{self.path.resolve().as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as connection:
+            with closing(sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)) as connection:
                 connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync stops at the disk's cache.
                 connection.execute(begin)
                 yield connection
                 connection.execute("COMMIT")
         except (sqlite3.Error, _DamageError) as error:
-            if getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE):
+            name = getattr(error, "sqlite_errorname", _DAMAGE[0])
+            if name.startswith("SQLITE_BUSY"):
+                raise lock_timeout(self.path) from None
+            if name.startswith(_DAMAGE):
                 raise GateRunnerError(f"{self.path} is damaged ({error}): restore it from a copy") from None
             raise GateRunnerError(
                 f"cannot use {self.path} ({error}), so nothing was recorded: check the disk's room and the folder's "
                 "permissions, and try again"
             ) from None
+
+
+def lock_timeout(path: Path) -> GateRunnerError:
+    """Return the error for a file that another process has kept locked for too long."""
+    return GateRunnerError(
+        f"timed out after {WAIT_SECONDS} seconds of waiting for another process to unlock {path}, so nothing was "
+        "recorded: let that process finish or stop it, and try again"
+    )
 
 
 class _DamageError(Exception):
@@ -125,10 +129,6 @@ class Transaction:
         for number, trial in enumerate(trials, 1):
             self._insert_trial(number, trial)
 
-    def keys(self) -> list[str]:
-        """Return every trial's key, in order."""
-        return [key for (key,) in self._connection.execute(f"SELECT key FROM {self._named('trials')} ORDER BY number")]
-
     def create_tables(self) -> None:
         """Make the tables of an empty ledger."""
         self._create_table("events", "")
@@ -155,20 +155,20 @@ class Transaction:
 
     def add_trials(self, trials: Sequence[NewTrial], author: str, note: str) -> dict[str, int]:
         """Store those of the `trials` that are new. Returns the numbers of all, by key."""
-        numbers = self.numbers_of([trial.key for trial in trials])
+        numbers = self.numbers_of([new.trial.key for new in trials])
         number = self._count("trials")
-        for trial in trials:
-            if trial.key not in numbers:
-                numbers[trial.key] = number = number + 1
-                record = {"time": now(), "author": author, "note": note, **trial.record}
-                self._insert_trial(number, trial._replace(record=record))
+        for new in trials:
+            if new.trial.key not in numbers:
+                numbers[new.trial.key] = number = number + 1
+                self._insert_trial(number, new._replace(trial=replace(new.trial, time=now(), author=author, note=note)))
         return numbers
 
-    def trials(self, numbers: Sequence[int] | None = None) -> list[Record]:
-        """The records of the trials with these `numbers`, or of all, each with its number as `trial`."""
+    def trials(self, numbers: Sequence[int] | None = None) -> list[Trial]:
+        """Return the trials with these `numbers`, or all of them."""
         contents = self._all("trials") if numbers is None else self._some("trials", numbers)
         numbers = range(1, len(contents) + 1) if numbers is None else numbers
-        return [{"trial": number, **json.loads(content)} for number, content in zip(numbers, contents, strict=True)]
+        keys = dict(self._where("number, key", "trials", "number", numbers))
+        return [Trial.stored_as(json.loads(text), keys[n], n) for n, text in zip(numbers, contents, strict=True)]
 
     def returns(self, numbers: Sequence[int], rows: int) -> Floats:
         """By [trial, open row]."""
@@ -206,10 +206,10 @@ class Transaction:
                 "BEGIN SELECT RAISE(ABORT, 'a ledger only grows'); END"
             )
 
-    def _insert_trial(self, number: int, trial: NewTrial) -> None:
-        self._insert("trials", number, _encoded(trial.record), trial.key, trial.record["author"])
-        self._insert("returns", number, trial.returns.astype("<f8").tobytes())
-        self._insert("sketches", number, trial.sketch)
+    def _insert_trial(self, number: int, new: NewTrial) -> None:
+        self._insert("trials", number, _encoded(new.trial.record), new.trial.key, new.trial.author)
+        self._insert("returns", number, new.returns.astype("<f8").tobytes())
+        self._insert("sketches", number, new.sketch)
 
     def _count(self, table: str) -> int:
         return int(self._connection.execute(f"SELECT ifnull(max(number), 0) FROM {self._named(table)}").fetchone()[0])
@@ -239,5 +239,5 @@ def _verified(table: str, number: int, checksum: object, content: object) -> byt
     return content
 
 
-def _encoded(record: Record) -> bytes:
+def _encoded(record: dict[str, Any]) -> bytes:
     return json.dumps(record, allow_nan=False).encode()

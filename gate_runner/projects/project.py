@@ -32,9 +32,11 @@ from gate_runner.projects.arguments import (
     one_strategy,
     reading_of,
 )
+from gate_runner.projects.backtests import backtests, parsed_strategy, strategy_key
 from gate_runner.projects.events import Look, Proposal
 from gate_runner.projects.folder import LEDGER_FILE, make_folder, open_simulator
-from gate_runner.projects.ledger import Ledger, NewTrial, Transaction
+from gate_runner.projects.ledger import Ledger, Transaction
+from gate_runner.projects.likeness import most_alike
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
 from gate_runner.projects.questions import open_question
@@ -43,15 +45,7 @@ from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
 from gate_runner.projects.status import Status, status_of
 from gate_runner.projects.terms import Terms
-from gate_runner.projects.trials import (
-    BACKTEST,
-    backtests,
-    most_alike,
-    parsed_strategy,
-    strategy_key,
-    trial_table,
-    written_strategy,
-)
+from gate_runner.projects.trials import TRIALS_A_STEP, NewTrial, trial_table
 from gate_runner.projects.updates import Updater
 from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, examine, verdict_of
 from gate_runner.settings import Settings
@@ -59,8 +53,6 @@ from gate_runner.tools.study import Outcomes
 
 DEFAULT_AUTHOR = "owner"
 _MAX_AUTHOR = 200
-# A long sweep is stored in steps, so that a kill loses little work.
-_STRATEGIES_A_STEP = 256
 
 
 class Project:
@@ -166,10 +158,10 @@ class Project:
 
     def record_studies(self, results: list[studies.Studied], outcomes: Outcomes, note: str) -> TearSheet:
         """Store the `results` of studies on these `outcomes`, with a `note`, and only then return their tear sheet."""
-        numbers = self._store([result.trial for result in results], note)
-        by_number = {numbers[result.trial.key]: result for result in results}
+        numbers = self.record([result.new for result in results], note)
+        by_number = {numbers[result.new.trial.key]: result for result in results}
         with self.ledger.reading() as view:
-            alike = most_alike(view, {number: result.trial for number, result in by_number.items()})
+            alike = most_alike(view, {number: result.new.returns for number, result in by_number.items()})
         return studies.tear_sheet(by_number, alike, outcomes)
 
     def backtest(
@@ -198,12 +190,12 @@ class Project:
         for name, key in keys.items():
             if key not in numbers:
                 firsts.setdefault(key, name)
-        steps = ({name: named[name] for name in names} for names in chunked(firsts.values(), _STRATEGIES_A_STEP))
+        steps = ({name: named[name] for name in names} for names in chunked(firsts.values(), TRIALS_A_STEP))
         # A copy has none of the grids that were computed here, so it is small to send.
         shared = replace(self.simulator) if cluster.is_cluster else self.simulator
         with progress("recording", "trials", len(firsts)) as bar:
             for trials in cluster.map(backtests, shared, steps):
-                numbers |= self._store(trials, note)
+                numbers |= self.record(trials, note)
                 bar.update(len(trials))
         return self._table(numbers[key] for key in keys.values())
 
@@ -233,7 +225,7 @@ class Project:
             numbers = self._add_trials(ledger, trials, note)
             if exposure:
                 ledger.add_event(exposure)
-        return self._table(numbers[trial.key] for trial in trials)
+        return self._table(numbers[new.trial.key] for new in trials)
 
     def trials(self) -> pa.Table:
         """Return every trial, in order: its number, kind, name, text, yearly figures, author, note and time."""
@@ -255,7 +247,7 @@ class Project:
     def strategies(self) -> dict[int, Written]:
         """Return the strategy of every backtest, by its trial's number."""
         with self.ledger.reading() as view:
-            return {record["trial"]: written_strategy(record) for record in view.trials() if record["kind"] == BACKTEST}
+            return {trial.number: written for trial in view.trials() if (written := trial.strategy)}
 
     def status(self) -> Status:
         """Return the trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
@@ -276,8 +268,8 @@ class Project:
         """
         self.refresh()
         with self.ledger.reading() as view:
-            records = view.trials()
-        return placebos_of(records, self.simulator, placebos, seed, Workers(workers, scheduler))
+            trials = view.trials()
+        return placebos_of(trials, self.simulator, placebos, seed, Workers(workers, scheduler))
 
     def placebo(self, number: int = 1, *, seed: int = Settings.seed) -> pa.Table:
         """Return the placebo of `plant` with this `number` and `seed`, as a long panel for a fresh search."""
@@ -383,14 +375,15 @@ class Project:
         with self.ledger.reading() as view:
             view.require_budget(keys, self.author, self.budget)
 
-    def _store(self, trials: list[NewTrial], note: str) -> dict[str, int]:
+    def record(self, trials: list[NewTrial], note: str = "") -> dict[str, int]:
+        """Store `trials` of any kind with a `note`, and return their numbers by key."""
         with self.ledger.writing() as ledger:
             return self._add_trials(ledger, trials, note)
 
     def _add_trials(self, ledger: Transaction, trials: list[NewTrial], note: str) -> dict[str, int]:
         if Looks(ledger.events()).revision != self._looks.revision:
             raise GateRunnerError("the project's terms or data changed while these trials ran: try them again")
-        ledger.require_budget([trial.key for trial in trials], self.author, self.budget)
+        ledger.require_budget([new.trial.key for new in trials], self.author, self.budget)
         return ledger.add_trials(trials, self.author, note)
 
     def _table(self, numbers: Iterable[int]) -> pa.Table:
@@ -407,7 +400,12 @@ class Project:
             return one_strategy(strategy), checked_claim(claim)
         with self.ledger.reading() as view:
             number = numbered("trial", trial, range(1, view.trial_count() + 1))
-            return written_strategy(view.trials([number])[0]), checked_claim(claim)
+            written = view.trials([number])[0].strategy
+        if written is None:
+            raise GateRunnerError(
+                f"trial {number} is no backtest, so it has no strategy to run: backtest one, and confirm that"
+            )
+        return written, checked_claim(claim)
 
     def _spend_look(
         self, file: SealedFile, written: Written, claim: float, *, again: bool, checks_look_ahead: bool

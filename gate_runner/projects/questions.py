@@ -15,8 +15,8 @@ from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Market
+from gate_runner.projects.backtests import parsed_strategy
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.trials import parsed_strategy
 from gate_runner.verdicts import readings
 from gate_runner.verdicts.best import Best
 from gate_runner.verdicts.decision import steady_gain

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from gate_runner._runtime.files import replacing, write_parquet
 from gate_runner.errors import GateRunnerError
@@ -22,7 +22,7 @@ from gate_runner.projects.arguments import Location
 from gate_runner.projects.data import Data, Label, data_of, read_attachments, read_label, relabelled, table_of
 from gate_runner.projects.events import Look, Outcome, Seen, Taken, mark_of
 from gate_runner.projects.folder import SEALED_FILE, lock_file
-from gate_runner.projects.ledger import Ledger
+from gate_runner.projects.ledger import WAIT_SECONDS, Ledger, lock_timeout
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.simulator import Simulator
@@ -123,7 +123,11 @@ class Seal:
         owner = f"{terms.identifier} sealed"
         if moved_to:
             read_label(path, owner)  # No lock file is left beside another's file.
-        with FileLock(lock_file(path)):
+        try:
+            lock = FileLock(lock_file(path)).acquire(WAIT_SECONDS)
+        except Timeout:
+            raise lock_timeout(path) from None
+        with lock:
             label = read_label(path, owner)
             with self.ledger.writing() as ledger:
                 known = _uses(Looks(ledger.events()))

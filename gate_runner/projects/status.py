@@ -1,6 +1,5 @@
 """How a project's search stands. It never calls a trial proven."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,13 +7,12 @@ import pyarrow as pa
 
 from gate_runner.ingest.sheet import MAX_CELLS
 from gate_runner.projects.events import Proposal, Seen, Taken
-from gate_runner.projects.ledger import Ledger, Record
+from gate_runner.projects.ledger import Ledger
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.trials import ADDED, BACKTEST, STUDY, description, trial_table
+from gate_runner.projects.trials import Trial, ranked, trial_table
 from gate_runner.verdicts.significance import NothingToTestError, judge
 
-_KINDS = {STUDY: "studied", BACKTEST: "backtested", ADDED: "added"}
 _PROPOSALS = pa.schema(
     {"proposal": pa.int64(), "claim": pa.float64(), **dict.fromkeys(("strategy", "author", "note"), pa.string())}
 )
@@ -41,44 +39,40 @@ def status_of(ledger: Ledger, simulator: Simulator) -> Status:
     """Of a project with this `ledger`, whose open rows the `simulator` has."""
     rows = len(simulator.data.market.dates)
     with ledger.reading() as view:
-        looks, records = Looks(view.events()), view.trials()
-        ranked = sorted((record for record in records if record.get("residual_sharpe") is not None), key=_rank)
+        looks, trials = Looks(view.events()), view.trials()
+        leaders = ranked(trials)
         # Past the audit's limit, the rest count as independent trials.
-        judged = sorted(record["trial"] for record in ranked[: MAX_CELLS // rows])
+        judged = sorted(trial.number for trial in leaders[: MAX_CELLS // rows])
         returns = view.returns(judged, rows)
     try:
         history = simulator.history(list(map(str, judged)), returns)
-        # A strategy that never traded had no chance to be lucky.
-        tried = sum(record["kind"] == ADDED or record["sessions"] > 0 for record in records)
+        tried = sum(trial.had_a_chance for trial in trials)
         luck = float(judge(history, tried).luck_sharpe) if judged else None
     except NothingToTestError:
         luck = None
-    ranking = trial_table(ranked).append_column("description", pa.array(map(description, ranked), pa.string()))
+    ranking = trial_table(leaders).append_column(
+        "description", pa.array([trial.description for trial in leaders], pa.string())
+    )
     holdout = looks.next_unless_confirmed
-    sentences = [_count(records), *_search(ranked, luck), holdout.described(), *_spent(looks)]
+    sentences = [_count(trials), *_search(leaders, luck), holdout.described(), *_spent(looks)]
     proposals = pa.Table.from_pylist(list(map(vars, looks.of_kind(Proposal))), _PROPOSALS)
     made = pa.Table.from_pylist(list(map(vars, looks.made)), _LOOKS)
-    return Status(" ".join(sentences), len(records), luck, ranking, proposals, made, holdout)
+    return Status(" ".join(sentences), len(trials), luck, ranking, proposals, made, holdout)
 
 
-def _rank(record: Record) -> float:
-    """As in an audit, a short lucky run does not lead."""
-    return -float(record["residual_sharpe"]) * math.sqrt(record["sessions"])
+def _count(trials: list[Trial]) -> str:
+    counts = Counter(trial.verb for trial in trials)
+    kinds = ", ".join(f"{counts[verb]:,} {verb}" for verb in sorted(counts, reverse=True))
+    return f"{len(trials):,} trial{'s' * (len(trials) > 1)}: {kinds}." if trials else "There is no trial yet."
 
 
-def _count(records: list[Record]) -> str:
-    counts = Counter(record["kind"] for record in records)
-    kinds = ", ".join(f"{counts[kind]:,} {word}" for kind, word in _KINDS.items() if counts[kind])
-    return f"{len(records):,} trial{'s' * (len(records) > 1)}: {kinds}." if records else "There is no trial yet."
-
-
-def _search(ranked: list[Record], luck: float | None) -> list[str]:
+def _search(leaders: list[Trial], luck: float | None) -> list[str]:
     if luck is None:
         return []
-    best = ranked[0]
-    costs = ", before costs" if best["kind"] == STUDY else ""
+    best = leaders[0]
+    sharpe = f"{best.figures['residual_sharpe']:z.2f}{', before costs' * best.is_before_costs}"
     return [
-        f"The best is trial {best['trial']}, with a residual Sharpe ratio of {best['residual_sharpe']:z.2f}{costs}.",
+        f"The best is trial {best.number}, with a residual Sharpe ratio of {sharpe}.",
         f"Luck alone would reach about {luck:z.2f} in such a search, and more if trials built on one another.",
         "Only the sealed dates can confirm a strategy.",
     ]

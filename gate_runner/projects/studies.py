@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -18,17 +20,60 @@ from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.factor.parser import Part, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
-from gate_runner.projects.ledger import NewTrial, Record
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.trials import STUDY, description, key_of, new_trials
 from gate_runner.tools.study import Outcomes
+from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 
 MAX_SIGNALS = 1_000
 _CELLS_A_BATCH = 16_000_000
 _CORRELATION_SCHEMA = {"other_trial": pl.Int64, "other": pl.String, "correlation": pl.Float64}
 
 
+@dataclass(frozen=True, kw_only=True)
+class StudyTrial(Trial):
+    """A signal that was studied before costs. Its `text` is its formula, if it has one."""
+
+    kind: str = "study"
+    verb = "studied"
+    is_before_costs = True
+    lag: int
+
+    @property
+    def description(self) -> str:
+        return self.name + ("" if self.lag == 1 else f" (lag {self.lag})")
+
+    @property
+    def blind_description(self) -> str:
+        return self.description if self.name == self.text else self.text
+
+    def can_run_on(self, simulator: Simulator) -> bool:
+        return not isinstance(parse_signal(self.text, simulator.engine.vocabulary), str)
+
+    @classmethod
+    def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
+        outcomes = cache(lambda lag: Outcomes.of(simulator.panel.fields, simulator.terms.periods_per_year, lag, [1]))
+        runs = []
+        for trial in trials:
+            signal = read_signal(trial.name, trial.text, simulator, trial.lag, ReadOptions())
+            (result,) = studied([signal], outcomes(trial.lag), simulator, with_tables=in_full)
+            runs.append(None if isinstance(result, str) else result.new)
+        return runs
+
+    def carried_over(self, returns: Floats, old: Simulator, new: Simulator, *, has_new_rows: bool) -> NewTrial | None:
+        if has_new_rows:
+            return None
+        bare = replace(self, figures={name: self.figures.get(name) for name in ("ic", "ic_t")})
+        return measured([bare], np.array([returns - _interest(old) + _interest(new)]), new)[0]
+
+
+def _interest(simulator: Simulator) -> Floats | float:
+    """Return what a study earns on cash. Its longs pay for its shorts, so all of its capital does."""
+    return 0.0 if simulator.cash is None else simulator.cash
+
+
 class StudySubject(NamedTuple):
+    """A signal that is to be studied."""
+
     name: str
     text: str
     source: Part | Floats  # A formula, or a table's values.
@@ -36,7 +81,9 @@ class StudySubject(NamedTuple):
 
 
 class Studied(NamedTuple):
-    trial: NewTrial
+    """A study's trial, and its tables by name."""
+
+    new: NewTrial
     tables: dict[str, pl.DataFrame]
 
 
@@ -57,13 +104,15 @@ def read_signal(name: str | None, source: object, simulator: Simulator, lag: int
         parsed = parse_signal(source, simulator.engine.vocabulary)
         if isinstance(parsed, str):
             raise GateRunnerError(f"signal {quoted(name or source, 80)}, {parsed}")
-        return StudySubject(name or source, source, parsed.root, key_of(STUDY, parsed.root.text, str(lag)))
+        return StudySubject(name or source, source, parsed.root, key_of(StudyTrial.kind, parsed.root.text, str(lag)))
     name = name or (Path(source).stem if isinstance(source, os.PathLike) else "values")
     values = read_values(source, name, simulator.data.market, reading)
-    return StudySubject(name, "a table of values", values, key_of(STUDY, values, str(lag)))
+    return StudySubject(name, "a table of values", values, key_of(StudyTrial.kind, values, str(lag)))
 
 
-def studied(signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simulator) -> Iterator[Studied | str]:
+def studied(
+    signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simulator, *, with_tables: bool = True
+) -> Iterator[Studied | str]:
     """For each of the `signals`, its trial and tables, or why it has none."""
     benchmark = None if simulator.benchmark is None else simulator.benchmark.returns
     fields = outcomes.fields
@@ -77,24 +126,26 @@ def studied(signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simu
                 if isinstance(measures, str):
                     yield f"signal {quoted(signal.name, 80)}: {measures}"
                     continue
-                tables = tables_of(measures, outcomes, benchmark, simulator.terms.periods_per_year)
-                summary = tables["summary"].row(0, named=True)
-                record = {"kind": STUDY, "name": signal.name, "text": signal.text, "lag": outcomes.lag}
-                record |= {name: summary[name] for name in ("ic", "ic_t")}
-                # Its longs pay for its shorts, so all the capital earns interest.
-                returns = measures.returns + (0.0 if simulator.cash is None else simulator.cash)
-                (trial,) = new_trials([signal.key], [record], np.array([returns]), simulator)
-                yield Studied(trial, tables)
+                tables = (
+                    tables_of(measures, outcomes, benchmark, simulator.terms.periods_per_year) if with_tables else {}
+                )
+                figures = tables["summary"].select("ic", "ic_t").row(0, named=True) if tables else {}
+                trial = StudyTrial(
+                    key=signal.key, name=signal.name, text=signal.text, lag=outcomes.lag, figures=figures
+                )
+                yield Studied(
+                    measured([trial], np.array([measures.returns + _interest(simulator)]), simulator)[0], tables
+                )
 
 
 def tear_sheet(
-    studies: dict[int, Studied], alike: dict[int, list[tuple[Record, float]]], outcomes: Outcomes
+    studies: dict[int, Studied], alike: dict[int, list[tuple[Trial, float]]], outcomes: Outcomes
 ) -> TearSheet:
     """Of `studies` by trial number, each of which is `alike` to some earlier trials."""
     tables: dict[str, list[pl.DataFrame]] = {}
-    for number, (trial, own) in studies.items():
-        others = [(other["trial"], description(other), correlation) for other, correlation in alike[number]]
-        keys = pl.lit(number, pl.Int64).alias("trial"), pl.lit(trial.record["name"], pl.String).alias("signal")
+    for number, (new, own) in studies.items():
+        others = [(other.number, other.description, correlation) for other, correlation in alike[number]]
+        keys = pl.lit(number, pl.Int64).alias("trial"), pl.lit(new.trial.record["name"], pl.String).alias("signal")
         for name, table in (own | {"correlations": pl.DataFrame(others, _CORRELATION_SCHEMA, orient="row")}).items():
             tables.setdefault(name, []).append(table.with_columns(keys).select("trial", "signal", *table.columns))
     dates = outcomes.fields.market.dates

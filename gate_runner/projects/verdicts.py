@@ -15,11 +15,10 @@ from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
 from gate_runner.languages.base import Written
 from gate_runner.projects.events import Look, Unseen
-from gate_runner.projects.ledger import Record
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.stopping import does_as_well_on_placebos
-from gate_runner.projects.trials import figures_of
+from gate_runner.projects.trials import Figures, figures_of
 from gate_runner.verdicts.decision import Statements, decide
 from gate_runner.verdicts.significance import NothingToTestError
 
@@ -101,7 +100,7 @@ class Verdict:
 class LookResult(NamedTuple):
     outcome: str
     reason: str
-    figures: Record
+    figures: Figures
 
 
 def examine(

@@ -4,7 +4,8 @@ import pytest
 from support import cli, fx_symbols, long_panel, random_closes, rate_table, refusal
 
 from gate_runner import Project
-from gate_runner.projects.placebos import figures_on, placebo_of
+from gate_runner.projects.placebos import placebo_of
+from gate_runner.projects.trials import runs_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NEUTRAL = {"method": "proportional", "direction": "market_neutral"}
@@ -43,9 +44,10 @@ def test_trials_are_run_again_as_they_were_first_run(tmp_path):
     project = searched(tmp_path / "one")
     with project.ledger.reading() as view:
         records = view.trials()
-    again = figures_on(project.simulator, records)
-    for name in ("trial", "residual_sharpe", "sessions"):
-        assert [record[name] for record in again] == pytest.approx([record[name] for record in records])
+    again = runs_on(project.simulator, records, in_full=False)
+    for name in ("residual_sharpe", "sessions"):
+        figures = {number: run.trial.figures[name] for number, run in again.items()}
+        assert figures == pytest.approx({trial.number: trial.figures[name] for trial in records})
 
 
 def test_a_placebo_keeps_carry_as_a_field_and_flips_the_benchmark_with_the_panel(tmp_path):

@@ -1,0 +1,95 @@
+"""A strategy is backtested on a project's open rows here, as a trial."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.languages.answers import strategy_text
+from gate_runner.languages.base import Written
+from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
+
+
+@dataclass(frozen=True, kw_only=True)
+class BacktestTrial(Trial):
+    """A strategy that was run after costs. Its `text` is the strategy's JSON."""
+
+    kind: str = "backtest"
+    verb = "backtested"
+
+    @property
+    def strategy(self) -> Written:
+        written: Written = json.loads(self.text)
+        return written
+
+    @property
+    def description(self) -> str:
+        return strategy_in_words(self.text)
+
+    @property
+    def blind_description(self) -> str:
+        return self.description
+
+    def can_run_on(self, simulator: Simulator) -> bool:
+        return not isinstance(simulator.parse(self.text), str)
+
+    @classmethod
+    def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
+        return backtests(simulator, {str(trial.number): trial.strategy for trial in trials})
+
+
+def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strategy:
+    """Return the strategy that is `written`, or raise an error that has its `name`."""
+    if "entry" in written:
+        raise GateRunnerError(
+            f"{quoted(name, 80)} is in the slot language, but a project takes a signal and a portfolio"
+        )
+    text = strategy_text(written)
+    strategy = simulator.parse(text) if isinstance(text, str) else "it has the unknown key role"
+    if isinstance(strategy, str):
+        raise GateRunnerError(f"{quoted(name, 80)} is invalid: {strategy}")
+    return strategy
+
+
+def strategy_key(strategy: Strategy) -> str:
+    """Return the key of a `strategy`'s trial. Spaces, brackets, the order of keys and defaults make no other."""
+    weighting, *steps = (part.model_dump_json() for part in (strategy.portfolio, *strategy.steps))
+    return key_of(BacktestTrial.kind, strategy.signal.text, weighting, str(strategy.rebalance_days), *steps)
+
+
+def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]:
+    """Return the trials of `named` strategies. Each counts from its first rebalance after its own lookback."""
+    strategies = [parsed_strategy(name, written, simulator) for name, written in named.items()]
+    history = simulator.backtest(named)
+    assert history.turnover is not None
+    for returns, strategy in zip(history.returns, strategies, strict=True):
+        warm_up = math.ceil(strategy.signal.lookback / strategy.rebalance_days) * strategy.rebalance_days
+        returns[: min([warm_up, *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
+    years = np.isfinite(history.returns).sum(axis=1) / history.periods_per_year
+    turnovers = history.turnover / np.where(years, years, np.nan)
+    returns = np.full((len(strategies), len(simulator.data.market.dates)), np.nan)
+    returns[:, DECISION_LAG:] = simulator.compared(history).returns
+    # Interest alone is no record.
+    returns[~np.nan_to_num(history.returns).any(axis=1)] = np.nan
+    trials = [
+        BacktestTrial(
+            key=strategy_key(strategy), name=name, text=str(strategy_text(written)), figures={"turnover": turnover}
+        )
+        for (name, written), strategy, turnover in zip(named.items(), strategies, turnovers, strict=True)
+    ]
+    return measured(trials, returns, simulator)
+
+
+def strategy_in_words(text: str) -> str:
+    """Return a brief form of a valid strategy's JSON `text`."""
+    written = json.loads(text)
+    portfolio, days = written["portfolio"], written.get("rebalance_days", 1)
+    method = f"top {portfolio['k']}" if "k" in portfolio else portfolio["method"]
+    return f"{written['signal']}; {method}, {portfolio['direction'].replace('_', ' ')}, every {days}"
