@@ -82,7 +82,7 @@ def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
     market = panel.market
     sessions = sessions_for({"strategy": strategy}, panel)
     engine, _ = _engine_and_fees(panel, sessions)
-    parsed = engine.parse(strategy_text(strategy))
+    (parsed,) = _parsed({"strategy": strategy}, engine, panel.rules)
     weights = np.zeros(market.close.shape)
     if isinstance(engine, FactorEngine):
         (holdings,) = engine.hidden_backtest(sessions.start).each_holdings([parsed])

@@ -1,4 +1,4 @@
-"""Returns from another backtester, as trials on a project's open rows."""
+"""Returns from another backtester become trials on a project's open rows here."""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ _MIN_FREQUENCY = 0.6
 
 @dataclass(frozen=True, kw_only=True)
 class AddedTrial(Trial):
-    """Returns that another backtester gave."""
+    """An added trial holds returns that another backtester gave."""
 
     kind: str = "added"
     verb = "added"
@@ -49,7 +49,10 @@ def exposure_of(history: History, sealed: Dates, statement: str | None, author: 
 
 
 def added_trials(history: History, simulator: Simulator) -> list[NewTrial]:
-    """Each strategy of a user's `history`, compounded to the open rows. Later returns are dropped."""
+    """Return a trial for each strategy of a user's `history`, compounded to the open rows.
+
+    Later returns are dropped.
+    """
     dates = simulator.data.market.dates
     returns = compounded(history.returns, history.dates, dates)
     if np.isnan(returns).all():

@@ -1,4 +1,4 @@
-"""Checks of the arguments that a project's methods take."""
+"""This module checks the arguments that a project's methods take."""
 
 import os
 from collections.abc import Sequence

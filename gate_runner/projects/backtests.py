@@ -19,7 +19,7 @@ from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 
 @dataclass(frozen=True, kw_only=True)
 class BacktestTrial(Trial):
-    """A strategy that was run after costs. Its `text` is the strategy's JSON."""
+    """A backtest runs a strategy after costs. Its `text` is the strategy's JSON."""
 
     kind: str = "backtest"
     verb = "backtested"

@@ -1,4 +1,4 @@
-"""A project's data, and the Parquet file that holds it: one for the open rows, and one for all, which is sealed."""
+"""A project keeps its data in two Parquet files: one has the open rows, and the sealed one has all of them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -15,9 +15,10 @@ from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.sheet import AS_TRADED
 from gate_runner.markets.panel import Delisting, Jump, Market, ShortRates, sessions_a_year, warm_up_rows
-from gate_runner.projects.ledger import FORMAT_VERSION
 from gate_runner.projects.terms import Terms
 
+# Of the whole folder. Every earlier one must still open.
+FORMAT_VERSION = 2
 BENCHMARK, CASH = "benchmark returns", "cash returns"
 # With a space, these are no field's name.
 _SPREAD, _BASE_RATE, _QUOTE_RATE = "spread in bp", "base rate", "quote rate"
@@ -28,7 +29,7 @@ _BYTES_A_CELL = 1 << 24
 
 @dataclass(frozen=True)
 class Label:
-    """This says whose a file is and, for a sealed file, what has been done with it."""
+    """A label says whose a file is and, for a sealed file, what has been done with it."""
 
     owner: str
     format: int = FORMAT_VERSION  # That of the release which last read the user's files.
@@ -61,7 +62,7 @@ class Data:
 
 
 def without_unused(market: Market) -> Market:
-    """The `market` with no symbol, field or group that it has no value for: any would tell of later rows."""
+    """Return the `market` with no symbol, field or group that has no value, since any would tell of later rows."""
     kept = np.flatnonzero(~np.isnan(market.close).all(axis=0))
     places = {int(asset): place for place, asset in enumerate(kept)}
 
@@ -94,7 +95,7 @@ def without_unused(market: Market) -> Market:
 
 
 def renumbered(grid: Floats, labels: Iterable[str], new_labels: Iterable[str]) -> Floats:
-    """A `grid` of places among `labels`, as places among `new_labels`."""
+    """Return a `grid` of places among `labels` as places among `new_labels`."""
     places = {label: place for place, label in enumerate(new_labels)}
     numbers = np.array([*(places.get(label, np.nan) for label in labels), np.nan])
     return numbers[np.nan_to_num(grid, nan=-1).astype(np.int64)]

@@ -1,4 +1,4 @@
-"""A *download*: a user's tables as they were read, before any action is applied or any price is checked.
+"""A *download* holds a user's tables as they were read, before any action is applied or any price is checked.
 
 The sealed file keeps one. An update joins its own to it, and the result is made a market just as a first one is.
 """
@@ -39,7 +39,7 @@ _PRICES, _ACCEPTED = "prices", "accepted"
 
 @dataclass(frozen=True, eq=False)
 class Download:
-    """This holds a long table of prices, as `read_prices` gives it, and the tables that go with it."""
+    """A download holds a long table of prices, as `read_prices` gives it, and the tables that go with it."""
 
     prices: pl.DataFrame
     tables: dict[str, pl.DataFrame]  # By the option that names each.

@@ -1,4 +1,4 @@
-"""The *events* of a ledger, which say what was done in a project beside its trials. Dates are text, as 2012-01-31."""
+"""The *events* of a ledger say what was done in a project beside its trials. Dates are text, as 2012-01-31."""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Making a project's folder. The ledger is written last, so a folder that has one is whole."""
+"""This module makes a project's folder. The ledger is written last, so a folder that has one is whole."""
 
 import secrets
 from contextlib import suppress
@@ -32,7 +32,7 @@ def make_folder(
     sealed_path: Path | None,
     costs: tuple[float | None, float | None, float | None],
 ) -> None:
-    """The arguments are those of `Project.create`. `costs` are its `cost_bps`, `borrow_bps` and `capital`."""
+    """Make a project from the arguments of `Project.create`. `costs` are its costs, in the order of `with_costs`."""
     settings = sources.settings
     looks = require_integer("looks", looks, 1, MAX_LOOKS)
     if settings.periods_per_year is not None:

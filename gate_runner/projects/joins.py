@@ -1,4 +1,4 @@
-"""Joining a newer download to a project's, so that the two read as one download of all the dates would.
+"""A newer download is joined to a project's here, so that the two read as one download of all the dates would.
 
 A vendor rescales a symbol's past at each action. The old rows are rescaled in the same way, so that the new ones stay
 just as the vendor gave them.
@@ -58,7 +58,7 @@ def changed_past(what: str, symbol: str, day: date, first_sealed: date) -> GateR
 
 @dataclass(frozen=True, eq=False)
 class Join:
-    """This joins the `new` download to the rows of the `old` one up to the date `last`."""
+    """A join adds the `new` download to the rows of the `old` one up to the date `last`."""
 
     old: Download
     new: Download

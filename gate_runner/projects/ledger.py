@@ -1,4 +1,4 @@
-"""A project's SQLite file: its trials, and the *events* that say what else was done. Rows are only ever added."""
+"""A project's SQLite file holds its trials, and the *events* that say what else was done. Rows are only ever added."""
 
 import json
 import sqlite3
@@ -14,11 +14,10 @@ from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import GateRunnerError
+from gate_runner.projects.data import FORMAT_VERSION
 from gate_runner.projects.events import Event, Init, events_of, now, record_of
 from gate_runner.projects.trials import NewTrial, Trial
 
-# Of the whole folder. Every earlier one must still open.
-FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"GATE")
 WAIT_SECONDS = 300
 _NUMBERS_A_QUERY = 500
@@ -33,7 +32,7 @@ class BudgetError(GateRunnerError):
 
 @dataclass(frozen=True)
 class Ledger:
-    """Each use has a connection of its own, so a ledger may be shared by threads and processes."""
+    """A ledger opens a connection for each use, so threads and processes may share it."""
 
     path: Path
 
@@ -48,13 +47,16 @@ class Ledger:
 
     @contextmanager
     def reading(self) -> Iterator["Transaction"]:
-        """One unchanging view of the ledger."""
+        """Yield one unchanging view of the ledger."""
         with self._connected("BEGIN") as connection:
             yield self._checked(connection)
 
     @contextmanager
     def writing(self) -> Iterator["Transaction"]:
-        """No other process writes meanwhile. All that the block adds is on disk when it ends, or none is."""
+        """Yield a transaction that no other process writes beside.
+
+        All that it adds is on disk when it ends, or none is.
+        """
         with self._connected("BEGIN IMMEDIATE") as connection:
             yield self._checked(connection)
             # Earlier formats' rows stay as they are. Their releases would misread the new ones, and now refuse them.
@@ -135,14 +137,14 @@ class Transaction:
         self._create_trial_tables("")
 
     def trial_count(self, author: str | None = None) -> int:
-        """Of one `author`, or of all."""
+        """Return how many trials one `author` has made, or everyone."""
         if author is None:
             return self._count("trials")
         query = f"SELECT count(*) FROM {self._named('trials')} WHERE author = ?"
         return int(self._connection.execute(query, [author]).fetchone()[0])
 
     def numbers_of(self, keys: Sequence[str]) -> dict[str, int]:
-        """For those of the `keys` that were tried."""
+        """Return the trial's number for each of the `keys` that was tried."""
         return dict(self._where("key, number", "trials", "key", keys))
 
     def require_budget(self, keys: Sequence[str], author: str, budget: int | None) -> None:
@@ -171,7 +173,7 @@ class Transaction:
         return [Trial.stored_as(json.loads(text), keys[n], n) for n, text in zip(numbers, contents, strict=True)]
 
     def returns(self, numbers: Sequence[int], rows: int) -> Floats:
-        """By [trial, open row]."""
+        """Return the returns of the trials with these `numbers`, by [trial, open row]."""
         returns = np.empty((len(numbers), rows))
         for first in range(0, len(numbers), _NUMBERS_A_QUERY):
             for place, content in enumerate(self._some("returns", numbers[first : first + _NUMBERS_A_QUERY]), first):
@@ -179,7 +181,7 @@ class Transaction:
         return returns
 
     def sketches(self) -> list[bytes]:
-        """Of all trials, in order."""
+        """Return the sketches of all the trials, in order."""
         return self._all("sketches")
 
     def require_whole(self) -> None:
@@ -233,7 +235,10 @@ class Transaction:
 
 
 def _verified(table: str, number: int, checksum: object, content: object) -> bytes:
-    """SQLite does not check what is in a row. The checksum starts from the row's number, so a lost row shows too."""
+    """Return a row's `content` if it matches its `checksum`.
+
+    That starts from the row's number, so a lost row shows too.
+    """
     if not isinstance(content, bytes) or zlib.crc32(content, number) != checksum:
         raise _DamageError(f"row {number:,} of its {table} does not match its checksum")
     return content

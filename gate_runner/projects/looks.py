@@ -1,4 +1,4 @@
-"""Which sealed dates the next *look* may use, at what level, and what may be shown of it.
+"""This module says which sealed dates the next *look* may use, at what level, and what may be shown of it.
 
 The looks at one stretch of sealed rows are a *round*. Each is tested at 5% ÷ their number. That bounds the chance of
 a false "confirmed" only if no look can learn from an earlier one. A Sharpe ratio would teach it: four looks at four
@@ -32,7 +32,7 @@ Kind = TypeVar("Kind", bound=Event)
 
 
 class Holdout(NamedTuple):
-    """Sealed dates, and what they can show. Their dates are no secret."""
+    """A hold-out says which dates are sealed, and what they can show. The dates themselves are no secret."""
 
     first_date: date | None
     last_date: date | None
@@ -43,7 +43,7 @@ class Holdout(NamedTuple):
 
     @property
     def can_tell(self) -> bool:
-        """Whether a look is worth spending: some claim could be confirmed."""
+        """Return whether a look is worth spending, which it is if some claim could be confirmed."""
         return self.detectable_sharpe <= MAX_SHARPE
 
     def described(self) -> str:
@@ -59,7 +59,7 @@ class Holdout(NamedTuple):
 
 
 def detectable_sharpe(sessions: int, year: int, level: float) -> float:
-    """For so many `sessions`, of which a `year` has so many, and a test at this `level`."""
+    """Return the least Sharpe ratio that so many `sessions` confirm four times in five, at this `level`."""
     if sessions < MIN_PERIODS:
         return math.inf
     freedom = min(round(2 * math.sqrt(sessions)), sessions // 3)
@@ -68,7 +68,7 @@ def detectable_sharpe(sessions: int, year: int, level: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Looks:
-    """This holds all that a ledger's events say of the sealed dates, and of the terms on which they are tested.
+    """The looks sum up what a ledger's events say of the sealed dates, and of the terms on which they are tested.
 
     Single dates are text, such as 2012-01-31, as in the events. The empty text is before every date.
     """
@@ -129,7 +129,7 @@ class Looks:
         return [look for look in self.made if look.round == number]
 
     def has_ended(self, number: int) -> bool:
-        """Whether no further look can use the rows of this round, so that its figures may be shown."""
+        """Return whether no further look can use the rows of this round, so that its figures may be shown."""
         looks = self.in_round(number)
         return len(looks) >= self.allowed or any(self.outcome(look.look) for look in looks)
 

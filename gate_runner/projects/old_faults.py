@@ -1,4 +1,4 @@
-"""Faults that a project of format 1 may hold, since its release misread some files and joined updates wrongly."""
+"""A project of format 1 may hold these faults, since its release misread some files and joined updates wrongly."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What a project's search finds in noise: its trials, run again on *placebos* of the open rows.
+"""Trials are run again on *placebos* of the open rows here, to show what a project's search finds in noise.
 
 A placebo is those rows with each date's returns times a random sign. Nothing is recorded, and no sealed row is read.
 """
@@ -38,7 +38,7 @@ class Placebos:
 
 
 def placebo_of(simulator: Simulator, seed: int, number: int) -> Simulator:
-    """The `simulator` on the placebo with this `number` and `seed`. Dates, symbols, fields and costs stay."""
+    """Return the `simulator` on the placebo with this `number` and `seed`. Dates, symbols, fields and costs stay."""
     market = simulator.data.market
     key = (
         require_integer("seed", seed, 0, 2**63 - 1),
@@ -48,7 +48,7 @@ def placebo_of(simulator: Simulator, seed: int, number: int) -> Simulator:
 
 
 def flipped(simulator: Simulator, real: RealReturns, signs: Floats) -> Simulator:
-    """The `simulator`, whose returns are the `real` ones, with those of its last rows times these `signs`."""
+    """Return the `simulator` with the `real` returns of its last rows multiplied by these `signs`."""
     market = simulator.data.market
     kept = len(market.dates) - len(signs)
     signs = np.append(np.ones(kept), signs)

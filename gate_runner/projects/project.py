@@ -1,4 +1,4 @@
-"""`Project`: all that a person, a notebook or an agent does with a project's folder."""
+"""A person, a notebook or an agent does everything with a project's folder through `Project`."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -56,7 +56,18 @@ _MAX_AUTHOR = 200
 
 
 class Project:
-    """A folder that remembers every trial, and keeps the last dates sealed. docs/projects.md explains it."""
+    """A project is a folder that remembers every trial, and keeps the last dates sealed until you have chosen.
+
+    Args:
+        folder: The folder of an existing project.
+        author: Whose name new trials are stored under.
+        budget: The most trials that this author may have in all.
+
+    Example:
+        >>> project = Project.create("study", dataset="ecb_fx_recent")
+        >>> Project("study").status().trials
+        0
+    """
 
     def __init__(self, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> None:
         require_polars("a project")
@@ -73,7 +84,21 @@ class Project:
 
     @classmethod
     def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> "Project":
-        """Return the project in a `folder`. New trials are the `author`'s, who may have a `budget` of them."""
+        """Open a project that was made earlier.
+
+        Args:
+            folder: The folder of an existing project.
+            author: Whose name new trials are stored under.
+            budget: The most trials that this author may have in all.
+
+        Returns:
+            The project.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> Project.open("study", author="agent", budget=50).author
+            'agent'
+        """
         return cls(folder, author=author, budget=budget)
 
     @classmethod
@@ -90,12 +115,27 @@ class Project:
         capital: float | None = None,
         **options: Any,
     ) -> "Project":
-        """Copy a panel into a new `folder`, and seal its dates from `holdout_from`: by default the last quarter.
+        """Copy a panel into a new project, and seal its last dates.
 
-        `data_path` is a path or a frame. `looks` is how often `confirm` may test the same sealed rows, and
-        `sealed_path` a place for them outside the folder. `cost_bps`, `borrow_bps`, `capital` and the `options` are as
-        `audit` takes them: `dataset`, `features_path`, `rates_path`, `actions_path`, `spread_bps`, `periods_per_year`,
-        `against`, `cash`, and those that say how files are read. Returns the project.
+        Args:
+            folder: A new or empty folder.
+            data_path: The prices, as a path or a frame.
+            holdout_from: The first sealed date. By default, the last quarter of the dates is sealed.
+            looks: How many strategies `confirm` may test on the same sealed dates.
+            sealed_path: A place for the sealed file outside the folder.
+            cost_bps: The fee on each trade; by default 10.
+            borrow_bps: What a short position pays a year; by default 50 on your own panel.
+            capital: The money that is run. With volumes, its trades pay for their impact.
+            **options: As `audit` takes them: `dataset`, `features_path`, `rates_path`, `actions_path`, `closes`,
+                `spread_bps`, `periods_per_year`, `against`, `cash`, and those that say how files are read.
+
+        Returns:
+            The project.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent", holdout_from="2020-01-01")
+            >>> str(project.holdout.first_date)
+            '2020-01-02'
         """
         require_polars("a project")
         sources = Sources.given(data_path, options, ("spread_bps", "periods_per_year"))
@@ -114,33 +154,45 @@ class Project:
 
     @property
     def terms(self) -> Terms:
-        """The costs, the benchmark, cash, and what else the owner has stated."""
+        """Return the costs, the benchmark, cash, and what else the owner has stated."""
         return self._looks.terms
 
     @cached_property
     def simulator(self) -> Simulator:
-        """The open rows, under the project's costs, benchmark and cash."""
+        """Return the open rows, under the project's costs, benchmark and cash."""
         self.refresh()
         return open_simulator(self.folder, self._looks)
 
     @property
     def market(self) -> Market:
-        """The open rows."""
+        """Return the open rows."""
         return self.simulator.data.market
 
     @property
     def holdout(self) -> Holdout:
-        """The dates that the next look can use, and the least Sharpe ratio that they confirm four times in five."""
+        """Return the dates that the next look can use, and the least Sharpe ratio that they confirm four times in five."""
         return self.seal.looks().next
 
     def study(
         self, signals: object, *, lag: int = 1, horizons: Sequence[int] | None = None, note: str = "", **reading: Any
     ) -> TearSheet:
-        """Record `signals` as trials, with a `note`, and return their tear sheet.
+        """Measure how well signals rank later returns, before costs. Each is a trial.
 
-        `signals` is one, a list or a dict by name. Each is a formula, or a frame or `Path` of date, symbol and value,
-        which `reading` says how to read, as in `date_order="dmy"`. A signal is traded `lag` closes after the one that
-        it sees, and held for each of `horizons` sessions.
+        Args:
+            signals: One signal, a list or a dict by name. Each is a formula, or a frame or `Path` of date, symbol
+                and value.
+            lag: How many closes after the one that it sees a signal is traded.
+            horizons: The numbers of sessions for which it is held.
+            note: Why you do this. It is kept with the result.
+            **reading: How tables are read, as in `date_order="dmy"`.
+
+        Returns:
+            The tear sheet, with Arrow tables, `figures()` and `to_html()`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> project.study(["carry"], horizons=[5, 21]).horizons["horizon"].to_pylist()
+            [5, 21]
         """
         checked_text("note", note, MAX_NOTE)
         self.refresh()
@@ -173,10 +225,23 @@ class Project:
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> pa.Table:
-        """Run `strategies` on the open rows, and record them with a `note`. Returns a row for each, as in `trials`.
+        """Run strategies on the open rows, after costs. Each is a trial, and a repeat counts once.
 
-        `strategies` is one, a list, a dict by name or a JSON file's path. A `grid` gives values to its `$names`.
-        With `workers` or a `scheduler`, they run on a Dask cluster, to which only the open rows go.
+        Args:
+            strategies: One strategy, a list, a dict by name, or the path of a JSON file of any of these.
+            grid: Values for the strategy's `$names`, as `{"k": [3, 5]}` or `["k=3,5"]`.
+            note: Why you do this. It is kept with the result.
+            workers: The size of a local Dask cluster to run on.
+            scheduler: The address of a running Dask cluster, in place of that. Only the open rows go to it.
+
+        Returns:
+            A row for each strategy, as in `trials`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> project.backtest(carry | {"rebalance_days": "$d"}, {"d": [5, 21]})["trial"].to_pylist()
+            [1, 2]
         """
         checked_text("note", note, MAX_NOTE)
         self.refresh()
@@ -209,10 +274,24 @@ class Project:
         note: str = "",
         **reading: Any,
     ) -> pa.Table:
-        """Record another backtester's `returns` as trials, with a `note`. Returns a row for each, as in `trials`.
+        """Count the returns of another backtester as trials. Only their open part is kept.
 
-        They are read as `audit` reads them, with `values`, `blanks` and `reading`. If they run into the sealed dates,
-        `sealed_dates` must be "seen", which gives those dates up, or "unseen". Only their open part is kept.
+        Args:
+            returns: A table of returns or equity curves, as `audit` takes it.
+            values: What the numbers are, where that is unclear.
+            blanks: What a blank inside a record is: "flat" or "missing".
+            sealed_dates: If the returns run into the sealed dates, "seen", which gives those dates up, or "unseen".
+            note: Why you do this. It is kept with the result.
+            **reading: How the table is read, as in `date_order="dmy"`.
+
+        Returns:
+            A row for each series, as in `trials`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> mine = pa.table({"date": project.market.dates, "mine": project.market.spot[:, 0]})
+            >>> project.add(mine, values="returns")["kind"].to_pylist()
+            ['added']
         """
         checked_text("note", note, MAX_NOTE)
         if sealed_dates is not None:
@@ -228,12 +307,35 @@ class Project:
         return self._table(numbers[new.trial.key] for new in trials)
 
     def trials(self) -> pa.Table:
-        """Return every trial, in order: its number, kind, name, text, yearly figures, author, note and time."""
+        """List every trial, in order.
+
+        Returns:
+            A table of each trial's number, kind, name, text, yearly figures, author, note and time.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> _ = project.study("carry", note="High rates")
+            >>> project.trials()["note"].to_pylist()
+            ['High rates']
+        """
         with self.ledger.reading() as view:
             return trial_table(view.trials())
 
     def returns(self, trials: Iterable[int] | None = None) -> pa.Table:
-        """The `date`, and a column of returns for each of these `trials`, by number; by default for all."""
+        """Give the returns of trials on the open dates.
+
+        Args:
+            trials: Their numbers. By default, all are given.
+
+        Returns:
+            A table with the `date`, and a column for each trial under its number.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> _ = project.study(["carry", "returns"])
+            >>> project.returns([2]).column_names
+            ['date', '2']
+        """
         self.refresh()
         with self.ledger.reading() as view:
             count = view.trial_count()
@@ -245,12 +347,33 @@ class Project:
         return pa.table({"date": self.market.dates, **columns})
 
     def strategies(self) -> dict[int, Written]:
-        """Return the strategy of every backtest, by its trial's number."""
+        """Give the strategy of every backtest.
+
+        Returns:
+            A dict of strategies, by their trials' numbers.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> _ = project.backtest(carry)
+            >>> project.strategies() == {1: carry}
+            True
+        """
         with self.ledger.reading() as view:
             return {trial.number: written for trial in view.trials() if (written := trial.strategy)}
 
     def status(self) -> Status:
-        """Return the trials in rank, the Sharpe ratio that luck would reach in such a search, proposals and looks."""
+        """Rank the trials, and set the best beside what luck would reach in such a search.
+
+        Returns:
+            The status in words, with the `ranking`, `luck_sharpe`, `proposals` and `looks`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> _ = project.study(["carry", "returns"])
+            >>> project.status().text.split(". ")[0]
+            '2 trials: 2 studied'
+        """
         self.refresh()
         return status_of(self.ledger, self.simulator)
 
@@ -262,9 +385,22 @@ class Project:
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> Placebos:
-        """Run the trials again on so many `placebos` of the open rows, made from a `seed`, and record nothing.
+        """Run the trials again on placebos of the open rows, in which nothing pays. Nothing is recorded.
 
-        `workers` and `scheduler` are as for `backtest`. Returns each placebo's best, beside the real one.
+        Args:
+            placebos: How many to make.
+            seed: The seed from which they are made.
+            workers: The size of a local Dask cluster to run on.
+            scheduler: The address of a running Dask cluster, in place of that. Only the open rows go to it.
+
+        Returns:
+            The finding in words, with each placebo's best trial in `bests`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> _ = project.study("carry")
+            >>> len(project.plant(3).bests)
+            3
         """
         self.refresh()
         with self.ledger.reading() as view:
@@ -272,12 +408,40 @@ class Project:
         return placebos_of(trials, self.simulator, placebos, seed, Workers(workers, scheduler))
 
     def placebo(self, number: int = 1, *, seed: int = Settings.seed) -> pa.Table:
-        """Return the placebo of `plant` with this `number` and `seed`, as a long panel for a fresh search."""
+        """Give one of the placebos that `plant` uses, for a fresh search.
+
+        Args:
+            number: Its number, from 1.
+            seed: The seed from which it is made.
+
+        Returns:
+            A long panel.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> project.placebo(1).column_names[:3]
+            ['date', 'symbol', 'close']
+        """
         self.refresh()
         return long_panel(placebo_of(self.simulator, seed, number).data.market)
 
     def propose(self, strategy: object, claim: float, *, note: str = "") -> int:
-        """Record a `strategy` and its `claim`, with a `note`, for the owner to confirm. Returns its number."""
+        """Put a strategy forward for the owner to confirm.
+
+        Args:
+            strategy: The strategy, or the path of its JSON file.
+            claim: The Sharpe ratio that you expect on the sealed dates.
+            note: Why you do this. It is kept with the result.
+
+        Returns:
+            The proposal's number.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> project.propose(carry, claim=0.3)
+            1
+        """
         checked_text("note", note, MAX_NOTE)
         written = one_strategy(strategy)
         parsed_strategy("the strategy", written, self.simulator)
@@ -302,12 +466,29 @@ class Project:
         look_ahead: str | None = None,
         sealed_path: Location | None = None,
     ) -> Verdict:
-        """Spend a look: test one strategy on the sealed rows, and return the verdict. A repeat spends none.
+        """Spend a look: test one strategy on the sealed rows. A repeat spends none.
 
-        Give a `strategy` or a backtest's `trial`, with the Sharpe ratio that you `claim` for it; or a `proposal`; or
-        an earlier `look`, to see it again. With `again`, a strategy that has had a look gets another on newer dates.
-        With `look_ahead="none"`, data that seems to know the future is trusted.
-        `sealed_path` is where the sealed file is, if it has moved.
+        Give one of `strategy`, `trial`, `proposal` and `look`.
+
+        Args:
+            strategy: The strategy, or the path of its JSON file.
+            claim: The Sharpe ratio that you expect on the sealed dates.
+            trial: The number of a backtest.
+            proposal: The number of a proposal.
+            look: The number of an earlier look, to see it again.
+            again: Whether a strategy that has had a look gets another, on newer dates.
+            look_ahead: "none", to trust data that seems to know the future.
+            sealed_path: Where the sealed file is, if it has moved.
+
+        Returns:
+            The verdict. Its `look` is None if none was spent, and its `reason` then says what to settle first.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> verdict = project.confirm(carry, claim=0.3)
+            >>> verdict.look, verdict.outcome
+            (1, 'not confirmed')
         """
         if sum(given is not None for given in (strategy, trial, proposal, look)) != 1:
             raise GateRunnerError("give one of strategy, trial, proposal and look")
@@ -341,12 +522,25 @@ class Project:
         sealed_path: Location | None = None,
         **options: Any,
     ) -> int:
-        """Seal the dates of a panel that come after the project's last. Returns how many they are.
+        """Seal the dates of a panel that come after the project's last.
 
-        `data_path` and the `options` are as for `create`. Any table of features, rates or actions, or of a benchmark or
-        cash, must be given again. With `replace="sealed"`, the data also takes the place of sealed rows that nobody has
-        looked at. With `replace="all"`, it is the whole history, and the trials are run again on it. `sealed_path` is
-        where the sealed file is, if it has moved.
+        Args:
+            data_path: The newer prices, as a path or a frame.
+            replace: "sealed", to correct sealed rows that nobody has looked at too. "all", if the data is the whole
+                history, on which the trials are then run again.
+            sealed_path: Where the sealed file is, if it has moved.
+            **options: As for `create`. Any table of features, rates, actions, cash or a benchmark must be given
+                again.
+
+        Returns:
+            How many more dates are sealed.
+
+        Example:
+            >>> prices = Project.create("other", dataset="ecb_fx_recent").placebo().select([0, 1, 2])
+            >>> dates = prices["date"].to_numpy()
+            >>> project = Project.create("study", prices.filter(dates < dates[-1]), cash="none", actions_path="none")
+            >>> project.update(prices)
+            1
         """
         with self.seal.opened(sealed_path) as file:
             added = Updater(self.seal, file, data_path, options, replace).write(self.author)
@@ -364,8 +558,18 @@ class Project:
     ) -> None:
         """Answer what the data leaves open, for the looks to come. An answer is fixed once a look has used it.
 
-        `cash`, `cash_values` and `closes` are as for `create`, and new cash runs the trials again. With
-        `actions_path="none"`, the suspect jumps are real. `sealed_path` is where the sealed file is, if it has moved.
+        Args:
+            cash: What cash earned, as for `create`. The trials get their figures again.
+            cash_values: What the numbers of a table of cash are.
+            closes: "as-traded", if no close was divided by a later split or dividend; or "adjusted".
+            actions_path: "none", if the suspect jumps are real.
+            sealed_path: Where the sealed file is, if it has moved.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> project.state(actions_path="none")
+            >>> project.terms.are_jumps_real
+            True
         """
         statements.state(self.seal, sealed_path, self.author, (cash, cash_values), closes, actions_path)
         self.refresh()
@@ -410,7 +614,7 @@ class Project:
     def _spend_look(
         self, file: SealedFile, written: Written, claim: float, *, again: bool, checks_look_ahead: bool
     ) -> Look | Verdict:
-        """The look, once it is on disk; or the verdict, where a look would be wasted."""
+        """Return the look once it is on disk, or else a verdict that says why a look would be wasted."""
         key = strategy_key(parsed_strategy("the strategy", written, self.simulator))
         (tried,) = self.backtest([written]).to_pylist()
 

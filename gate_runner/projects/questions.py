@@ -1,4 +1,4 @@
-"""What must be settled before a look is spent.
+"""This module finds what must be settled before a look is spent.
 
 A question is answered for free, so it must tell a searcher nothing about the outcome. Each depends on the strategy's
 open rows, or on what data the sealed rows have, and never on what the strategy would hold or earn there.
@@ -70,7 +70,10 @@ def _on_the_data(market: Market, read: list[str], first_row: int) -> Iterator[st
 
 
 def _has_ended(values: Floats, market: Market, first_row: int) -> bool:
-    """A feature's last value stands for over a year, so one that has ended may show only as a long pause."""
+    """Return whether a field stops short of the sealed rows.
+
+    A feature's last value stands for over a year, so its end may show only as a long pause.
+    """
     is_quoted = ~np.isnan(market.close)
     cover = (is_quoted & ~np.isnan(values)).sum(axis=1) / np.maximum(is_quoted.sum(axis=1), 1)
     before, sealed = cover[max(0, first_row - market.first_cutoff) : first_row], cover[first_row:]
@@ -115,7 +118,7 @@ def _has_unexplained_endings(whole: Simulator, first_row: int) -> bool:
 
 
 def _shift(best: Best, reading: Reading, sessions: int) -> float:
-    """How far the `reading` is likely to move the score over so many `sessions`, to judge by the open rows."""
+    """Return how far the `reading` is likely to move the score over so many `sessions`, to judge by the open rows."""
     life = best.history.life(0)
     own, other = (evidence.tested[0, life] for evidence in (best.judgement.evidence, weigh(reading.history)))
     gaps = own / max(own.std(), NO_MOVEMENT) - other / max(other.std(), NO_MOVEMENT)

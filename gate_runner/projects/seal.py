@@ -1,4 +1,4 @@
-"""The *seal*: a project's sealed file, and the transactions that spend looks at it.
+"""The *seal* is a project's sealed file, with the transactions that spend looks at it.
 
 Copies of a project may share one sealed file. So the file lists every use of its dates, each copy takes the others'
 uses into its own ledger, and whoever changes the file or spends a look holds the file's lock.
@@ -33,7 +33,7 @@ Question = Callable[[Simulator, int], str | None]
 
 
 class Candidate(NamedTuple):
-    """This is a strategy that the owner wants to test, with the fields that its look will have."""
+    """A candidate is a strategy that the owner wants to test, with the fields that its look will have."""
 
     key: str
     strategy: str
@@ -52,7 +52,7 @@ class Unspent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SealedFile:
-    """This is an intact sealed file, while its lock is held."""
+    """A sealed file has been found intact, and may be used while its lock is held."""
 
     path: Path
     label: Label
@@ -104,7 +104,7 @@ class SealedFile:
 
 @dataclass(frozen=True)
 class Seal:
-    """This keeps the sealed dates of the project in a `folder`, and the looks at them."""
+    """A seal keeps the sealed dates of the project in a `folder`, and the looks at them."""
 
     folder: Path
     ledger: Ledger

@@ -1,4 +1,4 @@
-"""Backtests on a project's rows, under its terms. They are the audit's own."""
+"""A project runs backtests on its rows here, under its terms and just as an audit does."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ _STRATEGIES_KEPT = 4_096
 
 @dataclass(frozen=True, eq=False)
 class Simulator:
-    """Some of a project's rows, under its terms."""
+    """A simulator runs strategies on some of a project's rows, under its terms."""
 
     terms: Terms
     data: Data
@@ -55,18 +55,18 @@ class Simulator:
 
     @cached_property
     def parse(self) -> Callable[[object], Strategy | str]:
-        """From JSON text to a strategy or its fault. A trial's is read to count it, and again to run it."""
+        """Return a function from JSON text to a strategy or its fault. It remembers, as each trial is read twice."""
         return lru_cache(_STRATEGIES_KEPT)(self.engine.parse)
 
     def backtest(self, strategies: dict[str, Written], first_row: int = 0) -> History:
-        """The `strategies`, by name, from flat at `first_row`, before any interest on cash.
+        """Return the history of named `strategies` that start flat at `first_row`, before any interest on cash.
 
         The start does not depend on them, so each one's returns are the same in any company.
         """
         return history_of_strategies(strategies, replace(self.panel, start=self.data.market.dates[first_row]))
 
     def backtests(self, strategy: Written, first_row: int) -> Backtests:
-        """One `strategy` from `first_row`, with the benchmark and cash, to be run as an audit would vary it."""
+        """Return one `strategy` from `first_row`, ready to be run under each reading that a verdict tries."""
 
         def run(named: dict[str, Written], panel: Panel) -> History:
             own = (
@@ -80,14 +80,17 @@ class Simulator:
         return Backtests(panel, {"strategy": strategy}, run, holdings_of_strategy)
 
     def history(self, names: list[str], returns: Floats) -> History:
-        """Of `returns` by [name, row], which include any interest, with the benchmark and cash."""
+        """Return the history of `returns` by [name, row], which include any interest, with the benchmark and cash."""
         dates = self.data.market.dates
         return self.compared(
             History(dates[1:], names, returns[:, 1:], self.terms.periods_per_year, "", opening=dates[0])
         )
 
     def compared(self, history: History) -> History:
-        """A `history` of these rows, with the benchmark and cash. Periods that the benchmark lacks are left out."""
+        """Return a `history` of these rows with the benchmark and cash.
+
+        Periods that the benchmark lacks are left out.
+        """
         rows = self.data.market.dates.searchsorted(history.dates)
         if self.cash is not None:
             history = history.with_cash(Benchmark(str(self.terms.cash), self.cash[rows]))
@@ -99,7 +102,7 @@ class Simulator:
 
     @cached_property
     def benchmark(self) -> Benchmark | None:
-        """By row, and NaN where it is not known."""
+        """Return the benchmark's returns by row, with NaN where they are not known."""
         against = self.terms.against
         if against is None:
             return Benchmark(EQUAL_WEIGHT, self.panel.equal_weight)
@@ -110,7 +113,7 @@ class Simulator:
 
     @cached_property
     def cash(self) -> Floats | None:
-        """What it earns, by row; None if nothing."""
+        """Return what cash earns by row, or None if it earns nothing."""
         if self.terms.cash in (None, NONE):
             return None
         if CASH in self.data.series:
@@ -124,18 +127,21 @@ class Simulator:
 
     @property
     def is_cash_unstated(self) -> bool:
-        """A market with short rates gives returns over cash already."""
+        """Return whether the rate on cash is unknown. A market with short rates gives returns over cash already."""
         return self.terms.cash is None and self.data.market.rates is None
 
     @property
     def cash_statement(self) -> CashStatement:
-        """How well the rate on cash is known."""
+        """Return how well the rate on cash is known."""
         if self.terms.cash == NONE or CASH in self.data.series or self.data.market.rates is not None:
             return "exact"
         return "unstated" if self.terms.cash is None else "policy rate"
 
     def described(self, *, names: bool = True) -> list[str]:
-        """Sentences on the costs, the benchmark and cash. Without `names`, they name no symbol, currency or table."""
+        """Return sentences on the costs, the benchmark and cash.
+
+        Without `names`, they name no symbol, currency or table.
+        """
         execution = self.panel.rules.execution
         spread = "the asset's spread" if self.terms.spread_bps is None else f"a spread of {self.terms.spread_bps:g} bp"
         benchmark = self.benchmark and (self.benchmark.name if names or self.terms.against is None else "an index")

@@ -1,4 +1,4 @@
-"""Reading a user's files for a project, so that nothing that is said or kept open depends on a sealed row.
+"""A user's files are read here so that nothing that is said or kept open depends on a sealed row.
 
 The files are read twice. Once they are read as if they ended before the seal, which gives the open rows, the notes and
 the refusals. Once they are read whole and in silence, for the sealed file.
@@ -45,7 +45,7 @@ _SERIES_OPTIONS = ("against", "against_values", "cash", "cash_values")
 
 
 class Division(NamedTuple):
-    """This holds a panel's open rows, all its rows, and the download that they were made from, if any."""
+    """A division holds a panel's open rows, all its rows, and the download that they were made from, if any."""
 
     opened: Data
     whole: Data
@@ -54,7 +54,7 @@ class Division(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """A user's panel, benchmark and cash, as `Project.create` takes them."""
+    """The sources are a user's panel, benchmark and cash, as `Project.create` takes them."""
 
     settings: Settings
     against: object = None
@@ -119,7 +119,10 @@ class Sources:
         return Download.of(prices, origin, tables), opened, replace(whole, notes=())
 
     def market_before(self, day: np.datetime64) -> Market:
-        """As if the user's files ended before this `day`. Clear splits are refused, as they would spoil every trial."""
+        """Return the market as if the files ended before this `day`.
+
+        Clear splits are refused, as they would spoil every trial.
+        """
         market = user_market(self.settings, any_panel=True, before=day.astype(date))
         return without_unused(market.with_flat_spread(self.settings.spread_bps).with_uncapped_spreads())
 
@@ -148,7 +151,7 @@ class Sources:
         return dates
 
     def tables(self, symbols: tuple[str, ...]) -> dict[str, Series]:
-        """`BENCHMARK` and `CASH`, where they are tables, and not one of the `symbols`, a currency or the word none."""
+        """Return the benchmark and cash where they are tables, and not one of the `symbols`, a currency or the word none."""
         reading = ReadOptions.of(self.settings)
         tables = {}
         with withholding_cells():
@@ -167,7 +170,7 @@ class Sources:
         return np.append(opened, self.series_from({name: table}, dates, open_rows)[name])
 
     def series_from(self, tables: dict[str, Series], dates: Dates, row: int) -> dict[str, Floats]:
-        """The returns of the `tables` on the `dates` from a `row` on, which are sealed."""
+        """Return the returns of the `tables` on the `dates` from a `row` on, which are sealed."""
         series = {}
         for name, table in tables.items():
             # A benchmark's units show only over many dates, but cash must cover all that it is asked for.

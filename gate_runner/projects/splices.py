@@ -1,4 +1,4 @@
-"""Splicing the market of a joined download to a project's, whose rows stay exactly as looks have used them."""
+"""The market of a joined download is added to a project's here, whose rows stay exactly as looks have used them."""
 
 from dataclasses import replace
 from datetime import date

@@ -1,4 +1,4 @@
-"""What the owner may state after a project is made: its cash, the form of its closes, and that its jumps are real."""
+"""After a project is made, its owner may state its cash, the form of its closes, and that its jumps are real."""
 
 from dataclasses import replace
 from typing import Any

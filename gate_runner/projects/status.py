@@ -1,4 +1,4 @@
-"""How a project's search stands. It never calls a trial proven."""
+"""This module says how a project's search stands. It never calls a trial proven."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Status:
 
 
 def status_of(ledger: Ledger, simulator: Simulator) -> Status:
-    """Of a project with this `ledger`, whose open rows the `simulator` has."""
+    """Return the status of a project with this `ledger`, whose open rows the `simulator` has."""
     rows = len(simulator.data.market.dates)
     with ledger.reading() as view:
         looks, trials = Looks(view.events()), view.trials()

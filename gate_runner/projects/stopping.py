@@ -1,4 +1,4 @@
-"""The guard against a strategy that stops, or stakes less, once it is ahead.
+"""This module guards against a strategy that stops, or stakes less, once it is ahead.
 
 A formula can sum its own returns since the seal began. One that stops when their t-statistic is high passes a plain
 test far more often than the test's level. Such a rule does as well when each sealed date's returns get a random sign,

@@ -1,4 +1,4 @@
-"""Studying signals on a project's open rows. Each is a trial, whose returns are those of holding assets by its rank."""
+"""Signals are studied on a project's open rows here. Each is a trial, which holds assets by the signal's rank."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ _CORRELATION_SCHEMA = {"other_trial": pl.Int64, "other": pl.String, "correlation
 
 @dataclass(frozen=True, kw_only=True)
 class StudyTrial(Trial):
-    """A signal that was studied before costs. Its `text` is its formula, if it has one."""
+    """A study measures a signal before costs. Its `text` is the signal's formula, if it has one."""
 
     kind: str = "study"
     verb = "studied"
@@ -72,7 +72,7 @@ def _interest(simulator: Simulator) -> Floats | float:
 
 
 class StudySubject(NamedTuple):
-    """A signal that is to be studied."""
+    """A subject is a signal that has been read, and is ready to be studied."""
 
     name: str
     text: str
@@ -81,14 +81,14 @@ class StudySubject(NamedTuple):
 
 
 class Studied(NamedTuple):
-    """A study's trial, and its tables by name."""
+    """A finished study has its trial, and its tables by name."""
 
     new: NewTrial
     tables: dict[str, pl.DataFrame]
 
 
 def named_signals(signals: object) -> list[tuple[str | None, object]]:
-    """`signals` as `Project.study` takes them: each with its name, if it was given one."""
+    """Return each of the `signals` that `Project.study` was given, with its name if it has one."""
     if isinstance(signals, Mapping):
         named: list[tuple[str | None, object]] = [(str(name), source) for name, source in signals.items()]
     else:
@@ -99,7 +99,7 @@ def named_signals(signals: object) -> list[tuple[str | None, object]]:
 
 
 def read_signal(name: str | None, source: object, simulator: Simulator, lag: int, reading: ReadOptions) -> StudySubject:
-    """Text is always a formula. Any other `source` is a table of values, or its `Path`."""
+    """Return the signal of a `source`. Text is always a formula, and anything else is a table of values or its path."""
     if isinstance(source, str):
         parsed = parse_signal(source, simulator.engine.vocabulary)
         if isinstance(parsed, str):
@@ -113,7 +113,7 @@ def read_signal(name: str | None, source: object, simulator: Simulator, lag: int
 def studied(
     signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simulator, *, with_tables: bool = True
 ) -> Iterator[Studied | str]:
-    """For each of the `signals`, its trial and tables, or why it has none."""
+    """Yield the trial and the tables of each of the `signals`, or why it has none."""
     benchmark = None if simulator.benchmark is None else simulator.benchmark.returns
     fields = outcomes.fields
     with progress("studying", "signals", len(signals)) as bar:
@@ -141,7 +141,7 @@ def studied(
 def tear_sheet(
     studies: dict[int, Studied], alike: dict[int, list[tuple[Trial, float]]], outcomes: Outcomes
 ) -> TearSheet:
-    """Of `studies` by trial number, each of which is `alike` to some earlier trials."""
+    """Return the tear sheet of `studies` by trial number, each of which is `alike` to some earlier trials."""
     tables: dict[str, list[pl.DataFrame]] = {}
     for number, (new, own) in studies.items():
         others = [(other.number, other.description, correlation) for other, correlation in alike[number]]

@@ -1,4 +1,4 @@
-"""The terms on which a project tests strategies."""
+"""A project tests strategies on these terms."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Terms:
-    """They are set when a project is made, so that no default is left to a later release. The owner may state more."""
+    """Terms are set when a project is made, so that no default is left to a later release. The owner may state more."""
 
     identifier: str  # Random. It ties the project's files together.
     dataset: str

@@ -38,7 +38,7 @@ Figures = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """What the ledger keeps of a trial, but for its returns.
+    """A trial holds what the ledger keeps of one try, but for its returns.
 
     A subclass gives `kind` a default of its own, under which it is stored, and may add fields that JSON can hold.
     """
@@ -70,34 +70,34 @@ class Trial:
 
     @property
     def record(self) -> dict[str, Any]:
-        """The trial as the ledger stores it, with no NaN, and with text that Arrow can hold."""
+        """Return the trial as the ledger stores it, with no NaN, and with text that Arrow can hold."""
         own = {name: value for name, value in vars(self).items() if name not in ("key", "number", "figures")}
         return {name: _storable(value) for name, value in (own | self.figures).items()}
 
     @property
     def merit(self) -> float | None:
-        """The figure by which it is ranked, if it can be. As in an audit, a short lucky run does not lead."""
+        """Return the figure by which it is ranked, if it can be. As in an audit, a short lucky run does not lead."""
         sharpe = self.figures.get("residual_sharpe")
         return None if sharpe is None else float(sharpe) * math.sqrt(self.figures["sessions"])
 
     @property
     def had_a_chance(self) -> bool:
-        """Whether it counts towards luck. A strategy that never traded had no chance to be lucky."""
+        """Return whether it counts towards luck. A strategy that never traded had no chance to be lucky."""
         return bool(self.figures["sessions"])
 
     @property
     def description(self) -> str:
-        """A few words on what was tried."""
+        """Return a few words on what was tried."""
         return self.name
 
     @property
     def blind_description(self) -> str:
-        """The same, without its name, which may hold a date or a symbol."""
+        """Return a few words on what was tried, without the trial's name, which may hold a date or a symbol."""
         return self.text
 
     @property
     def strategy(self) -> Written | None:
-        """The strategy that `confirm` can test, if it has one."""
+        """Return the strategy that `confirm` can test, if the trial has one."""
         return None
 
     def can_run_on(self, simulator: Simulator) -> bool:
@@ -115,7 +115,7 @@ class Trial:
 
 
 class NewTrial(NamedTuple):
-    """A trial with its figures, as it is handed to the ledger."""
+    """A new trial has its figures and its returns, and is ready for the ledger."""
 
     trial: Trial
     returns: Floats  # By open row; NaN where it has none.

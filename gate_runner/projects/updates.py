@@ -1,4 +1,4 @@
-"""Updating a project's data. The result is what `init` would make of the joined files, or else it is refused."""
+"""A project's data is updated here. The result is what `init` would make of the joined files, or it is refused."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ _NO_VOLUME = "every volume is 0"
 
 
 class Updated(NamedTuple):
-    """This holds all that an update would write."""
+    """The result of an update holds all that would be written."""
 
     whole: Data
     download: Download | None
@@ -50,7 +50,7 @@ class Updated(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Updater:
-    """This updates a sealed `file`. Its other fields are the arguments of `Project.update`."""
+    """An updater changes a sealed `file`. Its other fields are the arguments of `Project.update`."""
 
     seal: Seal
     file: SealedFile

@@ -1,4 +1,4 @@
-"""One look at the sealed rows: the audit's test of one strategy, and what is said of it."""
+"""A look tests one strategy on the sealed rows here, as an audit would, and its verdict is put into words."""
 
 import math
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ _SHOWN = {
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """The figures of the sealed rows are None while they are withheld, or where there are none."""
+    """A verdict has a look's outcome and figures. The sealed ones are None while withheld, or where there are none."""
 
     outcome: str
     reason: str
@@ -72,7 +72,7 @@ class Verdict:
         return f"{self.outcome.capitalize()}. {self.reason}"
 
     def shown(self) -> list[dict[str, str]]:
-        """Its figures as text, each with its meaning."""
+        """Return its figures as text, each with its meaning."""
         return [
             {"figure": title, "value": format(value, form), "meaning": meaning}
             for name, (title, form, meaning) in _SHOWN.items()
@@ -80,7 +80,7 @@ class Verdict:
         ]
 
     def figures(self) -> dict[str, "Figure"]:
-        """Matplotlib figures by name: `equity`, unless the returns are withheld."""
+        """Return Matplotlib figures by name. There is one, `equity`, unless the returns are withheld."""
         if self.periods is None:
             return {}
         figure, axes = new_plot("The value of 1, over the sealed dates")
@@ -92,7 +92,7 @@ class Verdict:
         return {"equity": figure}
 
     def to_html(self) -> str:
-        """One page, which needs no network and runs no script."""
+        """Return one page, which needs no network and runs no script."""
         pictures = [image_source(figure) for figure in self.figures().values()]
         return page_template("tear_sheets/verdict.html").render(verdict=self, pictures=pictures)
 
@@ -151,7 +151,7 @@ def examine(
 
 
 def _graded_sharpe(history: History, exposure: float) -> Floats:
-    """As a research episode grades it, with a least volatility for the mean gross weight, its `exposure`."""
+    """Return the Sharpe ratio as an episode grades it, with a least volatility for its mean gross `exposure`."""
     excess = (history.returns[0] - (0.0 if history.cash is None else history.cash.returns))[history.life(0)]
     year = history.periods_per_year
     volatility = max(excess.std(ddof=1) * math.sqrt(year), MIN_VOLATILITY * exposure, NO_MOVEMENT)
@@ -159,7 +159,7 @@ def _graded_sharpe(history: History, exposure: float) -> Floats:
 
 
 def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulator) -> Verdict:
-    """All that may be said of a `look`, given the ledger's `looks`. The `simulator` has the open rows."""
+    """Return all that may be said of a `look`, given the ledger's `looks`. The `simulator` has the open rows."""
     holdout = looks.holdout_of(look)
     spent = len(looks.in_round(look.round))
     basis = [

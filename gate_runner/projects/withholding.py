@@ -1,4 +1,4 @@
-"""Refusals that quote no sealed cell.
+"""Refusals are reworded here so that they quote no sealed cell.
 
 A reader's message may quote any cell, so none of its words are passed on. Only its place is taken from it, and its
 kind is said in words from the list here. A message that the list does not know is just "a fault".

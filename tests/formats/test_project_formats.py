@@ -10,7 +10,7 @@ import pytest
 from project_checks import stock_panel, strategy
 
 from gate_runner import Project
-from gate_runner.projects.ledger import FORMAT_VERSION
+from gate_runner.projects.data import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
