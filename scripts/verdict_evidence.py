@@ -62,9 +62,9 @@ def bouncing(random: Random, sharpe: float) -> Floats:
     return prices(random, sharpe, math.hypot(NOISE, 0.01, 0.01)) * (1 + 0.01 * sides)
 
 
-def repeated(random: Random, closes: Floats) -> Floats:
-    """Return the `closes`, with half of the stocks repeating their last one on three days in five."""
-    is_fresh = (random.random(closes.shape) > 0.6) | (np.arange(ASSETS) >= ASSETS // 2)
+def repeated(random: Random, closes: Floats, share: float = 0.6) -> Floats:
+    """Return the `closes`, with half of the stocks repeating their last one on this `share` of the days."""
+    is_fresh = (random.random(closes.shape) > share) | (np.arange(ASSETS) >= ASSETS // 2)
     return np.take_along_axis(closes, np.maximum.accumulate(is_fresh * np.arange(ROWS)[:, None]), axis=0)
 
 
@@ -126,22 +126,27 @@ def insurance_from_the_seal(random: Random, sharpe: float) -> World:
     return insurance(random, sharpe)._replace(strategy=top(f"-ts_mean(abs(returns), 63) * {turn}", 1, "long"))
 
 
-def adjusted_backwards(random: Random, assets: int = 100) -> tuple[Floats, Floats]:
-    """Return closes that were divided by their later splits, and those divisors. A stock splits at 100, or at 5."""
+def adjusted_backwards(random: Random, assets: int = 100) -> Floats:
+    """Return closes that were divided by their later splits. A stock splits at 100, or at 5."""
     growth = 1.0004 + random.normal(0, 0.01, (ROWS, 1)) + random.normal(0, 0.02, (ROWS, assets))
     price, traded, shares = random.uniform(20, 80, assets), np.empty_like(growth), np.empty_like(growth)
     for row, step in enumerate(growth):
         shares[row] = np.where(price * step > 100, 2, np.where(price * step < 5, 0.2, 1))
         traded[row] = price = price * step / shares[row]
-    divisors = shares.prod(axis=0) / shares.cumprod(axis=0)
-    return traded / divisors, divisors
+    closes: Floats = traded * shares.cumprod(axis=0) / shares.prod(axis=0)
+    return closes
 
 
 def low_levels(field_name: str) -> Callable[[Random, float], World]:
     def make(random: Random, sharpe: float) -> World:
-        close, _ = adjusted_backwards(random)
-        fields = {"close": close, "vwap": close * random.normal(1, 0.003, close.shape), "volume": 1e8 / close}
-        signal = "volume" if field_name == "volume" else f"-{field_name}"
+        close = adjusted_backwards(random)
+        highest = np.maximum.accumulate(close)
+        fields = {
+            "close": close,
+            "record_high": highest,
+            "usual_turnover": 1e8 / close * random.lognormal(0, 0.3, close.shape[1]),
+        }
+        signal = field_name if field_name == "usual_turnover" else f"-{field_name}"
         return World(fields, top(signal, 20, "market_neutral"), {"closes": "adjusted", "cash": "none"})
 
     return make
@@ -179,6 +184,18 @@ def weights_that_buy_the_bid(random: Random, sharpe: float) -> World:
 
 def stale_and_bouncing(random: Random, sharpe: float) -> World:
     return World(with_quality(repeated(random, bouncing(random, 0))), top("quality", ASSETS, "long", 1))
+
+
+def stale_and_converted(random: Random, sharpe: float) -> World:
+    rate = np.exp(random.normal(0, 0.002, (ROWS, 1)).cumsum(axis=0))
+    close = repeated(random, prices(random), 0.85) * rate
+    return World({"close": close}, top("-ts_return(close, 10)", 8, "market_neutral", 2))
+
+
+def weights_in_low_levels(random: Random, sharpe: float) -> World:
+    close = adjusted_backwards(random)
+    ranks = close[np.arange(ROWS) // 21 * 21].argsort(axis=1).argsort(axis=1)
+    return World({"close": close}, {}, weights=(ranks.mean() - ranks) / np.abs(ranks.mean() - ranks[0]).sum())
 
 
 @dataclass(frozen=True)
@@ -225,12 +242,14 @@ _MARKETS: list[tuple[str, Callable[[Random, float], World], bool]] = [
     ("The same, bought only from the seal on", insurance_from_the_seal, False),
     ("Cash earns 40%; low betas against high", partial(with_interest, rate=0.4, direction="market_neutral"), False),
     ("Adjusted closes; the strategy buys the lowest", low_levels("close"), False),
-    ("The same, by an adjusted VWAP", low_levels("vwap"), False),
-    ("The same, by adjusted volumes", low_levels("volume"), False),
+    ("The same, by a field of record highs", low_levels("record_high"), False),
+    ("The same, by a field of shares traded", low_levels("usual_turnover"), False),
     ("Closes lock at a price limit; the strategy follows them", price_limits, False),
     ("Wrong closes stand for three days", lasting_bad_prices, False),
     ("Closes both bounce and repeat", stale_and_bouncing, False),
     ("An audit of weights that buy each dip at its own close", weights_that_buy_the_bid, False),
+    ("Stale closes, converted to another currency", stale_and_converted, False),
+    ("An audit of weights that favour low adjusted closes", weights_in_low_levels, False),
 ]
 CASES = [Case(*market, number=number) for number, market in enumerate(_MARKETS)]
 

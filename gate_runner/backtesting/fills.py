@@ -62,12 +62,13 @@ def total_returns(fields: Fields) -> Floats:
 
 
 def _cannot_fill(fields: Fields) -> Flags:
-    """Return the cells in which no order can fill. A close that repeats the last is stale, unless it never moves again,
-    as under a peg.
+    """Return the cells in which no order can fill.
 
-    A session with one price from its high to its low is locked at a price limit, if the asset usually has a range.
+    A close that repeats the last is stale, unless it never moves again, as under a peg. So is one whose return several
+    assets share, as stale closes do once they are converted to another currency. A session with one price from its
+    high to its low is locked at a price limit, if the asset usually has a range.
     """
-    has_moved = np.abs(fields.spot) > _NO_MOVE
+    has_moved = (np.abs(fields.spot) > _NO_MOVE) & ~_is_shared(fields.spot)
     moves_later = np.logical_or.accumulate(has_moved[::-1], axis=0)[::-1]
     cannot: Flags = ~has_moved & moves_later & ~np.isnan(_previous(fields.last_close, np.nan))
     columns = fields.market.columns
@@ -75,6 +76,16 @@ def _cannot_fill(fields: Fields) -> Flags:
         is_locked = columns["high"] == columns["low"]
         cannot |= is_locked & (2 * is_locked.sum(axis=0) < fields.quoted.sum(axis=0))
     return cannot
+
+
+def _is_shared(returns: Floats) -> Flags:
+    """Return the cells whose return at least two other assets have on the same row."""
+    order = returns.argsort(axis=1)
+    ordered = np.take_along_axis(returns, order, axis=1)
+    starts_three = np.pad(ordered[:, 2:] - ordered[:, :-2] < _NO_MOVE, ((0, 0), (2, 2)))[:, : returns.shape[1] + 2]
+    is_shared = np.zeros(returns.shape, np.bool_)
+    np.put_along_axis(is_shared, order, starts_three[:, 2:] | starts_three[:, 1:-1] | starts_three[:, :-2], axis=1)
+    return is_shared
 
 
 def _drifted(weights: Floats, growth: Floats) -> Floats:

@@ -11,34 +11,72 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import Market
 
-_PRICES = ("open", "high", "low", UNADJUSTED)
-_COUNTS_SHARES = re.compile(r"(^|_)(volume|vol|shares|shrout)($|_out)")
-# Any other field is a price, as a VWAP or a bid is, if this share of its values are this near the close.
-_MOST, _NEAR = 0.9, 0.25
+# How a field of one of these names follows the price of a share. Sums of money do not depend on it.
+_POWERS = {
+    f"open|high|low|vwap|bid|ask|{UNADJUSTED}|eps|dps|bvps|.*per_share": 1,
+    "volume|shares|shares_outstanding|shrout": -1,
+    ".*(cap|capitalization|dollar|amount|market_value).*": 0,
+}
+# Any other field follows it if its typical size goes with that of the close, from symbol to symbol.
+_MIN_CORRELATION = 0.6
+_MIN_SYMBOLS = 4
+_MIN_TILT = 0.3  # A correlation.
 
 
 def rebased(market: Market) -> Market:
     """Return the `market` with each symbol's prices divided by its first close, and its volumes multiplied by that."""
-    close = market.close
-    firsts: Floats = close[np.isfinite(close).argmax(axis=0), np.arange(close.shape[1])]
+    firsts = _first_closes(market)
 
     def scaled(name: str, values: Floats) -> Floats:
-        if name in market.groups:
-            return values
-        if name in _PRICES or _follows(values, close):
-            return values / firsts
-        return values * firsts if _COUNTS_SHARES.search(name) else values
+        named = (power for pattern, power in _POWERS.items() if re.fullmatch(pattern, name))
+        power = 0 if name in market.groups else next(named, None)
+        power = _power_of_price(values, market.close) if power is None else power
+        return values / firsts**power if power else values
 
     return replace(
         market,
-        close=close / firsts,
+        close=market.close / firsts,
         columns={name: scaled(name, values) for name, values in market.columns.items()},
         features={name: scaled(name, values) for name, values in market.features.items()},
     )
 
 
-def _follows(values: Floats, close: Floats) -> bool:
-    gaps = np.abs(values / close - 1)
-    return bool(np.count_nonzero(gaps < _NEAR) > _MOST * np.count_nonzero(np.isfinite(gaps)))
+def without_tilt_to_low_prices(weights: Floats, fields: Fields) -> Floats | None:
+    """Return `weights` less the part that follows each symbol's first close, or None if they do not favour low ones."""
+    is_listed = np.isfinite(fields.grid("close"))
+    levels, own = (
+        (grid - (grid * is_listed).sum(axis=1, keepdims=True) / is_listed.sum(axis=1, keepdims=True).clip(1))
+        * is_listed
+        for grid in (np.log(_first_closes(fields.market)), weights)
+    )
+    levels *= weights.any(axis=1, keepdims=True)
+    tilt, spread = (own * levels).sum(), np.square(levels).sum()
+    if is_listed.shape[1] < _MIN_SYMBOLS or tilt >= -_MIN_TILT * np.sqrt(spread * np.square(own).sum()):
+        return None
+    untilted: Floats = weights - tilt / spread * levels
+    return untilted
+
+
+def _first_closes(market: Market) -> Floats:
+    """Return each symbol's first close."""
+    firsts: Floats = market.close[np.isfinite(market.close).argmax(axis=0), np.arange(len(market.symbols))]
+    return firsts
+
+
+def _power_of_price(values: Floats, close: Floats) -> int:
+    """Return 1 for `values` that are in units of a share's price, -1 for counts of shares, and 0 for any others."""
+    is_known = np.isfinite(values * close) & (values != 0)
+    counts = is_known.sum(axis=0)
+    if np.count_nonzero(counts) < _MIN_SYMBOLS:
+        return 0
+    sizes, levels = (
+        np.log(np.abs(np.where(is_known, grid, 1))).sum(axis=0)[counts > 0] / counts[counts > 0]
+        for grid in (values, close)
+    )
+    (variance, covariance), (_, level_variance) = np.cov(sizes, levels)
+    if covariance**2 <= _MIN_CORRELATION**2 * variance * level_variance:
+        return 0
+    return int(np.clip(round(covariance / level_variance), -1, 1))

@@ -70,10 +70,11 @@ class Closes:
             products[own] = steps[own].cumprod()
         return products
 
-    def are_on_ticks(self) -> Flags:
-        """Return whether each symbol's last closes could have been traded at: most are whole cents, or whole 64ths."""
+    def are_on_ticks(self, *, at_start: bool = False) -> Flags:
+        """Return whether most of each symbol's last closes, or those `at_start`, are whole cents or whole 64ths."""
         firsts, stops = self.bounds[:-1, None], self.bounds[1:, None]
-        last = self.values[np.maximum(stops - 1 - np.arange(_TICK_ROWS), firsts).clip(0, len(self.values) - 1)]
+        places = firsts + np.arange(_TICK_ROWS) if at_start else stops - 1 - np.arange(_TICK_ROWS)
+        last = self.values[places.clip(firsts, stops - 1).clip(0, len(self.values) - 1)]
         # Prices below 1 have finer ticks. Yahoo's have single precision.
         grids = (np.where(last < 1, 10_000, 100), 64)
         is_whole = [np.abs(last - (last * ticks).round() / ticks) < 1e-6 + 2e-7 * last for ticks in grids]

@@ -119,7 +119,7 @@ def _dividend_steps(steps: Steps, for_splits: Floats) -> Floats:
 def is_as_traded(bases: Integers, origin: Origin, steps: Steps | None, has_split_table: bool) -> bool:
     """Return whether every level was known on its date, as the user states or the file shows. `bases` are by symbol."""
     if origin.reading.closes is not None:
-        _refuse_contradicted(bases, origin, steps)
+        _refuse_contradicted(bases, origin, steps, has_split_table)
         return origin.reading.closes == AS_TRADED
     is_shown = has(bases, Basis.AS_TRADED | Basis.LISTS_SPLITS) & ~has(bases, Basis.FROM_YAHOO)
     if steps is not None:
@@ -136,17 +136,19 @@ def _shown_by_actions(steps: Steps, is_shown: Flags, has_split_table: bool) -> F
         # A download that ends in the past was also divided by the splits since, which it does not list.
         return is_shown & closes.are_on_ticks()
     # A close beside an adjusted close may be Yahoo's, until a split shows that it is not.
-    is_told = (steps.has(Basis.HAS_FACTOR) | has_split_table) & steps.shows_split()
+    is_told = steps.has(Basis.HAS_FACTOR) & steps.shows_split()
+    # A table may list the one split that a vendor missed, so the first closes must be whole cents too.
+    is_told |= has_split_table & steps.shows_split() & closes.are_on_ticks(at_start=True)
     has_own_factor = steps.has(Basis.HAS_FACTOR) & (ADJUSTED_CLOSE not in closes.panel.columns)
     shown: Flags = is_shown | is_told | has_own_factor
     return shown
 
 
-def _refuse_contradicted(bases: Integers, origin: Origin, steps: Steps | None) -> None:
+def _refuse_contradicted(bases: Integers, origin: Origin, steps: Steps | None, has_split_table: bool) -> None:
     is_imported = has(bases, Basis.IMPORTED)
     cause = None
     if origin.reading.closes == ADJUSTED:
-        if steps is not None and steps.shows_split() and not steps.has(Basis.RESTORED).any():
+        if steps is not None and steps.shows_split() and not has_split_table and not steps.has(Basis.RESTORED).any():
             cause = "they jump by their splits"
     elif (has(bases, Basis.INCLUDES_SPLITS) & ~is_imported).any():
         cause = "the file gives adjusted ones"

@@ -170,7 +170,7 @@ class Project:
 
     @property
     def holdout(self) -> Holdout:
-        """Return the dates that the next look can use, and the least Sharpe ratio that they confirm four times in five."""
+        """Return the dates that the next look can use, and the least Sharpe ratio that they would likely confirm."""
         return self.seal.looks().next
 
     def study(
@@ -488,7 +488,7 @@ class Project:
             >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
             >>> verdict = project.confirm(carry, claim=0.3)
             >>> verdict.look, verdict.outcome
-            (1, 'not confirmed')
+            (1, 'confirmed')
         """
         if sum(given is not None for given in (strategy, trial, proposal, look)) != 1:
             raise GateRunnerError("give one of strategy, trial, proposal and look")

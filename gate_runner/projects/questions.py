@@ -79,11 +79,13 @@ def _has_ended(values: Floats, market: Market, first_row: int) -> bool:
     before, sealed = cover[max(0, first_row - market.first_cutoff) : first_row], cover[first_row:]
     if sealed.mean() < _MIN_COVER * before.mean():
         return True
-    changes = np.flatnonzero((np.abs(np.diff(values, axis=0)) > 0).any(axis=1)) + 1
-    earlier = changes[changes < first_row]
-    if len(earlier) < _MIN_CHANGES:
-        return False
-    return bool(len(values) - changes[-1] > max(_MAX_PAUSE * np.diff(earlier).max(), _MIN_COVER * len(sealed)))
+    has_stopped = []
+    for asset in np.flatnonzero(is_quoted[-1]):
+        changes = np.flatnonzero(np.abs(np.diff(values[:, asset])) > 0) + 1
+        if len(earlier := changes[changes < first_row]) >= _MIN_CHANGES:
+            pause = max(_MAX_PAUSE * np.diff(earlier).max(), _MIN_COVER * len(sealed))
+            has_stopped.append(len(values) - changes[-1] > pause)
+    return sum(has_stopped) > _MIN_COVER * len(has_stopped)
 
 
 def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row: int) -> Iterator[str]:
@@ -104,17 +106,25 @@ def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row:
             "project state --closes as-traded if they never were, or --closes adjusted, under which it must also pass "
             "with each symbol's prices rebased to 1."
         )
-    if _has_unexplained_endings(whole, first_row) and turns_on(readings.with_delisting_losses(best)):
-        yield (
-            "The outcome turns on what holders got when a symbol's prices ended. Give the panel a delisting_return "
-            f"column, with {_REPLACE}."
-        )
+    if endings := _unexplained_endings(whole, first_row):
+        # The open rows may have no endings, so the loss is also reckoned from the strategy's usual long weight.
+        life = best.history.life(0)
+        weight = best.holdings.weights.clip(0).sum() / np.count_nonzero(opened.panel.fields.quoted[-len(life) :])
+        error = best.judgement.evidence.shape.deviation[0] * math.sqrt(sessions)
+        is_large = -readings.USUAL_DELISTING * weight * endings > _MIN_SHIFT * error
+        if is_large or turns_on(readings.with_delisting_losses(best)):
+            yield (
+                "The outcome turns on what holders got when a symbol's prices ended. Give the panel a "
+                "delisting_return column, with 0 where they got the last close, and pass it to gate-runner project "
+                "update --replace all."
+            )
 
 
-def _has_unexplained_endings(whole: Simulator, first_row: int) -> bool:
+def _unexplained_endings(whole: Simulator, first_row: int) -> int:
+    """Return how many symbols end from `first_row` on, with no delisting return."""
     fields = whole.panel.fields
     rows = np.delete(fields.last_quoted_rows, [delisting.asset for delisting in fields.market.delistings])
-    return bool(((rows >= first_row) & (rows + 1 < fields.rows - STANDING_ROWS)).any())
+    return int(np.count_nonzero((rows >= first_row) & (rows + 1 < fields.rows - STANDING_ROWS)))
 
 
 def _shift(best: Best, reading: Reading, sessions: int) -> float:

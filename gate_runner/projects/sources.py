@@ -151,7 +151,7 @@ class Sources:
         return dates
 
     def tables(self, symbols: tuple[str, ...]) -> dict[str, Series]:
-        """Return the benchmark and cash where they are tables, and not one of the `symbols`, a currency or the word none."""
+        """Return the benchmark and cash where they are tables, and not one of the `symbols`, a currency or none."""
         reading = ReadOptions.of(self.settings)
         tables = {}
         with withholding_cells():

@@ -21,8 +21,8 @@ from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.factor.parser import Part, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.projects.simulator import Simulator
-from gate_runner.tools.study import Outcomes
 from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
+from gate_runner.tools.study import Outcomes
 
 MAX_SIGNALS = 1_000
 _CELLS_A_BATCH = 16_000_000

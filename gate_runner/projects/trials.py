@@ -18,6 +18,7 @@ from gate_runner.grading.track import drawdowns
 from gate_runner.languages.base import Written
 from gate_runner.projects.likeness import sketch_of
 from gate_runner.projects.simulator import Simulator
+from gate_runner.tools.tool import Figures
 from gate_runner.verdicts.evidence import weigh
 
 FIGURES = ("sharpe", "residual_sharpe", "beta", "annual_return", "max_drawdown", "turnover", "ic", "ic_t")
@@ -32,8 +33,6 @@ _SCHEMA = pa.schema(
 )
 # A long sweep is run and stored in steps, so that a kill loses little work.
 TRIALS_A_STEP = 256
-
-Figures = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,8 @@ from gate_runner.projects.events import Look, Unseen
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.stopping import does_as_well_on_placebos
-from gate_runner.projects.trials import Figures, figures_of
+from gate_runner.projects.trials import figures_of
+from gate_runner.tools.tool import Figures
 from gate_runner.verdicts.decision import Statements, decide
 from gate_runner.verdicts.significance import NothingToTestError
 
@@ -136,7 +137,7 @@ def examine(
     )
     if decision.doubts:
         causes = (doubt.cause for doubt in decision.doubts)
-        return LookResult(NO_VERDICT, f"{found} But {', and '.join(causes)}.", figures)
+        return LookResult(NO_VERDICT, f"{found} The data cannot settle it: {', and '.join(causes)}.", figures)
     if decision.failures:
         return LookResult(NOT_CONFIRMED, f"{found} It fails {', and '.join(decision.failures)}.", figures)
     if not judgement.significant:

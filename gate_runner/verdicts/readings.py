@@ -12,13 +12,13 @@ from gate_runner.backtesting.backtests import Backtests
 from gate_runner.backtesting.cash import us_cash
 from gate_runner.backtesting.fills import a_close_later, as_ordered, buys_dips, total_returns
 from gate_runner.backtesting.history import Benchmark, History
-from gate_runner.backtesting.rebasing import rebased
+from gate_runner.backtesting.rebasing import rebased, without_tilt_to_low_prices
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Delisting
 from gate_runner.verdicts.best import ENDING, Best
 
 # About the mean loss on stocks that are delisted for poor performance.
-_USUAL_DELISTING = -0.3
+USUAL_DELISTING = -0.3
 # Any rebalancing buys dips. It is suspect only if this share of its gain comes in the first session.
 _MIN_SHARE_OF_GAIN = 0.2
 _NEUTRAL_BETA = 0.1
@@ -82,11 +82,11 @@ def with_delisting_losses(best: Best) -> Iterator[Reading]:
     market, last_rows = backtests.panel.market, backtests.panel.fields.last_quoted_rows
     ended = [market.symbols.index(symbol) for symbol in best.events.filter(kind=ENDING)["symbol"]]
     # A close that is a few days old at the panel's end is no delisting.
-    losses = [Delisting(int(last_rows[asset]) + 1, asset, _USUAL_DELISTING) for asset in ended]
+    losses = [Delisting(int(last_rows[asset]) + 1, asset, USUAL_DELISTING) for asset in ended]
     if losses := [loss for loss in losses if loss.row < len(market.dates) - STANDING_ROWS]:
         panel = backtests.panel.on(replace(market, delistings=(*market.delistings, *losses)))
         yield Reading(
-            f"if what it held when its prices ended lost a further {-_USUAL_DELISTING:.0%}",
+            f"if what it held when its prices ended lost a further {-USUAL_DELISTING:.0%}",
             "give the panel a delisting_return column",
             backtests.run(backtests.named, panel),
         )
@@ -95,12 +95,16 @@ def with_delisting_losses(best: Best) -> Iterator[Reading]:
 def with_rebased_prices(best: Best) -> Iterator[Reading]:
     """Yield the reading in which the levels of prices tell nothing, unless they are known to be as traded."""
     panel = best.backtests.panel
-    if not panel.market.is_as_traded and best.holdings.targets is None:
-        yield Reading(
-            "with each symbol's prices rebased to 1, since adjusted prices tell of later splits",
-            "pass --closes as-traded if no close was divided by a later split, or give the closes as they were traded",
-            best.run(panel.on(rebased(panel.market))),
-        )
+    if panel.market.is_as_traded:
+        return
+    cause = "since adjusted prices tell of later splits"
+    way_out = "pass --closes as-traded if no close was divided by a later split, or give the closes as they were traded"
+    if best.holdings.targets is None:
+        history = best.run(panel.on(rebased(panel.market)))
+        yield Reading(f"with each symbol's prices rebased to 1, {cause}", way_out, history)
+    elif (weights := without_tilt_to_low_prices(best.holdings.weights, panel.fields)) is not None:
+        # Weights cannot be made again from other prices.
+        yield Reading(f"without its tilt to low prices, {cause}", way_out, _history_with_weights(best, weights))
 
 
 def with_real_fills(best: Best) -> Iterator[Reading]:

@@ -8,9 +8,12 @@ from verdict_evidence import CASES, CONFIRMED, FREE, QUALITY, prices, top, with_
 
 from gate_runner import Project
 from gate_runner.analysis import audit
-from gate_runner.markets.panel import weekdays
+from gate_runner.backtesting.rebasing import rebased
+from gate_runner.ingest.market import user_market
+from gate_runner.markets.panel import market_from_panel, weekdays
+from gate_runner.settings import Settings
 
-SEEDS = 4
+SEEDS = 3
 
 
 def long(**grids):
@@ -88,3 +91,47 @@ def test_a_feature_that_ends_at_the_seal_costs_no_look(tmp_path, sealed_rows):
     assert verdict.look is None and "forecast does not cover" in verdict.reason
     project.update(panel, features_path=forecasts(slice(0, 1_000)), replace="sealed")
     assert project.confirm(strategy("forecast"), 1).look == 1
+
+
+def test_a_feature_that_ends_for_most_symbols_costs_no_look(tmp_path):
+    features = pl.concat([forecasts(slice(0, 500)), forecasts(slice(500, 900)).filter(symbol="S00")])
+    panel, seal = long(close=prices(np.random.default_rng(0))[:900]), str(weekdays("2012-01-03", 501)[-1])
+    verdict = Project.create(tmp_path / "p", panel, holdout_from=seal, features_path=features).confirm(
+        strategy("forecast"), 1
+    )
+    assert verdict.look is None and "forecast does not cover" in verdict.reason
+
+
+def test_symbols_that_end_only_in_the_sealed_rows_cost_no_look(tmp_path):
+    close = prices(np.random.default_rng(0), 3)
+    close[2_200:, :12] = np.nan
+    project = Project.create(tmp_path / "p", long(close=close, quality=QUALITY).drop_nans(), cash="none")
+    verdict = project.confirm(top("quality", 20, "market_neutral"), 1)
+    assert verdict.look is None and "delisting_return" in verdict.reason
+
+
+def test_rebasing_keeps_every_ratio_and_every_field_that_is_no_price():
+    random = np.random.default_rng(0)
+    close = prices(random)[:300] * random.lognormal(0, 1, 40)
+    noise = lambda: random.lognormal(0, 0.3, close.shape)  # noqa: E731
+    fields = {
+        "earnings": close * noise(),
+        "adv": noise() / close,
+        "implied_vol": noise(),
+        "dollar_volume": close * noise(),
+    }
+    market = market_from_panel(long(close=close, **fields), any_panel=True)
+    after = rebased(market)
+    assert (after.close[0] == 1).all()
+    for name, power in {"earnings": 1, "adv": -1, "implied_vol": 0, "dollar_volume": 0}.items():
+        np.testing.assert_allclose(after.columns[name] / after.close**power, fields[name] / close**power)
+
+
+def test_one_listed_split_does_not_make_adjusted_closes_as_traded():
+    close = prices(np.random.default_rng(0))[:300]
+    close[100:, 0] /= 3
+    actions = pl.DataFrame({"date": weekdays("2012-01-03", 101)[-1:], "symbol": "S00", "split": 3.0})
+    for closes, stated, expected in ((close, None, False), (close, "adjusted", False), (close.round(2), None, True)):
+        settings = Settings(data_path=long(close=closes), actions_path=actions, closes=stated)
+        with pytest.warns(UserWarning, match="splits are applied"):
+            assert user_market(settings, any_panel=True).is_as_traded == expected

@@ -77,7 +77,7 @@ class Patience(PortfolioStep):
 
 def test_a_new_portfolio_step_sees_returns_and_holdings(monkeypatch):
     def frozen_brief():
-        return GateRunnerBenchmark(rules="factor").build_tasks(1, 1)[1][0]["question"]
+        return GateRunnerBenchmark(rules="factor").build_tasks(1, 1)[1][0].question
 
     before = frozen_brief()
     language = replace(OWN_DATA_LANGUAGE, portfolios=replace(BASIC_PORTFOLIOS, steps=(Winners, Patience)))
