@@ -28,7 +28,7 @@ _MIN_TILT = 0.3  # A correlation.
 
 def rebased(market: Market) -> Market:
     """Return the `market` with each symbol's prices divided by its first close, and its volumes multiplied by that."""
-    firsts = _first_closes(market)
+    firsts: Floats = market.close[np.isfinite(market.close).argmax(axis=0), np.arange(len(market.symbols))]
 
     def scaled(name: str, values: Floats) -> Floats:
         named = (power for pattern, power in _POWERS.items() if re.fullmatch(pattern, name))
@@ -45,25 +45,18 @@ def rebased(market: Market) -> Market:
 
 
 def without_tilt_to_low_prices(weights: Floats, fields: Fields) -> Floats | None:
-    """Return `weights` less the part that follows each symbol's first close, or None if they do not favour low ones."""
-    is_listed = np.isfinite(fields.grid("close"))
-    levels, own = (
-        (grid - (grid * is_listed).sum(axis=1, keepdims=True) / is_listed.sum(axis=1, keepdims=True).clip(1))
-        * is_listed
-        for grid in (np.log(_first_closes(fields.market)), weights)
-    )
-    levels *= weights.any(axis=1, keepdims=True)
-    tilt, spread = (own * levels).sum(), np.square(levels).sum()
-    if is_listed.shape[1] < _MIN_SYMBOLS or tilt >= -_MIN_TILT * np.sqrt(spread * np.square(own).sum()):
+    """Return `weights` less the part that follows the levels of closes, or None if they do not favour low ones."""
+    close = np.roll(fields.grid("close"), 1, axis=0)
+    is_used = np.isfinite(close) & weights.any(axis=1, keepdims=True)
+    counts = is_used.sum(axis=1, keepdims=True).clip(1)
+    grids = np.where(is_used, [weights, close.argsort(axis=1).argsort(axis=1), np.log(close)], 0.0)
+    own, *levels = (grids - grids.sum(axis=2, keepdims=True) / counts)[:, is_used]
+    if counts.max() < _MIN_SYMBOLS or own @ levels[0] >= -_MIN_TILT * np.linalg.norm(own) * np.linalg.norm(levels[0]):
         return None
-    untilted: Floats = weights - tilt / spread * levels
+    regressors = np.transpose(levels)
+    untilted = weights.copy()
+    untilted[is_used] -= regressors @ np.linalg.lstsq(regressors, own)[0]
     return untilted
-
-
-def _first_closes(market: Market) -> Floats:
-    """Return each symbol's first close."""
-    firsts: Floats = market.close[np.isfinite(market.close).argmax(axis=0), np.arange(len(market.symbols))]
-    return firsts
 
 
 def _power_of_price(values: Floats, close: Floats) -> int:

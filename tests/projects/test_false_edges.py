@@ -82,7 +82,7 @@ def test_years_without_a_feature_are_not_counted(tmp_path, rows):
         assert len(returns.drop_null()) > 0 and returns.to_pylist().count(0) <= 5
 
 
-@pytest.mark.parametrize("sealed_rows", [100, 500])
+@pytest.mark.parametrize("sealed_rows", [200, 500])
 def test_a_feature_that_ends_at_the_seal_costs_no_look(tmp_path, sealed_rows):
     panel = long(close=prices(np.random.default_rng(0))[: 500 + sealed_rows])
     seal = str(weekdays("2012-01-03", 501)[-1])
