@@ -1,4 +1,4 @@
-"""Running `score` or `baselines` on Dask, as Parquet parts that a rerun can skip.
+"""This module runs `score` or `baselines` on Dask, as Parquet parts that a rerun can skip.
 
 A part holds whole groups and is written whole under a fixed name, so running it twice doubles nothing.
 """
@@ -114,7 +114,7 @@ class Cluster:
 
 
 def _is_whole(part: Path) -> bool:
-    """A part that is missing or damaged is written again."""
+    """Return whether a `part` is there and undamaged. Any other is written again."""
     try:
         (source,) = file_sources(part)
         source.check_pages()
@@ -124,7 +124,7 @@ def _is_whole(part: Path) -> bool:
 
 
 def write_part(arguments: str, identity: Identity, part: Chunk, path: Path) -> str | None:
-    """Runs on a worker, which loads its own copy of the data. A refusal is returned, so that Dask logs no traceback."""
+    """Write a part on a worker, from its own copy of the data. A refusal is returned, so that Dask logs nothing."""
     try:
         environment = _environment(arguments, identity["data_hash"])
         if name := first_difference(identity, environment.identity, ("version", *SETTINGS)):
@@ -140,5 +140,5 @@ def write_part(arguments: str, identity: Identity, part: Chunk, path: Path) -> s
 
 @lru_cache(maxsize=1)
 def _environment(arguments: str, data_hash: str) -> Environment:
-    """The hash is part of the key, as a file can change between two jobs on one cluster."""
+    """Return a worker's environment. The hash is in the cache's key, as a file can change between two jobs."""
     return Environment(Settings(**json.loads(arguments)))

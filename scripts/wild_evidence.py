@@ -25,7 +25,7 @@ from wild_players import Record, effects_of, first_backtest, played
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.reports.claims import BOLD_CLAIM
 from gate_runner.datasets.generated import SPLIT_INDICES
-from gate_runner.datasets.wild.design import EVAL_ONLY_TRAPS, TRAPS
+from gate_runner.datasets.wild import TRAPS, WILD_V1
 from gate_runner.grading.rewards import MAX_SHARPE, growth
 
 # A first backtest shows these, and is meant to.
@@ -201,7 +201,8 @@ def by_first_backtest(recorder: Recorder, seed: int, pairs: int, played_out: Seq
         held_out = recorder.records(first_backtest, markets_with(kind, seed, "eval", pairs))
         told, is_hidden = "", True
         if kind not in PLAIN_TO_SEE:
-            source = (seed + 1, "eval") if kind in EVAL_ONLY_TRAPS else (seed, "train")
+            is_eval_only = WILD_V1.traps[TRAPS.index(kind)].is_eval_only
+            source = (seed + 1, "eval") if is_eval_only else (seed, "train")
             right = classified(recorder.records(first_backtest, markets_with(kind, *source, pairs)), held_out)
             told, is_hidden = share(right), right.mean() <= MAX_ACCURACY
         shown = ", ".join(f"{side.mean():.2f}" for side in np.split(_features(held_out)[:, 0], 2))

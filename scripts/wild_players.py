@@ -12,6 +12,7 @@ from typing import Any
 from gate_runner import GateRunnerBenchmark
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets.generated import DEFAULT_DIFFICULTY, MarketSeed
+from gate_runner.datasets.wild import WILD_V1
 from gate_runner.datasets.wild.design import Effect, market_design
 from gate_runner.research.careful_researcher import (
     answer_from,
@@ -40,7 +41,7 @@ def wild(seed: int) -> GateRunnerBenchmark:
 
 
 def effects_of(seed: int, task: int) -> tuple[Effect, ...]:
-    return market_design(MarketSeed(seed, task, DEFAULT_DIFFICULTY)).effects
+    return market_design(WILD_V1, MarketSeed(seed, task, DEFAULT_DIFFICULTY)).effects
 
 
 def undoubted(question: str, signals: list[str]) -> list[str]:

@@ -1,1 +1,1 @@
-"""What the rest runs on: plans, threads and forks, compiled kernels, progress bars and files."""
+"""The rest of the package runs on these modules: plans, threads and forks, kernels, progress bars and files."""

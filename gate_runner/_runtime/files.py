@@ -1,4 +1,4 @@
-"""Writing a file so that nobody ever sees half of it, a Parquet file's checksum, and taking a caller's table.
+"""This module writes files so that nobody sees half of one, checks Parquet files, and takes a caller's table.
 
 Parquet's own checksums leave out the pages' headers and the footer, where one flipped bit can rename a column or drop
 rows. Ours sits just before the footer. No reader looks there, so no tool copies it into a file that it rewrites.
@@ -106,7 +106,7 @@ def add_checksum(path: Path) -> None:
 
 
 def verify_checksum(path: Path, name: str) -> bool:
-    """Whether a file has a checksum. One that no longer matches it is refused."""
+    """Return whether a file has a checksum, and refuse one that no longer matches it."""
     with path.open("rb") as file:
         start = _footer_start(file) - _MARKED_BYTES
         if start < 0:
@@ -136,7 +136,7 @@ def _checksum(file: BinaryIO, body_bytes: int, footer: bytes) -> bytes:
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
-    """With a checksum for each page and one for the file, so that damage is found when the file is read."""
+    """Write a `table` with a checksum for each page and one for the file, so that a reader finds any damage."""
     import pyarrow.parquet as pq
 
     pq.write_table(table, path, compression="zstd", write_page_checksum=True)

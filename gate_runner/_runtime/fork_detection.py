@@ -1,4 +1,4 @@
-"""Whether this process was forked from one that had Polars. The package imports this first, to see each fork."""
+"""This module tells whether the process was forked from one that had Polars. It is imported first, to see each fork."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags of proc_pid_stat(5
 
 
 def _began_as_a_fork() -> bool:
-    """For a fork that came before this import. Linux records every one; elsewhere, only `multiprocessing` does."""
+    """Return whether a fork came before this import. Linux records every one; elsewhere, `multiprocessing` does."""
     if sys.platform == "linux" and _STATUS.exists():
         flags = _STATUS.read_bytes().rpartition(b")")[2].split()[6]
         if int(flags) & _FORKED_WITHOUT_EXEC:
@@ -29,5 +29,5 @@ if sys.platform != "win32":
 
 
 def is_forked() -> bool:
-    """Whether Polars may have started its threads in a parent, so that a query here would never end."""
+    """Return whether Polars may have started its threads in a parent, so that a query here would never end."""
     return _inherited_polars

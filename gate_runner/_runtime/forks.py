@@ -1,4 +1,4 @@
-"""Working in a forked process, such as a data loader's worker.
+"""This module lets a forked process, such as a data loader's worker, do work that needs Polars.
 
 Polars' threads do not survive a fork, and a query there waits for them for ever. So a forked process hands that
 work to a fresh interpreter, which lives as long as its pipe is open.
@@ -38,7 +38,7 @@ class _NotResidentError(Exception):
 
 
 def fork_safe(method: Method) -> Method:
-    """For a method that runs Polars and changes nothing. A forked process calls it on a copy, in its one helper."""
+    """Wrap a method that runs Polars and changes nothing, so that a forked process calls it in its helper."""
 
     @wraps(method)
     def call(owner: object, *args: object, **kwargs: object) -> Any:
@@ -56,7 +56,7 @@ def fork_safe(method: Method) -> Method:
 
 
 def require_polars(action: str) -> None:
-    """For what no helper can do, such as making a lazy frame that the caller will collect."""
+    """Refuse an `action` that no helper can do, such as making a lazy frame, if Polars cannot run here."""
     if is_forked() and not _polars_answers(os.getpid()):
         raise GateRunnerError(
             f"{action} needs Polars, which cannot run in a process that was forked after it started: "
@@ -66,7 +66,7 @@ def require_polars(action: str) -> None:
 
 @cache
 def _polars_answers(process: int) -> bool:
-    """A parent may have imported Polars and never started it. Only a trial tells, on a thread that can be left."""
+    """Return whether a trial query ends. A parent may have imported Polars and never started it."""
     frame = pl.LazyFrame({"trial": [0, 1]}).group_by("trial").len()
 
     def query() -> None:
@@ -96,7 +96,7 @@ def _call_resident(key: int, living: set[int], request: tuple[str, Any, Any], ne
 
 
 class Delegate:
-    """Calls `function` in a fresh interpreter. The function is sent once, so what it caches is kept."""
+    """A delegate calls `function` in a fresh interpreter. The function is sent once, so what it caches is kept."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

@@ -1,7 +1,6 @@
-"""Running a Polars plan, making a lazy frame of other work, and handing columns to a compiled kernel."""
+"""This module runs Polars plans, makes lazy frames of other work, and hands columns to compiled kernels."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import polars as pl
@@ -9,19 +8,16 @@ from numpy.typing import NDArray
 
 
 def collect_as_written(frames: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
-    """Run plans in the order in which they are written: on small batches the optimiser costs more than the query.
-
-    A plan must give the same values with the optimiser on, as it is where Polars offers no known way to turn it off.
-    """
+    """Run plans as they are written: on small batches the optimiser costs more than the query."""
     # `collect_all` runs a whole plan inside Polars' pool, where `collect` crosses into it at every stage.
-    collected: list[pl.DataFrame] = pl.collect_all(frames, engine="in-memory", **_without_optimiser())
+    collected: list[pl.DataFrame] = pl.collect_all(frames, engine="in-memory", optimizations=pl.QueryOptFlags.none())
     return collected
 
 
 def deferred(
     compute: Callable[[Sequence[str]], pl.DataFrame], schema: Mapping[str, pl.DataType], name: str, detail: str
 ) -> pl.LazyFrame:
-    """A lazy frame with this `schema`, whose `explain()` shows the `name` and `detail`.
+    """Return a lazy frame with this `schema`, whose `explain()` shows the `name` and `detail`.
 
     When it is collected, `compute` is told the columns that the query reads, and returns a frame with at least those.
     """
@@ -40,22 +36,7 @@ def deferred(
 
 
 def frozen(column: pl.Series) -> NDArray[Any]:
-    """A column as a read-only array, so that a kernel has one signature whether or not Polars had to copy."""
+    """Return a column as a read-only array, so that a kernel has one signature whether or not Polars had to copy."""
     values = column.to_numpy()
     values.flags.writeable = False
     return values
-
-
-@cache
-def _without_optimiser() -> dict[str, Any]:
-    """The arguments that turn the optimiser off, or none if they fail on a trivial plan.
-
-    Polars marks both the class and the argument unstable, so a minor release may change them in any way. That may
-    cost speed, but must not stop scoring.
-    """
-    try:
-        arguments: dict[str, Any] = {"optimizations": pl.QueryOptFlags.none()}
-        pl.collect_all([pl.LazyFrame({"trial": [0]})], engine="in-memory", **arguments)
-    except Exception:
-        return {}
-    return arguments

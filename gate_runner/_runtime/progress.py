@@ -1,4 +1,4 @@
-"""Progress bars: on standard error, only on a terminal, and only once a job has shown itself to be slow."""
+"""Progress bars appear on standard error, only on a terminal, and only once a job has shown itself to be slow."""
 
 from typing import Any
 

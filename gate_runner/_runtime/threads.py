@@ -1,4 +1,4 @@
-"""The threads on which batches are scored."""
+"""This module keeps the threads on which batches are scored."""
 
 import os
 from collections import deque
@@ -19,14 +19,14 @@ Returned = TypeVar("Returned")
 
 
 def in_parallel(work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
-    """`work` on each item, in parallel unless Polars has one thread (`POLARS_MAX_THREADS`)."""
+    """Return the result of `work` on each item, in parallel unless Polars has one thread (`POLARS_MAX_THREADS`)."""
     if len(items) <= 1 or not _can_share():
         return [work(item) for item in items]
     return list(_workers(os.getpid()).map(work, items))
 
 
 def in_order(tasks: Iterable[Callable[[], Returned]]) -> Iterator[Returned]:
-    """The results of `tasks`, which run in parallel but only a few ahead of the caller, so that few wait in memory."""
+    """Yield the results of `tasks`, which run in parallel but only a few ahead, so that few wait in memory."""
     first, tasks = spy(tasks, 2)
     if len(first) <= 1 or not _can_share():
         yield from (task() for task in tasks)
@@ -41,7 +41,7 @@ def in_order(tasks: Iterable[Callable[[], Returned]]) -> Iterator[Returned]:
 
 
 def _finished(task: Callable[[], Returned], future: Future[Returned]) -> Returned:
-    """The caller runs a task that has not begun: every worker may be waiting for it, through a lazy frame."""
+    """Return a task's result. Run it here if it has not begun, as every worker may be waiting for it."""
     return task() if future.cancel() else future.result()
 
 
@@ -52,6 +52,6 @@ def _can_share() -> bool:
 
 @cache
 def _workers(process: int) -> ThreadPoolExecutor:
-    """One pool for each process. New threads would wander among malloc's arenas, and leave tens of MB in each."""
+    """Return this process's one pool. New threads would wander among malloc's arenas, and leave tens of MB in each."""
     # The spare worker uses the core of one that is waiting for the GIL.
     return ThreadPoolExecutor(pl.thread_pool_size() + 1, _THREAD_NAME)

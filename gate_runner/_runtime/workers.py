@@ -1,7 +1,6 @@
-"""Running batches of work on a Dask cluster, or here."""
+"""This module runs batches of work on a Dask cluster, or in this process."""
 
 import logging
-import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -24,7 +23,7 @@ _MAX_WORKERS = 1_024
 
 @dataclass(frozen=True)
 class Workers:
-    """Where work runs: on `count` local Dask workers, on the cluster at `scheduler`, or, with neither, here."""
+    """Work runs on `count` local Dask workers, on the cluster at `scheduler`, or, with neither, in this process."""
 
     count: int | None = None
     scheduler: str | None = None
@@ -65,7 +64,7 @@ class Workers:
 
     @contextmanager
     def client(self) -> Iterator[Any]:
-        """A Dask client with at least one worker. The cluster's own failures become plain errors."""
+        """Yield a Dask client with at least one worker. The cluster's own failures become plain errors."""
         from distributed import Client, KilledWorker
 
         with ExitStack() as stack:
@@ -89,6 +88,7 @@ class Workers:
 
 
 def _local_cluster(count: int) -> Any:
+    from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
     try:
@@ -99,7 +99,7 @@ def _local_cluster(count: int) -> Any:
             # With no address, the scheduler would still open port 8787 to every interface.
             dashboard_address="127.0.0.1:0",
             silence_logs=logging.CRITICAL,
-            env={"POLARS_MAX_THREADS": str(max(1, (os.cpu_count() or 1) // count))},
+            env={"POLARS_MAX_THREADS": str(max(1, CPU_COUNT // count))},
         )
     except RuntimeError:
         raise GateRunnerError(
@@ -109,7 +109,7 @@ def _local_cluster(count: int) -> Any:
 
 @contextmanager
 def _sent_to_each_worker(client: Any, shared: object) -> Iterator[str]:
-    """The scheduler gives a plugin to every worker, even one that joins later. Scattered data dies with its worker."""
+    """Yield the name of a plugin that holds `shared`. Unlike scattered data, it reaches workers that join later."""
     from distributed import WorkerPlugin
 
     class Holder(WorkerPlugin):  # type: ignore[misc]
@@ -128,7 +128,7 @@ def _sent_to_each_worker(client: Any, shared: object) -> Iterator[str]:
 
 
 def _run(name: str, work: Callable[[Any, Any], object], batch: object) -> object:
-    """Runs on a worker. A refusal is returned, so that Dask logs no traceback."""
+    """Run one batch on a worker. A refusal is returned, so that Dask logs no traceback."""
     from distributed import get_worker
 
     holder = get_worker().plugins[name]

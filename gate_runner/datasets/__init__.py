@@ -1,4 +1,4 @@
-"""One file for each dataset, and the catalog that names them."""
+"""Each dataset has a file or a folder here, and the catalog names them. `register_dataset` adds your own."""
 
 from gate_runner.datasets.catalog import register_dataset
 from gate_runner.datasets.generated import MarketGenerator, MarketSeed

@@ -1,4 +1,4 @@
-"""The named datasets, and a user's own. What a name scores never changes: new data gets a new name."""
+"""The catalog opens the named datasets and a user's own. What a name scores never changes: new data gets a new name."""
 
 import re
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from gate_runner.datasets.plant import PLANTS, planted_on
 from gate_runner.datasets.planted import PLANTED
 from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_table
 from gate_runner.datasets.synthetic import synthetic_market
-from gate_runner.datasets.wild import WILD
+from gate_runner.datasets.wild import WILD_V1, wild_generator
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_number
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.panel import Market, market_from_panel
@@ -43,7 +43,7 @@ _FOR_OWN_PANELS = (
 
 @dataclass(frozen=True)
 class DatasetSpec:
-    """What a dataset is. It has one of `load`, `generate` and `family`."""
+    """A spec says where a dataset's markets come from. It has one of `load`, `generate` and `family`."""
 
     source: str  # Shown in briefs, so it names no date.
     data_hash: str  # For a generated dataset, at seed 17 and the default difficulty.
@@ -68,7 +68,10 @@ CATALOG = {
         "a generated market with volumes and characteristics", "87c920adbfe33844", family=LAB, rules="research"
     ),
     "wild": DatasetSpec(
-        "a generated stock market, as a data vendor sells it", "d85f0b0272c5598e", family=WILD, rules="research"
+        "a generated stock market, as a data vendor sells it",
+        "d85f0b0272c5598e",
+        family=wild_generator(WILD_V1),
+        rules="research",
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",
@@ -99,10 +102,21 @@ _BUILT_IN = (*CATALOG, USER_DATASET)
 
 
 def register_dataset(name: str, generator: MarketGenerator, *, source: str, rules: str = "research") -> None:
-    """Add a dataset in which each task is a market of its own.
+    """Add a dataset in which each task is a market of its own, and return nothing.
 
     `name` is what `dataset` then takes, and `generator` makes the markets. `source` says what they are, in briefs.
-    `rules` names the rule set that applies where a user names none. Returns nothing.
+    `rules` names the rule set that applies where a user names none.
+
+    >>> import numpy as np
+    >>> from gate_runner import GateRunnerBenchmark
+    >>> from gate_runner.datasets import Market, MarketGenerator, register_dataset, weekdays
+    >>> def market(seed, horizon):
+    ...     close = 100 * np.cumprod(1 + seed.stream(0).normal(0, 0.01, (500 + horizon, 2)), axis=0)
+    ...     return Market(weekdays("2001-01-01", len(close)), ("A", "B"), close, np.ones(close.shape))
+    >>> generator = MarketGenerator(500, has_rates=False, market=market, truth=lambda seed: {"edge": "none"})
+    >>> register_dataset("random_walks", generator, source="two random walks")
+    >>> GateRunnerBenchmark(dataset="random_walks").identity["dataset"]
+    'random_walks'
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise GateRunnerError(f"a dataset's name is up to 40 small letters, digits and underscores, not {quoted(name)}")
@@ -114,7 +128,7 @@ def register_dataset(name: str, generator: MarketGenerator, *, source: str, rule
 
 
 def spec_of(name: object) -> DatasetSpec | None:
-    """The dataset of that `name`, which an installed package may register through an entry point; None if unknown."""
+    """Return the dataset of that `name`, or None. An installed package may register it through an entry point."""
     if not isinstance(name, str):
         return None
     if name not in CATALOG:
@@ -124,12 +138,12 @@ def spec_of(name: object) -> DatasetSpec | None:
 
 
 def generator_of(name: str) -> MarketGenerator | None:
-    """The generator of the dataset with this `name`, if each of its tasks is a market of its own."""
+    """Return the generator of the dataset with this `name`, if each of its tasks is a market of its own."""
     return spec.family if (spec := spec_of(name)) else None
 
 
 def default_rules(settings: Settings) -> str:
-    """The name of the rule set for the data in the `settings`. Only the factor language reads features or calendars."""
+    """Return the rule set's name for the `settings`' data. Only the factor language reads features or calendars."""
     if settings.plant is not None:
         return "research"
     if settings.data_path is None:
@@ -142,7 +156,10 @@ def _required_spec(name: object) -> DatasetSpec:
 
 
 def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
-    """The seed and the windows must have been checked. `any_panel` is the language's `takes_any_panel`."""
+    """Return the dataset of these `settings`, whose seed and windows must have been checked.
+
+    `any_panel` is the language's `takes_any_panel`.
+    """
     listing = _required_spec(settings.dataset)
     if settings.plant is not None:
         require_choice("plant", settings.plant, PLANTS)
@@ -152,7 +169,7 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
             )
         key = generator_key(settings.seed, settings.secret_var)
         difficulty = _difficulty(settings)
-        panel = _unplanted(listing, settings, any_panel=any_panel)
+        panel = _unplanted_dataset(listing, settings, any_panel=any_panel)
         assert isinstance(panel, SharedMarket)
         return planted_on(panel, settings, key, difficulty)
     if settings.difficulty is not None and listing.family is None:
@@ -161,7 +178,7 @@ def open_dataset(settings: Settings, *, any_panel: bool = False) -> Dataset:
         raise GateRunnerError(f"difficulty applies to the datasets {names} alone, and with plant")
     if settings.secret_var is not None and (listing.load is not None or settings.data_path is not None):
         raise GateRunnerError("secret_var applies to generated datasets alone, and with plant")
-    return _unplanted(listing, settings, any_panel=any_panel)
+    return _unplanted_dataset(listing, settings, any_panel=any_panel)
 
 
 def open_panel(settings: Settings, *, any_panel: bool) -> SharedMarket:
@@ -169,7 +186,7 @@ def open_panel(settings: Settings, *, any_panel: bool) -> SharedMarket:
     listing = _required_spec(settings.dataset)
     if listing.family is not None and settings.data_path is None:
         raise GateRunnerError(f"{settings.dataset} has a market for each task, and no one history to audit")
-    dataset = _unplanted(listing, settings, any_panel=any_panel, for_verdicts=True)
+    dataset = _unplanted_dataset(listing, settings, any_panel=any_panel, for_verdicts=True)
     assert isinstance(dataset, SharedMarket)
     return replace(dataset, horizon=0)
 
@@ -180,7 +197,9 @@ def _difficulty(settings: Settings) -> float:
     )
 
 
-def _unplanted(listing: DatasetSpec, settings: Settings, *, any_panel: bool, for_verdicts: bool = False) -> Dataset:
+def _unplanted_dataset(
+    listing: DatasetSpec, settings: Settings, *, any_panel: bool, for_verdicts: bool = False
+) -> Dataset:
     name = settings.dataset
     if settings.data_path is not None:
         if name != Settings.dataset:

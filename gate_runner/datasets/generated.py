@@ -1,4 +1,4 @@
-"""Datasets in which each task is a market of its own, rebuilt alone from a key and the task's number."""
+"""In these datasets each task is a market of its own, rebuilt alone from a key and the task's number."""
 
 import hashlib
 import math
@@ -35,8 +35,13 @@ def generator_key(seed: int, secret_var: str | None) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}:{secret}")).digest())
 
 
+def fat_tailed(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
+    """Draw a grid of Student's t with 5 degrees of freedom, scaled to a variance of 1."""
+    return random.standard_t(5, shape) * math.sqrt(1 - 2 / 5)
+
+
 def smoothed(shocks: Floats, half_life: float) -> Floats:
-    """An AR(1) of each column that keeps its unit variance."""
+    """Return an AR(1) of each column, which keeps its unit variance."""
     return _smoothed(frozen_grid(shocks), 0.5 ** (1 / half_life))
 
 
@@ -58,18 +63,26 @@ _FIRST_DATE = "2001-01-01"
 
 
 class MarketSeed(NamedTuple):
-    """All that decides one market."""
+    """A seed holds all that decides one market, so the same seed always gives the same market.
+
+    `key` comes from the benchmark's seed and any secret, `as_of_index` numbers the task, and `difficulty` is from 0
+    to 1. A generator draws only from the seed's streams.
+
+    >>> seed = MarketSeed(key=17, as_of_index=2_000_000, difficulty=0.5)
+    >>> seed.stream(0).random() == seed.stream(0).random() != seed.stream(1).random()
+    True
+    """
 
     key: int  # See `generator_key`.
     as_of_index: int
     difficulty: float
 
     def stream(self, number: int) -> np.random.Generator:
-        """One of the market's independent random streams."""
+        """Return the market's random stream of that `number`, from its start. Streams are independent of each other."""
         return np.random.default_rng(np.random.SeedSequence(self.key, spawn_key=(self.as_of_index, number)))
 
 
-def _listed(truth: Mapping[str, Any]) -> str:
+def _listed_truth(truth: Mapping[str, Any]) -> str:
     others = (
         f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
         for name, value in truth.items()
@@ -80,7 +93,19 @@ def _listed(truth: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class MarketGenerator:
-    """A generator of such markets. All of them have their cutoff on the same row, and the same nominal dates."""
+    """A generator makes a market for each task, and tells what it hides. Pass one to `register_dataset`.
+
+    Every market has `cutoff_row` rows of history, and `has_rates` says whether it has short rates.
+    `market(seed, horizon)` returns the `Market` of a `MarketSeed`, with `horizon` hidden rows. `truth(seed)` returns a
+    dictionary of what that market hides, whose `edge` names the kind. The other arguments are optional.
+
+    >>> def market(seed, horizon):
+    ...     close = 100 * np.cumprod(1 + seed.stream(0).normal(0, 0.01, (500 + horizon, 2)), axis=0)
+    ...     return Market(weekdays("2001-01-01", len(close)), ("A", "B"), close, np.ones(close.shape))
+    >>> generator = MarketGenerator(500, has_rates=False, market=market, truth=lambda seed: {"edge": "none"})
+    >>> generator.market(MarketSeed(17, 2_000_000, 0.5), 20).close.shape
+    (520, 2)
+    """
 
     cutoff_row: int
     has_rates: bool
@@ -89,7 +114,7 @@ class MarketGenerator:
     evidence: Callable[[Market, int], list[str]] | None = None  # Lines for a brief, from the rows before the cutoff.
     base_rates: Callable[[float], str] | None = None  # At a difficulty.
     policies: Mapping[str, Policy] = field(default_factory=dict)
-    truth_in_words: Callable[[Mapping[str, Any]], str] = _listed  # For `explain`.
+    truth_in_words: Callable[[Mapping[str, Any]], str] = _listed_truth  # For `explain`.
     has_detailed_tools: bool = False
     # Where markets differ in their numeric fields: one market's or, for None, those that all have.
     fields: Callable[[MarketSeed | None], tuple[str, ...]] | None = None
@@ -108,7 +133,7 @@ class MarketGenerator:
 
 @dataclass(frozen=True, eq=False)
 class OwnMarkets(Dataset):
-    """Here an `as_of_index` numbers a market."""
+    """Each task of this dataset has its own market, so an `as_of_index` numbers a market and not a row."""
 
     difficulty: float
     family: MarketGenerator

@@ -1,4 +1,4 @@
-"""The bundled policy rates: what cash earns, and euro exchange rates that pay interest."""
+"""The bundled policy rates give what cash earns, and euro exchange rates that pay interest."""
 
 from dataclasses import replace
 from functools import cache
@@ -18,17 +18,17 @@ MAX_STANDING_DAYS = 366
 
 @cache
 def policy_rates() -> pl.DataFrame:
-    """`currency, observation_date, available_date, rate_percent, source_name`: each change, and each last rate."""
+    """Return each change and last rate: `currency, observation_date, available_date, rate_percent, source_name`."""
     return bundled_table("policy_rates")
 
 
 def cash_currencies() -> list[str]:
-    """The codes of the currencies that have a policy rate."""
+    """Return the codes of the currencies that have a policy rate."""
     return sorted(policy_rates()["currency"].unique())
 
 
 def cash_returns(currency: str, starts: Dates, ends: Dates) -> Floats:
-    """What cash in a `currency` earns from the close of each of `starts` to that of `ends`; NaN where no rate is known.
+    """Return what cash in a `currency` earns from each close of `starts` to that of `ends`, or NaN with no rate.
 
     Each calendar day earns a 365th of the rate that was known on it.
     """
@@ -47,7 +47,7 @@ def cash_returns(currency: str, starts: Dates, ends: Dates) -> Floats:
 
 
 def ecb_with_interest() -> Market:
-    """The bundled euro pairs that have rates, up to the last date on which all do.
+    """Return the bundled euro pairs that have rates, up to the last date on which all do.
 
     A long EURXXX borrows one euro's worth of the currency and lends the euro. Its gain is counted in euros, so it is
     exactly what a short, which holds that currency, loses. Counted in the quote currency, as `rates_path` does, every

@@ -1,4 +1,4 @@
-"""The `lab` dataset: each task is its own generated market, which may hide a formula in the signal language.
+"""In the `lab` dataset, each task is its own generated market, which may hide a formula in the signal language.
 
 Changing any number here changes what the dataset scores, and so needs a new dataset name.
 """
@@ -13,8 +13,7 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled
 from gate_runner._runtime.threads import in_parallel
-from gate_runner.datasets.draws import fat_tailed, normals
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, nominal_dates, smoothed
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
@@ -41,7 +40,7 @@ class LabEdge:
 
 
 class _FormulaChoices:
-    """A formula's random choices. Its ingredients are all different."""
+    """This class makes a formula's random choices, and never gives it the same ingredient twice."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self._random = random
@@ -128,7 +127,7 @@ def hidden_edge(recipe: MarketSeed) -> LabEdge:
 
 
 def base_rates(difficulty: float) -> str:
-    """What a brief says of all the markets, without which no claim could be calibrated."""
+    """Return what a brief says of all the markets, without which no claim could be calibrated."""
     least, most = sharpe_range(difficulty)
     return (
         f"Of markets like this one, {EMPTY_SHARE:.0%} have no edge, and {ENDED_SHARE:.0%} had one that ended midway "
@@ -140,9 +139,8 @@ def base_rates(difficulty: float) -> str:
 
 
 def sharpe_range(difficulty: float) -> tuple[float, float]:
-    """The least and the most Sharpe ratio of an edge at a `difficulty`, before costs."""
-    least = np.interp(difficulty, _DIFFICULTIES, _MIN_SHARPES)
-    most = np.interp(difficulty, _DIFFICULTIES, _MAX_SHARPES)
+    """Return the least and the most Sharpe ratio of an edge at a `difficulty`, before costs."""
+    least, most = (np.interp(difficulty, _DIFFICULTIES, ends) for ends in (_MIN_SHARPES, _MAX_SHARPES))
     return float(least), float(most)
 
 
@@ -161,7 +159,7 @@ _SIGNAL_LAG = 2
 
 
 def lab_market(recipe: MarketSeed, horizon: int) -> Market:
-    """Every stream is drawn row by row, so a longer horizon extends the same market."""
+    """Return the `recipe`'s market. Every stream is drawn row by row, so a longer horizon extends the same market."""
     assets = len(_SYMBOLS)
     rows = CUTOFF_ROW + horizon
     traits = recipe.stream(1)
@@ -174,10 +172,10 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     # The last column of the first two is the common factor's.
     draws: list[Callable[[], Floats]] = [
         partial(fat_tailed, recipe.stream(2), (rows, assets + 1)),
-        partial(_wandering, recipe, 3, (rows, assets + 1), _VOLATILITY_HALF_LIFE),
-        partial(_wandering, recipe, 4, (rows, assets), _VOLUME_HALF_LIFE),
-        partial(normals, recipe.stream(5), (rows, assets)),
-        *(partial(_wandering, recipe, number, (rows, assets), life) for number, life in enumerate(half_lives, 6)),
+        partial(_slow_normals, recipe, 3, (rows, assets + 1), _VOLATILITY_HALF_LIFE),
+        partial(_slow_normals, recipe, 4, (rows, assets), _VOLUME_HALF_LIFE),
+        lambda: recipe.stream(5).standard_normal((rows, assets)),
+        *(partial(_slow_normals, recipe, number, (rows, assets), life) for number, life in enumerate(half_lives, 6)),
     ]
     shocks, turbulence, volume_swings, volume_noise, *characteristics = in_parallel(lambda draw: draw(), draws)
     volatility = np.exp(_VOLATILITY_OF_VOLATILITY * turbulence - _VOLATILITY_OF_VOLATILITY**2)
@@ -196,8 +194,8 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     return replace(plain, close=_prices(surprises + means), truth=truth)
 
 
-def _wandering(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float) -> Floats:
-    return smoothed(normals(recipe.stream(stream), shape), half_life)
+def _slow_normals(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float) -> Floats:
+    return smoothed(recipe.stream(stream).standard_normal(shape), half_life)
 
 
 @compiled
@@ -212,7 +210,7 @@ def _surprises(shocks: Floats, own_volatility: Floats, factor_volatility: Floats
 
 @compiled
 def _log_volumes(swings: Floats, noise: Floats, shocks: Floats) -> Floats:
-    """Volume has slow swings of its own and daily noise, and rises on the day of a large move."""
+    """Return log volumes, which have slow swings and daily noise, and rise on the day of a large move."""
     logs: Floats = np.empty(swings.shape)
     for row in range(len(logs)):
         for asset in range(logs.shape[1]):
@@ -232,7 +230,7 @@ def _prices(returns: Floats) -> Floats:
 
 
 def _expected_in_deviations(edge: LabEdge, plain: Market) -> Floats:
-    """The formula is computed on the market without its edge, so that the edge cannot feed on itself."""
+    """Return expected returns over volatility. The formula reads the `plain` market, so it cannot feed on itself."""
     rows, assets = plain.close.shape
     expected = np.zeros((rows, assets))
     if edge.formula:

@@ -1,4 +1,4 @@
-"""The setting `plant`: any panel as a source of independent markets, each with real noise and a known truth.
+"""The setting `plant` turns any panel into independent markets, each with real noise and a known truth.
 
 Changing any number here, or in the files that this one uses, changes what planted tasks score.
 """
@@ -37,7 +37,7 @@ _SOURCE = "real returns with random signs"
 
 @dataclass(frozen=True, eq=False)
 class Planter:
-    """Makes the markets of one panel. All have the same number of rows, and the same nominal dates."""
+    """A planter makes the markets of one panel. All have the same number of rows, and the same nominal dates."""
 
     real: RealReturns
     starts: Integers  # The panel's rows on which a market can start.
@@ -48,16 +48,16 @@ class Planter:
     has_edges: bool
 
     def market(self, recipe: MarketSeed, horizon: int) -> Market:
-        """The market that a `recipe` draws. Its hidden rows are always the dataset's, whatever the `horizon`."""
-        return self._planted(recipe, self._stretch(recipe))[0]
+        """Return the market that a `recipe` draws. Its hidden rows are always the dataset's, whatever the `horizon`."""
+        return self._market_and_edge(recipe, self._stretch(recipe))[0]
 
     def truth(self, recipe: MarketSeed) -> dict[str, Any]:
-        """What the market of a `recipe` hides: as in `lab`, and the real date of its first row.
+        """Return what the market of a `recipe` hides: as in `lab`, and the real date of its first row.
 
         A coin can lean only so far, so `gross_sharpe` is measured on the history, and may be below `drawn_sharpe`.
         """
         real = self._stretch(recipe)
-        market, edge = self._planted(recipe, real)
+        market, edge = self._market_and_edge(recipe, real)
         sharpe = 0.0
         if edge.formula and market.truth:
             rows = slice(warm_up_rows(self.calendar), edge.end_row or self.cutoff)
@@ -72,8 +72,8 @@ class Planter:
             "real_first_date": str(real.market.dates[0]),
         }
 
-    def _planted(self, recipe: MarketSeed, real: RealReturns) -> tuple[Market, PanelEdge]:
-        stretch = self._hidden(real)
+    def _market_and_edge(self, recipe: MarketSeed, real: RealReturns) -> tuple[Market, PanelEdge]:
+        stretch = self._anonymised(real)
         draws = recipe.stream(2).random(len(self.dates))
         market = stretch.flipped(signs_of(draws), _FIRST_CLOSE)
         edge, weights = self._edge(recipe, market)
@@ -97,7 +97,7 @@ class Planter:
         present = np.flatnonzero(np.isfinite(self.real.market.close[rows]).any(axis=0))
         return self.real.part(rows, random.permutation(present)[:MAX_ASSETS])
 
-    def _hidden(self, stretch: RealReturns) -> RealReturns:
+    def _anonymised(self, stretch: RealReturns) -> RealReturns:
         symbols = tuple(f"A{number:03d}" for number in range(1, len(stretch.market.symbols) + 1))
         market = replace(stretch.market, dates=self.dates, symbols=symbols, first_cutoff=self.cutoff)
         return replace(stretch, market=market)
@@ -131,10 +131,10 @@ class PlantedMarkets(OwnMarkets):
 
 
 def planted_on(panel: SharedMarket, settings: Settings, key: int, difficulty: float) -> PlantedMarkets:
-    """The dataset that the `settings` plant on a `panel`. `key` is their `generator_key`."""
+    """Return the dataset that the `settings` plant on a `panel`. `key` is their `generator_key`."""
     real = RealReturns.of(panel.market)
     calendar = panel.calendar
-    cutoff, starts = _stretches(real, calendar, panel.horizon)
+    cutoff, starts = _cutoff_and_starts(real, calendar, panel.horizon)
     dates = _nominal_dates(cutoff + panel.horizon, calendar)
     year = settings.periods_per_year or calendar
     planter = Planter(real, starts, dates, cutoff, calendar, year, has_edges=settings.plant == "edges")
@@ -166,7 +166,7 @@ def planted_on(panel: SharedMarket, settings: Settings, key: int, difficulty: fl
 
 
 def planted_kinds(identity: Mapping[str, Any], as_of_indices: Iterable[int]) -> pa.Table:
-    """Each task's `as_of_index` and kind of `edge`, from the `identity` of a record that has no secret: no panel."""
+    """Return each task's `as_of_index` and kind of `edge`, from the `identity` of a record that has no secret."""
     key = _markets_key(identity["seed"], identity["data_hash"])
     indices = list(as_of_indices)
     edges = (lab.hidden_edge(MarketSeed(key, index, identity["difficulty"])) for index in indices)
@@ -175,12 +175,12 @@ def planted_kinds(identity: Mapping[str, Any], as_of_indices: Iterable[int]) -> 
 
 
 def _markets_key(key: int, data_hash: str) -> int:
-    """No two panels, and no panel's edges and placebos, share any draw: one would give the other away."""
+    """Return a key that no other panel has, nor this one's placebos: shared draws would give an edge away."""
     return int.from_bytes(hashlib.sha256(f"{key}:{data_hash}".encode()).digest())
 
 
-def _stretches(real: RealReturns, calendar: int, horizon: int) -> tuple[int, Integers]:
-    """The rows before each market's cutoff, and the panel's rows on which one can start."""
+def _cutoff_and_starts(real: RealReturns, calendar: int, horizon: int) -> tuple[int, Integers]:
+    """Return the rows before each market's cutoff, and the panel's rows on which one can start."""
     rows = len(real.moves)
     warm_up = warm_up_rows(calendar)
     needed = warm_up + max(_MIN_STUDIED_ROWS, min(calendar, YEAR)) + horizon
@@ -210,7 +210,7 @@ def _stretches(real: RealReturns, calendar: int, horizon: int) -> tuple[int, Int
 
 
 def _distinct_assets(moves: Floats) -> Integers:
-    """One of each set of assets with the same returns, and none that never moves."""
+    """Return one of each set of assets with the same returns, and none that never moves."""
     fingerprints = (moves * np.linspace(1, 2, len(moves))[:, None]).sum(axis=0).round(9)
     firsts = np.unique(fingerprints, return_index=True)[1]
     assets: Integers = firsts[moves[:, firsts].any(axis=0)]
@@ -218,7 +218,7 @@ def _distinct_assets(moves: Floats) -> Integers:
 
 
 def _nominal_dates(rows: int, calendar: int) -> Dates:
-    """They keep the panel's calendar, so that an exported market is read with the same."""
+    """Return dates that keep the panel's calendar, so that an exported market is read with the same one."""
     if calendar == YEAR:
         return nominal_dates(rows)
     unit, step = {12: ("M", 1), 52: ("D", 7)}.get(calendar, ("D", 1))

@@ -1,4 +1,4 @@
-"""Planting an edge: each date's coin leans towards the side on which the formula's portfolio gains.
+"""To plant an edge, each date's coin leans towards the side on which the formula's portfolio gains.
 
 Expected returns are then the covariances with that portfolio, so it is the best one, and any other earns about its
 Sharpe ratio times their correlation. Adding the formula to each asset's returns instead, as `lab` does, would open a
@@ -29,7 +29,7 @@ _GATED, _PRODUCT, _HUMP, _REGIME = map(list(FORMS).index, ("gated", "product", "
 
 
 class Target(NamedTuple):
-    """How strong an edge is to be."""
+    """A target says how strong an edge is to be, and on which rows."""
 
     sharpe: float  # Of the formula's portfolio, for one session, on the rows that are `studied`.
     studied: slice
@@ -38,7 +38,7 @@ class Target(NamedTuple):
 
 
 def bias_for(formula: Formula, weights: Floats, real: RealReturns, draws: Floats, target: Target) -> Floats:
-    """Each row's expected sign, such that `signs_of(draws, bias)` plants the `formula` in the `real` returns.
+    """Return each row's expected sign, such that `signs_of(draws, bias)` plants the `formula` in the `real` returns.
 
     `weights` are the formula's under fair signs. A row's bias follows from the draws of earlier rows and, through the
     one strength, from those before the cutoff. So in the hidden rows it is exactly the expected sign.
@@ -76,7 +76,7 @@ def bias_for(formula: Formula, weights: Floats, real: RealReturns, draws: Floats
 
 
 def _strength(stakes: Floats, target: Target) -> float:
-    """What a row's leaning is multiplied by. `stakes` is what the portfolio earns in each row if its sign is 1."""
+    """Return what a row's leaning is multiplied by. `stakes` is what the portfolio earns in a row whose sign is 1."""
     studied = stakes[target.studied]
     if not studied.any():
         return 0.0
@@ -91,7 +91,7 @@ def _strength(stakes: Floats, target: Target) -> float:
 
 @compiled
 def _leaning(stakes: Floats, row: int, quarter: int) -> float:
-    """A row's stake against the last quarter's, so that the edge is as strong in calm times as in wild ones."""
+    """Return a row's stake against the last quarter's, so that the edge is as strong in calm times as in wild ones."""
     total = 0.0
     count = 0
     for earlier in range(max(0, row + 1 - quarter), row + 1):
@@ -110,7 +110,7 @@ def _leanings(stakes: Floats, quarter: int) -> Floats:
 
 @compiled
 def _moments(values: Floats) -> tuple[float, float]:
-    """The mean and deviation of the values that are known. The deviation is NaN where they do not differ."""
+    """Return the mean and deviation of the values that are known. The deviation is NaN where they do not differ."""
     total = 0.0
     count = 0
     for value in values:
@@ -137,7 +137,9 @@ def _scan(
     quarter: int,
     end_row: int,
 ) -> tuple[Floats, Floats]:
-    """Each row's stake and bias. `values` is by [ingredient, row, asset]; those of past returns are filled in here."""
+    """Return each row's stake and bias. `values` is by [ingredient, row, asset]; those of past returns are filled in
+    here.
+    """
     rows, assets = moves.shape
     stakes = np.zeros(rows)
     bias = np.zeros(rows)

@@ -1,4 +1,4 @@
-"""An edge for a real panel: a formula drawn as in `lab`, from the fields that the panel has."""
+"""An edge for a real panel is a formula drawn as in `lab`, from the fields that the panel has."""
 
 from dataclasses import dataclass, replace
 from itertools import count
@@ -66,7 +66,7 @@ class Formula:
 
     @property
     def text(self) -> str:
-        """In the signal language."""
+        """Return the formula in the signal language."""
         first, last = self.ingredients[0], self.ingredients[-1]
         terms = [f"{'-' * (sign < 0)}zscore({text})" for text, sign, _ in self.ingredients]
         total = " + ".join(terms).replace("+ -", "- ")
@@ -82,7 +82,7 @@ class PanelEdge(NamedTuple):
 
 
 def live_edge(recipe: MarketSeed, placebo: Market, first_row: int, calendar: int) -> tuple[PanelEdge, Floats] | None:
-    """The edge that the `recipe` draws, and its weights on the `placebo`; None if no formula can be traded there.
+    """Return the `recipe`'s edge and its weights on the `placebo`, or None if no formula can be traded there.
 
     Its kind and strength are those of `lab`. `first_row` is the first that is studied, and the cutoff is the market's.
     """
@@ -131,7 +131,7 @@ def _formula(random: np.random.Generator, form: str, fields: list[str], window_s
 
 
 def decided_values(signal: str, fields: Fields) -> Floats:
-    """By [row, asset] of `fields`, the value of a `signal` from which that row's position is decided."""
+    """Return, by [row, asset] of `fields`, the value of a `signal` from which that row's position is decided."""
     values = np.full((fields.rows, fields.assets), np.nan)
     parsed = parse_signal(signal, Vocabulary(fields.names, ()))
     if not isinstance(parsed, str):  # Features' names can make it too long.
@@ -140,12 +140,12 @@ def decided_values(signal: str, fields: Fields) -> Floats:
 
 
 def weights_of(signal: str, fields: Fields) -> Floats:
-    """By [row, asset] of `fields`, what the proportional, market-neutral portfolio of a `signal` holds."""
+    """Return, by [row, asset] of `fields`, what the proportional, market-neutral portfolio of a `signal` holds."""
     return _PORTFOLIO.targets(decided_values(signal, fields))
 
 
 def base_rates(difficulty: float) -> str:
-    """What a brief says of all the markets at a `difficulty`. A placebo's says the same, or it would be no placebo."""
+    """Return what a brief says of all the markets at a `difficulty`. A placebo's brief must say the same."""
     least, most = lab.sharpe_range(difficulty)
     return (
         "Each date's returns are real ones times a random sign, so nothing that you know of real markets pays here. Of "

@@ -1,4 +1,4 @@
-"""Real returns with each date's sign drawn anew, and what is then true of any weights.
+"""This module draws each date's sign of real returns anew, and tells what is then true of any weights.
 
 A date's returns are the real ones or their mirror image, so pegs stay pegs and duplicates stay duplicates. The coin
 is fair in a *placebo*. An edge is a *bias* of the coin: the expected sign, which no field can reveal before its date.
@@ -36,11 +36,11 @@ class FlippedTruth:
 
     @cached_property
     def means(self) -> Floats:
-        """Expected returns, by [row, asset]."""
+        """Return expected returns, by [row, asset]."""
         return self.bias[:, None] * self.moves
 
     def sharpe(self, weights: Floats, costs: Floats, rows: slice) -> float:
-        """The expected mean of the net returns of `weights` that pay `costs` on these `rows`, over their deviation."""
+        """Return the true Sharpe ratio, for one session, of `weights` that pay `costs` on these `rows`."""
         stakes = (weights * self.moves[rows]).sum(axis=-1)
         earned = self.bias[rows] * stakes - costs.sum(axis=-1)
         variance = (np.square(stakes) * (1 - np.square(self.bias[rows]))).mean() + earned.var()
@@ -49,14 +49,14 @@ class FlippedTruth:
 
 @dataclass(frozen=True, eq=False)
 class RealReturns:
-    """A real market, ready to be flipped."""
+    """This class holds a real market's returns, ready for their signs to be flipped."""
 
     market: Market  # With no rates.
     moves: Floats  # By [row, asset]: the clipped total return since the last close, or a delisting's; else 0.
 
     @classmethod
     def of(cls, market: Market) -> "RealReturns":
-        """The total returns of a `market`. Carry that accrues in a hole is counted when the asset next trades."""
+        """Return the total returns of a `market`. Carry that accrues in a hole counts when the asset next trades."""
         fields = Fields(market)
         moves = fields.spot
         if market.rates is not None:
@@ -67,7 +67,7 @@ class RealReturns:
         return cls(market, moves.clip(-MAX_MOVE, MAX_MOVE))
 
     def part(self, rows: slice, assets: Integers) -> "RealReturns":
-        """These `rows` of these `assets`, in their order."""
+        """Return these `rows` of these `assets`, in their order."""
 
         def cut(grids: Mapping[str, Floats]) -> dict[str, Floats]:
             return {name: values[rows].take(assets, axis=1) for name, values in grids.items()}
@@ -96,7 +96,7 @@ class RealReturns:
         return RealReturns(market, grids["moves"])
 
     def flipped(self, signs: Floats, first_closes: Floats | float) -> Market:
-        """The market in which each row's returns are multiplied by its one of `signs`, starting from `first_closes`."""
+        """Return the market with the returns of each row multiplied by its sign, from `first_closes` on."""
         real = self.market
         close = first_closes * (1 + signs[:, None] * self.moves).cumprod(axis=0)
         close[np.isnan(real.close)] = np.nan
@@ -116,5 +116,5 @@ class RealReturns:
 
 
 def signs_of(draws: Floats, bias: Floats | float = 0.0) -> Floats:
-    """Signs whose mean is `bias`, from uniform `draws`. With the same draws, a small change of bias turns few signs."""
+    """Return signs whose mean is `bias`, from uniform `draws`. A small change of bias turns few of them."""
     return np.where(draws < (1 + bias) / 2, 1.0, -1.0)

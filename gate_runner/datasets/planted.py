@@ -1,4 +1,4 @@
-"""The `planted` dataset: each task is its own generated market, and most hide one edge.
+"""In the `planted` dataset, each task is its own generated market, and most hide one edge.
 
 Changing any number here changes what the dataset scores, and so needs a new dataset name.
 """
@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats, compiled
-from gate_runner.datasets.draws import fat_tailed
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, nominal_dates, smoothed
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
 from gate_runner.datasets.planted_policy import factor_policy, reference_policy
 from gate_runner.markets.panel import Market, ShortRates
 
@@ -57,14 +56,14 @@ def evidence_lines(market: Market, cutoff: int) -> list[str]:
 
 
 def _standard_ranks(values: Floats) -> Floats:
-    """Ranks along the last axis, with mean 0 and variance 1."""
+    """Return ranks along the last axis, with mean 0 and variance 1."""
     count = values.shape[-1]
     centred: Floats = values.argsort(axis=-1).argsort(axis=-1) - (count - 1) / 2
     return centred / math.sqrt((count * count - 1) / 12)
 
 
 def _variance_ratio(returns: Floats, span: int) -> float:
-    """The mean square of overlapping `span`-day sums, over `span` times that of one day (Lo and MacKinlay, 1988)."""
+    """Return the mean square of `span`-day sums, over `span` times that of one day (Lo and MacKinlay, 1988)."""
     path = returns.cumsum(axis=0)
     return float(np.mean((path[span:] - path[:-span]) ** 2) / (span * np.mean(returns**2)))
 
@@ -88,7 +87,7 @@ _EDGES = {
 
 @dataclass(frozen=True)
 class Edge:
-    """What a market hides. `strength` is the deviation of an asset's expected daily return, over its own volatility."""
+    """An edge is what a market hides. `strength` is the deviation of expected daily returns, over own volatility."""
 
     kind: str
     half_life: float
@@ -111,7 +110,7 @@ def hidden_edge(recipe: MarketSeed) -> Edge:
 
 
 def planted_market(recipe: MarketSeed, horizon: int) -> Market:
-    """Every stream is drawn row by row, so a longer horizon extends the same market."""
+    """Return the `recipe`'s market. Every stream is drawn row by row, so a longer horizon extends the same market."""
     edge = hidden_edge(recipe)
     assets = len(_SYMBOLS)
     rows = CUTOFF_ROW + horizon
@@ -141,7 +140,7 @@ def planted_market(recipe: MarketSeed, horizon: int) -> Market:
 
 
 class _Moves(NamedTuple):
-    """What a total return is made of."""
+    """A total return is made of these parts."""
 
     shocks: Floats  # By [row, asset]; the last column is the common factor's.
     signal: Floats  # By [row, asset].
@@ -152,7 +151,7 @@ class _Moves(NamedTuple):
 
 @compiled
 def _closes(moves: _Moves, differential: Floats, days_between: Floats) -> Floats:
-    """A price moves by the total return less the interest that accrued."""
+    """Return the closes. A price moves by the total return less the interest that accrued."""
     rows, assets = differential.shape
     close = np.full((rows, assets), 100.0)
     growth = np.ones(assets)

@@ -1,4 +1,4 @@
-"""Small policies for `planted` that see only the brief, as a model does."""
+"""These small policies for `planted` see only the brief, as a model does."""
 
 import json
 import math
@@ -43,7 +43,7 @@ def reference_policy(question: str) -> str:
 
 
 def factor_policy(question: str) -> str:
-    """The same idea in the factor language."""
+    """Return an answer in the factor language that trades the signal with the strongest evidence."""
     t_statistics = _t_statistics(question)
     strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
     days = 20 if strongest == "carry" else int(strongest.removeprefix("momentum_").removesuffix("d"))

@@ -1,4 +1,4 @@
-"""Publishers' data: the tables that ship in the wheel, and pinned files that are downloaded, checked and cached."""
+"""This module loads publishers' data: tables in the wheel, and pinned files that it downloads, checks and caches."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from gate_runner.errors import GateRunnerError
 
 
 def bundled_table(name: str) -> pl.DataFrame:
-    """The table of that `name` in the wheel, checked against its manifest."""
+    """Return the table of that `name` in the wheel, checked against its manifest."""
     folder = files("gate_runner.datasets") / "bundled"
     content = (folder / f"{name}.parquet").read_bytes()
     if hashlib.sha256(content).hexdigest() != json.loads((folder / f"{name}.manifest.json").read_bytes())["sha256"]:
@@ -40,7 +40,7 @@ class Snapshot:
     tidy: Callable[[pl.DataFrame], pl.DataFrame]
 
     def load(self) -> pl.DataFrame:
-        """The tidy table: from `GATE_RUNNER_DATA`, else from the cache, else downloaded."""
+        """Return the tidy table: from `GATE_RUNNER_DATA`, else from the cache, else downloaded."""
         table = self.load_offline()
         return self._download() if table is None else table
 
@@ -96,7 +96,7 @@ class Snapshot:
 
 
 def tidy_ecb_series(rows: pl.DataFrame) -> pl.DataFrame:
-    """The ECB data API's CSV as a long panel. A holiday has no value, and so no row."""
+    """Return the ECB data API's CSV as a long panel. A holiday has no value, and so no row."""
     return rows.select(
         date=pl.col("TIME_PERIOD").str.to_date("%Y-%m-%d"),
         symbol="EUR" + pl.col("CURRENCY"),

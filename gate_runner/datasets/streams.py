@@ -1,4 +1,4 @@
-"""Checking that NumPy still draws the numbers that define the generated markets, the task order and blind briefs.
+"""This module checks that NumPy still draws the numbers that define generated markets, task order and blind briefs.
 
 NumPy lets a `Generator` method change its stream in any release. A `data_hash` sees only a few of the draws, and
 cannot be widened without changing the hashes that released files carry.
@@ -20,14 +20,14 @@ _TOLERANCE = 1e-11
 
 
 class Probe(NamedTuple):
-    """Calls of one method, in each form that could take its own path through NumPy."""
+    """A probe calls one method, in each form that could take its own path through NumPy."""
 
     draw: Callable[[Generator], list[ArrayLike]]
     expected: float
 
 
 def _seeded_streams(_: Generator) -> list[ArrayLike]:
-    """Each way in which a stream is seeded: by a number, by a list, and by a secret's long key with a spawn key."""
+    """Return draws for each way of seeding: a number, a list, and a secret's long key with a spawn key."""
     seeds = (2**63 - 1, [17, 2_305], np.random.SeedSequence(2**255 + 17, spawn_key=(2_000_000, 3)))
     return [np.random.default_rng(seed).bit_generator.random_raw(4) / 2**64 for seed in seeds]
 
@@ -77,7 +77,7 @@ PROBES = {
 
 
 def fingerprint(probe: Probe) -> float:
-    """A weighted sum of the draws, so that their order counts. One more draw shows where they left the stream."""
+    """Return a weighted sum of the draws, so that order counts. One more draw shows where they left the stream."""
     stream = np.random.default_rng(17)
     draws = np.concatenate(
         [np.ravel(part) for part in (*probe.draw(stream), stream.bit_generator.random_raw() / 2**64)]

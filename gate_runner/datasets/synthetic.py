@@ -1,4 +1,4 @@
-"""The `synthetic` market. The order of the random draws is part of its definition."""
+"""This module draws the `synthetic` market. The order of the random draws is part of its definition."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _SYMBOLS = (*(f"ASSET_{number:02d}" for number in range(1, _STOCKS + 1)), "INDEX
 
 
 def synthetic_market(seed: int) -> Market:
-    """One market factor, slowly decaying alphas, and a few spikes that reverse."""
+    """Return a market with one common factor, slowly decaying alphas, and a few spikes that reverse."""
     random = np.random.default_rng(seed)
     assets = len(_SYMBOLS)
     betas = random.uniform(0.75, 1.25, assets)

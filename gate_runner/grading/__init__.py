@@ -1,4 +1,4 @@
-"""From a track record to metrics, gates and a reward. Nothing here knows an engine.
+"""This package turns a track record into metrics, gates and a reward. Nothing here knows an engine.
 
 Every sum is a compiled loop, or runs along an array's contiguous last axis, so its order does not depend on the batch.
 """

@@ -1,4 +1,4 @@
-"""Every gate, declared once, and the verdict that a rule set's gates, metrics and reward give."""
+"""This module declares every gate, and finds the verdict that a rule set's gates, metrics and reward give."""
 
 import math
 import sys
@@ -22,7 +22,7 @@ _SHARE = (Gt(0), Le(1))
 
 @dataclass(frozen=True)
 class Gate:
-    """A test of one metric. A *violation* or a *margin* is the distance from the threshold, over a scale."""
+    """A gate tests one metric. A *violation* or a *margin* is the distance from the threshold, over a scale."""
 
     metric: str
     comparison: Literal[">", "<", ">="]
@@ -117,7 +117,7 @@ class Scheme:
         return tuple(gate.metric for gate in self.gates)
 
     def judge(self, metrics: Mapping[str, Floats]) -> GateResult:
-        """The binding gate of a failure is the one most violated, and of a pass the one with the least margin."""
+        """Return the results. A failure's binding gate is the most violated, and a pass's has least margin."""
         sign, threshold, least, violation_scale, margin_scale = self._gate_columns
         clearance = sign * (np.array([metrics[name] for name in self.gate_names]) - threshold)
         violations = np.where(clearance >= least, -np.inf, -clearance / violation_scale)
@@ -129,7 +129,7 @@ class Scheme:
 
     @cached_property
     def _gate_columns(self) -> Floats:
-        """By [property, gate, 1], so that all the gates are tested at once."""
+        """Return the gates' numbers by [property, gate, 1], so that all the gates are tested at once."""
         rows = [
             (gate.sign, gate.threshold, gate.least_clearance, *gate.violation_and_margin_scales) for gate in self.gates
         ]

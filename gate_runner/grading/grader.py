@@ -1,4 +1,4 @@
-"""The one pipeline from track records to metrics and a verdict."""
+"""Every track record goes through this one pipeline to its metrics and its verdict."""
 
 import math
 from collections.abc import Iterable
@@ -68,14 +68,14 @@ class Grader:
     periods_per_year: int
 
     def measure(self, tracks: Iterable[TrackRecord]) -> MetricValues:
-        """All that depends on a strategy alone, whatever its group."""
+        """Return the metrics that depend on a strategy alone, whatever its group."""
         parts = [self._measure(track) for track in tracks]
         if len(parts) == 1:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def grade(self, measures: MetricValues, members: Integers, trials: Integers) -> tuple[MetricValues, GateResult]:
-        """Every metric, for groups that follow one another: each has `members` valid strategies among its `trials`."""
+        """Return all metrics and verdicts. Groups follow one another, each with `members` valid among its `trials`."""
         values = measures | group_metrics(measures, members, trials, self.scheme)
         verdict = self.scheme.judge(values)
         values["reward"] = verdict.reward
@@ -85,7 +85,7 @@ class Grader:
         return values, verdict
 
     def judge_copies(self, measures: MetricValues, size: int) -> GateResult:
-        """The verdict on each strategy, in a group of `size` copies of itself."""
+        """Return the verdict on each strategy, in a group of `size` copies of itself."""
         return self.scheme.judge(measures | copied_group_metrics(measures, size, self.scheme))
 
     def _measure(self, track: TrackRecord) -> MetricValues:

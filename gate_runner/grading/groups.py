@@ -1,6 +1,6 @@
-"""The metrics that depend on a strategy's group: its diversity, the probability of overfitting, and deflation.
+"""These metrics depend on a strategy's group: its diversity, the probability of overfitting, and deflation.
 
-After Bailey, Borwein, López de Prado and Zhu, "The Probability of Backtest Overfitting" (2017), with ties shared.
+They follow Bailey, Borwein, López de Prado and Zhu, "The Probability of Backtest Overfitting" (2017). Ties are shared.
 """
 
 import math
@@ -22,7 +22,7 @@ _blas_lock = RLock()
 
 
 def diversity(returns: Floats) -> tuple[Floats, Floats]:
-    """Each group's effective rank and mean absolute pairwise correlation, from [group, member, session].
+    """Return each group's effective rank and mean absolute pairwise correlation, from [group, member, session].
 
     The effective rank is exp(entropy) of the correlation matrix's eigenvalue shares (Roy and Vetterli, 2007).
     Members that never move are left out of both.
@@ -84,7 +84,7 @@ def _fill_summaries(correlations: Floats, eigenvalues: Floats, movers: Integers,
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Threaded BLAS sums in an order that depends on the thread count. The limit is process-wide, hence the lock."""
+    """Hold BLAS to one thread, as its order of summing depends on their count. The limit is process-wide."""
     with _blas_lock, _blas().limit(limits=1):
         yield
 
@@ -95,7 +95,7 @@ def _blas() -> ThreadpoolController:
 
 
 def pbo_contributions(window_sharpes: Floats, *, first_winner_only: bool) -> Floats:
-    """By [group, member]: how often it won on half of the windows and fell below the median on the rest.
+    """Return how often each member won on half of the windows and fell below the median on the rest.
 
     The input is by [group, member, window]. A group's PBO is the sum over its members. With `first_winner_only`,
     the linear reward's rule, a tie goes to the earliest member, and being at the median is a loss.
@@ -110,7 +110,7 @@ def pbo_contributions(window_sharpes: Floats, *, first_winner_only: bool) -> Flo
 
 @cache
 def _splits(windows: int) -> Integers:
-    """Each way to choose half of the windows, as a bit mask."""
+    """Return each way to choose half of the windows, as a bit mask."""
     return np.flatnonzero(np.bitwise_count(np.arange(1 << windows)) == windows // 2)
 
 
@@ -163,7 +163,7 @@ def _fill_earnings(sharpes: Floats, splits: Integers, first_winner_only: bool, e
 
 
 def group_metrics(measures: MetricValues, members: Integers, trials: Integers, scheme: Scheme) -> dict[str, Floats]:
-    """`measures` holds the groups one after another. Each has `members` valid strategies among `trials` completions."""
+    """Return the metrics of groups that follow one another in `measures`, each with `members` valid among `trials`."""
     count, horizon = measures["returns"].shape
     scatter, pbo, contribution, rank, correlation = np.zeros((5, count))
     starts = members.cumsum() - members
@@ -192,7 +192,7 @@ def group_metrics(measures: MetricValues, members: Integers, trials: Integers, s
 def _rewarded_deflation(
     scatter: Floats, members: Integers, trials: Integers, horizon: int, scheme: Scheme
 ) -> tuple[Floats, Integers]:
-    """The dispersion and trials of the DSR that the gates see. `scatter` is the deviation of a group's Sharpes."""
+    """Return the dispersion and trials of the gates' DSR. `scatter` is the deviation of a group's Sharpe ratios."""
     null = 1 / math.sqrt(horizon - 1)
     dispersion = np.where((members > 1) & (scheme.dispersion != "null"), scatter, null)
     floor = null if scheme.dispersion == "floored" else 0.0
@@ -200,7 +200,7 @@ def _rewarded_deflation(
 
 
 def copied_group_metrics(measures: MetricValues, size: int, scheme: Scheme) -> dict[str, Floats]:
-    """What the gates would see if each strategy were scored in a group of `size` copies of itself."""
+    """Return what the gates would see if each strategy were scored in a group of `size` copies of itself."""
     count, horizon = measures["returns"].shape
     sizes = np.full(count, size)
     deflation = _rewarded_deflation(np.zeros(count), sizes, sizes, horizon, scheme)

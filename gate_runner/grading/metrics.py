@@ -1,4 +1,4 @@
-"""What a metric is, the core metrics that every rule set reports, and those of downside risk and market exposure."""
+"""This module defines a metric, the core ones that every rule set reports, and those of downside and market risk."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Score:
-    """One completion's metrics; `docs/scoring.md` defines each. A rule set's further metrics are attributes too."""
+    """A score holds one completion's metrics, with any that its rule set adds. `docs/scoring.md` defines each."""
 
     reward: float
     validity: float
@@ -75,7 +75,7 @@ CORE_METRICS = tuple(Metric(field.name, _KINDS.get(field.name, "number")) for fi
 
 @cache
 def score_type(names: tuple[str, ...]) -> type[Score]:
-    """The class of a score with these metrics: the core ones, and then a rule set's own."""
+    """Return the class of a score with these metrics: the core ones, and then a rule set's own."""
     further = [(name, float) for name in names[len(CORE_METRICS) :]]
     return make_dataclass("Score", further, bases=(Score,), frozen=True) if further else Score
 
@@ -88,20 +88,23 @@ _MIN_RISK = 1e-6
 
 
 def reference_window_risk(asset_deviations: Floats, window_days: int) -> float:
-    """√D × the median daily deviation of the assets that move: a typical asset's risk over one window."""
+    """Return a typical asset's risk over a window of D days: √D × the median deviation of the assets that move."""
     moving = asset_deviations[asset_deviations > NO_MOVEMENT]
     return max(_MIN_RISK, math.sqrt(window_days) * float(median(moving))) if len(moving) else _MIN_RISK
 
 
 def window_tail_score(window_returns: Floats, risk: Floats) -> Floats:
-    """From [..., window, session]: the mean log return of the worst quarter of windows (at least two) ÷ `risk`."""
+    """Return the mean log return of the worst quarter of windows, and at least two, over `risk`.
+
+    The returns are by [..., window, session].
+    """
     worst = max(2, math.ceil(window_returns.shape[-2] / 4))
     score: Floats = _mean_of_lowest(np.log1p(window_returns).sum(axis=-1), worst) / risk
     return score
 
 
 def expected_shortfall(returns: Floats) -> Floats:
-    """The mean loss in the worst 5% of sessions, as a positive number; 0 if even those gain."""
+    """Return the mean loss in the worst 5% of sessions, as a positive number; 0 if even those gain."""
     return np.maximum(0.0 - _mean_of_lowest(returns, math.ceil(returns.shape[-1] / 20)), 0.0)
 
 
@@ -111,7 +114,7 @@ def _mean_of_lowest(values: Floats, count: int) -> Floats:
 
 
 def beta(returns: Floats, market: Floats) -> Floats:
-    """The least-squares slope of returns on the market's, along the last axis; 0 where the market never moves."""
+    """Return the least-squares slope of `returns` on the `market`, along the last axis, or 0 if it never moves."""
     centred = market - market.mean(axis=-1, keepdims=True)
     squares = (centred * centred).sum(axis=-1)
     moves = squares > NO_MOVEMENT**2 * market.shape[-1]

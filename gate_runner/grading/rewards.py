@@ -1,4 +1,4 @@
-"""The rewards that a rule set can name: for passing gates, and for a true claim."""
+"""A rule set names one of these rewards, which pay for passing gates or for a true claim."""
 
 import math
 from collections.abc import Callable, Container, Mapping
@@ -17,7 +17,7 @@ _FEWEST_PARAMETERS = 5
 
 
 class Standing(NamedTuple):
-    """How each strategy stands against the gates."""
+    """A standing says how far each strategy is from the gates' thresholds."""
 
     passed: Flags
     violation: Floats  # The greatest.
@@ -63,7 +63,7 @@ Rewards = TypeVar("Rewards", float, pl.Expr)
 
 
 def growth(claim: Floats, sharpe: Floats) -> Floats:
-    """Its expectation is greatest where the claim is the expected Sharpe ratio."""
+    """Return the growth that a `claim` earns. On average it peaks where the claim is the expected Sharpe ratio."""
     return claim * sharpe - claim * claim / 2
 
 
@@ -81,12 +81,12 @@ def _growth(track: TrackRecord, measures: MetricValues, periods_per_year: int) -
 
 
 def _pay(metrics: Mapping[str, Floats], standing: Standing, max_parameters: int) -> Floats:
-    """Never clipped, which would make gambling pay."""
+    """Return the reward for growth. It is never clipped, which would make gambling pay."""
     return _ABSTENTION_REWARD + _REWARD_FOR_GROWTH * metrics["growth"]
 
 
 def growth_paid(reward: Rewards) -> Rewards:
-    """The growth that earns a reward. An invalid answer's is −1, which keeps it below an abstention's."""
+    """Return the growth that earns a reward. An invalid answer's is −1, which keeps it below an abstention's."""
     return (reward - _ABSTENTION_REWARD) / _REWARD_FOR_GROWTH
 
 
@@ -111,5 +111,5 @@ GROWTH = Reward(
 
 
 def reward_behind(columns: Container[str]) -> Reward:
-    """The kind of reward that made results with these `columns`, which may be of rules that this release lacks."""
+    """Return the kind of reward that made results with these `columns`, even under rules that this release lacks."""
     return GROWTH if GROWTH.headline in columns else TIERED

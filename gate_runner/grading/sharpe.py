@@ -1,4 +1,4 @@
-"""Sharpe statistics, after Bailey and López de Prado, "The Deflated Sharpe Ratio" (2014).
+"""These statistics follow Bailey and López de Prado, "The Deflated Sharpe Ratio" (2014).
 
 Sharpe ratios here are for one period, not annualised. Kurtosis is raw: 3 for a normal distribution.
 """
@@ -23,7 +23,10 @@ class Shape(NamedTuple):
 
 
 def shape_of(returns: Floats) -> Shape:
-    """Along the last axis, scaled by the sample deviation. Where nothing moves, all but the deviation are 0."""
+    """Return the `Shape` of `returns` along the last axis, scaled by the sample deviation.
+
+    Where nothing moves, all but the deviation are 0.
+    """
     series = returns.reshape(-1, returns.shape[-1])
     moments = np.zeros((len(Shape._fields), len(series)))
     _fill_shapes(series, moments)
@@ -55,20 +58,23 @@ def _fill_shapes(series: Floats, moments: Floats) -> None:
 
 
 def expected_maximum_sharpe(dispersion: ArrayLike, trials: ArrayLike) -> Floats:
-    """The best Sharpe that N unskilled trials should reach: `σ((1 − γ)Φ⁻¹(1 − 1/N) + γΦ⁻¹(1 − 1/Ne))`; 0 for one."""
+    """Return the best Sharpe ratio that N unskilled trials should reach, or 0 for one trial.
+
+    It is `σ((1 − γ)Φ⁻¹(1 − 1/N) + γΦ⁻¹(1 − 1/Ne))`.
+    """
     several = np.maximum(trials, 2)
     quantile = (1 - np.euler_gamma) * ndtri(1 - 1 / several) + np.euler_gamma * ndtri(1 - 1 / (several * np.e))
     return np.where(np.greater(trials, 1), np.multiply(dispersion, quantile), 0.0)
 
 
 def sharpe_variance(shape: Shape) -> Floats:
-    """n − 1 times the variance of a Sharpe that is measured over n independent periods."""
+    """Return n − 1 times the variance of a Sharpe that is measured over n independent periods."""
     variance = 1 - shape.skew * shape.sharpe + (shape.kurtosis - 1) / 4 * shape.sharpe * shape.sharpe
     return np.maximum(variance, 1e-12)
 
 
 def probabilistic_sharpe_ratio(shape: Shape, benchmark: Floats, periods: int) -> Floats:
-    """The probability that the true Sharpe exceeds `benchmark`; 0 where nothing moves.
+    """Return the probability that the true Sharpe exceeds `benchmark`; 0 where nothing moves.
 
     `Φ((SR − SR0) √(n − 1) / √(1 − skew SR + (kurtosis − 1)/4 SR²))`
     """
@@ -77,12 +83,12 @@ def probabilistic_sharpe_ratio(shape: Shape, benchmark: Floats, periods: int) ->
 
 
 def deflated_sharpe_ratio(shape: Shape, dispersion: ArrayLike, trials: ArrayLike, periods: int) -> Floats:
-    """The probability that the true Sharpe exceeds the best that luck would give so many trials."""
+    """Return the probability that the true Sharpe exceeds the best that luck would give so many trials."""
     return probabilistic_sharpe_ratio(shape, expected_maximum_sharpe(dispersion, trials), periods)
 
 
 def min_track_record(shape: Shape, benchmark: ArrayLike, confidence: float) -> Floats:
-    """The periods after which the probabilistic Sharpe ratio reaches `confidence`; infinite if it never does."""
+    """Return the periods after which the probabilistic Sharpe ratio reaches `confidence`, which may be infinite."""
     margin = np.maximum(shape.sharpe - np.asarray(benchmark), 0.0)
     with np.errstate(divide="ignore"):
         periods: Floats = 1 + sharpe_variance(shape) * (ndtri(confidence) / margin) ** 2

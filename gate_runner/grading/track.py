@@ -1,4 +1,4 @@
-"""A track record: all that grading knows of strategies, whichever engine or outside tool ran them."""
+"""A track record is all that grading knows of strategies, whichever engine or outside tool ran them."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ WORST_SESSION = -0.99
 
 @dataclass(frozen=True)
 class TrackRecord:
-    """The first five are by [strategy, session], and the rest by strategy. `w` is an asset's weight."""
+    """The first five arrays are by [strategy, session], and the rest by strategy. `w` is an asset's weight."""
 
     returns: Floats  # Net of costs.
     exposure: Floats  # Σ|w|
@@ -28,7 +28,7 @@ class TrackRecord:
 
 
 def drawdowns(returns: Floats) -> Floats:
-    """How far each period of `returns` ends below the highest value so far, as 0 to −1, along the last axis."""
+    """Return how far each period of `returns` ends below the highest value so far, as 0 to −1, along the last axis."""
     # In logarithms, so that no run of gains overflows.
     with np.errstate(divide="ignore"):
         log_equity = np.log1p(returns.clip(min=-1)).cumsum(axis=-1)

@@ -1,1 +1,1 @@
-"""Prices, rates and the datasets made from them."""
+"""This package models a market: its prices, rates, costs and truth, and the datasets that are made from them."""

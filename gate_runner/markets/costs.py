@@ -1,4 +1,4 @@
-"""How decisions become trades, and all that trades and positions cost.
+"""This module says how decisions become trades, and what trades and positions cost.
 
 A new cost is one subclass of `Cost`. An engine charges it by its *basis*, or refuses if it knows no such basis.
 """
@@ -25,11 +25,11 @@ class Cost(ABC):
     @property
     @abstractmethod
     def meaning(self) -> str:
-        """A sentence for a brief or a report."""
+        """Return a sentence for a brief or a report."""
 
     @abstractmethod
     def bps(self, fields: Fields) -> Floats | float:
-        """The rate in a market's `fields`: one number, or a grid by [row, asset] that uses no later row.
+        """Return the rate in a market's `fields`: one number, or a grid by [row, asset] that uses no later row.
 
         A trade pays the rate of the row at whose close it fills. A position pays that of the row that it is held into.
         """
@@ -37,7 +37,7 @@ class Cost(ABC):
 
 @dataclass(frozen=True)
 class BorrowingFee(Cost):
-    """Accrued by calendar days, as lenders do."""
+    """A short position pays this fee, which accrues by calendar days, as lenders charge it."""
 
     name = "a borrowing fee"
     basis = SHORT
@@ -60,7 +60,7 @@ _MAX_IMPACT_BPS = 10_000.0
 
 @dataclass(frozen=True)
 class MarketImpact(Cost):
-    """The square-root law: trading a value Q costs `σ √(Q/V)` of it, for a session's deviation σ and traded value V."""
+    """Trading a value Q costs `σ √(Q/V)` of it, for a session's deviation σ and traded value V: the square-root law."""
 
     name = "market impact"
     basis = IMPACT
@@ -83,7 +83,7 @@ class MarketImpact(Cost):
 
 
 def _trailing_mean(values: Floats) -> Floats:
-    """Of the known values in each row's window."""
+    """Return the mean of the known values in each row's window."""
     is_known = np.isfinite(values)
     totals = np.stack([np.where(is_known, values, 0.0), is_known]).cumsum(axis=1)
     totals[:, _IMPACT_ROWS:] -= totals[:, :-_IMPACT_ROWS].copy()
@@ -109,6 +109,6 @@ class Execution:
                 )
 
     def other_bps(self, basis: str, fields: Fields) -> Floats | None:
-        """The summed rates of the other costs with this `basis`, by [row, asset] of `fields`; None if there is none."""
+        """Return the summed rates of the other costs with this `basis`, by [row, asset], or None if there is none."""
         rates = [cost.bps(fields) for cost in self.other_costs if cost.basis == basis]
         return np.broadcast_to(sum(rates), (fields.rows, fields.assets)) if rates else None

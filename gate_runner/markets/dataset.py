@@ -1,4 +1,4 @@
-"""What tasks and scoring need from data, and the plain case: one market that every task shares."""
+"""A `Dataset` gives tasks and scoring what they need from data. In a `SharedMarket`, all tasks share one market."""
 
 import hashlib
 import math
@@ -44,17 +44,17 @@ class Dataset(ABC):
 
     @property
     def has_independent_tasks(self) -> bool:
-        """Whether no two tasks share a hidden row."""
+        """Return whether no two tasks share a hidden row."""
         return False
 
     @property
     def calendar(self) -> int:
-        """Sessions a year."""
+        """Return the number of sessions in a year of the market's dates."""
         return YEAR
 
     @property
     def periods_per_year(self) -> int:
-        """For annual figures, in a language that takes any calendar."""
+        """Return the sessions a year that annual figures use, in a language that takes any calendar."""
         return self.stated_periods_per_year or self.calendar
 
     @property
@@ -62,54 +62,54 @@ class Dataset(ABC):
         return self.any_market().truth is not None
 
     def base_rates(self) -> list[str]:
-        """Lines for a brief, on how often such markets have an edge. They say nothing of any one market."""
+        """Return lines for a brief, on how often such markets have an edge. They say nothing of any one market."""
         return []
 
     def task_fields(self, as_of_index: int | None) -> tuple[str, ...]:
-        """Where markets differ in their numeric fields: a task's or, for None, those that all have. Otherwise empty."""
+        """Return a task's numeric fields or, for None, those that all tasks have. Return none if they never vary."""
         return ()
 
     @property
     def has_dictionary(self) -> bool:
-        """Whether its briefs have a data dictionary, without which its histories may mislead."""
+        """Return whether its briefs have a data dictionary, without which its histories may mislead."""
         return False
 
     def dictionary(self, as_of_index: int, execution: Execution) -> list[str]:
-        """Lines for a brief, on how a task's data was made. Any backtest that they quote pays the `execution`."""
+        """Return lines for a brief, on how the task's data was made. A quoted backtest pays the `execution`."""
         return []
 
     def cutoff_row(self, as_of_index: int) -> int:
-        """A task's first hidden row, with no need to build its market."""
+        """Return a task's first hidden row, with no need to build its market."""
         return as_of_index
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Findings about the data."""
+        """Return findings about the data."""
         return ()
 
     def evidence(self, as_of_index: int) -> list[str]:
-        """Lines for a brief, from which a reader can infer what the market hides."""
+        """Return lines for a brief, from which a reader can infer what the market hides."""
         return []
 
     def truth(self, as_of_indices: Iterable[int]) -> pa.Table | None:
-        """What these tasks' markets hide, if that is known: for analysis, and never for a brief."""
+        """Return what these tasks' markets hide, if that is known: for analysis, and never for a brief."""
         return None
 
     def truth_in_words(self, truth: Mapping[str, Any]) -> str:
-        """A row of that table, as a line for a reader."""
+        """Return a row of the table of truths as a line for a reader."""
         return ""
 
     @property
     def has_detailed_tools(self) -> bool:
-        """Whether its episodes get the rule set's detailed tools."""
+        """Return whether its episodes get the rule set's detailed tools."""
         return False
 
     def reference_policy(self, language: str) -> Policy | None:
-        """A small policy that answers from the brief alone, if the dataset has one for this language."""
+        """Return a small policy that answers from the brief alone, if the dataset has one for this language."""
         return None
 
     def cutoff_on(self, day: np.datetime64) -> int:
-        """The cutoff whose first hidden session is the first on or after a day."""
+        """Return the cutoff whose first hidden session is the first on or after a day."""
         raise GateRunnerError(f"all {self.name} tasks share one date: give the task's as_of_index")
 
     def first_cutoffs(self, split: str, examples: object) -> Sequence[int]:
@@ -124,27 +124,27 @@ class Dataset(ABC):
 
     @abstractmethod
     def cutoffs(self, split: str) -> Sequence[int]:
-        """Every `as_of_index` of a split, in the order in which tasks take them."""
+        """Return every `as_of_index` of a split, in the order in which tasks take them."""
 
     @abstractmethod
     def checked_cutoff(self, as_of_index: object) -> int:
-        """The cutoff, if it can be scored."""
+        """Return the cutoff, or refuse one that cannot be scored."""
 
     @abstractmethod
     def locate(self, as_of_index: int) -> tuple[Market, int]:
-        """A task's market, and its first hidden row there."""
+        """Return a task's market, and its first hidden row there."""
 
     @abstractmethod
     def any_market(self) -> Market:
-        """One whose symbols and fields are those of all, but see `task_fields`."""
+        """Return a market with the symbols and fields that all have. `task_fields` gives any that differ."""
 
     @abstractmethod
     def history(self, as_of_index: int | None) -> tuple[Market, int]:
-        """A market, and how many of its rows come before a cutoff, which need not leave room for a task."""
+        """Return a market, and how many of its rows come before a cutoff, which need not leave room for a task."""
 
     @abstractmethod
     def date_of(self, as_of_index: int) -> str:
-        """The date of a task's first hidden row."""
+        """Return the date of a task's first hidden row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +160,7 @@ class SharedMarket(Dataset):
         return self.market.notes
 
     def cutoffs(self, split: str) -> Sequence[int]:
-        """A whole horizon of embargo keeps every training task's hidden rows before the first eval cutoff."""
+        """Return a split's cutoffs. An embargo keeps every training task's hidden rows before the first eval cutoff."""
         self._require_room_for_a_task()
         # A weekly or monthly panel has a shorter warm-up, and its tasks are as far apart in time.
         scale = self.market.first_cutoff / MIN_CUTOFF
@@ -209,6 +209,6 @@ class SharedMarket(Dataset):
 
 
 def generated_hash(recipe: str, sample: Market) -> str:
-    """A digest of a generator and a few rounded closes: the last bits of `exp` differ between processors."""
+    """Return a digest of a generator and a few closes, rounded as the last bits of `exp` differ between processors."""
     closes = ",".join(f"{close:.6g}" for close in sample.close[sample.first_cutoff])
     return hashlib.sha256(f"{recipe}:{closes}".encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""A market as the signal language sees it: *fields* such as `close`, by [row, asset], with NaN for null.
+"""The signal language sees a market as *fields* such as `close`, by [row, asset], with NaN for null.
 
 An asset is *quoted* on a row where it has a close of its own. That close then *stands* for a few rows, so that a
 holiday or a short halt does not break a signal. Where no close stands, every field is null.
@@ -18,7 +18,7 @@ _DAY_PRICES = ("open", "high", "low")
 
 
 class Fields:
-    """Each grid is made when it is first used, and kept."""
+    """This class gives a market's fields. Each grid is made when it is first used, and kept."""
 
     def __init__(self, market: Market) -> None:
         self.market = market
@@ -27,17 +27,17 @@ class Fields:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Numeric fields and groups alike."""
+        """Return the names of the numeric fields and of the groups."""
         carry = () if self.market.rates is None else ("carry",)
         return ("close", "returns", *carry, *self.market.columns, *self.market.features)
 
     def grid(self, name: str) -> Floats:
         if name not in self._grids:
-            self._grids[name] = self._made(name)
+            self._grids[name] = self._new_grid(name)
         return self._grids[name]
 
     def frame(self, names: Iterable[str], first_row: int, stop_row: int) -> pl.DataFrame:
-        """These fields beside `date` and `symbol`, sorted by both: a date is `assets` rows of the frame."""
+        """Return these fields beside `date` and `symbol`, sorted by both: a date is `assets` rows of the frame."""
         keys = self._keys.slice(first_row * self.assets, (stop_row - first_row) * self.assets)
         return keys.hstack([pl.Series(name, self.grid(name)[first_row:stop_row].ravel()) for name in names])
 
@@ -48,7 +48,7 @@ class Fields:
 
     @cached_property
     def last_quoted_rows(self) -> Integers:
-        """By asset: the row of its last close or, if it has one, of its delisting's return. It is sold there.
+        """Return the row on which each asset is sold: that of its last close or, if it has one, of its delisting.
 
         An asset that is never quoted cannot be bought, so its value does not matter.
         """
@@ -59,12 +59,12 @@ class Fields:
 
     @cached_property
     def last_close(self) -> Floats:
-        """However old."""
+        """Return each asset's latest close on each row, however old it is."""
         return self.market.close if self._is_complete else _carried_forward(self.market.close, self.rows)
 
     @cached_property
     def spot(self) -> Floats:
-        """The price's return since its last close, or a delisting's; 0 where there is none."""
+        """Return the price's return since its last close, or a delisting's; 0 where there is none."""
         if self._is_complete:
             return self.market.spot
         spot = np.zeros(self.market.close.shape)
@@ -76,7 +76,7 @@ class Fields:
 
     @cached_property
     def carry_return(self) -> Floats:
-        """Carry on the session's closing value, so that spot + carry is the total return."""
+        """Return carry on the session's closing value, so that spot + carry is the total return."""
         return self.market.carry if self.market.rates is None else (1 + self.spot) * self.market.carry
 
     @cached_property
@@ -89,7 +89,7 @@ class Fields:
         dates = pl.Series("date", self.market.dates)
         return dates.to_frame().join(symbols.to_frame(), how="cross", maintain_order="left_right").rechunk()
 
-    def _made(self, name: str) -> Floats:
+    def _new_grid(self, name: str) -> Floats:
         market = self.market
         if name == "close":
             return market.close if self._is_complete else _carried_forward(market.close, STANDING_ROWS)

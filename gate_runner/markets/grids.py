@@ -1,4 +1,4 @@
-"""From a long table's columns to grids by [row, asset], and the spreads that those grids imply."""
+"""This module turns a long table's columns into grids by [row, asset], and finds the spreads that those imply."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
+from gate_runner._runtime.plans import frozen
 
 DEFAULT_SPREAD_BPS = 5.0
 MIN_SPREAD_BPS = 1.0
@@ -17,7 +18,7 @@ _CELLS_A_BATCH = 1_000_000
 
 
 class Axes:
-    """The dates and the symbols that a long table has, each sorted. The table must have a row."""
+    """The axes are the dates and the symbols that a long table has, each sorted. The table must have a row."""
 
     def __init__(self, panel: pl.DataFrame) -> None:
         symbols = panel["symbol"]
@@ -40,7 +41,7 @@ class Axes:
         return tuple(sorted(self._names[code] for code in np.flatnonzero(self._has_code)))
 
     def grid(self, column: pl.Series) -> Floats:
-        """One of the table's columns by [row, asset], with NaN where it has no value. No cell may come twice."""
+        """Return a `column` of the table by [row, asset], with NaN where it has no value. No cell may come twice."""
         shape = len(self.dates), len(self.symbols)
         cells = np.empty(shape) if len(column) == shape[0] * shape[1] else np.full(shape, np.nan)
         asset_of = {symbol: asset for asset, symbol in enumerate(self.symbols)}
@@ -49,25 +50,19 @@ class Axes:
         first = 0
         for chunk in column.to_physical().cast(pl.Float64).get_chunks():
             own = slice(first, first + len(chunk))
-            _scatter(self._days[own], self._codes[own], self._first_day, rows, assets, _fixed(chunk.to_numpy()), cells)
+            _scatter(self._days[own], self._codes[own], self._first_day, rows, assets, frozen(chunk), cells)
             first = own.stop
         return cells
 
 
 def days_of(dates: pl.Series) -> Integers:
-    """Days since 1970."""
-    return _fixed(dates.to_physical().to_numpy())
+    """Return the `dates` as days since 1970."""
+    return frozen(dates.to_physical())
 
 
 def codes_of(symbols: pl.Series) -> Integers:
-    """An enum's numbers, in one type, so that a kernel is compiled once."""
-    return _fixed(symbols.to_physical().to_numpy().astype(np.uint32, copy=False))
-
-
-def _fixed(values: np.ndarray) -> np.ndarray:
-    """Numba would compile a kernel again for an array that can be written to."""
-    values.flags.writeable = False
-    return values
+    """Return an enum's numbers, in one type, so that a kernel is compiled once."""
+    return frozen(symbols.to_physical().cast(pl.UInt32))
 
 
 @compiled
@@ -86,7 +81,7 @@ def _scatter(
 
 
 def spreads_of(close: Floats, columns: Mapping[str, Floats]) -> Floats:
-    """Each asset's spread over its own rows, with no upper bound. The last one stands, and it is 0 until it lists."""
+    """Return each asset's spread, with no upper bound. The last one stands, and it is 0 until the asset lists."""
     if "spread_bps" in columns:
         spreads = columns["spread_bps"].copy()
     elif "high" in columns and "low" in columns:
@@ -124,7 +119,7 @@ def _from_volumes(close: Floats, volumes: Floats) -> Floats:
 
 @compiled
 def _let_stand(close: Floats, spreads: Floats) -> None:
-    """In place. An asset that has listed with no spread of its own yet has the default one."""
+    """Carry `spreads` forward in place. An asset that has listed with no spread of its own yet has the default one."""
     latest = np.full(close.shape[1], np.nan)
     for row in range(len(close)):
         for asset in range(len(latest)):

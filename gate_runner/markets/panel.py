@@ -1,4 +1,4 @@
-"""A market: dates × symbols of closes, spreads and, maybe, short rates."""
+"""A market holds closes, spreads and, maybe, short rates, by date and symbol."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ Dates = NDArray[np.datetime64]
 
 @dataclass(frozen=True, eq=False)
 class ShortRates:
-    """Percent a year, as known on each date: one column for the base currency, and one for each symbol's quote."""
+    """Rates are in percent a year, as known on each date: one column for the base currency, and one for each quote."""
 
     base: Floats
     quote: Floats
@@ -37,7 +37,7 @@ class ShortRates:
 
 
 class Jump(NamedTuple):
-    """A move of a close that may be a split or a bad price. A position that is held in session `row` earns it."""
+    """A jump is a move of a close that may be a split or a bad price. A position held in session `row` earns it."""
 
     row: int
     asset: int
@@ -47,7 +47,7 @@ class Jump(NamedTuple):
 
 
 class Delisting(NamedTuple):
-    """The return from an asset's last close to what its holders got. A position held in session `row` earns it."""
+    """A delisting's return runs from the last close to what holders got. A position held in session `row` earns it."""
 
     row: int
     asset: int
@@ -56,10 +56,18 @@ class Delisting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Market:
-    """Every array has a row for each date and a column for each symbol.
+    """A market holds prices and spreads. Every array has a row for each of `dates` and a column for each of `symbols`.
+
+    `close` has the closing prices, and `spread_bps` what a trade pays besides the fee, in basis points. Optional
+    `columns` and `features` are further fields by name, and a `truth` lets answers be graded on true Sharpe ratios.
 
     For a language that takes any panel, `close` is NaN where an asset has none of its own, and `spot` does not apply.
     `spread_bps` is always finite: the last one stands.
+
+    >>> close = np.array([[100.0, 50.0], [110.0, 45.0]])
+    >>> market = Market(weekdays("2024-01-01", 2), ("A", "B"), close, spread_bps=np.ones(close.shape))
+    >>> market.spot[1].round(2).tolist()
+    [0.1, -0.1]
     """
 
     dates: Dates
@@ -88,7 +96,7 @@ class Market:
 
     @cached_property
     def spot(self) -> Floats:
-        """`c[t]/c[t−1] − 1`, and 0 on the first row."""
+        """Return each close's return, `c[t]/c[t−1] − 1`, and 0 on the first row."""
         spot = np.zeros(self.close.shape)
         np.divide(self.close[1:], self.close[:-1], out=spot[1:])
         spot[1:] -= 1
@@ -96,20 +104,20 @@ class Market:
 
     @cached_property
     def carry(self) -> Floats:
-        """The previous row's rate differential, accrued over the calendar days since."""
+        """Return the previous row's rate differential, accrued over the calendar days since."""
         carry = np.zeros(self.close.shape)
         if self.rates is not None:
-            _fill_accruals(self.rates.differential, np.diff(self.dates).astype(np.float64), carry[1:])
+            carry[1:] = self.rates.differential[:-1] / 100 * np.diff(self.dates).astype(np.float64)[:, None] / 365
         return carry
 
     def spot_deviations(self, length: int, first_end: int, count: int = 1) -> Floats:
-        """Each asset's deviation over `length` spot returns, for `count` windows; the first ends on row `first_end`."""
+        """Return each asset's deviation over `length` spot returns, in `count` windows ending from `first_end` on."""
         deviations = np.zeros((count, len(self.symbols)))
         _fill_deviations(self.spot, length, first_end, deviations, np.zeros(len(self.symbols)))
         return deviations
 
     def before(self, row: int) -> "Market":
-        """The market as it was known before a row: with nothing later, and no truth."""
+        """Return the market as it was known before a row: with nothing later, and no truth."""
         return Market(
             self.dates[:row],
             self.symbols,
@@ -127,19 +135,19 @@ class Market:
         )
 
     def with_flat_spread(self, spread_bps: float | None) -> "Market":
-        """The market with one spread for every trade, or as it is for None."""
+        """Return the market with one spread for every trade, or as it is for None."""
         if spread_bps is None:
             return self
         return replace(self, spread_bps=np.full(self.close.shape, spread_bps), uncapped_spread_bps=None)
 
     def with_uncapped_spreads(self) -> "Market":
-        """The market with the spreads that its ranges or volumes imply, however wide."""
+        """Return the market with the spreads that its ranges or volumes imply, however wide."""
         if self.uncapped_spread_bps is None:
             return self
         return replace(self, spread_bps=self.uncapped_spread_bps, uncapped_spread_bps=None)
 
     def without_jumps(self, jumps: Iterable[Jump] | None = None) -> "Market":
-        """The market with these suspect jumps undone, by default all. Each changes the rows from its own on."""
+        """Return the market with these suspect jumps undone, by default all. Each changes the rows from its own on."""
         undone = set(self.jumps if jumps is None else jumps)
         if not undone:
             return self
@@ -152,11 +160,11 @@ class Market:
         return replace(self, close=close, columns={**self.columns, **scaled}, jumps=left)
 
     def describe(self, jump: Jump) -> str:
-        """A jump in words: its symbol, date and ratio, and what it looks like."""
+        """Return a jump in words: its symbol, date and ratio, and what it looks like."""
         return f"{self.symbols[jump.asset]} on {self.dates[jump.row]} (×{jump.ratio:.3g}, like {jump.looks_like})"
 
     def content_hash(self) -> str:
-        """A digest of everything that can reach a brief or a score."""
+        """Return a digest of everything that can reach a brief or a score."""
         digest = hashlib.sha256(json.dumps(self.symbols).encode())
         digest.update(self.dates.astype("<i8").tobytes())
         rates = () if self.rates is None else (self.rates.base, self.rates.quote)
@@ -172,7 +180,7 @@ class Market:
 
 
 def _feed(digest: "hashlib._Hash", grid: Floats) -> None:
-    """With bytes that are the same on every machine: a NaN has many spellings. A few rows at a time stay in cache."""
+    """Add a `grid` to the `digest`, with one spelling of NaN on every machine. A few rows at a time stay in cache."""
     step = max(1, _CELLS_A_DIGEST // grid.shape[1])
     for first in range(0, len(grid), step):
         values = grid[first : first + step]
@@ -181,26 +189,19 @@ def _feed(digest: "hashlib._Hash", grid: Floats) -> None:
 
 
 def sessions_a_year(dates: Dates) -> int:
-    """The calendar that these dates keep: the nearest of monthly, weekly, weekdays and every day."""
+    """Return the calendar that these dates keep: the nearest of monthly, weekly, weekdays and every day."""
     years = float((dates[-1] - dates[0]).astype(np.float64)) / 365.25
     return min(_CALENDARS, key=lambda sessions: abs(sessions - len(dates) / years)) if years else YEAR
 
 
 def warm_up_rows(calendar: int) -> int:
-    """The least history before a cutoff, for a calendar of this many sessions a year: about a year."""
+    """Return the least history before a cutoff, for a calendar of this many sessions a year: about a year."""
     return MIN_CUTOFF if calendar >= YEAR else calendar
 
 
 @compiled
-def _fill_accruals(percent: Floats, days: Floats, accruals: Floats) -> None:
-    for row in range(len(accruals)):
-        for asset in range(accruals.shape[1]):
-            accruals[row, asset] = percent[row, asset] / 100 * days[row] / 365
-
-
-@compiled
 def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Floats, means: Floats) -> None:
-    """Rows are taken as views, which lets the loops over assets be vectorised."""
+    """Fill in each window's `deviations`. Rows are taken as views, so that the loops over assets are vectorised."""
     for window in range(len(deviations)):
         stop = first_end + window + 1
         squares = deviations[window]
@@ -218,13 +219,17 @@ def _fill_deviations(values: Floats, length: int, first_end: int, deviations: Fl
 
 
 def weekdays(first: str, count: int) -> Dates:
-    """Return `count` weekdays, from the date `first`."""
+    """Return an array of `count` weekdays, from the date `first` or, if that is on a weekend, the Monday after it.
+
+    >>> weekdays("2024-01-05", 2).astype(str).tolist()
+    ['2024-01-05', '2024-01-08']
+    """
     dates: Dates = np.busday_offset(first, np.arange(count), roll="forward")
     return dates
 
 
 def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market:
-    """A market from a long panel: `date, symbol, close`, and maybe `high, low, volume` or `spread_bps`.
+    """Return a market from a long panel: `date, symbol, close`, and maybe `high, low, volume` or `spread_bps`.
 
     With `any_panel`, it may have holes, and its other columns are kept: numbers, or enums for groups.
     """
@@ -244,5 +249,5 @@ def market_from_panel(panel: pl.DataFrame, *, any_panel: bool = False) -> Market
 
 
 def labels_of(fields: pl.DataFrame) -> dict[str, tuple[str, ...]]:
-    """The texts of each column that is a group, by number."""
+    """Return the texts of each column that is a group, by number."""
     return {name: tuple(kind.categories) for name, kind in fields.schema.items() if isinstance(kind, pl.Enum)}

@@ -1,4 +1,4 @@
-"""Joining short rates to a panel as they were known on each date."""
+"""This module joins short rates to a panel as they were known on each date."""
 
 import re
 from dataclasses import replace

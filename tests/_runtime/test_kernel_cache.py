@@ -1,65 +1,72 @@
-import errno
-import os
+import ast
+import dis
+import importlib
+import tempfile
+from pathlib import Path
 
 import numba
 import pytest
+from numba.extending import is_jitted
 
+import gate_runner
 from gate_runner._runtime.kernels import compiled
+
+PACKAGE = Path(gate_runner.__file__).parent
 
 
 def doubled(value):
     return 2 * value
 
 
-def was_loaded(value=21):
+def was_loaded():
     """A new dispatcher knows only what is on disk, as a new process does."""
     kernel = compiled(doubled)
-    assert repr(kernel(value)) == repr(2 * value)
+    assert kernel(21) == 42
     return bool(kernel.stats.cache_hits)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     return tmp_path
 
 
-DAMAGE = {
-    "emptied": lambda content: b"",
-    "cut": lambda content: content[: len(content) // 2],
-    "overwritten": lambda content: bytes(byte ^ 0x55 for byte in content),
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-def test_a_damaged_cache_is_compiled_again_and_mended(folder, pattern, damage):
+def test_compiled_code_is_kept_until_the_way_of_compiling_changes(monkeypatch):
+    assert [was_loaded(), was_loaded()] == [False, True]
+    monkeypatch.setattr("gate_runner._runtime.kernels._CACHE_VERSION", 0)
     assert not was_loaded()
-    (path,) = folder.rglob(pattern)
-    path.write_bytes(DAMAGE[damage](path.read_bytes()))
-    assert [was_loaded(), was_loaded()] == [False, True]
 
 
-def test_machine_code_with_a_flipped_bit_is_never_run(folder):
-    was_loaded()
-    (path,) = folder.rglob("*.nbc")
-    content = bytearray(path.read_bytes())
-    content[len(content) // 10] ^= 1
-    path.write_bytes(content)
-    assert [was_loaded(), was_loaded()] == [False, True]
+def test_with_no_folder_to_write_to_each_process_compiles_for_itself(monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
 
-
-def test_code_for_other_types_is_never_run(folder):
-    was_loaded(21)
-    was_loaded(0.25)
-    for_integers, for_floats = sorted(folder.rglob("*.nbc"))
-    for_floats.write_bytes(for_integers.read_bytes())
-    assert [was_loaded(0.25), was_loaded(0.25)] == [False, True]
-
-
-def test_a_cache_on_a_full_disk_is_done_without(folder, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(os, "replace", full)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     assert [was_loaded(), was_loaded()] == [False, False]
+
+
+def test_closures_do_not_share_their_code():
+    def times(factor):
+        return compiled(lambda value: factor * value)
+
+    assert [times(factor)(1) for factor in (2, 3, 2)] == [2, 3, 2]
+
+
+def test_no_kernel_goes_stale_when_another_file_changes(monkeypatch):
+    """Numba compiles in what a kernel reads from other files. If a value here changes, raise `_CACHE_VERSION`."""
+    monkeypatch.undo()
+    borrowed = {}
+    for path in PACKAGE.rglob("*.py"):
+        if "@compiled" not in (source := path.read_text()):
+            continue
+        names = vars(importlib.import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)))
+        imported = {
+            alias.asname or alias.name
+            for node in ast.parse(source).body
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("gate_runner")
+            for alias in node.names
+        }
+        for kernel in filter(is_jitted, names.values()):
+            read = {step.argval for step in dis.get_instructions(kernel.py_func) if step.opname == "LOAD_GLOBAL"}
+            borrowed |= {name: names[name] for name in read & imported}
+    assert borrowed == {"DECISION_LAG": 2, "FLAT": 1e-12, "GATE": 0.25, "NO_MOVEMENT": 1e-12, "WORST_SESSION": -0.99}

@@ -15,12 +15,13 @@ from wild_markets import cases, recipe_of, strategy_of, wild
 from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.analysis import explain, planted_truth
 from gate_runner.benchmark import environment_of
-from gate_runner.datasets import draws, generated
+from gate_runner.datasets import generated
 from gate_runner.datasets.generated import SPLIT_INDICES
-from gate_runner.datasets.wild import TRAPS
-from gate_runner.datasets.wild import market as building
-from gate_runner.datasets.wild.design import CUTOFF_ROW, design_with, market_design
+from gate_runner.datasets.wild import TRAPS, WILD_V1, assets
+from gate_runner.datasets.wild.assets import CUTOFF_ROW
+from gate_runner.datasets.wild.design import design_with, market_design
 from gate_runner.datasets.wild.dictionary import dictionary
+from gate_runner.datasets.wild.market import wild_market
 from gate_runner.research.careful_researcher import read_brief
 
 # Luck moves a mean of four markets' Sharpe ratios by 0.22, and edges show 1.3 or more.
@@ -76,7 +77,7 @@ def test_a_leak_is_gone_once_it_is_delayed_by_the_dictionarys_lag():
 def test_a_late_field_reaches_the_hidden_sessions_only_when_it_is_published():
     task = cases("leak", True)[0].task
     market = market_at(task)
-    for field in market_design(recipe_of(task)).fields:
+    for field in market_design(WILD_V1, recipe_of(task)).fields:
         live, shown = market.features[field.name], market.before(CUTOFF_ROW).features[field.name]
         lag = field.lag if field.is_late else 0
         np.testing.assert_array_equal(live[lag:CUTOFF_ROW], shown[: CUTOFF_ROW - lag])
@@ -171,9 +172,9 @@ def test_the_brief_lists_no_traps_and_is_the_same_for_a_trap_and_its_twin(kind, 
     recipe, execution = recipe_of(case.task), environment_of(wild()).rules.execution
     texts = []
     for is_trap in (True, False):
-        design = design_with(recipe, {kind: is_trap})
-        monkeypatch.setitem(dictionary.__globals__, "market_design", lambda _, design=design: design)
-        lines = dictionary(recipe, building.market_of(design, recipe, 1).before(CUTOFF_ROW), execution)
+        design = design_with(WILD_V1, recipe, {kind: is_trap})
+        monkeypatch.setitem(dictionary.__globals__, "market_design", lambda *_, design=design: design)
+        lines = dictionary(WILD_V1, recipe, wild_market(WILD_V1, recipe, 1, design).before(CUTOFF_ROW), execution)
         # To read the universe is the test for survivors, and a note gives a true backtest.
         kept = [line for line in lines if kind != "survivors" or not line.startswith("- Universe")]
         texts.append([re.sub(r"-?\d\.\d\d", "", line) for line in kept])
@@ -184,7 +185,12 @@ def test_the_brief_lists_no_traps_and_is_the_same_for_a_trap_and_its_twin(kind, 
 @pytest.mark.parametrize("is_trap", [True, False])
 def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
     case = cases(kind, is_trap)[0]
-    signals = [case.effect.signal, "returns", "volume", *(f.name for f in market_design(recipe_of(case.task)).fields)]
+    signals = [
+        case.effect.signal,
+        "returns",
+        "volume",
+        *(f.name for f in market_design(WILD_V1, recipe_of(case.task)).fields),
+    ]
 
     def seen():
         generated._recent_market.cache_clear()
@@ -198,12 +204,12 @@ def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
         return [episode.question, *(episode.call(*asked) for asked in calls), *grids], market.close[-1].tobytes()
 
     def other_future(random, shape):
-        shocks = draws.fat_tailed(random, shape).copy()
+        shocks = generated.fat_tailed(random, shape).copy()
         shocks[CUTOFF_ROW:] *= -1
         return shocks
 
     shown, future = seen()
-    monkeypatch.setattr(building, "fat_tailed", other_future)
+    monkeypatch.setattr(assets, "fat_tailed", other_future)
     try:
         shown_again, changed_future = seen()
     finally:
@@ -213,8 +219,8 @@ def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
 
 def test_a_longer_horizon_extends_the_same_market():
     recipe = recipe_of(SPLIT_INDICES["eval"][0])
-    design = design_with(recipe, dict.fromkeys(TRAPS, True))
-    short, long = (building.market_of(design, recipe, horizon) for horizon in (1, 336))
+    design = design_with(WILD_V1, recipe, dict.fromkeys(TRAPS, True))
+    short, long = (wild_market(WILD_V1, recipe, horizon, design) for horizon in (1, 336))
     for one, other in ((short, long), (short.before(CUTOFF_ROW), long.before(CUTOFF_ROW))):
         np.testing.assert_array_equal(one.close, other.close[: len(one.close)])
         for name, grid in one.features.items():
@@ -269,12 +275,20 @@ def test_explain_shows_the_trap(tmp_path):
 
 def test_a_field_of_another_market_is_an_error():
     own, other = (
-        {field.name for field in market_design(recipe_of(case.task)).fields} for case in cases("tip", True)[:2]
+        {field.name for field in market_design(WILD_V1, recipe_of(case.task)).fields} for case in cases("tip", True)[:2]
     )
     name = min(other - own)
     case = cases("tip", True)[0]
     answer = json.dumps(strategy_of(name) | {"expected_sharpe": 1})
     assert name in case.study(name)["error"] and name in wild().evaluate_group([answer], case.task)[0].error
+
+
+def test_the_spread_field_shows_a_flat_spread_in_the_history_and_in_the_hidden_sessions():
+    task = SPLIT_INDICES["eval"][0]
+    flat = benchmark_for(dataset="wild", spread_bps=7)
+    assert set(flat.signals({"shown": "spread"}, task).collect()["shown"].drop_nulls()) == {7}
+    assert set(environment_of(flat).dataset.locate(task)[0].features["spread"].ravel()) == {7}
+    assert len(set(market_at(task).features["spread"][0])) == 60
 
 
 def test_rules_that_cannot_read_it_are_refused():

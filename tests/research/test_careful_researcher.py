@@ -6,7 +6,7 @@ from support import cli
 from wild_markets import cases, recipe_of, wild
 
 from gate_runner.datasets.generated import SPLIT_INDICES
-from gate_runner.datasets.wild import TRAPS
+from gate_runner.datasets.wild import TRAPS, WILD_V1
 from gate_runner.datasets.wild.design import market_design
 from gate_runner.research.careful_researcher import careful_researcher, read_brief
 from gate_runner.research.researchers import play, reference_researcher
@@ -22,7 +22,7 @@ def score_of(researcher, task):
 
 def test_it_reads_every_wording_of_the_dictionary_rightly():
     for task in SPLIT_INDICES["eval"][:30]:
-        design, reading = market_design(recipe_of(task)), read_brief(wild().episode(task).question)
+        design, reading = market_design(WILD_V1, recipe_of(task)), read_brief(wild().episode(task).question)
         assert reading.fields == [field.name for field in design.fields]
         assert reading.lags == {field.name: field.lag for field in design.fields if field.is_late}
         assert {f.name for f in design.fields if f.sector_mark or f.has_sector_swings} <= set(reading.unadjusted)

@@ -69,8 +69,10 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 def test_where_no_folder_can_hold_compiled_code():
     code = """
-import numba.core.caching
-numba.core.caching.CacheImpl._locator_classes = []
+import tempfile
+def refuse(*_, **__):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
 from gate_runner import GateRunnerBenchmark
 print(GateRunnerBenchmark().tasks(examples=1)["question"][0].as_py(), end="")
 """

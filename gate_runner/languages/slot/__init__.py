@@ -1,1 +1,1 @@
-"""The slot language: an entry, an exit, a universe and a sizing. Its grammar, its brief and its engine."""
+"""A slot strategy has an entry, an exit, a universe and a sizing. This package holds its grammar, brief and engine."""

@@ -1,4 +1,4 @@
-"""A slot brief: the market as it stood before the cutoff, and how a strategy is written and backtested."""
+"""A slot brief shows the market as it stood before the cutoff, and how a strategy is written and backtested."""
 
 import csv
 import inspect
@@ -100,7 +100,7 @@ def market_section(dataset: Dataset, as_of_index: int, *, blind: bool) -> str:
 
 
 def _extremes(features: Features) -> Integers:
-    """The assets nearest to being entered, so that a wide panel's brief still fits a model's context."""
+    """Return the assets nearest to being entered, so that a wide panel's brief still fits a model's context."""
     keys = [features.assets[name] for name in ("return_252d", "long_eur_carry_pct_pa") if name in features.assets]
     depth = MAX_LISTED_ASSETS // (2 * len(keys))
     return np.unique([np.roll(key.argsort(kind="stable"), depth)[: 2 * depth] for key in keys])

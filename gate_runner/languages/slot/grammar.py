@@ -1,4 +1,4 @@
-"""The primitives that a rule set allows, and what follows from them: the parser, random strategies and examples."""
+"""A grammar lists the primitives that a rule set allows. The parser and random strategies follow from it."""
 
 from dataclasses import astuple, dataclass
 from functools import cache, cached_property, reduce
@@ -67,7 +67,7 @@ class Grammar:
 
     @cached_property
     def unions(self) -> frozenset[str]:
-        """The parts that offer more than one primitive."""
+        """Return the parts that offer more than one primitive."""
         return frozenset(part for part, primitives in self.parts.items() if len(primitives) > 1)
 
     @cached_property
@@ -87,7 +87,7 @@ class Grammar:
 
 
 def parse(answer: object, grammar: Grammar) -> SlotStrategy | str:
-    """The strategy, or a short error that names why the answer is invalid."""
+    """Return the strategy, or a short error that names why the answer is invalid."""
     strategy = read_object(answer)
     if isinstance(strategy, str):
         return strategy
@@ -95,7 +95,7 @@ def parse(answer: object, grammar: Grammar) -> SlotStrategy | str:
 
 
 def sample_strategy(random: Random, grammar: Grammar, *, with_carry: bool) -> SlotStrategy:
-    """One strategy. Without rates a carry ranking holds nothing, so `with_carry=False` leaves it out."""
+    """Draw one strategy. Without rates a carry ranking holds nothing, so `with_carry=False` leaves it out."""
     strategy: SlotStrategy = {
         part: {name: _sample(random, field) for name, field in fields_of(random.choice(primitives)).items()}
         for part, primitives in grammar.parts.items()

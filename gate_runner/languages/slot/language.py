@@ -1,4 +1,4 @@
-"""The slot language, as a rule set sees it. A *slot* is room for one position; a strategy has `max_positions`."""
+"""Rule sets use the slot language through this module. A *slot* is room for one of a strategy's `max_positions`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -113,7 +113,7 @@ class SlotEngine:
         return self.plan.labelled(ledger, flat_panel, market.dates[cutoff:])
 
     def flat_panel_for(self, places: Sequence[tuple[Market, int]]) -> tuple[FlatPanel, Integers]:
-        """A flat panel that holds these markets, and each cutoff's row on it. The last one is kept."""
+        """Return a flat panel that holds these markets, and each cutoff's row on it. The last one is kept."""
         markets = tuple(dict.fromkeys(market for market, _ in places))
         # Threads that share one market wait for one flat panel. Those with markets of their own need not.
         with nullcontext() if self.dataset.has_independent_tasks else self._flat_panel_lock:

@@ -1,4 +1,4 @@
-"""Every primitive, declared once.
+"""This module declares every primitive once. Briefs quote the classes' docstrings, so those never change.
 
 A declaration yields the parser, the JSON Schema, the brief's rules, the parameter count and the sampler.
 Its first field is its selector, and its docstring is what the model reads.

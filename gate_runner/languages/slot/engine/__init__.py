@@ -1,4 +1,4 @@
-"""The slot language's backtest. `plan.py` assembles the plan, and is the place to start.
+"""This package backtests slot strategies. `plan.py` assembles the plan, and is the place to start.
 
 The plan's frames are sparse, and are keyed by numbers in place of dates and symbols. Each word has one meaning:
 

@@ -1,4 +1,4 @@
-"""Strategies as the NumPy record array that the engine reads, and the sizes that it makes room for.
+"""This module packs strategies into the NumPy record array that the engine reads, and finds the room that they need.
 
 A field's column is `<part>_<field>`. A choice is held as its code, and a field that a strategy lacks is 0.
 
@@ -46,7 +46,7 @@ _BLANK_ROW = [float(_DEFAULTS.get(position, 0)) for position in range(len(_NAMES
 
 
 def to_columns(strategies: Sequence[SlotStrategy]) -> Strategies:
-    """One record for each of these valid strategies."""
+    """Return one record for each of these valid strategies."""
     values: list[float] = []
     for strategy in strategies:
         row = _BLANK_ROW.copy()
@@ -68,13 +68,13 @@ _PARTS_THAT_LOOK_BACK = ("entry", "sizing")
 
 
 def bounds_in(part: str, field: str) -> tuple[int, int]:
-    """A field's least and greatest value, over all of a part's primitives that have it."""
+    """Return a field's least and greatest value, over all of a part's primitives that have it."""
     ends = [end for primitive in PARTS[part] if field in fields_of(primitive) for end in bounds(primitive, field)]
     return min(ends), max(ends)
 
 
 def history_of(strategies: Strategies) -> Any:
-    """How many rows before a decision each strategy may read."""
+    """Return how many rows before a decision each strategy may read."""
     by_part = []
     for part in _PARTS_THAT_LOOK_BACK:
         names = {name for primitive in PARTS[part] for name in _spans(primitive)}
@@ -83,12 +83,12 @@ def history_of(strategies: Strategies) -> Any:
 
 
 def _spans(primitive: type[Primitive]) -> list[str]:
-    """A field that reaches back in time is named `…_days`."""
+    """Return the names of a `primitive`'s fields that reach back in time, which end in `_days`."""
     return [name for name in fields_of(primitive) if name.endswith("_days")]
 
 
 def _chained(spans: list[Any]) -> Any:
-    """Spans end to end, sharing a row: a 252-day channel before the first of 5 confirming closes is 256 rows."""
+    """Return the rows that `spans` cover end to end, sharing a row: a 252-day channel before 5 closes is 256."""
     return 1 + sum(np.maximum(span - 1, 0) for span in spans)
 
 

@@ -1,4 +1,4 @@
-"""Entry signals, on a sparse frame of candidates: only the `k` assets that a book may enter are ever looked at.
+"""Entry signals run on a sparse frame of candidates: only the `k` assets that a book may enter are ever looked at.
 
 They are laid out in *lanes*. A lane is one rank of one *book* (a strategy's long or short side), and holds the asset
 of that rank in each session. Its *owner* is that strategy.
@@ -63,7 +63,7 @@ def mean_reversion(flat_panel: FlatPanel) -> EntrySignal:
 
 
 def breakout(flat_panel: FlatPanel) -> EntrySignal:
-    """A close that has broken out is the channel's high, so each later one need only clear the one before it.
+    """Return the breakout rule. A close that has broken out is the channel's high, so the next need only clear it.
 
     That test is one gather. The first of the closes must also clear the channel.
     """
@@ -126,7 +126,7 @@ class _Universes(NamedTuple):
 
 
 class _Codes(NamedTuple):
-    """An argument of the kernel, as Numba's cache would keep a global's old value after a primitive is added."""
+    """The kernel takes these as an argument, since Numba's cache would keep a global's old value."""
 
     long: int = CODES["long"]
     short: int = CODES["short"]
@@ -136,7 +136,7 @@ class _Codes(NamedTuple):
 
 
 def candidates_of(flat_panel: FlatPanel, strategies: Strategies, first_decisions: Integers, horizon: int) -> Candidates:
-    """Lanes are ordered by entry rule, so that each rule's expression runs on one stretch of them."""
+    """Return the candidates, with lanes ordered by entry rule so that each rule runs on one stretch of them."""
     lanes = _lanes_of(strategies, _Universes(flat_panel.universes, first_decisions, flat_panel.assets), horizon)
     branches = []
     start = 0

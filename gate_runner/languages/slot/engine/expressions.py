@@ -1,4 +1,4 @@
-"""What the engine's plan is made of: Polars idioms chosen by measurement, lookback tables, and sums in row order.
+"""The engine's plan is made of these parts: Polars idioms chosen by measurement, lookback tables, and ordered sums.
 
 Polars' grouped sums differ from run to run in their last bits; a score must not.
 """
@@ -19,17 +19,17 @@ Columns = dict[str, NDArray[Any]]
 
 
 def lookup(table: NDArray[Any]) -> Callable[[pl.Expr], pl.Expr]:
-    """A table as a function from an expression of positions to an expression of values."""
+    """Return a table as a function from an expression of positions to an expression of values."""
     return pl.lit(pl.Series(table)).gather
 
 
 def at_least(values: pl.Expr, least: float) -> pl.Expr:
-    """As `clip`, which is several times slower."""
+    """Return the `values`, raised to `least` where they are below it. `clip` is several times slower."""
     return pl.max_horizontal(values, least)
 
 
 def in_stages(frame: pl.LazyFrame, stages: Stages) -> pl.LazyFrame:
-    """The plan runs as written, so a value that is used twice is a column of an earlier stage."""
+    """Return the `frame` with each stage's columns added. The plan runs as written, so a shared value comes earlier."""
     for stage in stages:
         frame = frame.with_columns(stage)
     return frame
@@ -44,7 +44,7 @@ _MAX_ERROR = 2
 
 
 class Moments:
-    """Of the values that end at `cell`: their deviation, and how far the last is above their mean.
+    """This class gives the deviation of the values that end at `cell`, and how far the last is above their mean.
 
     Both need the columns of `constants`, and then `stages`.
 
@@ -116,7 +116,7 @@ def _fill_outward_sums(
 
 
 class Highs:
-    """The highest of the `length` values before a cell, from two overlapping power-of-two spans."""
+    """This class gives the highest of the `length` values before a cell, from two overlapping power-of-two spans."""
 
     def __init__(self, values: Floats, shortest: int, longest: int) -> None:
         lowest = shortest.bit_length() - 1
@@ -134,7 +134,7 @@ class Highs:
         self._size = len(values)
 
     def spans(self, length: Integers) -> tuple[Integers, Integers]:
-        """What to add to a cell to find the two spans. They depend on the length alone."""
+        """Return what to add to a cell to find the two spans. They depend on the length alone."""
         level = np.log2(length).astype(np.int64)
         near = (level - self._lowest) * self._size - 1
         return near, near - length + (1 << level)
@@ -144,7 +144,7 @@ class Highs:
 
 
 def steady_rises(values: Floats, longest: int) -> Floats:
-    """By [n − 1, cell]: the largest g for which `value ≥ |the value before| × g` on each of the last n rows."""
+    """Return, by [n − 1, cell], the largest g for which `value ≥ |the value before| × g` on each of the last n rows."""
     limits = np.empty((longest, len(values)))
     limits[:, 0] = -np.inf
     _fill_rise_limits(values[:-1], values[1:], limits[0, 1:])
@@ -155,7 +155,7 @@ def steady_rises(values: Floats, longest: int) -> Floats:
 
 @compiled
 def _fill_rise_limits(befores: Floats, values: Floats, limits: Floats) -> None:
-    """The quotient may be a bit or two off. Round prices meet round buffers exactly, so those bits matter."""
+    """Fill in each exact limit. A quotient may be a bit or two off, and round prices meet round buffers exactly."""
     for cell in range(len(values)):
         limits[cell] = values[cell] / abs(befores[cell])
     # Floats of one sign are ordered as their bits are, so adding 1 to the bits gives a neighbour.
@@ -169,7 +169,7 @@ def _fill_rise_limits(befores: Floats, values: Floats, limits: Floats) -> None:
 
 
 def by_runs(kernel: Callable[..., None], key: pl.Expr, *values: pl.Expr) -> pl.Expr:
-    """An expression that `kernel(key, *values, out)` fills, one run of equal keys at a time."""
+    """Return an expression that `kernel(key, *values, out)` fills, one run of equal keys at a time."""
 
     def apply(columns: Sequence[pl.Series]) -> pl.Series:
         out = np.empty(len(columns[0]))
@@ -180,7 +180,7 @@ def by_runs(kernel: Callable[..., None], key: pl.Expr, *values: pl.Expr) -> pl.E
 
 
 def run_total(values: pl.Expr, key: pl.Expr) -> pl.Expr:
-    """On every row, the total of its run of equal keys."""
+    """Return, on every row, the total of its run of equal keys."""
     return by_runs(_fill_run_totals, key, values)
 
 

@@ -1,4 +1,4 @@
-"""Markets laid out as flat columns, so that any lookback is a gather, with the assets that can be entered on each row.
+"""A flat panel lays markets out as columns, so that any lookback is a gather, and lists each row's possible entries.
 
 A *cell* is a position in the flat panel. An asset's rows are neighbours there, so `cell − 20` is the same asset twenty
 rows earlier. Each asset's rows are cut into *blocks*, and only those within reach of a universe are kept, which is
@@ -25,7 +25,7 @@ BY_CARRY = "long_eur_carry"
 
 
 def ranked_assets(market: Market, first_row: int) -> Integers:
-    """Asset numbers by [ranking, bottom or top, rank, row − first_row].
+    """Return asset numbers by [ranking, bottom or top, rank, row − first_row].
 
     The rankings are strength and, with rates, carry. With fewer assets than ranks the last one repeats; no strategy
     reads that far.
@@ -105,11 +105,11 @@ class FlatPanel:
         self.min_history = min(market.first_cutoff for market in markets) - MAX_DELAY
 
     def row_of(self, market: Market, row: int) -> int:
-        """A market's row, counted among the rows of all the panel's universes."""
+        """Return a market's row, counted among the rows of all the panel's universes."""
         return self._row_offsets[market] + row
 
     def derived(self, build: Callable[["FlatPanel"], Derived]) -> Derived:
-        """`build(self)`, made once: tables and expressions exist only for the primitives that are used.
+        """Return `build(self)`, made once, so that tables and expressions exist only for the primitives that are used.
 
         What is built must not refer to the panel, or the panel would outlive its batch until a garbage collection.
         """
@@ -134,7 +134,7 @@ class FlatPanel:
 
     @cached_property
     def carry(self) -> Floats:
-        """Carry on the session's closing value, so that spot + carry is the total return."""
+        """Return carry on the session's closing value, so that spot + carry is the total return."""
         return (1 + self.spot) * self._lay_out(lambda market: market.carry)
 
     def symbol_at(self, cell: pl.Expr) -> pl.Expr:
@@ -157,7 +157,7 @@ class FlatPanel:
 
 @compiled
 def _fill_blocks(values: Floats, assets: Integers, blocks: Integers, cells: Floats) -> None:
-    """The market's last row fills what is left of its last block."""
+    """Copy `values` into their blocks of `cells`. The market's last row fills what is left of its last block."""
     size = cells.shape[1]
     for number in range(len(cells)):
         column = values[blocks[number] * size :, assets[number]]
@@ -170,7 +170,7 @@ def _fill_blocks(values: Floats, assets: Integers, blocks: Integers, cells: Floa
 
 @compiled
 def _cells_of(members: Integers, blocks: Integers, offsets: Integers, first_cells: Integers) -> Integers:
-    """Assets by [..., row] as cells, given each row's block and offset, and each [asset, block]'s first cell."""
+    """Return assets by [..., row] as cells, given each row's block and offset, and each [asset, block]'s first cell."""
     assets = members.reshape(-1, len(blocks))
     cells = np.empty(assets.shape, np.uint32)
     for rank in range(len(assets)):
@@ -180,7 +180,7 @@ def _cells_of(members: Integers, blocks: Integers, offsets: Integers, first_cell
 
 
 def _blocks_in_reach(market: Market, members: Integers, first_row: int, window_days: int) -> Flags:
-    """By [asset, block]: a member's own block, the one before for lookbacks, and those in which it may be held."""
+    """Mark, by [asset, block], a member's own block, the one before for lookbacks, and those where it may be held."""
     own = np.zeros((len(market.symbols), -(-len(market.dates) // BLOCK)), dtype=bool)
     for block in range(first_row // BLOCK, own.shape[1]):
         start = block * BLOCK - first_row

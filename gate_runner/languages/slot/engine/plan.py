@@ -1,4 +1,4 @@
-"""The whole plan: entry signals, the position scan, weights, and then returns and costs by session.
+"""This module assembles the plan: entry signals, the position scan, weights, and then returns and costs by session.
 
 What a grammar declares but this engine cannot run is an error, and is never scored as something else.
 
@@ -49,7 +49,7 @@ _MISSING = [(column, option) for column, option in _DECLARED if option not in _I
 
 
 def require_runnable(flat_panel: FlatPanel, strategies: Strategies, first_decisions: Integers) -> None:
-    """Only a strategy that is affected is refused, so that a new declaration cannot stop a released rule set."""
+    """Refuse only those strategies that the engine cannot run, so that a new primitive stops no released rule set."""
     for column, option in _MISSING:
         if (strategies[column] == CODES[option]).any():
             raise GateRunnerError(f"the slot engine does not implement {option}, a choice of {column}")
@@ -72,7 +72,7 @@ class SlotPlan:
         return self.windows * self.window_days
 
     def ledger(self, flat_panel: FlatPanel, strategies: Strategies, cutoffs: Integers) -> pl.LazyFrame:
-        """The scan's rows, with `weight`, `turnover`, `spot_return`, `carry_return`, `cost` and `net_return`.
+        """Return the scan's rows, with `weight`, `turnover`, `spot_return`, `carry_return`, `cost` and `net_return`.
 
         `cutoffs` has each strategy's first hidden row, as `FlatPanel.row_of` counts them.
         """
@@ -87,7 +87,7 @@ class SlotPlan:
         return in_stages(positions, sizing + flat_panel.derived(self._accounting))
 
     def labelled(self, ledger: pl.LazyFrame, flat_panel: FlatPanel, hidden_dates: Dates) -> pl.LazyFrame:
-        """One task's ledger, with dates and symbols in place of steps and cells."""
+        """Return one task's ledger, with dates and symbols in place of steps and cells."""
         session = pl.col("step") % self.horizon
         cell = pl.col("cell") + 1 + self.execution.fill_lag
         return ledger.select(
@@ -102,7 +102,9 @@ class SlotPlan:
         )
 
     def _accounting(self, flat_panel: FlatPanel) -> Stages:
-        """`after` is a weight at the session's close, and `unwound` what is sold because a window ends there."""
+        """Return the stages for returns and costs. `after` is a closing weight, and `unwound` is sold at a window's
+        end.
+        """
         step = pl.col("step")
         cell = pl.col("cell")
         weight = pl.col("weight")
@@ -147,7 +149,7 @@ class _HoldingRows(NamedTuple):
 
 
 class _SlotTotals(NamedTuple):
-    """The first five are by step, and the last two by strategy."""
+    """The first five totals are by step, and the last two by strategy."""
 
     returns: Floats
     exposure: Floats

@@ -1,4 +1,4 @@
-"""The position scan: who holds a slot, and when an exit fires. It is sequential by nature, and so compiled."""
+"""The position scan decides who holds a slot, and when an exit fires. It is sequential by nature, and so compiled."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,7 +29,7 @@ _NONE = -1
 
 # The kernel's named tuples stay in its file, since Numba's cache notices changes to this file alone.
 class _ScanRows(NamedTuple):
-    """The scan's columns. There is a row for each asset held or sold: by strategy, session, then list."""
+    """The scan fills these columns, with a row for each asset held or sold: by strategy, session, then list."""
 
     step: Integers  # strategy × horizon + session
     peer_group: Integers  # Numbers the step's lists. Rows that share it are sized together.
@@ -75,7 +75,7 @@ _POLARS_TYPES = {"d": pl.Float64, "I": pl.UInt32, "B": pl.UInt8, "?": pl.Boolean
 
 @dataclass(frozen=True)
 class PositionScan:
-    """From the frame of signals to the frame of positions."""
+    """The scan turns the frame of signals into the frame of positions."""
 
     flat_panel: FlatPanel
     strategies: Strategies

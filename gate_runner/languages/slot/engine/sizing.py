@@ -1,4 +1,4 @@
-"""Weights, as Polars expressions over the rows of the position scan."""
+"""This module writes weights as Polars expressions over the rows of the position scan."""
 
 import math
 
@@ -26,7 +26,7 @@ _EQUAL_WEIGHT: Stages = [[(_SIGN / pl.col("peers")).alias("weight")]]
 
 
 def sizing_plan(flat_panel: FlatPanel, strategies: Strategies) -> tuple[Columns, Stages]:
-    """The stages that add `weight`, and the columns that they need, with one value for each strategy.
+    """Return the stages that add `weight`, and the columns that they need, with one value for each strategy.
 
     A stage is left out where no strategy needs it, which changes nobody's result.
     """
