@@ -78,7 +78,7 @@ class Grammar:
             members[part] = (reduce(or_, primitives), Field(discriminator=selector))
         if self.directions:
             members["direction"] = (Direction, DIRECTIONS[0])
-        model: type[Primitive] = create_model("SlotStrategy", __base__=Primitive, **members)
+        model: type[Primitive] = create_model("Strategy", __base__=Primitive, **members)
         model.model_rebuild()
         return model
 
