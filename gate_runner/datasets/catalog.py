@@ -109,7 +109,7 @@ def register_dataset(name: str, generator: MarketGenerator, *, source: str, rule
 
     >>> import numpy as np
     >>> from gate_runner import GateRunnerBenchmark
-    >>> from gate_runner.datasets import Market, MarketGenerator, register_dataset, weekdays
+    >>> from gate_runner.datasets import Market, MarketGenerator, weekdays
     >>> def market(seed, horizon):
     ...     close = 100 * np.cumprod(1 + seed.stream(0).normal(0, 0.01, (500 + horizon, 2)), axis=0)
     ...     return Market(weekdays("2001-01-01", len(close)), ("A", "B"), close, np.ones(close.shape))
@@ -117,6 +117,7 @@ def register_dataset(name: str, generator: MarketGenerator, *, source: str, rule
     >>> register_dataset("random_walks", generator, source="two random walks")
     >>> GateRunnerBenchmark(dataset="random_walks").identity["dataset"]
     'random_walks'
+    >>> del CATALOG["random_walks"]  # This tidies up after the example.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise GateRunnerError(f"a dataset's name is up to 40 small letters, digits and underscores, not {quoted(name)}")
