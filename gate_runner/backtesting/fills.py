@@ -36,12 +36,17 @@ def as_ordered(weights: Floats, fields: Fields) -> Floats:
     Both are by [row, asset], and say what is held in each session.
     """
     growth = 1 + total_returns(fields)
-    drifted, before = _drifted(weights, growth), _previous(weights)
-    is_traded = np.abs(weights - drifted) > np.maximum(_KEPT * np.abs(drifted - before), NO_MOVEMENT)
-    sized = weights * _latest(_previous(growth, 1.0), is_traded)
+    sized = weights * _latest(_previous(growth, 1.0), traded_cells(weights, fields))
     gross = np.abs(sized).sum(axis=1, keepdims=True)
     sized *= np.abs(weights).sum(axis=1, keepdims=True) / np.maximum(gross, NO_MOVEMENT)
     return _latest(sized, ~_previous(_cannot_fill(fields), False))
+
+
+def traded_cells(weights: Floats, fields: Fields) -> Flags:
+    """Return the cells of `weights` that a trade set, and that did not only drift there."""
+    drifted = _drifted(weights, 1 + total_returns(fields))
+    is_traded: Flags = np.abs(weights - drifted) > np.maximum(_KEPT * np.abs(drifted - _previous(weights)), NO_MOVEMENT)
+    return is_traded
 
 
 def a_close_later(weights: Floats, fields: Fields) -> Floats:

@@ -9,7 +9,7 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.backtesting.backtests import Backtests, Positions, Targets
-from gate_runner.backtesting.fills import total_returns
+from gate_runner.backtesting.fills import total_returns, traded_cells
 from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.backtesting.panel import Panel
 from gate_runner.grading.metrics import beta
@@ -100,7 +100,9 @@ class Best:
         panel, holdings, sessions = self.backtests.panel, self.holdings, self._sessions
         if holdings.targets is None and not panel.market.features and panel.market.columns.keys() <= _PRICE_COLUMNS:
             return None
-        targets = holdings.targets or Targets(np.arange(sessions.start, sessions.stop) - 1, holdings.weights[sessions])
+        # Weights that only drift follow each close's noise, which would pass for timing.
+        rows = np.flatnonzero(traded_cells(holdings.weights, panel.fields)[: sessions.stop].any(axis=1))
+        targets = holdings.targets or Targets(rows - 1, holdings.weights[rows])
         year = self.judgement.history.periods_per_year
         sharpe = float(self.judgement.evidence.shape.sharpe[self.judgement.best]) * year**0.5
         return look_ahead_sign(targets, total_returns(panel.fields), sessions, sharpe, year)

@@ -53,7 +53,7 @@ def test_groups_and_the_ranked_portfolio_are_worked_out_again(project):
     earned = (weights * project.market.spot[2:]).sum(axis=1)
     assert project.returns(sheet.summary["trial"].to_pylist())[1].to_numpy()[2:] == pytest.approx(earned)
     assert sheet.summary["beta"][0].as_py() == pytest.approx(
-        np.polyfit(project.market.spot[2:].mean(axis=1), earned, 1)[0]
+        np.polyfit(project.simulator.benchmark.returns[2:], earned, 1)[0]
     )
     assert sheet.years["ic"].to_pylist() == pytest.approx(sheet.horizons["ic"].to_pylist())
 
