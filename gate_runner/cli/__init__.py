@@ -57,7 +57,7 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Print the version."),
 ) -> None:
-    """A benchmark and RL environment for honest quantitative-strategy design."""
+    """Gate Runner is a benchmark and RL environment for honest quantitative-strategy design."""
 
 
 def main() -> None:
