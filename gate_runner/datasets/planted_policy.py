@@ -6,7 +6,20 @@ import re
 
 
 def reference_policy(question: str) -> str:
-    """Return an answer to a `question` of `planted`: the signal with the strongest evidence, at that time scale."""
+    """Answer a task of `planted` with the signal that has the strongest evidence, at that signal's time scale.
+
+    Args:
+        question: The task's brief.
+
+    Returns:
+        A strategy, as JSON text.
+
+    Example:
+        >>> from gate_runner import GateRunnerBenchmark
+        >>> _, tasks = GateRunnerBenchmark(dataset="planted").build_tasks(0, 3)
+        >>> json.loads(reference_policy(tasks[2].question))["universe_filter"]
+        {'rank_by': 'long_eur_carry', 'side': 'bottom', 'k': 5}
+    """
     t_statistics = _t_statistics(question)
     numbers = {name: float(value) for name, value in re.findall(r"(\w+_\d+d) (-?[\d.]+)", question)}
     strongest = max(t_statistics, key=lambda name: abs(t_statistics[name]))
