@@ -1,6 +1,7 @@
 """These rules say how a strategy on a user's panel is written, and how its decisions become trades."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gate_runner.errors import require_number
 from gate_runner.languages.base import Language
@@ -10,6 +11,7 @@ from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
 from gate_runner.markets.costs import BorrowingFee, Execution, MarketImpact
 
 DEFAULT_BORROW_BPS = 50.0
+DEFAULT_FINANCING_BPS = 50.0
 _MAX_CAPITAL = 1e18
 
 
@@ -36,13 +38,20 @@ OWN_DATA_RULES = TradingRules(
 )
 
 
-def with_costs(
-    rules: TradingRules, cost_bps: float | None, borrow_bps: float | None, capital: float | None, is_own_panel: bool
-) -> TradingRules:
-    """Return the `rules` with a user's costs, which are as `audit` takes them. On their own panel, shorts pay by
-    default.
-    """
-    execution = rules.execution
+class Costs(NamedTuple):
+    """A user states costs as `audit` takes them, with None for a default."""
+
+    cost_bps: float | None
+    borrow_bps: float | None
+    capital: float | None
+    financing_bps: float | None
+
+
+def with_costs(rules: TradingRules, stated: Costs, *, is_own_panel: bool) -> TradingRules:
+    """Return the `rules` with the costs that a user has `stated`. On their own panel, shorts pay by default."""
+    cost_bps, borrow_bps, capital, financing_bps = stated
+    financing_bps = DEFAULT_FINANCING_BPS if financing_bps is None else financing_bps
+    execution = replace(rules.execution, financing_bps=require_number("financing_bps", financing_bps, 0, 10_000))
     if cost_bps is not None:
         execution = replace(execution, cost_bps=require_number("cost_bps", cost_bps, 0, 1_000))
     costs = {type(cost): cost for cost in execution.other_costs}

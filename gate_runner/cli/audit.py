@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gate_runner.cli.support import (
+    Financing,
+    Interpreter,
     Page,
     PeriodsPerYear,
+    SandboxOption,
     Scheduler,
     Tables,
     WorkersOption,
@@ -82,6 +85,9 @@ def audit(
     capital: Annotated[
         float | None, typer.Option(help="With volumes: the money that you run, for the impact of its trades.")
     ] = None,
+    financing_bps: Financing = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
     spread_bps: float | None = None,
     rates_path: Path | None = None,
     features_path: Path | None = None,

@@ -7,6 +7,7 @@ import typer
 
 from gate_runner.cli import sampling
 from gate_runner.cli.support import (
+    Financing,
     Page,
     PeriodsPerYear,
     Scheduler,
@@ -61,6 +62,7 @@ def init(
         float | None, typer.Option(help="What a short pays a year; by default 50 on your data.")
     ] = None,
     capital: Annotated[float | None, typer.Option(help="With volumes: the money that you run, for its impact.")] = None,
+    financing_bps: Financing = None,
     spread_bps: float | None = None,
     rates_path: Path | None = None,
     features_path: Path | None = None,

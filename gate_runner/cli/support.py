@@ -35,6 +35,11 @@ Tables = Annotated[Path | None, typer.Option(help="Also write the tables, as Par
 PeriodsPerYear = Annotated[
     int | None, typer.Option("--periods-per-year", help="For annual figures; by default, the dates' own.")
 ]
+SandboxOption = Annotated[
+    str | None, typer.Option(help="Where programs run: bubblewrap (the default), user, or none for your own code.")
+]
+Interpreter = Annotated[str | None, typer.Option(help="The Python that runs programs, for your own libraries.")]
+Financing = Annotated[float | None, typer.Option(help="What borrowed capital pays a year over cash; by default 50.")]
 Scheduler = Annotated[str | None, typer.Option(help="Run on the Dask cluster at this address.")]
 
 

@@ -99,6 +99,7 @@ class Execution:
     charges_drift: bool  # Trading back to the target after prices move is charged.
     allows_reentry: bool  # An asset may be entered again in the session of its exit.
     other_costs: tuple[Cost, ...] = ()
+    financing_bps: float = 0.0  # What borrowed capital pays a year, beside the interest on cash.
 
     def require_chargeable(self, language: str, bases: Collection[str]) -> None:
         """Refuse any cost whose basis is not among the `bases` that the named `language` can charge."""

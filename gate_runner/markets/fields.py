@@ -5,6 +5,7 @@ holiday or a short halt does not break a signal. Where no close stands, every fi
 """
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +36,12 @@ class Fields:
         if name not in self._grids:
             self._grids[name] = self._new_grid(name)
         return self._grids[name]
+
+    def with_grid(self, name: str, values: Floats) -> "Fields":
+        """Return these fields and one more, such as a program's signal. They share the grids that are already made."""
+        extended = copy(self)
+        extended._grids = self._grids | {name: values}
+        return extended
 
     def frame(self, names: Iterable[str], first_row: int, stop_row: int) -> pl.DataFrame:
         """Return these fields beside `date` and `symbol`, sorted by both: a date is `assets` rows of the frame."""

@@ -92,6 +92,8 @@ class Market:
     uncapped_spread_bps: Floats | None = field(default=None, kw_only=True)
     # Each close's level was known on its date. Otherwise it may have been divided by later splits, and tell of them.
     is_as_traded: bool = field(default=True, kw_only=True)
+    # By row: the returns to which a portfolio measures beta, with NaN where not known. By default, equal weights'.
+    benchmark: Floats | None = field(default=None, kw_only=True)
     truth: Truth | None = None
 
     @cached_property
@@ -132,6 +134,7 @@ class Market:
             delistings=tuple(delisting for delisting in self.delistings if delisting.row < row),
             uncapped_spread_bps=None if self.uncapped_spread_bps is None else self.uncapped_spread_bps[:row],
             is_as_traded=self.is_as_traded,
+            benchmark=None if self.benchmark is None else self.benchmark[:row],
         )
 
     def with_flat_spread(self, spread_bps: float | None) -> "Market":

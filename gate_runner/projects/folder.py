@@ -7,7 +7,7 @@ from pathlib import Path
 from gate_runner._runtime.files import replacing
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.panel import Day, symbol_meant
-from gate_runner.backtesting.rules import OWN_DATA_RULES, with_costs
+from gate_runner.backtesting.rules import OWN_DATA_RULES, Costs, with_costs
 from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.ingest.actions import is_none
@@ -30,14 +30,14 @@ def make_folder(
     holdout_from: Day,
     looks: int,
     sealed_path: Path | None,
-    costs: tuple[float | None, float | None, float | None],
+    costs: Costs,
 ) -> None:
-    """Make a project from the arguments of `Project.create`. `costs` are its costs, in the order of `with_costs`."""
+    """Make a project from the arguments of `Project.create`."""
     settings = sources.settings
     looks = require_integer("looks", looks, 1, MAX_LOOKS)
     if settings.periods_per_year is not None:
         require_integer("periods_per_year", settings.periods_per_year, 1, 366)
-    execution = with_costs(OWN_DATA_RULES, *costs, is_own_panel=settings.data_path is not None).execution
+    execution = with_costs(OWN_DATA_RULES, costs, is_own_panel=settings.data_path is not None).execution
     sealed = folder / SEALED_FILE if sealed_path is None else sealed_path.absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         found = "a project already" if (folder / LEDGER_FILE).exists() else "not an empty folder"
@@ -58,7 +58,7 @@ def make_folder(
         periods_per_year=int(settings.periods_per_year or sessions_a_year(opened.market.dates)),
         cost_bps=execution.cost_bps,
         borrow_bps=sum(cost.bps_a_year for cost in execution.other_costs if isinstance(cost, BorrowingFee)),
-        capital=None if costs[2] is None else float(costs[2]),
+        capital=None if costs.capital is None else float(costs.capital),
         spread_bps=None if settings.spread_bps is None else float(settings.spread_bps),
         against=None if sources.against is None else names.get(BENCHMARK) or symbol or str(sources.against),
         cash=cash_term(sources.cash, names.get(CASH), opened.market),
@@ -69,6 +69,8 @@ def make_folder(
         reading=sources.reading,
         closes=settings.closes,
         are_jumps_real=is_none(settings.actions_path),
+        financing_bps=execution.financing_bps,
+        input_paths=sources.paths,
     )
     # A cost or a rate that cannot be had must not first show once a look is spent.
     simulator = Simulator(terms, opened)

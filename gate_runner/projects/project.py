@@ -19,6 +19,7 @@ from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.grids import Grid, named_strategies
 from gate_runner.backtesting.panel import Day
 from gate_runner.backtesting.returns import history_of_returns
+from gate_runner.backtesting.rules import Costs
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.languages.base import Written
 from gate_runner.markets.panel import Market
@@ -113,6 +114,7 @@ class Project:
         cost_bps: float | None = None,
         borrow_bps: float | None = None,
         capital: float | None = None,
+        financing_bps: float | None = None,
         **options: Any,
     ) -> "Project":
         """Copy a panel into a new project, and seal its last dates.
@@ -126,6 +128,7 @@ class Project:
             cost_bps: The fee on each trade; by default 10.
             borrow_bps: What a short position pays a year; by default 50 on your own panel.
             capital: The money that is run. With volumes, its trades pay for their impact.
+            financing_bps: What borrowed capital pays a year, beside the interest on cash; by default 50.
             **options: As `audit` takes them: `dataset`, `features_path`, `rates_path`, `actions_path`, `closes`,
                 `spread_bps`, `periods_per_year`, `against`, `cash`, and those that say how files are read.
 
@@ -140,7 +143,9 @@ class Project:
         require_polars("a project")
         sources = Sources.given(data_path, options, ("spread_bps", "periods_per_year"))
         sealed = None if sealed_path is None else Path(sealed_path)
-        make_folder(Path(folder), sources, holdout_from, looks, sealed, (cost_bps, borrow_bps, capital))
+        make_folder(
+            Path(folder), sources, holdout_from, looks, sealed, Costs(cost_bps, borrow_bps, capital, financing_bps)
+        )
         return cls(folder)
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.cash import policy_cash
 from gate_runner.backtesting.history import Benchmark, History
 from gate_runner.backtesting.panel import EQUAL_WEIGHT, Panel
-from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, with_costs
+from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, Costs, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
@@ -46,7 +46,11 @@ class Simulator:
             market,
             stated_periods_per_year=terms.periods_per_year,
         )
-        rules = with_costs(OWN_DATA_RULES, terms.cost_bps, terms.borrow_bps, terms.capital, is_own_panel=False)
+        rules = with_costs(
+            OWN_DATA_RULES,
+            Costs(terms.cost_bps, terms.borrow_bps, terms.capital, terms.financing_bps),
+            is_own_panel=False,
+        )
         return Panel(dataset, rules)
 
     @cached_property

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from gate_runner._runtime.files import existing_paths
 from gate_runner._runtime.kernels import Floats
 from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_benchmark
 from gate_runner.backtesting.cash import is_currency, with_stated_cash
@@ -81,6 +82,11 @@ class Sources:
         reading = {name: getattr(self.settings, name) for name in READING_SETTINGS}
         reading |= {"against_values": self.against_values, "cash_values": self.cash_values}
         return reading | ({"actions_path": NONE} if is_none(self.settings.actions_path) else {})
+
+    @property
+    def paths(self) -> list[str]:
+        """Return the absolute paths of the sources that are files or folders."""
+        return existing_paths(*vars(self.settings).values(), self.against, self.cash)
 
     def divided(self, holdout_from: Day) -> Division:
         """Read the rows before `holdout_from`, by default the first three quarters, and then all the rows."""

@@ -1,6 +1,6 @@
 """A project tests strategies on these terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -23,3 +23,6 @@ class Terms:
     reading: dict[str, Any]  # How the files were read, which an update follows.
     closes: str | None = None  # As-traded or adjusted, if the owner has said which.
     are_jumps_real: bool = False  # The owner has said that no suspect jump is a split or a bad price.
+    financing_bps: float = 50.0
+    past_only_fields: list[str] = field(default_factory=list)  # The owner has said that they use no later data.
+    input_paths: list[str] = field(default_factory=list)  # The owner's files, which no program may read.

@@ -14,7 +14,7 @@ from gate_runner.backtesting.grids import Grid, named_strategies
 from gate_runner.backtesting.history import History
 from gate_runner.backtesting.panel import Day, Panel
 from gate_runner.backtesting.returns import history_of_returns
-from gate_runner.backtesting.rules import OWN_DATA_RULES, TradingRules, with_costs
+from gate_runner.backtesting.rules import OWN_DATA_RULES, Costs, TradingRules, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, sessions_for
 from gate_runner.backtesting.units import MEANINGS
 from gate_runner.backtesting.weights import history_of_weights, holdings_of_weights, read_weights
@@ -29,12 +29,12 @@ from gate_runner.verdicts.significance import MAX_TRIALS
 _MAX_DELAY = 100
 _READING_SETTINGS = ("date_order", "decimal", "encoding", "columns", "periods_per_year")
 _PANEL_SETTINGS = ("data_path", "dataset", "rates_path", "features_path", "actions_path", "closes", "spread_bps")
-_PANEL_OPTIONS = ("start", "end", "cost_bps", "borrow_bps", "capital", *_PANEL_SETTINGS)
+_PANEL_OPTIONS = ("start", "end", "cost_bps", "borrow_bps", "capital", "financing_bps", *_PANEL_SETTINGS)
 # What each kind of input takes, beside the options that all do.
 _OPTIONS = {
     "returns": ("values",),
     "weights": ("values", "delay", *_PANEL_OPTIONS),
-    "strategies": ("grid", "rules", "workers", "scheduler", *_PANEL_OPTIONS),
+    "strategies": ("grid", "rules", "sandbox", "python", "workers", "scheduler", *_PANEL_OPTIONS),
 }
 
 
@@ -59,6 +59,9 @@ def audit(
     cost_bps: float | None = None,
     borrow_bps: float | None = None,
     capital: float | None = None,
+    financing_bps: float | None = None,
+    sandbox: str | None = None,
+    python: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **settings: Any,
@@ -89,6 +92,9 @@ def audit(
         cost_bps: The fee on each trade; by default 10.
         borrow_bps: What a short position pays a year; by default 50 on your own panel.
         capital: The money that is run. With volumes, its trades pay square-root impact.
+        financing_bps: What borrowed capital pays a year, beside the interest on cash; by default 50.
+        sandbox: Where programs run: "bubblewrap", which is the default, "user" or "none".
+        python: The interpreter that runs programs; by default this one.
         workers: For strategies, the size of a local Dask cluster to run them on.
         scheduler: The same, for the address of a cluster that is running.
         **settings: The panel, as `data_path` or `dataset`, with `rates_path`, `features_path`, `actions_path`,
@@ -112,6 +118,7 @@ def audit(
     inputs = {"returns": returns, "weights": weights, "strategies": strategies}
     options: dict[str, object] = {"values": values, "delay": delay, "grid": grid}
     options |= {"start": start, "end": end, "cost_bps": cost_bps, "borrow_bps": borrow_bps, "capital": capital}
+    options |= {"financing_bps": financing_bps, "sandbox": sandbox, "python": python}
     _require_one_input(inputs, options | settings | {"workers": workers, "scheduler": scheduler})
     sweep = partial(history_of_strategies, workers=Workers(workers, scheduler))
     chosen = Settings(**settings)
@@ -133,7 +140,12 @@ def audit(
     named = {} if strategies is None else named_strategies(strategies, grid)
     delay = require_integer("delay", 0 if delay is None else delay, 0, _MAX_DELAY)
     rules = _rules_for(next(iter(named.values()), {}), chosen)
-    panel = Panel.open(chosen, with_costs(rules, cost_bps, borrow_bps, capital, "data_path" in settings), start, end)
+    panel = Panel.open(
+        chosen,
+        with_costs(rules, Costs(cost_bps, borrow_bps, capital, financing_bps), is_own_panel="data_path" in settings),
+        start,
+        end,
+    )
     request.reading.notes.extend(panel.dataset.notes)
     if named:
         # Each keeps its sessions when it is run again alone.

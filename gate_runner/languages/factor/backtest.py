@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner._runtime.plans import deferred, frozen
 from gate_runner.errors import quoted
 from gate_runner.grading.track import TrackRecord
@@ -44,6 +44,10 @@ class Backtest:
     def decision_rows(self) -> range:
         """Return the rows from which the sessions are decided."""
         return range(self.start - DECISION_LAG, self.stop - DECISION_LAG)
+
+    def decided_rows(self, strategy: Strategy) -> Integers:
+        """Return the rows of the closes at which a `strategy`'s rebalances are decided."""
+        return np.array(self.decision_rows[:: strategy.rebalance_days])
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
         """Return the track record of `strategies`, which compute their common parts once.
@@ -85,7 +89,7 @@ class Backtest:
     def holdings(self, strategy: Strategy, signal: Floats) -> Holdings:
         """Return what a `strategy` holds, given its `signal` by [session, asset]."""
         days = strategy.rebalance_days
-        rebalances = Rebalances(self.fields, np.array(self.decision_rows[::days]), signal[::days])
+        rebalances = Rebalances(self.fields, self.decided_rows(strategy), signal[::days])
         return self._accounts([strategy]).hold(0, strategy.targets(rebalances))
 
     def each_holdings(self, strategies: Sequence[Strategy]) -> Iterator[Holdings]:
