@@ -15,3 +15,11 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PRIME_RUNS_MODE": "disabled", "
 def pytest_collection_modifyitems(items):
     """The docs' examples are slow. Left at the end, they keep one worker busy while the others wait."""
     items.sort(key=lambda item: item.path.name != "test_docs.py")
+
+
+@pytest.fixture(scope="session")
+def working_sandbox():
+    from support import sandbox_problem  # At the top, it would be imported before its asserts can be rewritten.
+
+    if problem := sandbox_problem():
+        pytest.skip(problem)

@@ -24,6 +24,7 @@ from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES
 from gate_runner.grading.metrics import CORE_METRICS
 from gate_runner.ingest.checks import ACCEPTABLE
 from gate_runner.ingest.long_table import Origin
+from gate_runner.languages.program.sandbox import Sandbox, SandboxError
 from gate_runner.languages.slot.grammar import EXAMPLES, sample_strategy
 from gate_runner.scoring.rules import RULE_SETS
 
@@ -43,6 +44,18 @@ needs_snapshots = pytest.mark.skipif(
 )
 SLOT_RULES = [name for name, rules in RULE_SETS.items() if rules.language.name == "slots"]
 benchmark_for = cache(GateRunnerBenchmark)
+
+
+@cache
+def sandbox_problem():
+    try:
+        Sandbox().require()
+    except SandboxError as error:
+        return str(error)
+    return None
+
+
+needs_sandbox = pytest.mark.usefixtures("working_sandbox")
 
 
 def strategy(**parts):
