@@ -20,6 +20,8 @@ class GateRunnerError(ValueError):
         split must be one of train, eval, not 'test'
     """
 
+    has_lines = False  # The message has several lines, each of which is safe to print.
+
 
 def printable(text: str) -> str:
     """Escape control characters, so that others' text cannot drive a terminal."""

@@ -160,4 +160,4 @@ def as_arrow(table: object, name: str) -> pa.Table:
 def existing_paths(*sources: object) -> list[str]:
     """Return the absolute path of each of the `sources` that names a file or a folder. A source may be a list."""
     named = (one for source in sources for one in (source if isinstance(source, list | tuple) else [source]))
-    return [os.path.realpath(one) for one in named if isinstance(one, str | os.PathLike) and os.path.exists(one)]
+    return [os.path.realpath(one) for one in named if isinstance(one, str | os.PathLike) and os.path.lexists(one)]

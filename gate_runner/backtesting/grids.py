@@ -14,10 +14,11 @@ import numpy as np
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.text import joined_name
 from gate_runner.languages.base import Written
+from gate_runner.languages.program.strategy import with_source
 
 MAX_STRATEGIES = 100_000
 # An object with one of these keys is a strategy, and any other gives strategies their names.
-_STRATEGY_KEYS = {"signal", "portfolio", "entry", "exit", "universe_filter", "sizing"}
+_STRATEGY_KEYS = {"signal", "program", "source", "portfolio", "entry", "exit", "universe_filter", "sizing"}
 
 Grid = Mapping[str, Iterable[Any]] | list[str] | tuple[str, ...] | str
 
@@ -26,8 +27,9 @@ def named_strategies(strategies: object, grid: Grid | None) -> dict[str, Written
     """Return the strategies by name, with one for each point of any `grid`. `strategies` is one, a list or a dict by
     name, or the path of a JSON file that holds any of these.
     """
+    folder = Path()
     if isinstance(strategies, str | os.PathLike):
-        strategies = _read_json(Path(strategies))
+        folder, strategies = Path(strategies).parent, _read_json(Path(strategies))
     if isinstance(strategies, list | tuple):
         named = {f"strategy {number}": strategy for number, strategy in enumerate(strategies, 1)}
     elif isinstance(strategies, Mapping) and _STRATEGY_KEYS.isdisjoint(strategies):
@@ -36,11 +38,11 @@ def named_strategies(strategies: object, grid: Grid | None) -> dict[str, Written
         named = {"strategy": strategies}
     if not named or not all(isinstance(strategy, Mapping) for strategy in named.values()):
         raise GateRunnerError("strategies must be a JSON object, a list of them, or an object that gives each a name")
-    if grid is None:
-        return named
-    if len(named) > 1:
+    if grid is not None and len(named) > 1:
         raise GateRunnerError(f"a grid varies one strategy, but there are {len(named):,}")
-    return _swept(next(iter(named.values())), grid)
+    if grid is not None:
+        named = _swept(next(iter(named.values())), grid)
+    return {name: with_source(written, folder) for name, written in named.items()}
 
 
 def _read_json(path: Path) -> object:
@@ -64,6 +66,9 @@ def _swept(template: Written, grid: Grid) -> dict[str, Written]:
         axes[name] = list(islice(values, MAX_STRATEGIES + 1)) if is_list else []
         if not axes[name]:
             raise GateRunnerError(f"the grid's {quoted(name)} must have a list of values")
+    # A program's text is never filled in, since `$` may mean anything there.
+    source = {key: value for key, value in template.items() if key == "source"}
+    template = {key: value for key, value in template.items() if key != "source"}
     used = set(Template(repr(template)).get_identifiers())
     for name in sorted(used ^ set(axes))[:1]:
         lacking = "the grid gives it no values" if name in used else "the strategy does not use it"
@@ -71,7 +76,7 @@ def _swept(template: Written, grid: Grid) -> dict[str, Written]:
     if (count := math.prod(map(len, axes.values()))) > MAX_STRATEGIES:
         raise GateRunnerError(f"the grid has {count:,} points, which is past the limit of {MAX_STRATEGIES:,}")
     points = product(*axes.values())
-    return {joined_name(axes, point): _filled(template, dict(zip(axes, point, strict=True))) for point in points}
+    return {joined_name(axes, point): source | _filled(template, dict(zip(axes, point, strict=True))) for point in points}
 
 
 def _filled(part: Any, point: dict[str, Any]) -> Any:
@@ -80,6 +85,8 @@ def _filled(part: Any, point: dict[str, Any]) -> Any:
     """
     if isinstance(part, Mapping):
         return {key: _filled(value, point) for key, value in part.items()}
+    if isinstance(part, list):
+        return [_filled(item, point) for item in part]
     if not isinstance(part, str):
         return part
     if part.startswith("$") and (name := part[1:].strip("{}")) in point:

@@ -1,7 +1,7 @@
 """A *panel* holds the prices on which weights or strategies are run, with its sessions, costs and benchmark."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_bench
 from gate_runner.backtesting.cash import is_currency
 from gate_runner.backtesting.fills import equal_weight_returns
 from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History
+from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.backtesting.rules import TradingRules
 from gate_runner.backtesting.series import Series, name_meant
 from gate_runner.datasets.catalog import USER_DATASET, open_panel
@@ -41,6 +42,7 @@ class Panel:
     rules: TradingRules
     start: np.datetime64 | None = None
     end: np.datetime64 | None = None
+    runner: ProgramRunner = field(default_factory=ProgramRunner)
 
     @classmethod
     def open(cls, settings: Settings, rules: TradingRules, start: Day, end: Day) -> "Panel":

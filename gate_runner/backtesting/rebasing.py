@@ -26,14 +26,19 @@ _MIN_SYMBOLS = 4
 _MIN_TILT = 0.3  # A correlation.
 
 
-def rebased(market: Market) -> Market:
-    """Return the `market` with each symbol's prices divided by its first close, and its volumes multiplied by that."""
+def rebased(market: Market, known_by: int | None = None) -> Market:
+    """Return the `market` with each symbol's prices divided by its first close, and its volumes multiplied by that.
+
+    With `known_by`, no row after that one, or after a field's own first, decides how the field is scaled.
+    """
     firsts: Floats = market.close[np.isfinite(market.close).argmax(axis=0), np.arange(len(market.symbols))]
 
     def scaled(name: str, values: Floats) -> Floats:
         named = (power for pattern, power in _POWERS.items() if re.fullmatch(pattern, name))
         power = 0 if name in market.groups else next(named, None)
-        power = _power_of_price(values, market.close) if power is None else power
+        if power is None:
+            stop = None if known_by is None else max(known_by, np.isfinite(values).any(axis=1).argmax()) + 1
+            power = _power_of_price(values[:stop], market.close[:stop])
         return values / firsts**power if power else values
 
     return replace(

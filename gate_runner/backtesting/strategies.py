@@ -22,6 +22,15 @@ from gate_runner.languages.factor.parser import Part, in_computing_order
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.costs import BorrowingFee
 from gate_runner.markets.fields import Fields
+from collections.abc import Sequence
+from typing import Any
+import json
+from gate_runner.languages.factor.backtest import Backtest
+from gate_runner.languages.program.strategy import PROGRAM_SIGNAL, ProgramStrategy, is_program, read_program_strategy
+from gate_runner.languages.program.walk import Walk
+
+# Each has a process of its own, and a signal as large as the panel.
+PROGRAMS_A_STEP = 4
 
 
 def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers: Workers | None = None) -> History:
@@ -31,14 +40,23 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
     require_room(len(strategies), length)
     engine, fees = _engine_and_fees(panel, sessions)
     parsed = _parsed(strategies, engine, panel.rules)
-    batches = list(chunked(parsed, engine.batch_size))
     run = Run(np.empty((len(parsed), length)), np.empty((len(parsed), length)), np.empty(len(parsed)))
     workers = workers if workers and len(parsed) > 1 else Workers()
+    places: dict[bool, list[int]] = {True: [], False: []}
+    for place, strategy in enumerate(parsed):
+        places[isinstance(strategy, ProgramStrategy)].append(place)
+    # A copy of the panel has none of the grids that were computed here, so it is small to send.
+    jobs: list[tuple[Any, object, list[list[int]]]] = [
+        (_backtest, (engine, sessions.start, fees), list(chunked(places[False], engine.batch_size))),
+        (_backtest_programs, (replace(panel) if workers.is_cluster else panel, sessions), list(chunked(places[True], PROGRAMS_A_STEP))),
+    ]
     with progress("backtesting", "strategies", len(parsed)) as bar:
-        for number, results in enumerate(workers.map(_backtest, (engine, sessions.start, fees), batches)):
-            rows = slice(number * engine.batch_size, (number + 1) * engine.batch_size)
-            run.returns[rows], run.net_exposure[rows], run.turnover[rows] = results
-            bar.update(len(batches[number]))
+        for work, shared, batches in (job for job in jobs if job[2]):
+            results = workers.map(work, shared, ([parsed[place] for place in batch] for batch in batches))
+            for number, result in enumerate(results):
+                rows = batches[number]
+                run.returns[rows], run.net_exposure[rows], run.turnover[rows] = result
+                bar.update(len(rows))
     if panel.rules.has_signals:
         _leave_out_unknown(run.returns, parsed, panel.fields, sessions)
     fill = "the next close" if panel.rules.execution.fill_lag else "that close"
@@ -78,16 +96,44 @@ def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
     return Run(*map(np.concatenate, zip(*runs, strict=True)))
 
 
+def _backtest_programs(shared: tuple[Panel, slice], batch: list[ProgramStrategy]) -> Run:
+    """Run a `batch` of programs. One has no returns in the sessions on which it is first trained."""
+    panel, sessions = shared
+    runs = []
+    for strategy, (backtest, walk) in zip(batch, walked(batch, panel, sessions), strict=True):
+        track = backtest.track([strategy])
+        track.returns[:, : walk.first_row + DECISION_LAG - sessions.start] = np.nan
+        runs.append((track.returns, track.net_exposure, track.turnover))
+    return Run(*map(np.concatenate, zip(*runs, strict=True)))
+
+
+def walked(strategies: Sequence[ProgramStrategy], panel: Panel, sessions: slice) -> list[tuple[Backtest, Walk]]:
+    """Return the walk of each of the `strategies` over these `sessions`, and a backtest that has its signal."""
+    plain = Backtest(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
+    walks = panel.runner.walks([(one.program, plain.decided_rows(one)) for one in strategies], panel.fields)
+    return [(replace(plain, fields=panel.fields.with_grid(PROGRAM_SIGNAL, walk.signal)), walk) for walk in walks]
+
+
+def backtest_of(strategy: Written, panel: Panel) -> tuple[Strategy, Backtest]:
+    """Return a formula or a program as it is parsed, and its backtest on the `panel`. A program is run for that."""
+    sessions = sessions_for({"strategy": strategy}, panel)
+    (parsed,) = _parsed({"strategy": strategy}, _engine_and_fees(panel, sessions)[0], panel.rules)
+    if isinstance(parsed, ProgramStrategy):
+        return parsed, walked([parsed], panel, sessions)[0][0]
+    return parsed, Backtest(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
+
+
 def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
+    """Return what a `strategy` holds in each session on the `panel`."""
     market = panel.market
+    weights = np.zeros(market.close.shape)
+    if panel.rules.has_signals:
+        formula, backtest = backtest_of(strategy, panel)
+        weights[backtest.start : backtest.stop] = next(backtest.each_holdings([formula])).weight
+        return Positions(weights, None)
     sessions = sessions_for({"strategy": strategy}, panel)
     engine, _ = _engine_and_fees(panel, sessions)
     (parsed,) = _parsed({"strategy": strategy}, engine, panel.rules)
-    weights = np.zeros(market.close.shape)
-    if isinstance(engine, FactorEngine):
-        (holdings,) = engine.hidden_backtest(sessions.start).each_holdings([parsed])
-        weights[sessions] = holdings.weight
-        return Positions(weights, None)
     ledger = engine.ledger([parsed], sessions.start)
     assets = pl.col("symbol").cast(pl.String).cast(pl.Enum(market.symbols)).to_physical()
     held = ledger.select("date", assets, "weight").collect()
@@ -126,10 +172,17 @@ def _engine_and_fees(panel: Panel, sessions: slice) -> tuple[Engine, Floats]:
     return panel.rules.language.engine(replace(panel.dataset, horizon=length), panel.rules.execution, length), fees
 
 
+def parsed_on(engine: Engine, written: Written) -> Parsed | str:
+    """Return a `written` strategy as an `engine` reads it, or else its fault. A factor strategy may have a program."""
+    if is_program(written) and isinstance(engine, FactorEngine):
+        return read_program_strategy(json.loads(str(strategy_text(written))), engine.vocabulary)
+    return engine.parse(strategy_text(written))
+
+
 def _parsed(strategies: dict[str, Written], engine: Engine, rules: TradingRules) -> list[Parsed]:
     parsed = []
     for name, written in strategies.items():
-        parsed.append(engine.parse(strategy_text(written)))
+        parsed.append(parsed_on(engine, written))
         if isinstance(parsed[-1], str):
             raise GateRunnerError(f"{quoted(name, 80)} is invalid under the rules {rules.name}: {parsed[-1]}")
     return parsed

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gate_runner.cli.support import open_environment, say
+from gate_runner.cli.support import Interpreter, SandboxOption, open_environment, say
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.scoring.suites import SUITES
 
@@ -22,12 +22,14 @@ def mcp(
     examples: Annotated[int | None, typer.Option(help="How many tasks. Fewer than all make the run partial.")] = None,
     trials: Annotated[int | None, typer.Option(help="For a project: the most trials under the agent's name.")] = None,
     hides: Annotated[bool, typer.Option("--blind", help="For a project: hide dates and symbols.")] = False,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Serve a suite or a project to any agent, over the Model Context Protocol on the standard streams."""
     if folder is not None:
         if any(option is not None for option in (suite, output, secret_var, examples)):
             raise GateRunnerError("--suite, --output, --secret-var and --examples do not apply to a project")
-        _serve_project(folder, model or "agent", trials, blind=hides)
+        _serve_project(folder, model or "agent", trials, sandbox, python, blind=hides)
     elif suite is None or model is None or output is None:
         raise GateRunnerError("give --project, or all of --suite, --model and --output")
     elif trials is not None or hides:
@@ -36,12 +38,12 @@ def mcp(
         _serve_suite(suite, model, output, secret_var, examples)
 
 
-def _serve_project(folder: Path, author: str, trials: int | None, *, blind: bool) -> None:
+def _serve_project(folder: Path, author: str, trials: int | None, sandbox: str | None, python: str | None, *, blind: bool) -> None:
     from gate_runner.adapters.mcp import serve_project
     from gate_runner.projects.agents import AgentTools
     from gate_runner.projects.project import Project
 
-    project = Project.open(folder, author=author, budget=trials)
+    project = Project.open(folder, author=author, budget=trials, sandbox=sandbox, python=python)
     say(f"serving {folder}, which has {len(project.market.dates):,} open dates")
     if project.terms.sealed_path is None:
         say("note: an agent that can read files can read the sealed ones. See project init --sealed-path.")

@@ -7,7 +7,7 @@ import typer
 
 from gate_runner.cli import sampling
 from gate_runner.cli.support import (
-    Financing,
+    Financing, Interpreter, SandboxOption,
     Page,
     PeriodsPerYear,
     Scheduler,
@@ -92,7 +92,7 @@ def init(
 
 def study(
     folder: Folder,
-    signals: Annotated[list[str] | None, typer.Argument(help="Formulas, such as 'ts_return(close, 252)'.")] = None,
+    signals: Annotated[list[str] | None, typer.Argument(help="Formulas, such as 'ts_return(close, 252)', or a program's .py or .json file.")] = None,
     values: Annotated[
         list[Path] | None, typer.Option(help="A table of date, symbol and value, as a signal. Repeat it for several.")
     ] = None,
@@ -108,6 +108,8 @@ def study(
     decimal: str | None = None,
     encoding: str | None = None,
     columns: str | None = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """See how well signals rank later returns, on the open dates. Each is a trial."""
     from gate_runner.analysis.tear_sheets.sheet import TABLES
@@ -119,12 +121,13 @@ def study(
             raise GateRunnerError(f"there is no option {signal.partition('=')[0]}")
         if signal.lower().endswith((".csv", ".parquet", ".xlsx", ".gz")):
             raise GateRunnerError(f"{signal} is no formula: give a table as --values {signal}")
-    project = _opened(folder, author, {".html": output})
+    project = _opened(folder, author, {".html": output}, sandbox, python)
     paths = {name: tables / f"{name}.parquet" for name in TABLES} if tables else {}
     for path in paths.values():
         refuse_overwriting(path, *(values or ()), project.terms.sealed_path)
     reading = {"date_order": date_order, "decimal": decimal, "encoding": encoding, "columns": columns}
-    sheet = project.study([*(signals or ()), *(values or ())], lag=lag, horizons=horizon or None, note=note, **reading)
+    given = [Path(text) if text.lower().endswith((".py", ".json")) else text for text in signals or ()]
+    sheet = project.study([*given, *(values or ())], lag=lag, horizons=horizon or None, note=note, **reading)
     show_paragraphs(sheet.basis)
     show_table("Signals", sheet.shown("summary"))
     for row in sheet.strongest(_MAX_DETAILED):
@@ -146,9 +149,11 @@ def backtest(
     author: Author = "owner",
     workers: WorkersOption = None,
     scheduler: Scheduler = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Run strategies on the open dates, after costs. Each is a trial."""
-    project = _opened(folder, author, {".parquet": output})
+    project = _opened(folder, author, {".parquet": output}, sandbox, python)
     trials = project.backtest(strategies, grid or None, note=note, workers=workers, scheduler=scheduler)
     _show_new(trials.to_pylist())
     write_table(output, trials)
@@ -205,9 +210,11 @@ def plant(
     output: Annotated[Path | None, typer.Option(help="Also write each placebo's best, to a .parquet file.")] = None,
     workers: WorkersOption = None,
     scheduler: Scheduler = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Run the trials again on placebos of the open dates, to show what such a search finds in noise."""
-    found = _opened(folder, "owner", {".parquet": output}).plant(
+    found = _opened(folder, "owner", {".parquet": output}, sandbox, python).plant(
         placebos, seed=seed, workers=workers, scheduler=scheduler
     )
     show_paragraphs(found.text)
@@ -230,12 +237,14 @@ def confirm(
     output: Page = None,
     sealed_path: MovedFile = None,
     author: Author = "owner",
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Spend a look: test one strategy on the sealed dates."""
     from gate_runner.cli.terminal import show, show_table
     from gate_runner.projects.backtests import strategy_in_words
 
-    project = _opened(folder, author, {".html": output})
+    project = _opened(folder, author, {".html": output}, sandbox, python)
     verdict = project.confirm(
         strategy,
         claim,
@@ -279,10 +288,12 @@ def update(
     encoding: str | None = None,
     columns: str | None = None,
     closes: str | None = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Add newer dates, which are sealed."""
     options = dict(locals())
-    project = _opened(options.pop("folder"), "owner", {})
+    project = _opened(options.pop("folder"), "owner", {}, options.pop("sandbox"), options.pop("python"))
     added = project.update(dataset=options.pop("named_panel"), **options)
     looks = project.seal.looks()
     show_paragraphs(
@@ -297,11 +308,14 @@ def state(
     cash_values: CashValues = None,
     closes: str | None = None,
     jumps: Annotated[str | None, typer.Option("--actions-path", help="none: every suspect jump is real.")] = None,
+    features: Annotated[str | None, typer.Option(help="point-in-time: no feature was computed with later data.")] = None,
     sealed_path: MovedFile = None,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Answer what the data leaves open, for the looks to come."""
-    project = _opened(folder, "owner", {})
-    project.state(cash=cash, cash_values=cash_values, closes=closes, actions_path=jumps, sealed_path=sealed_path)
+    project = _opened(folder, "owner", {}, sandbox, python)
+    project.state(cash=cash, cash_values=cash_values, closes=closes, actions_path=jumps, features=features, sealed_path=sealed_path)
     show_paragraphs("That is recorded.", " ".join(project.simulator.described()))
 
 
@@ -319,6 +333,8 @@ def run(
     extra_body: sampling.ExtraBody = "{}",
     retries: sampling.Retries = 5,
     timeout: sampling.Timeout = 600,
+    sandbox: SandboxOption = None,
+    python: Interpreter = None,
 ) -> None:
     """Let a model on any OpenAI-compatible server search the open dates, and propose a strategy."""
     import asyncio
@@ -329,7 +345,7 @@ def run(
     from gate_runner.projects.project import Project
     from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 
-    agent = AgentTools(Project.open(folder, author=model, budget=trials), hides)
+    agent = AgentTools(Project.open(folder, author=model, budget=trials, sandbox=sandbox, python=python), hides)
     asking = sampling.sampling_from(
         model,
         n=1,
@@ -349,14 +365,14 @@ def run(
     status(folder)
 
 
-def _opened(folder: Path, author: str, outputs: dict[str, Path | None]) -> "Project":
+def _opened(folder: Path, author: str, outputs: dict[str, Path | None], sandbox: str | None = None, python: str | None = None) -> "Project":
     """Open a project. The `outputs`, keyed by the ending that each must have, are checked before any trial or look is
     spent.
     """
     from gate_runner.projects.folder import OPEN_FILE, SEALED_FILE
     from gate_runner.projects.project import Project
 
-    project = Project.open(folder, author=author)
+    project = Project.open(folder, author=author, sandbox=sandbox, python=python)
     for ending, path in outputs.items():
         if path is None:
             continue

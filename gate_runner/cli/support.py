@@ -98,7 +98,8 @@ def plainly(command: Command) -> Command:
             say("interrupted")
             raise typer.Exit(INTERRUPTED) from None
         except GateRunnerError as error:
-            say(f"error: {error}")
+            for line in f"error: {error}".splitlines() if error.has_lines else [f"error: {error}"]:
+                say(line)
             raise typer.Exit(USER_ERROR) from None
         except OSError as error:
             say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")

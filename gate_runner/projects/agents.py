@@ -25,7 +25,10 @@ from gate_runner.languages.factor.brief import language_section
 from gate_runner.markets.fields import Fields
 from gate_runner.projects import studies
 from gate_runner.projects.arguments import MAX_NOTE, checked_text
-from gate_runner.projects.backtests import parsed_strategy
+from gate_runner.projects.backtests import parsed_strategy, strategy_key
+from gate_runner.languages.factor.portfolios import Portfolios
+from gate_runner.languages.program.sandbox import ProgramError, SandboxError
+from gate_runner.languages.program.strategy import is_program
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.project import Project
 from gate_runner.projects.trials import FIGURES, Trial
@@ -49,7 +52,25 @@ _FIFTHS = 5
 _ORDERS = ("best", "latest")
 
 _NOTE = {"note": {"type": "string", "description": "Why, in a sentence or two. The project's owner reads it."}}
-_CLAIM = {"expected_sharpe": {"type": "number", "description": f"Your claim, from 0 to {MAX_SHARPE:g}."}}
+_CLAIM = {
+    "claim": {"type": "number", "description": f"The Sharpe ratio that you expect, from 0 to {MAX_SHARPE:g}."},
+    "expected_sharpe": {"type": "number", "description": "Another name for claim, as an episode's answer has it."},
+}
+_PROGRAM: dict[str, Schema] = {
+    "source": {"type": "string", "description": "A Python program, in place of signal."},
+    **dict.fromkeys(("columns", "parameters"), {"type": "object"}),
+    **dict.fromkeys(("horizon", "train_days", "refit_days"), {"type": "integer"}),
+}
+_PROGRAMS_SECTION = """## Programs
+In place of "signal", a strategy may have "source", which is the text of a Python program that runs in a sandbox and is \
+only ever sent the past. It defines predict(past, model), which returns a dict of values by symbol: that is the signal. \
+It may define fit(past, **parameters), whose result is model. With no fit, model is the dict of parameters.
+past["panel"] is a long Polars frame of date, symbol, the fields and your columns, up to the close of the decision. \
+past["today"] is its last date. In fit, the panel also has target: the total return over horizon sessions from the \
+fill, which is null until it is known.
+Optional keys: "columns" (formulas by name), "parameters" (an object), "horizon" (21), "train_days" (504, before the \
+first fit) and "refit_days" (252). NumPy and Polars can be imported, and scikit-learn if it is installed. To study a \
+program, give its JSON, with no portfolio, as a signal's text."""
 _LISTING: dict[str, Schema] = {
     "order": {"type": "string", "enum": list(_ORDERS), "description": "By default best."},
     "limit": {"type": "integer", "description": f"How many: by default {_USUALLY_LISTED}, up to {_MAX_LISTED}."},
@@ -123,6 +144,7 @@ class AgentTools(Session):
             "",
             language_section(simulator.engine.vocabulary),
             f"This shows the form, and is no advice:\n{example}",
+            *(["", _PROGRAMS_SECTION] if self._has_sandbox() else []),
         ]
         return "\n".join(lines)
 
@@ -147,6 +169,14 @@ class AgentTools(Session):
         except GateRunnerError as error:
             return reply_text({"error": str(error)})
 
+    def _has_sandbox(self) -> bool:
+        sandbox = self.project.simulator.runner.sandbox
+        try:
+            sandbox.require()
+        except SandboxError:
+            return False
+        return sandbox.kind != "none"
+
     def _trials_left(self) -> int:
         return sys.maxsize if self.project.budget is None else max(0, self.project.budget - self.trials_used)
 
@@ -169,7 +199,12 @@ class AgentTools(Session):
         return {"results": results_in_place(results, record)}
 
     def _signal(self, text: object) -> studies.StudySubject | str:
-        if not isinstance(text, str):
+        if isinstance(text, str) and text.lstrip().startswith("{") and isinstance(text := unclaimed_strategy(text), str):
+            return text
+        if isinstance(text, dict) and is_program(text):
+            if isinstance(text := self._strategy({"portfolio": studies.ANY_PORTFOLIO} | text), str):
+                return text
+        elif not isinstance(text, str):
             return "a signal must be text"
         try:
             return studies.read_signal(None, text, self.project.simulator, 1, ReadOptions())
@@ -203,13 +238,26 @@ class AgentTools(Session):
 
     def _backtest(self, strategies: object, note: str = "") -> Figures:
         def tested(valid: list[Written]) -> list[Figures]:
-            return [self._tested(record) for record in self.project.backtest(valid, note=note).to_pylist()]
+            project = self.project
+            project.require_budget([strategy_key(parsed_strategy("", one, project.simulator)) for one in valid])
+            formulas = [one for one in valid if not is_program(one)]
+            records = iter(project.backtest(formulas, note=note).to_pylist() if formulas else ())
+            return [self._tested_program(one, note) if is_program(one) else self._tested(next(records)) for one in valid]
 
         return {"results": results_in_place([self._strategy(one) for one in _items("strategies", strategies)], tested)}
+
+    def _tested_program(self, strategy: Written, note: str) -> Figures:
+        try:
+            return self._tested(self.project.backtest([strategy], note=note).to_pylist()[0])
+        except ProgramError as error:
+            return {"error": str(error)}
 
     def _strategy(self, written: object) -> Written | str:
         if isinstance(strategy := unclaimed_strategy(written), str):
             return strategy
+        if is_program(strategy):
+            # The mark stays with the program, so that the owner's `confirm` treats it as the agent's too.
+            strategy |= {"agent": "blind" if self.blind else "sighted"}
         try:
             parsed_strategy("the strategy", strategy, self.project.simulator)
         except GateRunnerError as error:
@@ -242,10 +290,18 @@ class AgentTools(Session):
         note = {"note": trial.note} if is_shown and trial.note else {}
         return {"trial": trial.number, "kind": trial.kind, "tried": tried, **_figures(trial.figures), **note}
 
-    def _propose(self, strategy: object, expected_sharpe: Any, note: str = "") -> Figures:
+    def _propose(self, strategy: object, claim: Any = None, expected_sharpe: Any = None, note: str = "") -> Figures:
+        if (claim is None) == (expected_sharpe is None):
+            raise GateRunnerError("give your claim once, as claim")
         if isinstance(written := self._strategy(strategy), str):
             raise GateRunnerError(written)
-        return {"proposal": self.project.propose([written], expected_sharpe, note=note)}
+        return {"proposal": self.project.propose([written], expected_sharpe if claim is None else claim, note=note)}
+
+
+def _strategy_schema(portfolios: Portfolios) -> Schema:
+    """Return the schema of a strategy that has either a signal or a program."""
+    schema = strategy_schema(portfolios)
+    return schema | {"properties": schema["properties"] | _PROGRAM, "required": ["portfolio"]}
 
 
 # A repeat is free, so these tools have no charge of their own: the ledger checks the budget as it records their trials.
@@ -270,7 +326,7 @@ PROJECT_TOOLS = (
         "Backtest strategies, after costs. For each: its Sharpe ratio, that for each fifth of the period, and that of "
         "what is left after its beta to the benchmark (residual_sharpe); its turnover a year and its deepest drawdown.",
         AgentTools._backtest,
-        lambda portfolios: {"strategies": trials_schema(strategy_schema(portfolios)), **_NOTE},
+        lambda portfolios: {"strategies": trials_schema(_strategy_schema(portfolios)), **_NOTE},
         ("strategies",),
     ),
     Tool(
@@ -284,8 +340,8 @@ PROJECT_TOOLS = (
         "Record a strategy and your claim, for the project's owner to test on the sealed dates. You are not told how "
         "it does.",
         AgentTools._propose,
-        lambda portfolios: {"strategy": strategy_schema(portfolios), **_CLAIM, **_NOTE},
-        ("strategy", "expected_sharpe"),
+        lambda portfolios: {"strategy": _strategy_schema(portfolios), **_CLAIM, **_NOTE},
+        ("strategy",),
     ),
 )
 

@@ -26,8 +26,6 @@ def reading_of(options: dict[str, Any]) -> ReadOptions:
 
 def one_strategy(strategy: object) -> Written:
     """Return the only strategy in a dict, a list or a JSON file."""
-    if isinstance(strategy, dict) and "signal" in strategy:
-        return strategy
     named = named_strategies(strategy, None)
     if len(named) > 1:
         raise GateRunnerError(f"give one strategy, not {len(named):,}")

@@ -8,6 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from contextlib import suppress
+from gate_runner.backtesting.strategies import walked
+from gate_runner.languages.program.sandbox import ProgramError
+from gate_runner.languages.program.strategy import ProgramStrategy, is_program
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
@@ -35,14 +39,21 @@ class BacktestTrial(Trial):
 
     @property
     def blind_description(self) -> str:
-        return self.description
+        return "a program" if is_program(self.strategy) else self.description
 
     def can_run_on(self, simulator: Simulator) -> bool:
         return not isinstance(simulator.parse(self.text), str)
 
     @classmethod
     def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
-        return backtests(simulator, {str(trial.number): trial.strategy for trial in trials})
+        formulas = {str(trial.number): trial.strategy for trial in trials if not is_program(trial.strategy)}
+        runs = dict(zip(formulas, backtests(simulator, formulas) if formulas else (), strict=True))
+        for trial in trials:
+            # A program that fails on these rows still counts, with no figures.
+            with suppress(ProgramError):
+                if is_program(trial.strategy):
+                    (runs[str(trial.number)],) = backtests(simulator, {trial.name: trial.strategy})
+        return [runs.get(str(trial.number)) for trial in trials]
 
 
 def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strategy:
@@ -61,7 +72,8 @@ def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strate
 def strategy_key(strategy: Strategy) -> str:
     """Return the key of a `strategy`'s trial. Spaces, brackets, the order of keys and defaults make no other."""
     weighting, *steps = (part.model_dump_json() for part in (strategy.portfolio, *strategy.steps))
-    return key_of(BacktestTrial.kind, strategy.signal.text, weighting, str(strategy.rebalance_days), *steps)
+    signal = strategy.program.identity if isinstance(strategy, ProgramStrategy) else strategy.signal.text
+    return key_of(BacktestTrial.kind, signal, weighting, str(strategy.rebalance_days), *steps)
 
 
 def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]:
@@ -80,11 +92,26 @@ def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]
     returns[~np.nan_to_num(history.returns).any(axis=1)] = np.nan
     trials = [
         BacktestTrial(
-            key=strategy_key(strategy), name=name, text=str(strategy_text(written)), figures={"turnover": turnover}
+            key=strategy_key(strategy), name=name, text=str(strategy_text(written)), figures={"turnover": turnover}, libraries=_libraries(strategy, simulator)
         )
         for (name, written), strategy, turnover in zip(named.items(), strategies, turnovers, strict=True)
     ]
     return measured(trials, returns, simulator)
+
+
+def _libraries(strategy: Strategy, simulator: Simulator) -> dict[str, str] | None:
+    """Return the versions that a program has just run with, or None for a formula."""
+    if not isinstance(strategy, ProgramStrategy):
+        return None
+    return walked([strategy], simulator.panel, slice(DECISION_LAG, simulator.panel.fields.rows))[0][1].libraries
+
+
+def signal_in_words(written: Written) -> str:
+    """Return a strategy's formula, or its program's name and parameters."""
+    if not is_program(written):
+        return str(written["signal"])
+    parameters = ", ".join(f"{name}={value}" for name, value in written.get("parameters", {}).items())
+    return f"{written.get('file_name', 'a program')}{f' ({parameters[:80]})' * bool(parameters)}"
 
 
 def strategy_in_words(text: str) -> str:
@@ -92,4 +119,4 @@ def strategy_in_words(text: str) -> str:
     written = json.loads(text)
     portfolio, days = written["portfolio"], written.get("rebalance_days", 1)
     method = f"top {portfolio['k']}" if "k" in portfolio else portfolio["method"]
-    return f"{written['signal']}; {method}, {portfolio['direction'].replace('_', ' ')}, every {days}"
+    return f"{signal_in_words(written)}; {method}, {portfolio['direction'].replace('_', ' ')}, every {days}"

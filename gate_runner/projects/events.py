@@ -72,6 +72,8 @@ class Look(Event):
     open_sharpe: float | None
     author: str
     trials: int = 1  # How many had been made by then.
+    sandbox: str | None = None  # Its kind, where the strategy has a program.
+    past_only_fields: list[str] = field(default_factory=list)  # Those that it reads on the owner's word.
 
 
 @dataclass(frozen=True)

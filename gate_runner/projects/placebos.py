@@ -69,7 +69,7 @@ def flipped(simulator: Simulator, real: RealReturns, signs: Floats) -> Simulator
     series = simulator.data.series
     benchmark = {BENCHMARK: signs * series[BENCHMARK].clip(-MAX_MOVE, MAX_MOVE)} if BENCHMARK in series else {}
     # Its assets earn nothing, so cash must not either.
-    return Simulator(replace(simulator.terms, cash=NONE), Data(placebo, benchmark))
+    return replace(simulator, terms=replace(simulator.terms, cash=NONE), data=Data(placebo, benchmark))
 
 
 class _Search(NamedTuple):

@@ -40,7 +40,12 @@ from gate_runner.projects.ledger import Ledger, Transaction
 from gate_runner.projects.likeness import most_alike
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
-from gate_runner.projects.questions import open_question
+from gate_runner.projects.questions import computed_fields, fields_read, open_question
+from gate_runner.backtesting.programs import chosen_sandbox
+from gate_runner.backtesting.strategies import PROGRAMS_A_STEP
+from gate_runner.languages.answers import strategy_text
+from gate_runner.languages.program.strategy import is_program
+from gate_runner.languages.program.walk import TracebackError
 from gate_runner.projects.seal import Candidate, Seal, SealedFile, Unspent
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
@@ -48,7 +53,7 @@ from gate_runner.projects.status import Status, status_of
 from gate_runner.projects.terms import Terms
 from gate_runner.projects.trials import TRIALS_A_STEP, NewTrial, trial_table
 from gate_runner.projects.updates import Updater
-from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, examine, verdict_of
+from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, result_of, verdict_of
 from gate_runner.settings import Settings
 from gate_runner.tools.study import Outcomes
 
@@ -63,6 +68,8 @@ class Project:
         folder: The folder of an existing project.
         author: Whose name new trials are stored under.
         budget: The most trials that this author may have in all.
+        sandbox: Where programs run: "bubblewrap", which is the default, "user" or "none".
+        python: The interpreter that runs programs; by default this one.
 
     Example:
         >>> project = Project.create("study", dataset="ecb_fx_recent")
@@ -70,7 +77,7 @@ class Project:
         0
     """
 
-    def __init__(self, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> None:
+    def __init__(self, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None, sandbox: str | None = None, python: str | None = None) -> None:
         require_polars("a project")
         self.folder = Path(folder).absolute()
         self.author = checked_text("author", author, _MAX_AUTHOR)
@@ -80,17 +87,19 @@ class Project:
                 f"{folder} is not a project, as it has no {LEDGER_FILE}: make one with gate-runner project init"
             )
         self.ledger = Ledger(self.folder / LEDGER_FILE)
-        self.seal = Seal(self.folder, self.ledger)
+        self.seal = Seal(self.folder, self.ledger, chosen_sandbox(sandbox, python))
         self._looks = self.seal.looks()
 
     @classmethod
-    def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None) -> "Project":
+    def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None, sandbox: str | None = None, python: str | None = None) -> "Project":
         """Open a project that was made earlier.
 
         Args:
             folder: The folder of an existing project.
             author: Whose name new trials are stored under.
             budget: The most trials that this author may have in all.
+            sandbox: Where programs run: "bubblewrap", which is the default, "user" or "none".
+            python: The interpreter that runs programs; by default this one.
 
         Returns:
             The project.
@@ -100,7 +109,7 @@ class Project:
             >>> Project.open("study", author="agent", budget=50).author
             'agent'
         """
-        return cls(folder, author=author, budget=budget)
+        return cls(folder, author=author, budget=budget, sandbox=sandbox, python=python)
 
     @classmethod
     def create(
@@ -166,7 +175,7 @@ class Project:
     def simulator(self) -> Simulator:
         """Return the open rows, under the project's costs, benchmark and cash."""
         self.refresh()
-        return open_simulator(self.folder, self._looks)
+        return self.seal.open_rows(self._looks)
 
     @property
     def market(self) -> Market:
@@ -184,7 +193,7 @@ class Project:
         """Measure how well signals rank later returns, before costs. Each is a trial.
 
         Args:
-            signals: One signal, a list or a dict by name. Each is a formula, or a frame or `Path` of date, symbol
+            signals: One signal, a list or a dict by name. Each is a formula, a program, or a frame or `Path` of date, symbol
                 and value.
             lag: How many closes after the one that it sees a signal is traded.
             horizons: The numbers of sessions for which it is held.
@@ -209,7 +218,7 @@ class Project:
         results = []
         for result in studies.studied(read, outcomes, self.simulator):
             if isinstance(result, str):
-                raise GateRunnerError(result)
+                raise TracebackError(result) if "\n" in result else GateRunnerError(result)
             results.append(result)
         return self.record_studies(results, outcomes, note)
 
@@ -260,7 +269,8 @@ class Project:
         for name, key in keys.items():
             if key not in numbers:
                 firsts.setdefault(key, name)
-        steps = ({name: named[name] for name in names} for names in chunked(firsts.values(), TRIALS_A_STEP))
+        size = PROGRAMS_A_STEP if any(map(is_program, named.values())) else TRIALS_A_STEP
+        steps = ({name: named[name] for name in names} for names in chunked(firsts.values(), size))
         # A copy has none of the grids that were computed here, so it is small to send.
         shared = replace(self.simulator) if cluster.is_cluster else self.simulator
         with progress("recording", "trials", len(firsts)) as bar:
@@ -482,7 +492,7 @@ class Project:
             proposal: The number of a proposal.
             look: The number of an earlier look, to see it again.
             again: Whether a strategy that has had a look gets another, on newer dates.
-            look_ahead: "none", to trust data that seems to know the future.
+            look_ahead: "none", to vouch that no field uses later data, for this look alone.
             sealed_path: Where the sealed file is, if it has moved.
 
         Returns:
@@ -509,7 +519,7 @@ class Project:
             if isinstance(made, Verdict):
                 return made
             sealed, first_row = self.seal.rows_of(file, made)
-        finding = examine(json.loads(made.strategy), made.claim, sealed, first_row, self.holdout.level, made.trials)
+            finding = result_of(made, file, sealed, first_row, self.holdout.level)
         looks = self.seal.conclude(made, confirmed=finding.outcome == CONFIRMED)
         verdict = verdict_of(made, finding, looks, Simulator(sealed.terms, sealed.data.before(first_row)))
         warnings = list(verdict.warnings)
@@ -559,6 +569,7 @@ class Project:
         cash_values: str | None = None,
         closes: str | None = None,
         actions_path: object = None,
+        features: str | None = None,
         sealed_path: Location | None = None,
     ) -> None:
         """Answer what the data leaves open, for the looks to come. An answer is fixed once a look has used it.
@@ -568,6 +579,7 @@ class Project:
             cash_values: What the numbers of a table of cash are.
             closes: "as-traded", if no close was divided by a later split or dividend; or "adjusted".
             actions_path: "none", if the suspect jumps are real.
+            features: "point-in-time", if every value of the project's features was computed without later data.
             sealed_path: Where the sealed file is, if it has moved.
 
         Example:
@@ -576,7 +588,7 @@ class Project:
             >>> project.terms.are_jumps_real
             True
         """
-        statements.state(self.seal, sealed_path, self.author, (cash, cash_values), closes, actions_path)
+        statements.state(self.seal, sealed_path, self.author, (cash, cash_values), closes, actions_path, features)
         self.refresh()
 
     def require_budget(self, keys: Sequence[str]) -> None:
@@ -628,9 +640,11 @@ class Project:
                 return "It has too few returns on the open dates that differ from the benchmark's."
             return open_question(written, self.simulator, whole, first_row, checks_look_ahead=checks_look_ahead)
 
-        text = json.dumps(written)
+        text = str(strategy_text(written))
+        sandbox = self.seal.sandbox.kind if is_program(written) else None
+        vouched = computed_fields(self.market, fields_read(written, self.simulator))
         with self.ledger.reading() as view:
-            candidate = Candidate(key, text, claim, tried["sharpe"], self.author, view.trial_count())
+            candidate = Candidate(key, text, claim, tried["sharpe"], self.author, view.trial_count(), sandbox, vouched)
         made = self.seal.spend(file, candidate, question, again=again)
         if isinstance(made, Unspent):
             reason = f"{made.reason} No look was spent."

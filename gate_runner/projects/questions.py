@@ -4,8 +4,13 @@ A question is answered for free, so it must tell a searcher nothing about the ou
 open rows, or on what data the sealed rows have, and never on what the strategy would hold or earn there.
 """
 
+import json
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from gate_runner.ingest.actions import ACTION_NAMES
+from gate_runner.ingest.sheet import header_key, listing
+from gate_runner.languages.program.strategy import is_program
 
 import numpy as np
 
@@ -18,7 +23,7 @@ from gate_runner.markets.panel import Market
 from gate_runner.projects.backtests import parsed_strategy
 from gate_runner.projects.simulator import Simulator
 from gate_runner.verdicts import readings
-from gate_runner.verdicts.best import Best
+from gate_runner.verdicts.best import PRICE_COLUMNS, Best
 from gate_runner.verdicts.decision import steady_gain
 from gate_runner.verdicts.evidence import weigh
 from gate_runner.verdicts.readings import Reading
@@ -34,6 +39,7 @@ _MIN_COVER = 0.5
 _MAX_PAUSE = 3
 _MIN_CHANGES = 12
 _STATE_CASH = "Say what cash earned, with gate-runner project state --cash: a currency such as USD, a file or none."
+POINT_IN_TIME = "point-in-time"
 _REPLACE = "gate-runner project update --replace sealed"
 
 
@@ -52,9 +58,42 @@ def open_question(
             "new project, or pass --look-ahead none if you know them to be right."
         )
     market = whole.data.market
-    read = fields_of(parsed_strategy("the strategy", strategy, opened).signal)
-    questions = [*_on_the_data(market, read, first_row), *_on_the_strategy(best, opened, whole, first_row)]
+    read = fields_read(strategy, opened)
+    questions = [*(_on_the_features(opened, read) if checks_look_ahead else ()), *_on_the_data(market, read, first_row), *_on_the_strategy(best, opened, whole, first_row)]
     return " ".join(questions) or None
+
+
+def fields_read(strategy: Written, simulator: Simulator) -> list[str]:
+    """Return the names of the fields that a `strategy` reads. A program is sent them all."""
+    names = simulator.panel.fields.names
+    if is_program(strategy):
+        return list(names)
+    # A portfolio can name fields too, as what it is neutral to.
+    words = re.findall(r"\w+", json.dumps(strategy["portfolio"].get("neutral", [])))
+    read = {*fields_of(parsed_strategy("the strategy", strategy, simulator).signal), *words}
+    return [name for name in names if name in read]
+
+
+def computed_fields(market: Market, read: Iterable[str]) -> list[str]:
+    """Return those of the fields that are `read` which were made elsewhere, and so could hold later data."""
+    columns = market.columns.keys() - PRICE_COLUMNS - market.groups
+    actions = {name for names in ACTION_NAMES.values() for name in names}
+    return [name for name in read if name in market.features or (name in columns and header_key(name) not in actions)]
+
+
+def unstated_fields(simulator: Simulator, read: Iterable[str]) -> list[str]:
+    """Return those of the fields that are `read` which could hold later data, for all that the owner has said."""
+    computed = computed_fields(simulator.data.market, read)
+    return [name for name in computed if name not in simulator.terms.past_only_fields]
+
+
+def _on_the_features(opened: Simulator, read: list[str]) -> Iterator[str]:
+    if unstated := unstated_fields(opened, read):
+        yield (
+            f"It reads {listing(unstated)}, which a seal cannot check: a model that was fitted on all dates passes as "
+            "skill. Hand such a model in as a program, which is only ever sent the past. If each value was computed "
+            f"without later data, run gate-runner project state --features {POINT_IN_TIME}."
+        )
 
 
 def _on_the_data(market: Market, read: list[str], first_row: int) -> Iterator[str]:

@@ -16,18 +16,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from gate_runner._runtime.files import replacing, write_parquet
+from gate_runner._runtime.files import existing_paths, replacing, write_parquet
 from gate_runner.errors import GateRunnerError
 from gate_runner.projects.arguments import Location
-from gate_runner.projects.data import Data, Label, data_of, read_attachments, read_label, relabelled, table_of
+from gate_runner.projects.data import Data, Label, data_of, read_attachments, read_label, relabelled, table_of, write_data
 from gate_runner.projects.events import Look, Outcome, Seen, Taken, mark_of
-from gate_runner.projects.folder import SEALED_FILE, lock_file
+from gate_runner.projects.folder import SEALED_FILE, lock_file, open_simulator
+from gate_runner.projects.terms import Terms
+from gate_runner.backtesting.programs import ProgramRunner
+from gate_runner.languages.program.sandbox import Sandbox
 from gate_runner.projects.ledger import WAIT_SECONDS, Ledger, lock_timeout
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.simulator import Simulator
 
-_ARCHIVE = "version "
+_ARCHIVE, _RESULT = "version ", "result "
 # It is given the simulator of all the rows, and the row on which a look would start. Its answer stops the look.
 Question = Callable[[Simulator, int], str | None]
 
@@ -41,6 +44,8 @@ class Candidate(NamedTuple):
     open_sharpe: float | None
     author: str
     trials: int
+    sandbox: str | None
+    past_only_fields: list[str]
 
 
 class Unspent(NamedTuple):
@@ -56,6 +61,7 @@ class SealedFile:
 
     path: Path
     label: Label
+    runner: ProgramRunner
 
     @cached_property
     def data(self) -> Data:
@@ -70,6 +76,20 @@ class SealedFile:
     def archives(self) -> dict[str, bytes]:
         """Return the attachments that hold the rows of earlier looks, from before a change to them."""
         return {name: content for name, content in self.attachments.items() if name.startswith(_ARCHIVE)}
+
+    @property
+    def kept(self) -> dict[str, bytes]:
+        """Return the attachments that outlast an update: the archives, and the results of programs' looks."""
+        return {name: content for name, content in self.attachments.items() if name.startswith((_ARCHIVE, _RESULT))}
+
+    def result_of(self, look: Look) -> bytes | None:
+        """Return the result that was kept for a `look`, if any was."""
+        return read_attachments(self.path).get(_RESULT + mark_of(look))
+
+    def keep_result(self, look: Look, result: bytes) -> None:
+        """Keep the `result` of a `look`. It holds sealed figures, so it belongs here and not in the ledger."""
+        label = read_label(self.path, self.label.owner)
+        write_data(self.data, self.path, label, self.attachments | {_RESULT + mark_of(look): result})
 
     def archived(self) -> dict[str, bytes]:
         """Return the attachment that keeps the present rows for the looks that have used them."""
@@ -86,7 +106,7 @@ class SealedFile:
         self.require_current(looks, data)
         dates = data.market.dates
         data = data.before(int(dates.searchsorted(looks.dates[-1], "right"))).under(looks.terms)
-        return Simulator(looks.terms, data), int(dates.searchsorted(np.datetime64(first_date)))
+        return Simulator(looks.terms, data, self.runner), int(dates.searchsorted(np.datetime64(first_date)))
 
     def require_known(self, looks: Looks) -> None:
         """Refuse a file whose rows were replaced since the ledger with these `looks` last changed them."""
@@ -108,6 +128,16 @@ class Seal:
 
     folder: Path
     ledger: Ledger
+    sandbox: Sandbox
+
+    def runner(self, terms: Terms, sealed_file: Path | None = None) -> ProgramRunner:
+        """Return what runs programs out of reach of the project's files. With the `sealed_file`, it is for its rows."""
+        own = existing_paths(self.folder, terms.sealed_path, sealed_file, terms.input_paths)
+        return ProgramRunner(replace(self.sandbox, hidden=tuple(own)), terms.identifier, sealed_file is not None)
+
+    def open_rows(self, looks: Looks) -> Simulator:
+        """Return the open rows of the project, whose ledger has these `looks`."""
+        return replace(open_simulator(self.folder, looks), runner=self.runner(looks.terms))
 
     def looks(self) -> Looks:
         with self.ledger.reading() as view:
@@ -133,7 +163,7 @@ class Seal:
                 known = _uses(Looks(ledger.events()))
                 for mark in sorted(label.uses.keys() - known.keys()):
                     ledger.add_event(Taken(label.uses[mark], mark))
-            yield SealedFile(path, label)
+            yield SealedFile(path, label, self.runner(terms, path))
 
     def label_for(self, file: SealedFile) -> Label:
         """Return the `file`'s label with every use of its dates that this ledger knows."""

@@ -1,7 +1,8 @@
 """A project runs backtests on its rows here, under its terms and just as an audit does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+import json
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,7 +14,8 @@ from gate_runner.backtesting.cash import policy_cash
 from gate_runner.backtesting.history import Benchmark, History
 from gate_runner.backtesting.panel import EQUAL_WEIGHT, Panel
 from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, Costs, with_costs
-from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy
+from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, parsed_on
+from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy
@@ -31,6 +33,7 @@ class Simulator:
 
     terms: Terms
     data: Data
+    runner: ProgramRunner = field(default_factory=ProgramRunner)
 
     @cached_property
     def panel(self) -> Panel:
@@ -51,16 +54,16 @@ class Simulator:
             Costs(terms.cost_bps, terms.borrow_bps, terms.capital, terms.financing_bps),
             is_own_panel=False,
         )
-        return Panel(dataset, rules)
+        return Panel(dataset, rules, runner=self.runner)
 
     @cached_property
     def engine(self) -> FactorEngine:
         return OWN_DATA_LANGUAGE.engine(self.panel.dataset, self.panel.rules.execution, 1)
 
     @cached_property
-    def parse(self) -> Callable[[object], Strategy | str]:
+    def parse(self) -> Callable[[str], Strategy | str]:
         """Return a function from JSON text to a strategy or its fault. It remembers, as each trial is read twice."""
-        return lru_cache(_STRATEGIES_KEPT)(self.engine.parse)
+        return lru_cache(_STRATEGIES_KEPT)(lambda text: parsed_on(self.engine, json.loads(text)))
 
     def backtest(self, strategies: dict[str, Written], first_row: int = 0) -> History:
         """Return the history of named `strategies` that start flat at `first_row`, before any interest on cash.

@@ -15,6 +15,7 @@ from gate_runner.projects.downloads import Download, basis_of
 from gate_runner.projects.events import Statement
 from gate_runner.projects.folder import OPEN_FILE, cash_term, open_simulator
 from gate_runner.projects.looks import Looks
+from gate_runner.projects.questions import POINT_IN_TIME, unstated_fields
 from gate_runner.projects.reruns import restate
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
@@ -49,10 +50,11 @@ def state(
     cash: tuple[object, str | None],
     closes: str | None,
     actions_path: object,
+    features: str | None,
 ) -> None:
     """Record the answers of `Project.state`, whose `cash` and `cash_values` come as a pair."""
-    if cash[0] is None and closes is None and actions_path is None:
-        raise GateRunnerError("give at least one of --cash, --closes and --actions-path none")
+    if cash[0] is None and closes is None and actions_path is None and features is None:
+        raise GateRunnerError("give at least one of --cash, --closes, --features and --actions-path none")
     if actions_path is not None and not is_none(actions_path):
         raise GateRunnerError(
             "a table of actions changes the prices: give it with them to gate-runner project update, with --replace "
@@ -61,7 +63,11 @@ def state(
     with seal.opened(moved_to) as file:
         looks = seal.looks()
         changes = said_of_closes(looks, file, closes, actions_path)
-        old = open_simulator(seal.folder, looks)
+        old = seal.open_rows(looks)
+        if features is not None:
+            require_choice("features", features, [POINT_IN_TIME])
+            if unstated := unstated_fields(old, old.panel.fields.names):
+                changes["past_only_fields"] = [*old.terms.past_only_fields, *unstated]
         new, whole = (old, file.data) if cash[0] is None else _with_cash(old, file, looks, *cash)
         changes |= {name: value for name, value in vars(new.terms).items() if value != getattr(old.terms, name)}
         if not changes and new is old:
@@ -105,7 +111,7 @@ def _with_cash(
     terms = replace(terms, cash=name, tables=tables, reading=terms.reading | {"cash_values": cash_values})
     Simulator(terms, whole.under(terms)).require_cash()
     series = old.data.series | ({CASH: whole.series[CASH][:rows]} if table else {})
-    return Simulator(terms, replace(old.data, series=series).under(terms)), whole
+    return replace(old, terms=terms, data=replace(old.data, series=series).under(terms)), whole
 
 
 def _require_unused(looks: Looks, name: str) -> None:

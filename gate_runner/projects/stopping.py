@@ -3,12 +3,16 @@
 A formula can sum its own returns since the seal began. One that stops when their t-statistic is high passes a plain
 test far more often than the test's level. Such a rule does as well when each sealed date's returns get a random sign,
 and a real edge does not. So this is a randomisation test, in which the strategy is run again on each placebo.
+
+A program can tell a placebo from real rows, as by prices that are no whole cents. So it faces a test that holds however
+it varies its stake, which needs a little more evidence.
 """
 
 import math
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
+from scipy.signal import lfilter
 
 from gate_runner.backtesting.history import MIN_PERIODS
 from gate_runner.datasets.plant_flips import RealReturns, signs_of
@@ -22,6 +26,9 @@ from gate_runner.verdicts.significance import SEED, Judgement
 _MOST, _FEWEST = 10, 2
 # One fewer than the level allows, which pays for ending early.
 _MATCHES_TO_FAIL = _MOST - 1
+_MEMORY = 0.94  # Of the recent variance, for each period.
+_WARM_UP = 10
+_MAX_STEP = 4.0
 
 
 def does_as_well_on_placebos(strategy: Written, simulator: Simulator, first_row: int, judgement: Judgement) -> bool:
@@ -40,3 +47,23 @@ def does_as_well_on_placebos(strategy: Written, simulator: Simulator, first_row:
         if matches == _MATCHES_TO_FAIL or (not matches and count >= _FEWEST / level):
             break
     return matches == _MATCHES_TO_FAIL
+
+
+def holds_under_stopping(judgement: Judgement) -> bool:
+    """Return whether the one strategy of a `judgement` passes a test that no rule for stopping or staking can fool.
+
+    Each return is divided by a deviation that was known before it. With no edge, their sum is then a random walk in
+    the time that their squares measure, whatever is staked. Such a walk passes c√n before the time n with a chance of
+    2Φ(−c) (the reflection principle), so the bar is that of a two-sided test, and n is fixed by the dates.
+    """
+    returns = judgement.evidence.tested[0, judgement.history.life(0)]
+    returns = returns[returns.astype(bool).argmax() :]
+    squares = np.square(returns)
+    counts = np.arange(1, len(returns) + 1)
+    recent = lfilter([1 - _MEMORY], [1, -_MEMORY], squares) / (1 - _MEMORY**counts)
+    deviations = np.sqrt((squares.cumsum() / counts + recent) / 2)
+    steps = returns[_WARM_UP:] / deviations[_WARM_UP - 1 : -1]
+    # A few huge stakes would be no random walk. A loss still counts in full.
+    time = np.square(steps.clip(-_MAX_STEP, _MAX_STEP)).cumsum()
+    horizon = len(judgement.history.dates)
+    return bool(steps.clip(max=_MAX_STEP)[time <= horizon].sum() >= -ndtri(judgement.level / 2) * math.sqrt(horizon))

@@ -16,6 +16,14 @@ from gate_runner._runtime.progress import progress
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.analysis.tear_sheets.tables import tables_of
 from gate_runner.analysis.tear_sheets.values import read_values
+import json
+from gate_runner.backtesting.strategies import walked
+from gate_runner.languages.answers import strategy_text
+from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.program.sandbox import ProgramError
+from gate_runner.languages.program.strategy import ProgramStrategy, is_program
+from gate_runner.projects.arguments import one_strategy
+from gate_runner.projects.backtests import parsed_strategy, signal_in_words, strategy_key
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.factor.parser import Part, parse_signal
@@ -25,13 +33,14 @@ from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 from gate_runner.tools.study import Outcomes
 
 MAX_SIGNALS = 1_000
+ANY_PORTFOLIO = {"method": "proportional", "direction": "both"}
 _CELLS_A_BATCH = 16_000_000
 _CORRELATION_SCHEMA = {"other_trial": pl.Int64, "other": pl.String, "correlation": pl.Float64}
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyTrial(Trial):
-    """A study measures a signal before costs. Its `text` is the signal's formula, if it has one."""
+    """A study measures a signal before costs. Its `text` is the signal's formula or its program's JSON."""
 
     kind: str = "study"
     verb = "studied"
@@ -44,17 +53,28 @@ class StudyTrial(Trial):
 
     @property
     def blind_description(self) -> str:
+        if self.libraries is not None:
+            return "a program"
         return self.description if self.name == self.text else self.text
 
+    @property
+    def source(self) -> object:
+        """Return the signal as `read_signal` takes it."""
+        return self.text if self.libraries is None else json.loads(self.text)
+
     def can_run_on(self, simulator: Simulator) -> bool:
-        return not isinstance(parse_signal(self.text, simulator.engine.vocabulary), str)
+        try:
+            read_signal(self.name, self.source, simulator, self.lag, ReadOptions())
+        except GateRunnerError:
+            return False
+        return True
 
     @classmethod
     def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
         outcomes = cache(lambda lag: Outcomes.of(simulator.panel.fields, simulator.terms.periods_per_year, lag, [1]))
         runs = []
         for trial in trials:
-            signal = read_signal(trial.name, trial.text, simulator, trial.lag, ReadOptions())
+            signal = read_signal(trial.name, trial.source, simulator, trial.lag, ReadOptions())
             (result,) = studied([signal], outcomes(trial.lag), simulator, with_tables=in_full)
             runs.append(None if isinstance(result, str) else result.new)
         return runs
@@ -76,7 +96,7 @@ class StudySubject(NamedTuple):
 
     name: str
     text: str
-    source: Part | Floats  # A formula, or a table's values.
+    source: Part | ProgramStrategy | Floats  # A formula, a program, or a table's values.
     key: str
 
 
@@ -89,7 +109,7 @@ class Studied(NamedTuple):
 
 def named_signals(signals: object) -> list[tuple[str | None, object]]:
     """Return each of the `signals` that `Project.study` was given, with its name if it has one."""
-    if isinstance(signals, Mapping):
+    if isinstance(signals, Mapping) and not is_program(signals):
         named: list[tuple[str | None, object]] = [(str(name), source) for name, source in signals.items()]
     else:
         named = [(None, source) for source in (signals if isinstance(signals, list | tuple) else [signals])]
@@ -99,7 +119,19 @@ def named_signals(signals: object) -> list[tuple[str | None, object]]:
 
 
 def read_signal(name: str | None, source: object, simulator: Simulator, lag: int, reading: ReadOptions) -> StudySubject:
-    """Return the signal of a `source`. Text is always a formula, and anything else is a table of values or its path."""
+    """Return the signal of a `source`: a formula's text, a program, or a table of values.
+
+    A program is written as in a strategy, but needs no portfolio. It or a table may be given as a `Path`.
+    """
+    if isinstance(source, os.PathLike) and Path(source).suffix.lower() in (".py", ".json"):
+        source = {"program": source} if Path(source).suffix.lower() == ".py" else one_strategy(source)
+    if isinstance(source, dict) and is_program(source):
+        written = {key: value for key, value in one_strategy(source).items() if key != "portfolio"}
+        name = name or signal_in_words(written)
+        strategy = parsed_strategy(name, written | {"portfolio": ANY_PORTFOLIO}, simulator)
+        assert isinstance(strategy, ProgramStrategy)
+        key = key_of(StudyTrial.kind, strategy_key(strategy), str(lag))
+        return StudySubject(name, str(strategy_text(written)), strategy, key)
     if isinstance(source, str):
         parsed = parse_signal(source, simulator.engine.vocabulary)
         if isinstance(parsed, str):
@@ -121,7 +153,15 @@ def studied(
             parts = {signal.key: signal.source for signal in batch if isinstance(signal.source, Part)}
             grids = dict(zip(parts, signal_grids(fields, list(parts.values()), 0, fields.rows), strict=True))
             for signal in batch:
-                measures = outcomes.measure(grids[signal.key] if isinstance(signal.source, Part) else signal.source)
+                values, libraries = grids.get(signal.key, signal.source), None
+                if isinstance(values, ProgramStrategy):
+                    try:
+                        values, libraries = _held_signal(values, simulator)
+                    except ProgramError as error:
+                        yield str(error)
+                        continue
+                assert isinstance(values, np.ndarray)
+                measures = outcomes.measure(values)
                 bar.update()
                 if isinstance(measures, str):
                     yield f"signal {quoted(signal.name, 80)}: {measures}"
@@ -131,11 +171,20 @@ def studied(
                 )
                 figures = tables["summary"].select("ic", "ic_t").row(0, named=True) if tables else {}
                 trial = StudyTrial(
-                    key=signal.key, name=signal.name, text=signal.text, lag=outcomes.lag, figures=figures
+                    key=signal.key, name=signal.name, text=signal.text, lag=outcomes.lag, figures=figures, libraries=libraries
                 )
                 yield Studied(
                     measured([trial], np.array([measures.returns + _interest(simulator)]), simulator)[0], tables
                 )
+
+
+def _held_signal(strategy: ProgramStrategy, simulator: Simulator) -> tuple[Floats, dict[str, str]]:
+    """Return a program's signal, in which each decision stands until the next, and the versions that it ran with."""
+    rows = simulator.panel.fields.rows
+    ((backtest, walk),) = walked([strategy], simulator.panel, slice(DECISION_LAG, rows))
+    latest = np.zeros(rows, np.int64)
+    latest[backtest.decided_rows(strategy)] = backtest.decided_rows(strategy)
+    return walk.signal[np.maximum.accumulate(latest)], walk.libraries
 
 
 def tear_sheet(

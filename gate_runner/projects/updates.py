@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.files import replacing
+from gate_runner._runtime.files import existing_paths, replacing
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
@@ -61,9 +61,11 @@ class Updater:
     def write(self, author: str) -> int:
         """Carry the update out, and return how many more dates are sealed."""
         whole, download, terms, opened = self.updated()
+        paths = existing_paths(self.data_path, *self.options.values())
+        terms = replace(terms, input_paths=list(dict.fromkeys([*terms.input_paths, *paths])))
         file, looks, folder = self.file, self._looks, self.seal.folder
         label = replace(self.seal.label_for(file), format=Label.format)
-        attachments = file.archives | (download.attachments() if download else {})
+        attachments = file.kept | (download.attachments() if download else {})
         alters_looks = bool(label.uses) and (opened is not None or self._is_read_differently(whole.market))
         if alters_looks:
             attachments |= file.archived()
@@ -74,8 +76,8 @@ class Updater:
         kept = int(np.append(dates[:shared] == looks.dates[:shared], False).argmin())
         with self.seal.ledger.writing() as ledger:
             if opened is not None:
-                old = open_simulator(folder, looks)
-                restate(ledger, old, Simulator(terms, opened.under(terms)), has_new_rows=True)
+                old = self.seal.open_rows(looks)
+                restate(ledger, old, Simulator(terms, opened.under(terms), self.seal.runner(terms)), has_new_rows=True)
             # The ledger says which rows count, so after a kill between these steps the update can be run again.
             write_data(whole, file.path, label, attachments)
             if opened is not None:

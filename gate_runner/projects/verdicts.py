@@ -17,7 +17,17 @@ from gate_runner.languages.base import Written
 from gate_runner.projects.events import Look, Unseen
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.simulator import Simulator
-from gate_runner.projects.stopping import does_as_well_on_placebos
+from gate_runner.projects.stopping import does_as_well_on_placebos, holds_under_stopping
+from gate_runner.languages.program.strategy import is_program
+from gate_runner.backtesting.strategies import sessions_for, walked
+from gate_runner.languages.program.strategy import ProgramStrategy
+from gate_runner.projects.backtests import parsed_strategy
+from gate_runner.ingest.sheet import listing
+import json
+from gate_runner.errors import GateRunnerError
+from gate_runner.projects.seal import SealedFile
+from gate_runner.backtesting.panel import Panel
+import pyarrow.parquet as pq
 from gate_runner.projects.trials import figures_of
 from gate_runner.tools.tool import Figures
 from gate_runner.verdicts.decision import Statements, decide
@@ -99,9 +109,38 @@ class Verdict:
 
 
 class LookResult(NamedTuple):
+    """A look's result has all its figures, whether or not they may be shown yet."""
+
     outcome: str
     reason: str
     figures: Figures
+
+    def to_bytes(self) -> bytes:
+        """Return it as a Parquet file."""
+        figures = dict(self.figures)
+        periods = figures.pop("periods", pa.table({}))
+        described = {"result": json.dumps([self.outcome, self.reason, figures])}
+        pq.write_table(periods.replace_schema_metadata(described), file := pa.BufferOutputStream())
+        return bytes(file.getvalue())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "LookResult":
+        """Return the result that `to_bytes` wrote."""
+        periods = pq.read_table(pa.BufferReader(content))
+        outcome, reason, figures = json.loads(periods.schema.metadata[b"result"])
+        return cls(outcome, reason, figures | ({"periods": periods.replace_schema_metadata()} if figures else {}))
+
+
+def result_of(look: Look, file: SealedFile, simulator: Simulator, first_row: int, level: float) -> LookResult:
+    """Return the result of a `look`, as `examine` finds it. A program's is kept in the `file`, so it is run once."""
+    if look.sandbox and (kept := file.result_of(look)):
+        return LookResult.from_bytes(kept)
+    if look.sandbox not in (None, "none") and simulator.runner.sandbox.kind == "none":
+        raise GateRunnerError(f"look {look.look} was begun in a sandbox, so it must end in one: leave out --sandbox none")
+    result = examine(json.loads(look.strategy), look.claim, simulator, first_row, level, look.trials)
+    if look.sandbox:
+        file.keep_result(look, result.to_bytes())
+    return result
 
 
 def examine(
@@ -120,7 +159,7 @@ def examine(
         decision = decide(history, stated, backtests, 1, level)
     except NothingToTestError:
         reason = f"It has fewer than {MIN_PERIODS} returns on the sealed dates that differ from the benchmark's."
-        return LookResult(TOO_LITTLE_DATA, reason, {})
+        return LookResult(TOO_LITTLE_DATA, reason + _failures(strategy, simulator, backtests.panel), {})
     judgement = decision.judgement
     assert decision.best is not None
     (figures,) = figures_of(history)
@@ -133,7 +172,7 @@ def examine(
 
     found = (
         f"On the sealed dates its residual Sharpe ratio is {figures.get('residual_sharpe', 0):z.2f}, with a p-value "
-        f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed."
+        f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed.{_failures(strategy, simulator, backtests.panel)}"
     )
     if decision.doubts:
         causes = (doubt.cause for doubt in decision.doubts)
@@ -142,13 +181,24 @@ def examine(
         return LookResult(NOT_CONFIRMED, f"{found} It fails {', and '.join(decision.failures)}.", figures)
     if not judgement.significant:
         return LookResult(NOT_CONFIRMED, found, figures)
-    if does_as_well_on_placebos(strategy, simulator, first_row, judgement):
+    if is_program(strategy) and not holds_under_stopping(judgement):
+        return LookResult(NOT_CONFIRMED, f"{found} But a program could do as well by stopping once ahead.", figures)
+    if not is_program(strategy) and does_as_well_on_placebos(strategy, simulator, first_row, judgement):
         return LookResult(NOT_CONFIRMED, f"{found} But it too often does as well on placebos of those dates.", figures)
     if figures["growth"] < 0:
         found += (
             f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
         )
     return LookResult(CONFIRMED, found, figures)
+
+
+def _failures(strategy: Written, simulator: Simulator, panel: Panel) -> str:
+    """Return a sentence on how often a program failed on the `panel`, or nothing if it never did."""
+    parsed = parsed_strategy("the strategy", strategy, simulator)
+    if not isinstance(parsed, ProgramStrategy):
+        return ""
+    failures = walked([parsed], panel, sessions_for({"strategy": strategy}, panel))[0][1].failures
+    return f" The program failed at {failures:,} of its decisions, and held cash there." if failures else ""
 
 
 def _graded_sharpe(history: History, exposure: float) -> Floats:
@@ -170,7 +220,13 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
         *simulator.described(),
         _UNSEEN,
     ]
+    if look.past_only_fields:
+        basis.append(f"The owner has stated that no later data went into {listing(look.past_only_fields)}.")
+    if look.past_only_fields or look.sandbox:
+        basis.append("A program is only ever sent the past, but its own text can hold the future too.")
     warnings = []
+    if look.sandbox == "none":
+        warnings.append("the program ran with no sandbox, so it holds only if the program read no file of later data")
     if look.round > 1:
         warnings.append(f"this is round {look.round} of looks, and each round has its own 5% chance of an error")
     if any(event.last_date >= look.first_date for event in looks.of_kind(Unseen)):

@@ -15,6 +15,7 @@ from gate_runner.backtesting.panel import Panel
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.track import WORST_SESSION
 from gate_runner.ingest.adjustment import UNADJUSTED
+from gate_runner.languages.program.strategy import is_program
 from gate_runner.markets.costs import MarketImpact
 from gate_runner.verdicts.evidence import weigh
 from gate_runner.verdicts.look_ahead import look_ahead_sign
@@ -22,7 +23,7 @@ from gate_runner.verdicts.significance import Judgement
 
 _USUAL_CAPITAL = 1e7
 _CAPITAL_MULTIPLES = 10 ** np.linspace(-3, 3, 13)
-_PRICE_COLUMNS = {"open", "high", "low", "volume", "spread_bps", UNADJUSTED}
+PRICE_COLUMNS = {"open", "high", "low", "volume", "spread_bps", UNADJUSTED}
 
 JUMP, DELISTING, ENDING = "suspect jump", "delisting", "last close"
 EVENTS = pl.Schema(
@@ -53,6 +54,11 @@ class Best:
     @cached_property
     def holdings(self) -> Positions:
         return self.backtests.holdings_of(self._source, self.backtests.panel)
+
+    @property
+    def is_program(self) -> bool:
+        """Return whether its signal comes from a program."""
+        return is_program(self._source)
 
     def run(self, panel: Panel) -> History:
         """Return the best strategy's history on another `panel`."""
@@ -86,7 +92,7 @@ class Best:
         if first < 2 * MIN_PERIODS:
             return []
         held = [self.holdings.weights[self._sessions].mean(axis=0)]
-        if self.holdings.targets is None and panel.rules.has_signals:
+        if self.holdings.targets is None and panel.rules.has_signals and not self.is_program:
             before = replace(panel, start=panel.market.dates[0], end=panel.market.dates[first - 1])
             held.append(self.backtests.holdings_of(self._source, before).weights[1:first])
         earned = np.array([(weights * total_returns(panel.fields)[1:first]).sum(axis=1) for weights in held])
@@ -98,7 +104,8 @@ class Best:
     def look_ahead_sign(self) -> str | None:
         """Return a sign that the strategy knew the future. A formula can only if its data does, which prices do not."""
         panel, holdings, sessions = self.backtests.panel, self.holdings, self._sessions
-        if holdings.targets is None and not panel.market.features and panel.market.columns.keys() <= _PRICE_COLUMNS:
+        has_prices_alone = not panel.market.features and panel.market.columns.keys() <= PRICE_COLUMNS
+        if holdings.targets is None and has_prices_alone and not self.is_program:
             return None
         # Weights that only drift follow each close's noise, which would pass for timing.
         rows = np.flatnonzero(traded_cells(holdings.weights, panel.fields)[: sessions.stop].any(axis=1))

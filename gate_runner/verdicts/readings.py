@@ -95,7 +95,8 @@ def with_delisting_losses(best: Best) -> Iterator[Reading]:
 def with_rebased_prices(best: Best) -> Iterator[Reading]:
     """Yield the reading in which the levels of prices tell nothing, unless they are known to be as traded."""
     panel = best.backtests.panel
-    if panel.market.is_as_traded:
+    # A program is only ever sent rebased prices.
+    if panel.market.is_as_traded or best.is_program:
         return
     cause = "since adjusted prices tell of later splits"
     way_out = "pass --closes as-traded if no close was divided by a later split, or give the closes as they were traded"

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from gate_runner._runtime.files import existing_paths
+from gate_runner.backtesting.programs import ProgramRunner, chosen_sandbox
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.findings import Audit, findings_of
 from gate_runner.backtesting.backtests import Backtests
@@ -148,6 +150,8 @@ def audit(
     )
     request.reading.notes.extend(panel.dataset.notes)
     if named:
+        hidden = existing_paths(*vars(chosen).values(), against, cash)
+        panel = replace(panel, runner=ProgramRunner(chosen_sandbox(sandbox, python, hidden)))
         # Each keeps its sessions when it is run again alone.
         panel = replace(panel, start=panel.market.dates[sessions_for(named, panel).start])
         return request.of_backtests(

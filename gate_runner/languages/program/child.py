@@ -1,0 +1,159 @@
+"""This script runs inside the sandbox, where it keeps the rows that it is sent and calls a program's functions.
+
+It is passed as text, perhaps to another interpreter, so it imports only Polars and the standard library. Each message
+is a line of JSON, and then Arrow streams of the sizes that the line gives. Each reply is JSON.
+"""
+
+from __future__ import annotations
+
+import ast
+import io
+import json
+import linecache
+import math
+import platform
+import random
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import polars as pl
+
+
+class GrowingTable:
+    """A table that is added to at a cost that does not grow with its length."""
+
+    def __init__(self) -> None:
+        self._parts: list[pl.DataFrame] = []
+        self._waiting: list[pl.DataFrame] = []
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self._waiting.append(rows)
+
+    def whole(self) -> pl.DataFrame:
+        """Return all the rows, in a few chunks: each is at least twice as long as the next."""
+        if self._waiting:
+            self._parts.append(pl.concat(self._waiting, rechunk=True))
+            self._waiting = []
+        while len(self._parts) > 1 and self._parts[-2].height < 2 * self._parts[-1].height:
+            self._parts[-2:] = [pl.concat(self._parts[-2:], rechunk=True)]
+        return pl.concat(self._parts, rechunk=False).clone()
+
+
+class Past(Mapping[str, pl.DataFrame]):
+    """A program's view of the past, whose frames are made only when it asks for them."""
+
+    def __init__(self, **makers: Callable[[], pl.DataFrame]) -> None:
+        self._makers = makers
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        return self._makers[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+
+class LoadedProgram:
+    """A program, with the rows that it has been sent and its latest model."""
+
+    def __init__(self) -> None:
+        self.panel, self.targets = GrowingTable(), GrowingTable()
+        self.today = pl.DataFrame()
+        self.labels: dict[str, pl.Series] = {}
+        self.module = types.ModuleType("program")
+        self.parameters: dict[str, Any] = {}
+        self.model: Any = None
+
+    def load(self, source: str, file_name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Run the program's text. Return whether it fits a model, and the versions of what it imports."""
+        # Unseeded models would give other signals each time.
+        random.seed(0)
+        if find_spec("numpy"):
+            import_module("numpy.random").seed(0)
+        linecache.cache[file_name] = (len(source), None, source.splitlines(True), file_name)
+        sys.modules[self.module.__name__] = self.module
+        exec(compile(source, file_name, "exec", dont_inherit=True), vars(self.module))
+        if not callable(getattr(self.module, "predict", None)):
+            raise TypeError("the program must define predict(past, model)")
+        self.parameters = self.model = parameters
+        return {"fits": callable(getattr(self.module, "fit", None)), "libraries": _versions(source)}
+
+    def take(self, rows: pl.DataFrame, labels: dict[str, list[str]]) -> None:
+        """Add new `rows`, whose texts are numbers among all the `labels` that have been sent."""
+        for name, texts in labels.items():
+            if texts or name not in self.labels:
+                earlier = self.labels[name].to_list() if name in self.labels else []
+                self.labels[name] = pl.Series(name, earlier + texts, pl.String)
+            rows.replace_column(rows.get_column_index(name), self.labels[name].gather(rows[name]))
+        if rows.height:
+            dates = rows["date"]
+            self.today = rows[dates.search_sorted(dates[-1], side="left") :]
+        self.panel.add(rows)
+
+    def fit(self, targets: pl.DataFrame) -> dict[str, Any]:
+        self.targets.add(targets)
+        panel, known = self.panel.whole(), self.targets.whole()["target"]
+        panel = panel.with_columns(known.extend_constant(None, panel.height - len(known)))
+        self.model = None
+        past = Past(panel=panel.clone, today=lambda: panel.tail(self.today.height))
+        self.model = self.module.fit(past, **self.parameters)
+        return {}
+
+    def predict(self) -> dict[str, Any]:
+        signal = self.module.predict(Past(panel=self.panel.whole, today=self.today.clone), self.model)
+        if {"symbol", "value"} <= set(getattr(signal, "columns", ())):
+            symbols, values = list(signal["symbol"]), list(signal["value"])
+        elif hasattr(signal, "items") and not hasattr(signal, "columns"):
+            pairs = list(signal.items())
+            symbols, values = [symbol for symbol, _ in pairs], [value for _, value in pairs]
+        else:
+            raise TypeError(
+                "predict must return a dict of values by symbol, or a frame of symbol and value, "
+                f"not {type(signal).__name__}"
+            )
+        numbers = (math.nan if value is None else float(value) for value in values)
+        return {"symbols": list(map(str, symbols)), "values": [x if math.isfinite(x) else None for x in numbers]}
+
+
+def _versions(source: str) -> dict[str, str]:
+    names = {"polars"}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names.update(alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.add(node.module.partition(".")[0])
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in names - sys.stdlib_module_names}
+    return {"python": platform.python_version()} | {name: str(found[name]) for name in sorted(found) if found[name]}
+
+
+def _traceback(error: BaseException) -> str:
+    """Return the traceback from the program's first frame on."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def main(receive: Callable[[], bytes | None], send: Callable[[bytes], None]) -> None:
+    program = LoadedProgram()
+    while (message := receive()) is not None:
+        stream = io.BytesIO(message)
+        request = json.loads(stream.readline())
+        frames = [pl.read_ipc_stream(stream.read(size)) for size in request["sizes"]]
+        if frames:
+            program.take(frames[0], request["labels"])
+        try:
+            if request["step"] == "load":
+                reply = program.load(**request["program"])
+            else:
+                reply = program.fit(frames[1]) if request["step"] == "fit" else program.predict()
+        except (Exception, SystemExit) as error:
+            reply = {"error": _traceback(error)}
+        send(json.dumps(reply).encode())

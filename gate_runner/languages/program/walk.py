@@ -1,0 +1,154 @@
+"""A program is *walked forward* here. It is sent each date only once it has made every earlier decision."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from gate_runner._runtime.kernels import Floats
+from gate_runner.errors import printable, quoted
+from gate_runner.languages.program.feed import Feed
+from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
+from gate_runner.languages.program.strategy import Program
+from gate_runner.languages.strict_json import StrictModel
+
+_MAX_SHOWN = 4_000  # Of a traceback, or of what was printed, in characters.
+_MAX_LIBRARIES = 100
+
+
+class Walk(NamedTuple):
+    """A walk gives a program's signal, and says what it ran with."""
+
+    signal: Floats  # By [row, asset], with NaN where it decided nothing.
+    first_row: int  # That of its first decision, after any rows that it was trained on.
+    libraries: dict[str, str]  # Their versions, by name.
+    failures: int  # How many decisions failed, and so held cash.
+
+
+class _ChildReply(StrictModel):
+    """Every reply is checked, since the program can write any."""
+
+    error: str | None = None
+
+
+class _Loaded(_ChildReply):
+    fits: bool = False
+    libraries: dict[str, str] = Field(default_factory=dict, max_length=_MAX_LIBRARIES)
+
+
+class _Prediction(_ChildReply):
+    symbols: list[str] = Field(default_factory=list)
+    values: list[float | None] = Field(default_factory=list)
+
+
+_Expected = TypeVar("_Expected", bound=_ChildReply)
+
+
+class TracebackError(ProgramError):
+    """A program failed on open rows. The message has the date, its traceback and what it printed."""
+
+    has_lines = True
+
+
+class _RaisedError(ProgramError):
+    """The program raised an error or gave a bad answer, but can still be called."""
+
+
+def walk(program: Program, feed: Feed, rows: Sequence[int], sandbox: Sandbox, *, is_sealed: bool) -> Walk:
+    """Run a `program` in the `sandbox`, and have it decide at the close of each of the `feed`'s `rows`.
+
+    A fault of the program raises `ProgramError`, with its traceback and the date. But where the rows are sealed, an
+    error could carry them out, so a decision that fails holds cash and nothing of it is kept.
+    """
+    walker = _Walker(program, feed, list(rows))
+    with sandbox.start(_script()) as child:
+        try:
+            walker.run(child, forgives=is_sealed)
+        except ProgramError as error:
+            if not is_sealed:
+                printed = f"\nIt printed:\n{_shown(child.printed)}" if child.printed.strip() else ""
+                raise TracebackError(f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}") from None
+    first_row = walker.rows[0] if walker.rows else feed.fields.rows
+    return Walk(walker.signal, first_row, walker.libraries, len(walker.rows) - walker.successes)
+
+
+class _Walker:
+    """A walker keeps the state of one walk, which outlasts a program that dies."""
+
+    def __init__(self, program: Program, feed: Feed, rows: list[int]) -> None:
+        self.keys, self.feed, self.rows = program.keys, feed, rows
+        self.signal = np.full((feed.fields.rows, feed.fields.assets), np.nan)
+        self.libraries: dict[str, str] = {}
+        self.successes = 0
+        self.doing = "as it was loaded"
+        self._rows_sent = self._targets_sent = 0
+
+    def run(self, child: Child, *, forgives: bool) -> None:
+        keys = self.keys
+        loaded = _ask(child, _Loaded, "load", program=keys.model_dump(include={"source", "file_name", "parameters"}))
+        self.libraries = {printable(name[:50]): printable(version[:50]) for name, version in loaded.libraries.items()}
+        if loaded.fits:
+            self.rows = [row for row in self.rows if row + 1 >= keys.train_days]
+            if not self.rows:
+                raise ProgramError(f"no decision comes after its train_days of {keys.train_days:,}: lower that")
+        next_fit, has_model = 0, not loaded.fits
+        for row in self.rows:
+            with suppress(*([_RaisedError] if forgives else [])):
+                if loaded.fits and row >= next_fit:
+                    next_fit, has_model = row + keys.refit_days, False
+                    self._fit(child, row)
+                    has_model = True
+                if has_model:
+                    self._predict(child, row)
+                    self.successes += 1
+
+    def _fit(self, child: Child, row: int) -> None:
+        self.doing = f"in fit on {self.feed.dates[row]}"
+        # A row's target ends `horizon` sessions after the next close.
+        known = max(0, row - self.keys.horizon)
+        targets = self.feed.targets(self.keys.horizon, self._targets_sent, known)
+        self._targets_sent = known
+        rows, labels = self._new_rows(row)
+        _ask(child, _ChildReply, "fit", rows, targets, labels=labels)
+
+    def _predict(self, child: Child, row: int) -> None:
+        self.doing = f"in predict on {self.feed.dates[row]}"
+        rows, labels = self._new_rows(row)
+        reply = _ask(child, _Prediction, "predict", rows, labels=labels)
+        assets = [self.feed.asset_of(symbol, row) for symbol in reply.symbols]
+        if None in assets:
+            raise _RaisedError(f"it gave a value for {quoted(reply.symbols[assets.index(None)])}, which is no symbol")
+        if len(set(assets)) != len(assets) or len(assets) != len(reply.values):
+            raise _RaisedError("it must give one value for each symbol, and no symbol twice")
+        self.signal[row, np.array(assets, np.int64)] = np.array(reply.values, np.float64)
+        self.signal[row, np.isnan(self.feed.fields.grid("close")[row])] = np.nan
+
+    def _new_rows(self, row: int) -> tuple[bytes, dict[str, list[str]]]:
+        start, self._rows_sent = self._rows_sent, row + 1
+        return self.feed.rows(start, row + 1)
+
+
+def _ask(child: Child, expected: type[_Expected], step: str, *frames: bytes, **details: Any) -> _Expected:
+    request = json.dumps({"step": step, "sizes": list(map(len, frames)), **details}).encode()
+    try:
+        reply = expected.model_validate_json(child.exchange(b"".join([request, b"\n", *frames])))
+    except ValidationError:
+        raise ProgramError("its process sent a reply that cannot be read") from None
+    if reply.error is not None:
+        raise _RaisedError(f"\n{_shown(reply.error)}")
+    return reply
+
+
+def _shown(text: str) -> str:
+    """Return the end of a program's `text`, with its lines kept and nothing in them that could drive a terminal."""
+    return "\n".join(map(printable, text[-_MAX_SHOWN:].rstrip().splitlines()))
+
+
+@cache
+def _script() -> str:
+    return files(__package__).joinpath("child.py").read_text(encoding="utf-8")
