@@ -49,7 +49,10 @@ def project_on(folder: Path, returns: Floats, looks: int = 1, **fields: Floats) 
     keys = {"date": dates.repeat(ASSETS), "symbol": [f"S{asset}" for asset in range(ASSETS)] * len(dates)}
     panel = pl.DataFrame(keys | {name: grid.ravel() for name, grid in grids.items()})
     free: dict[str, Any] = {"cost_bps": 0, "spread_bps": 0, "borrow_bps": 0, "cash": "none", "actions_path": "none"}
-    return Project.create(folder, panel, holdout_from=str(dates[OPEN_ROWS]), looks=looks, **free)
+    project = Project.create(folder, panel, holdout_from=str(dates[OPEN_ROWS]), looks=looks, **free)
+    if fields:
+        project.state(features="point-in-time")
+    return project
 
 
 def sharpes(project: Project, signals: list[str], direction: str = "market_neutral") -> dict[str, float]:

@@ -223,6 +223,7 @@ def outcomes_in(world: World) -> tuple[str, str]:
     against = None if world.against is None else pl.DataFrame({"date": dates, "close": world.against})
     with tempfile.TemporaryDirectory() as folder:
         project = Project.create(folder, panel, against=against, **FREE)
+        project.state(features="point-in-time")
         verdict = project.confirm(world.strategy, 1)
         first = CONFIRMED if verdict.confirmed else ASKED if verdict.look is None else OTHER
         if first != ASKED:

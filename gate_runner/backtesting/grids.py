@@ -76,7 +76,9 @@ def _swept(template: Written, grid: Grid) -> dict[str, Written]:
     if (count := math.prod(map(len, axes.values()))) > MAX_STRATEGIES:
         raise GateRunnerError(f"the grid has {count:,} points, which is past the limit of {MAX_STRATEGIES:,}")
     points = product(*axes.values())
-    return {joined_name(axes, point): source | _filled(template, dict(zip(axes, point, strict=True))) for point in points}
+    return {
+        joined_name(axes, point): source | _filled(template, dict(zip(axes, point, strict=True))) for point in points
+    }
 
 
 def _filled(part: Any, point: dict[str, Any]) -> Any:

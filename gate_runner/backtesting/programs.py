@@ -76,7 +76,9 @@ def chosen_sandbox(kind: str | None, python: str | None, hidden: Sequence[str] =
     return Sandbox(Sandbox.kind if kind is None else kind, python and os.fspath(python), tuple(hidden))
 
 
-def _remembered(kept: OrderedDict[Hashable, Any], limit: int, key: Hashable, owner: object, make: Callable[[], _Kept]) -> _Kept:
+def _remembered(
+    kept: OrderedDict[Hashable, Any], limit: int, key: Hashable, owner: object, make: Callable[[], _Kept]
+) -> _Kept:
     """Return what is `kept` under a `key`, or else `make` it. Its `owner` is kept too, since the key holds its id."""
     entry: tuple[_Kept, object] = kept.get(key) or (make(), owner)
     kept[key] = entry

@@ -37,7 +37,7 @@ def rebased(market: Market, known_by: int | None = None) -> Market:
         named = (power for pattern, power in _POWERS.items() if re.fullmatch(pattern, name))
         power = 0 if name in market.groups else next(named, None)
         if power is None:
-            stop = None if known_by is None else max(known_by, np.isfinite(values).any(axis=1).argmax()) + 1
+            stop = None if known_by is None else max(known_by, int(np.isfinite(values).any(axis=1).argmax())) + 1
             power = _power_of_price(values[:stop], market.close[:stop])
         return values / firsts**power if power else values
 

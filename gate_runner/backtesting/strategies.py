@@ -1,6 +1,9 @@
 """Strategies are run on a panel here, which gives their history and their holdings."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,18 +19,14 @@ from gate_runner.backtesting.rules import TradingRules
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Engine, Parsed, Written
-from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.parser import Part, in_computing_order
 from gate_runner.languages.factor.strategy import Strategy
-from gate_runner.markets.costs import BorrowingFee
-from gate_runner.markets.fields import Fields
-from collections.abc import Sequence
-from typing import Any
-import json
-from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.program.strategy import PROGRAM_SIGNAL, ProgramStrategy, is_program, read_program_strategy
 from gate_runner.languages.program.walk import Walk
+from gate_runner.markets.costs import BorrowingFee
+from gate_runner.markets.fields import Fields
 
 # Each has a process of its own, and a signal as large as the panel.
 PROGRAMS_A_STEP = 4
@@ -48,7 +47,11 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
     # A copy of the panel has none of the grids that were computed here, so it is small to send.
     jobs: list[tuple[Any, object, list[list[int]]]] = [
         (_backtest, (engine, sessions.start, fees), list(chunked(places[False], engine.batch_size))),
-        (_backtest_programs, (replace(panel) if workers.is_cluster else panel, sessions), list(chunked(places[True], PROGRAMS_A_STEP))),
+        (
+            _backtest_programs,
+            (replace(panel) if workers.is_cluster else panel, sessions),
+            list(chunked(places[True], PROGRAMS_A_STEP)),
+        ),
     ]
     with progress("backtesting", "strategies", len(parsed)) as bar:
         for work, shared, batches in (job for job in jobs if job[2]):

@@ -38,7 +38,9 @@ def mcp(
         _serve_suite(suite, model, output, secret_var, examples)
 
 
-def _serve_project(folder: Path, author: str, trials: int | None, sandbox: str | None, python: str | None, *, blind: bool) -> None:
+def _serve_project(
+    folder: Path, author: str, trials: int | None, sandbox: str | None, python: str | None, *, blind: bool
+) -> None:
     from gate_runner.adapters.mcp import serve_project
     from gate_runner.projects.agents import AgentTools
     from gate_runner.projects.project import Project

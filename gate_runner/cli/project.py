@@ -7,9 +7,11 @@ import typer
 
 from gate_runner.cli import sampling
 from gate_runner.cli.support import (
-    Financing, Interpreter, SandboxOption,
+    Financing,
+    Interpreter,
     Page,
     PeriodsPerYear,
+    SandboxOption,
     Scheduler,
     Tables,
     WorkersOption,
@@ -92,7 +94,10 @@ def init(
 
 def study(
     folder: Folder,
-    signals: Annotated[list[str] | None, typer.Argument(help="Formulas, such as 'ts_return(close, 252)', or a program's .py or .json file.")] = None,
+    signals: Annotated[
+        list[str] | None,
+        typer.Argument(help="Formulas, such as 'ts_return(close, 252)', or a program's .py or .json file."),
+    ] = None,
     values: Annotated[
         list[Path] | None, typer.Option(help="A table of date, symbol and value, as a signal. Repeat it for several.")
     ] = None,
@@ -308,14 +313,23 @@ def state(
     cash_values: CashValues = None,
     closes: str | None = None,
     jumps: Annotated[str | None, typer.Option("--actions-path", help="none: every suspect jump is real.")] = None,
-    features: Annotated[str | None, typer.Option(help="point-in-time: no feature was computed with later data.")] = None,
+    features: Annotated[
+        str | None, typer.Option(help="point-in-time: no feature was computed with later data.")
+    ] = None,
     sealed_path: MovedFile = None,
     sandbox: SandboxOption = None,
     python: Interpreter = None,
 ) -> None:
     """Answer what the data leaves open, for the looks to come."""
     project = _opened(folder, "owner", {}, sandbox, python)
-    project.state(cash=cash, cash_values=cash_values, closes=closes, actions_path=jumps, features=features, sealed_path=sealed_path)
+    project.state(
+        cash=cash,
+        cash_values=cash_values,
+        closes=closes,
+        actions_path=jumps,
+        features=features,
+        sealed_path=sealed_path,
+    )
     show_paragraphs("That is recorded.", " ".join(project.simulator.described()))
 
 
@@ -365,7 +379,9 @@ def run(
     status(folder)
 
 
-def _opened(folder: Path, author: str, outputs: dict[str, Path | None], sandbox: str | None = None, python: str | None = None) -> "Project":
+def _opened(
+    folder: Path, author: str, outputs: dict[str, Path | None], sandbox: str | None = None, python: str | None = None
+) -> "Project":
     """Open a project. The `outputs`, keyed by the ending that each must have, are checked before any trial or look is
     spent.
     """

@@ -22,13 +22,13 @@ from gate_runner.grading.sharpe import shape_of
 from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.brief import language_section
+from gate_runner.languages.factor.portfolios import Portfolios
+from gate_runner.languages.program.sandbox import ProgramError, SandboxError
+from gate_runner.languages.program.strategy import is_program
 from gate_runner.markets.fields import Fields
 from gate_runner.projects import studies
 from gate_runner.projects.arguments import MAX_NOTE, checked_text
 from gate_runner.projects.backtests import parsed_strategy, strategy_key
-from gate_runner.languages.factor.portfolios import Portfolios
-from gate_runner.languages.program.sandbox import ProgramError, SandboxError
-from gate_runner.languages.program.strategy import is_program
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.project import Project
 from gate_runner.projects.trials import FIGURES, Trial
@@ -58,12 +58,12 @@ _CLAIM = {
 }
 _PROGRAM: dict[str, Schema] = {
     "source": {"type": "string", "description": "A Python program, in place of signal."},
-    **dict.fromkeys(("columns", "parameters"), {"type": "object"}),
-    **dict.fromkeys(("horizon", "train_days", "refit_days"), {"type": "integer"}),
+    **{name: {"type": "object"} for name in ("columns", "parameters")},
+    **{name: {"type": "integer"} for name in ("horizon", "train_days", "refit_days")},
 }
 _PROGRAMS_SECTION = """## Programs
-In place of "signal", a strategy may have "source", which is the text of a Python program that runs in a sandbox and is \
-only ever sent the past. It defines predict(past, model), which returns a dict of values by symbol: that is the signal. \
+In place of "signal", a strategy may have "source", which is the text of a Python program that runs in a sandbox \
+and is only ever sent the past. It defines predict(past, model), which returns the signal as a dict by symbol. \
 It may define fit(past, **parameters), whose result is model. With no fit, model is the dict of parameters.
 past["panel"] is a long Polars frame of date, symbol, the fields and your columns, up to the close of the decision. \
 past["today"] is its last date. In fit, the panel also has target: the total return over horizon sessions from the \
@@ -199,7 +199,11 @@ class AgentTools(Session):
         return {"results": results_in_place(results, record)}
 
     def _signal(self, text: object) -> studies.StudySubject | str:
-        if isinstance(text, str) and text.lstrip().startswith("{") and isinstance(text := unclaimed_strategy(text), str):
+        if (
+            isinstance(text, str)
+            and text.lstrip().startswith("{")
+            and isinstance(text := unclaimed_strategy(text), str)
+        ):
             return text
         if isinstance(text, dict) and is_program(text):
             if isinstance(text := self._strategy({"portfolio": studies.ANY_PORTFOLIO} | text), str):
@@ -242,7 +246,9 @@ class AgentTools(Session):
             project.require_budget([strategy_key(parsed_strategy("", one, project.simulator)) for one in valid])
             formulas = [one for one in valid if not is_program(one)]
             records = iter(project.backtest(formulas, note=note).to_pylist() if formulas else ())
-            return [self._tested_program(one, note) if is_program(one) else self._tested(next(records)) for one in valid]
+            return [
+                self._tested_program(one, note) if is_program(one) else self._tested(next(records)) for one in valid
+            ]
 
         return {"results": results_in_place([self._strategy(one) for one in _items("strategies", strategies)], tested)}
 

@@ -3,20 +3,20 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from contextlib import suppress
 from gate_runner.backtesting.strategies import walked
-from gate_runner.languages.program.sandbox import ProgramError
-from gate_runner.languages.program.strategy import ProgramStrategy, is_program
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.languages.program.sandbox import ProgramError
+from gate_runner.languages.program.strategy import ProgramStrategy, is_program
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 
@@ -92,7 +92,11 @@ def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]
     returns[~np.nan_to_num(history.returns).any(axis=1)] = np.nan
     trials = [
         BacktestTrial(
-            key=strategy_key(strategy), name=name, text=str(strategy_text(written)), figures={"turnover": turnover}, libraries=_libraries(strategy, simulator)
+            key=strategy_key(strategy),
+            name=name,
+            text=str(strategy_text(written)),
+            figures={"turnover": turnover},
+            libraries=_libraries(strategy, simulator),
         )
         for (name, written), strategy, turnover in zip(named.items(), strategies, turnovers, strict=True)
     ]

@@ -18,10 +18,15 @@ from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.grids import Grid, named_strategies
 from gate_runner.backtesting.panel import Day
+from gate_runner.backtesting.programs import chosen_sandbox
 from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.backtesting.rules import Costs
+from gate_runner.backtesting.strategies import PROGRAMS_A_STEP
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
+from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
+from gate_runner.languages.program.strategy import is_program
+from gate_runner.languages.program.walk import TracebackError
 from gate_runner.markets.panel import Market
 from gate_runner.projects import additions, statements, studies
 from gate_runner.projects.arguments import (
@@ -35,17 +40,12 @@ from gate_runner.projects.arguments import (
 )
 from gate_runner.projects.backtests import backtests, parsed_strategy, strategy_key
 from gate_runner.projects.events import Look, Proposal
-from gate_runner.projects.folder import LEDGER_FILE, make_folder, open_simulator
+from gate_runner.projects.folder import LEDGER_FILE, make_folder
 from gate_runner.projects.ledger import Ledger, Transaction
 from gate_runner.projects.likeness import most_alike
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
 from gate_runner.projects.questions import computed_fields, fields_read, open_question
-from gate_runner.backtesting.programs import chosen_sandbox
-from gate_runner.backtesting.strategies import PROGRAMS_A_STEP
-from gate_runner.languages.answers import strategy_text
-from gate_runner.languages.program.strategy import is_program
-from gate_runner.languages.program.walk import TracebackError
 from gate_runner.projects.seal import Candidate, Seal, SealedFile, Unspent
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
@@ -77,7 +77,15 @@ class Project:
         0
     """
 
-    def __init__(self, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None, sandbox: str | None = None, python: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Location,
+        *,
+        author: str = DEFAULT_AUTHOR,
+        budget: int | None = None,
+        sandbox: str | None = None,
+        python: str | None = None,
+    ) -> None:
         require_polars("a project")
         self.folder = Path(folder).absolute()
         self.author = checked_text("author", author, _MAX_AUTHOR)
@@ -91,7 +99,15 @@ class Project:
         self._looks = self.seal.looks()
 
     @classmethod
-    def open(cls, folder: Location, *, author: str = DEFAULT_AUTHOR, budget: int | None = None, sandbox: str | None = None, python: str | None = None) -> "Project":
+    def open(
+        cls,
+        folder: Location,
+        *,
+        author: str = DEFAULT_AUTHOR,
+        budget: int | None = None,
+        sandbox: str | None = None,
+        python: str | None = None,
+    ) -> "Project":
         """Open a project that was made earlier.
 
         Args:
@@ -193,8 +209,8 @@ class Project:
         """Measure how well signals rank later returns, before costs. Each is a trial.
 
         Args:
-            signals: One signal, a list or a dict by name. Each is a formula, a program, or a frame or `Path` of date, symbol
-                and value.
+            signals: One signal, a list or a dict by name. Each is a formula, a program that is written as in a
+                strategy, or a frame of date, symbol and value. A program or a table may be a `Path`.
             lag: How many closes after the one that it sees a signal is traded.
             horizons: The numbers of sessions for which it is held.
             note: Why you do this. It is kept with the result.

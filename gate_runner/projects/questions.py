@@ -8,16 +8,16 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from gate_runner.ingest.actions import ACTION_NAMES
-from gate_runner.ingest.sheet import header_key, listing
-from gate_runner.languages.program.strategy import is_program
 
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.backtesting.strategies import fields_of
 from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.ingest.actions import ACTION_NAMES
+from gate_runner.ingest.sheet import header_key, listing
 from gate_runner.languages.base import Written
+from gate_runner.languages.program.strategy import is_program
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Market
 from gate_runner.projects.backtests import parsed_strategy
@@ -59,7 +59,11 @@ def open_question(
         )
     market = whole.data.market
     read = fields_read(strategy, opened)
-    questions = [*(_on_the_features(opened, read) if checks_look_ahead else ()), *_on_the_data(market, read, first_row), *_on_the_strategy(best, opened, whole, first_row)]
+    questions = [
+        *(_on_the_features(opened, read) if checks_look_ahead else ()),
+        *_on_the_data(market, read, first_row),
+        *_on_the_strategy(best, opened, whole, first_row),
+    ]
     return " ".join(questions) or None
 
 

@@ -17,18 +17,27 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from gate_runner._runtime.files import existing_paths, replacing, write_parquet
+from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.errors import GateRunnerError
+from gate_runner.languages.program.sandbox import Sandbox
 from gate_runner.projects.arguments import Location
-from gate_runner.projects.data import Data, Label, data_of, read_attachments, read_label, relabelled, table_of, write_data
+from gate_runner.projects.data import (
+    Data,
+    Label,
+    data_of,
+    read_attachments,
+    read_label,
+    relabelled,
+    table_of,
+    write_data,
+)
 from gate_runner.projects.events import Look, Outcome, Seen, Taken, mark_of
 from gate_runner.projects.folder import SEALED_FILE, lock_file, open_simulator
-from gate_runner.projects.terms import Terms
-from gate_runner.backtesting.programs import ProgramRunner
-from gate_runner.languages.program.sandbox import Sandbox
 from gate_runner.projects.ledger import WAIT_SECONDS, Ledger, lock_timeout
 from gate_runner.projects.looks import Holdout, Looks
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.terms import Terms
 
 _ARCHIVE, _RESULT = "version ", "result "
 # It is given the simulator of all the rows, and the row on which a look would start. Its answer stops the look.

@@ -1,8 +1,8 @@
 """A project runs backtests on its rows here, under its terms and just as an audit does."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-import json
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,9 +13,9 @@ from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.cash import policy_cash
 from gate_runner.backtesting.history import Benchmark, History
 from gate_runner.backtesting.panel import EQUAL_WEIGHT, Panel
+from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, Costs, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, parsed_on
-from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy

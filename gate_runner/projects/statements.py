@@ -13,7 +13,7 @@ from gate_runner.projects.arguments import READING_SETTINGS, Location
 from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
 from gate_runner.projects.downloads import Download, basis_of
 from gate_runner.projects.events import Statement
-from gate_runner.projects.folder import OPEN_FILE, cash_term, open_simulator
+from gate_runner.projects.folder import OPEN_FILE, cash_term
 from gate_runner.projects.looks import Looks
 from gate_runner.projects.questions import POINT_IN_TIME, unstated_fields
 from gate_runner.projects.reruns import restate

@@ -11,8 +11,8 @@ it varies its stake, which needs a little more evidence.
 import math
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 from scipy.signal import lfilter
+from scipy.special import ndtr, ndtri
 
 from gate_runner.backtesting.history import MIN_PERIODS
 from gate_runner.datasets.plant_flips import RealReturns, signs_of

@@ -1,5 +1,6 @@
 """Signals are studied on a project's open rows here. Each is a trial, which holds assets by the signal's rank."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,18 +17,17 @@ from gate_runner._runtime.progress import progress
 from gate_runner.analysis.tear_sheets.sheet import TearSheet
 from gate_runner.analysis.tear_sheets.tables import tables_of
 from gate_runner.analysis.tear_sheets.values import read_values
-import json
 from gate_runner.backtesting.strategies import walked
+from gate_runner.errors import GateRunnerError, quoted
+from gate_runner.ingest.sheet import ReadOptions
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.parser import Part, parse_signal
+from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.languages.program.sandbox import ProgramError
 from gate_runner.languages.program.strategy import ProgramStrategy, is_program
 from gate_runner.projects.arguments import one_strategy
 from gate_runner.projects.backtests import parsed_strategy, signal_in_words, strategy_key
-from gate_runner.errors import GateRunnerError, quoted
-from gate_runner.ingest.sheet import ReadOptions
-from gate_runner.languages.factor.parser import Part, parse_signal
-from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import NewTrial, Trial, key_of, measured
 from gate_runner.tools.study import Outcomes
@@ -171,7 +171,12 @@ def studied(
                 )
                 figures = tables["summary"].select("ic", "ic_t").row(0, named=True) if tables else {}
                 trial = StudyTrial(
-                    key=signal.key, name=signal.name, text=signal.text, lag=outcomes.lag, figures=figures, libraries=libraries
+                    key=signal.key,
+                    name=signal.name,
+                    text=signal.text,
+                    lag=outcomes.lag,
+                    figures=figures,
+                    libraries=libraries,
                 )
                 yield Studied(
                     measured([trial], np.array([measures.returns + _interest(simulator)]), simulator)[0], tables

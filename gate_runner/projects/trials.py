@@ -71,7 +71,11 @@ class Trial:
     @property
     def record(self) -> dict[str, Any]:
         """Return the trial as the ledger stores it, with no NaN, and with text that Arrow can hold."""
-        own = {name: value for name, value in vars(self).items() if name not in ("key", "number", "figures") and value is not None}
+        own = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("key", "number", "figures") and value is not None
+        }
         return {name: _storable(value) for name, value in (own | self.figures).items()}
 
     @property
@@ -161,7 +165,9 @@ def runs_on(simulator: Simulator, trials: Sequence[Trial], *, in_full: bool) -> 
         for some in chunked(alike, TRIALS_A_STEP):
             for trial, run in zip(some, some[0].run_again(some, simulator, in_full=in_full), strict=True):
                 if run is not None:
-                    runs[trial.number] = run._replace(trial=replace(trial, figures=run.trial.figures, libraries=run.trial.libraries))
+                    runs[trial.number] = run._replace(
+                        trial=replace(trial, figures=run.trial.figures, libraries=run.trial.libraries)
+                    )
     return runs
 
 

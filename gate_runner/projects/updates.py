@@ -21,7 +21,7 @@ from gate_runner.markets.panel import Market
 from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
 from gate_runner.projects.downloads import Download
 from gate_runner.projects.events import Statement, Update
-from gate_runner.projects.folder import OPEN_FILE, earlier_open_file, open_simulator
+from gate_runner.projects.folder import OPEN_FILE, earlier_open_file
 from gate_runner.projects.joins import Join
 from gate_runner.projects.looks import Looks
 from gate_runner.projects.old_faults import require_sound

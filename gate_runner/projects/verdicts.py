@@ -1,33 +1,32 @@
 """A look tests one strategy on the sealed rows here, as an audit would, and its verdict is put into words."""
 
+import json
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.plots import BLUE, GREY, image_source, label, new_plot
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.backtesting.history import MIN_PERIODS, History
+from gate_runner.backtesting.panel import Panel
+from gate_runner.backtesting.strategies import sessions_for, walked
+from gate_runner.errors import GateRunnerError
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
+from gate_runner.ingest.sheet import listing
 from gate_runner.languages.base import Written
+from gate_runner.languages.program.strategy import ProgramStrategy, is_program
+from gate_runner.projects.backtests import parsed_strategy
 from gate_runner.projects.events import Look, Unseen
 from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.seal import SealedFile
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.stopping import does_as_well_on_placebos, holds_under_stopping
-from gate_runner.languages.program.strategy import is_program
-from gate_runner.backtesting.strategies import sessions_for, walked
-from gate_runner.languages.program.strategy import ProgramStrategy
-from gate_runner.projects.backtests import parsed_strategy
-from gate_runner.ingest.sheet import listing
-import json
-from gate_runner.errors import GateRunnerError
-from gate_runner.projects.seal import SealedFile
-from gate_runner.backtesting.panel import Panel
-import pyarrow.parquet as pq
 from gate_runner.projects.trials import figures_of
 from gate_runner.tools.tool import Figures
 from gate_runner.verdicts.decision import Statements, decide
@@ -136,7 +135,7 @@ def result_of(look: Look, file: SealedFile, simulator: Simulator, first_row: int
     if look.sandbox and (kept := file.result_of(look)):
         return LookResult.from_bytes(kept)
     if look.sandbox not in (None, "none") and simulator.runner.sandbox.kind == "none":
-        raise GateRunnerError(f"look {look.look} was begun in a sandbox, so it must end in one: leave out --sandbox none")
+        raise GateRunnerError(f"look {look.look} was begun in a sandbox: leave out --sandbox none")
     result = examine(json.loads(look.strategy), look.claim, simulator, first_row, level, look.trials)
     if look.sandbox:
         file.keep_result(look, result.to_bytes())

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from gate_runner._runtime.files import existing_paths
-from gate_runner.backtesting.programs import ProgramRunner, chosen_sandbox
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.findings import Audit, findings_of
 from gate_runner.backtesting.backtests import Backtests
@@ -15,6 +14,7 @@ from gate_runner.backtesting.cash import CASH_MEANINGS, is_currency, with_stated
 from gate_runner.backtesting.grids import Grid, named_strategies
 from gate_runner.backtesting.history import History
 from gate_runner.backtesting.panel import Day, Panel
+from gate_runner.backtesting.programs import ProgramRunner, chosen_sandbox
 from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.backtesting.rules import OWN_DATA_RULES, Costs, TradingRules, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, sessions_for

@@ -31,7 +31,9 @@ class Feed:
         self._secret = secret
         self.dates = market.dates
         if secret is not None:
-            self.dates = market.dates - 7 * (_FEWEST_WEEKS + int(self._digest("", ""), 16) % (_MOST_WEEKS - _FEWEST_WEEKS))
+            self.dates = market.dates - 7 * (
+                _FEWEST_WEEKS + int(self._digest("", ""), 16) % (_MOST_WEEKS - _FEWEST_WEEKS)
+            )
         symbols = [self._shown("symbol", symbol) for symbol in market.symbols]
         order = np.argsort(symbols, kind="stable")
         rows, places = np.nonzero(np.isfinite(fields.grid("close"))[:, order])
@@ -42,7 +44,9 @@ class Feed:
         self._labels: dict[str, tuple[list[str], Integers]] = {}
         table = {"date": pl.Series(self.dates[rows]), "symbol": self._numbered("symbol", self._assets, symbols)}
         computed = signal_grids(fields, list(columns.values()), 0, fields.rows) if columns else []
-        for name, grid in ({name: fields.grid(name) for name in fields.names} | dict(zip(columns, computed, strict=True))).items():
+        for name, grid in (
+            {name: fields.grid(name) for name in fields.names} | dict(zip(columns, computed, strict=True))
+        ).items():
             values = grid.take(self._cells)
             if name in market.groups:
                 labels = [self._shown(name, label) for label in market.group_labels[name]]
@@ -89,7 +93,11 @@ class Feed:
 
     def _numbered(self, name: str, codes: Integers, labels: list[str]) -> pl.Series:
         """Return `codes` of `labels`, with -1 for none, as numbers in the order of first appearance."""
-        firsts = pl.DataFrame({"code": codes}).with_row_index().filter(pl.col("code").is_first_distinct(), pl.col("code") >= 0)
+        firsts = (
+            pl.DataFrame({"code": codes})
+            .with_row_index()
+            .filter(pl.col("code").is_first_distinct(), pl.col("code") >= 0)
+        )
         used = firsts["code"].to_numpy()
         self._labels[name] = [labels[code] for code in used], firsts["index"].to_numpy().astype(np.int64)
         numbers = np.full(len(labels) + 1, np.nan)

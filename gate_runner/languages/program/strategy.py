@@ -2,7 +2,7 @@
 
 import json
 import keyword
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,7 +51,7 @@ class Program:
 
     @property
     def identity(self) -> str:
-        """Return text that a repeat shares. A file's name and line endings, and the formulas' spelling, do not count."""
+        """Return text that a repeat shares. The file's name, line endings and formulas' spelling do not count."""
         own = self.keys.model_dump(exclude={"file_name", "agent"})
         own["source"] = "\n".join(self.keys.source.rstrip().splitlines())
         own["columns"] = [[name, part.text] for name, part in self.columns.items()]
@@ -113,4 +113,4 @@ def read_program_strategy(written: Written, vocabulary: Vocabulary) -> ProgramSt
     rest = read_strategy({key: written[key] for key in written if key not in own} | {"signal": "close"}, vocabulary)
     if isinstance(rest, str):
         return rest
-    return ProgramStrategy(**vars(rest) | {"signal": field(PROGRAM_SIGNAL)}, program=Program(keys, columns))
+    return ProgramStrategy(**vars(replace(rest, signal=field(PROGRAM_SIGNAL))), program=Program(keys, columns))

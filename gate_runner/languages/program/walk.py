@@ -8,12 +8,12 @@ from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from pydantic import Field, ValidationError
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import printable, quoted
 from gate_runner.languages.program.feed import Feed
-from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from gate_runner.languages.program.strategy import Program
 from gate_runner.languages.strict_json import StrictModel
 
@@ -72,7 +72,9 @@ def walk(program: Program, feed: Feed, rows: Sequence[int], sandbox: Sandbox, *,
         except ProgramError as error:
             if not is_sealed:
                 printed = f"\nIt printed:\n{_shown(child.printed)}" if child.printed.strip() else ""
-                raise TracebackError(f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}") from None
+                raise TracebackError(
+                    f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}"
+                ) from None
     first_row = walker.rows[0] if walker.rows else feed.fields.rows
     return Walk(walker.signal, first_row, walker.libraries, len(walker.rows) - walker.successes)
 
