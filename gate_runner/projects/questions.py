@@ -59,9 +59,11 @@ def open_question(
         )
     market = whole.data.market
     read = fields_read(strategy, opened)
+    # A program that never names a field is not held up by its end.
+    named = [name for name in read if not is_program(strategy) or name in json.dumps(strategy)]
     questions = [
         *(_on_the_features(opened, read) if checks_look_ahead else ()),
-        *_on_the_data(market, read, first_row),
+        *_on_the_data(market, named, first_row),
         *_on_the_strategy(best, opened, whole, first_row),
     ]
     return " ".join(questions) or None

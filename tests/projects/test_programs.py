@@ -127,7 +127,7 @@ def test_a_fit_comes_on_schedule_with_the_targets_that_are_known_and_rebased_pri
 
 @needs_sandbox
 def test_the_command_line_takes_a_program_wherever_it_takes_a_formula(project, tmp_path, no_runs):
-    source = 'import numpy\ndef predict(past, model):\n    "$k"\n    return dict(past["today"].select("symbol", "value").rows())\n'
+    source = 'import numpy\n"$k"\ndef predict(past, model):\n    return dict(past["today"]["symbol", "value"].rows())\n'
     (tmp_path / "trend.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
     written = program(formula="ts_return(close, $days)") | {"program": "trend.py"}
     del written["source"]
