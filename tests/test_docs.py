@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from stub_server import chat_server
-from support import METRICS, ROOT
+from support import METRICS, ROOT, needs_sandbox
 
 import gate_runner
 from gate_runner import analysis, datasets
@@ -32,7 +32,7 @@ def examples():
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
         if plain := [(language, code) for mark, _, language, code in blocks if not mark]:
-            yield pytest.param(plain, id=page.name)
+            yield pytest.param(plain, id=page.name, marks=[needs_sandbox] * ('"program":' in str(plain)))
         for mark, needs, language, code in blocks:
             if mark == "needs":
                 skip = pytest.mark.skipif(not all(map(is_installed, needs.split())), reason=f"needs {needs}")

@@ -171,8 +171,8 @@ def examine(
 
     found = (
         f"On the sealed dates its residual Sharpe ratio is {figures.get('residual_sharpe', 0):z.2f}, with a p-value "
-        f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed.{_failures(strategy, simulator, backtests.panel)}"
-    )
+        f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed."
+    ) + _failures(strategy, simulator, backtests.panel)
     if decision.doubts:
         causes = (doubt.cause for doubt in decision.doubts)
         return LookResult(NO_VERDICT, f"{found} The data cannot settle it: {', and '.join(causes)}.", figures)

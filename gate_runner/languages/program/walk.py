@@ -8,12 +8,12 @@ from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from pydantic import Field, ValidationError
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import printable, quoted
 from gate_runner.languages.program.feed import Feed
+from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from gate_runner.languages.program.strategy import Program
 from gate_runner.languages.strict_json import StrictModel
 
