@@ -29,7 +29,7 @@ from gate_runner.verdicts.significance import judge
 Rows = Iterator[tuple[str, str]]
 NEUTRAL = {"method": "proportional", "direction": "market_neutral"}
 COLUMNS = {"momentum": "ts_return(close, 252)", "calm": "-ts_std_dev(returns, 63)"}
-MODELS = {
+MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "a ridge": ("sklearn.linear_model", "Ridge", {"alpha": 10.0}),
     "boosted trees": (
         "sklearn.ensemble",
@@ -80,7 +80,7 @@ def gap_to_plain_loop(project: Project, prices: Any, model: str) -> float:
     module, name, parameters = MODELS[model]
     estimator = getattr(__import__(module, fromlist=[name]), name)
     prices = prices[: len(signal)].sort_index(axis=1)
-    inputs = np.stack([prices / prices.shift(252) - 1, -prices.pct_change().rolling(63).std()], axis=-1)
+    inputs = np.stack([prices / prices.shift(252) - 1, -prices.pct_change().rolling(63).std(ddof=0)], axis=-1)
     targets = (prices.shift(-22) / prices.shift(-1) - 1).to_numpy()
     expected = np.full(signal.shape, np.nan)
     for number, row in enumerate(range(504, len(signal) - 2, 21)):
@@ -219,9 +219,10 @@ def nonlinear_verdict(folder: Path, seed: int, model: str) -> Any:
     a, b = random.normal(size=(2, rows // 21, ASSETS)).repeat(21, axis=1)
     edge = 2.5 / math.sqrt(YEAR * ASSETS) * np.roll(np.sign(np.abs(a) - 0.67) * np.where(b > -1, 1, -1), 2, axis=0)
     close = 100 * (1 + 0.01 * (random.normal(size=(rows, ASSETS)) + edge)).cumprod(axis=0)
-    keys = {"date": weekdays("2005-01-03", rows).repeat(ASSETS), "symbol": [f"S{n}" for n in range(ASSETS)] * rows}
+    dates = weekdays("2005-01-03", rows)
+    keys = {"date": dates.repeat(ASSETS), "symbol": [f"S{n}" for n in range(ASSETS)] * rows}
     panel = pl.DataFrame(keys | {"close": close.ravel(), "a": a.ravel(), "b": b.ravel()})
-    project = Project.create(folder, panel, holdout_from=str(keys["date"][4 * YEAR * ASSETS]), cash="none", cost_bps=0)
+    project = Project.create(folder, panel, holdout_from=str(dates[4 * YEAR]), cash="none", cost_bps=0)
     project.state(features="point-in-time")
     return project.confirm(fitted(model, {"x": "a", "y": "b"}, horizon=5, rebalance_days=21), 1)
 

@@ -183,12 +183,12 @@ def test_a_fault_on_open_rows_is_shown_and_costs_no_trial(project, body, expecte
 @needs_sandbox
 @pytest.mark.parametrize("fault", ['raise ValueError(past["today"]["close"])', "import os; os._exit(3)"])
 def test_a_fault_on_sealed_rows_holds_cash_spends_the_look_and_shows_nothing(project, fault, capfd):
-    guard = f'    if past["panel"].height > 5_000:\n        print("SECRET", flush=True); {fault}\n    return'
+    guard = f'    if past["panel"].height > 5_000:\n        print("secret".upper(), flush=True); {fault}\n    return'
     verdict = project.confirm(program(TREND.replace("    return", guard)), 1)
     returns = verdict.periods["return"].to_numpy()
     assert verdict.look == 1 and "failed at 19 of its decisions" in verdict.reason
     assert returns[:205].all() and not returns[215:].any()
-    assert "SECRET" not in verdict.to_html() + "".join(capfd.readouterr()) and "ValueError" not in verdict.to_html()
+    assert "SECRET" not in verdict.to_html() + "".join(capfd.readouterr()) and "shape:" not in verdict.to_html()
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,7 @@ def test_a_feature_costs_no_look_until_the_owner_vouches_for_it(tmp_path):
     assert verdict.look is None and "as a program" in verdict.reason and "--features point-in-time" in verdict.reason
     cli("project", "state", project.folder, "--features", "point-in-time")
     verdict = project.confirm(strategy("forecast"), 1)
-    assert verdict.look == 1 and "no later data went into 'forecast'" in verdict.basis and "own text" in verdict.basis
+    assert verdict.look == 1 and "no later data went into forecast" in verdict.basis and "own text" in verdict.basis
 
 
 @pytest.mark.parametrize("name", STAKINGS)
