@@ -213,18 +213,18 @@ def stopping(folder: Path, panels: int) -> Rows:
 
 
 def nonlinear_verdict(folder: Path, seed: int, model: str) -> Any:
-    """Return the verdict on a `model`, in a market where the product of two fields' signs has a Sharpe ratio of 2.5."""
+    """Return the verdict on a `model`, in a market where extreme values of one field have a Sharpe ratio of 2.5."""
     random = np.random.default_rng(seed)
     rows = 8 * YEAR
-    a, b = random.normal(size=(2, rows // 21, ASSETS)).repeat(21, axis=1)
-    edge = 2.5 / math.sqrt(YEAR * ASSETS) * np.roll(np.sign(np.abs(a) - 0.67) * np.where(b > -1, 1, -1), 2, axis=0)
+    a, b = random.normal(size=(2, rows // 42, ASSETS)).repeat(42, axis=1)
+    edge = 2.5 / math.sqrt(YEAR * ASSETS) * np.roll(np.sign(np.abs(a) - 0.67), 2, axis=0)
     close = 100 * (1 + 0.01 * (random.normal(size=(rows, ASSETS)) + edge)).cumprod(axis=0)
     dates = weekdays("2005-01-03", rows)
     keys = {"date": dates.repeat(ASSETS), "symbol": [f"S{n}" for n in range(ASSETS)] * rows}
     panel = pl.DataFrame(keys | {"close": close.ravel(), "a": a.ravel(), "b": b.ravel()})
     project = Project.create(folder, panel, holdout_from=str(dates[4 * YEAR]), cash="none", cost_bps=0)
     project.state(features="point-in-time")
-    return project.confirm(fitted(model, {"x": "a", "y": "b"}, horizon=5, rebalance_days=21), 1)
+    return project.confirm(fitted(model, {"x": "a", "y": "b"}, horizon=5, rebalance_days=7), 1)
 
 
 def nonlinear(folder: Path, panels: int) -> Rows:
