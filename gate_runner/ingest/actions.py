@@ -86,7 +86,8 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
     columns = {}
     basis = Basis(0)
     if split is not None:
-        ratios = _ratios(sheet, split, decimal)
+        ratios = _fractions(sheet, split, decimal)
+        _require(sheet, split, (ratios == 0) | ratios.is_between(1e-6, 1e6), "a split's ratio, such as 2 or 2:1")
         # In a table, a ratio of 1 says that the day's move is real.
         columns[SPLIT] = ratios.replace([0.0, 1.0] if is_panel else [0.0], None)
         basis |= Basis.FROM_YAHOO if header_key(sheet.headers[split]) == _YAHOO_SPLITS else 0
@@ -97,12 +98,15 @@ def read_action_columns(sheet: Sheet, decimal: str | None, *, is_panel: bool) ->
         basis |= Basis.LISTS_SPLITS if is_panel else 0
     if dividend is not None:
         is_plain = header_key(sheet.headers[dividend]) in _PLAIN_DIVIDENDS
-        amounts = _amounts(sheet, dividend, decimal)
+        amounts = without_markers(read_numbers(sheet, [dividend], decimal)[0])
+        _require(sheet, dividend, amounts.is_between(0, 1e15), "an amount of 0 or more for each share")
+        amounts = amounts.replace(0.0, None)
         if "dividend" in sheet.roles or header_key(sheet.headers[dividend]) == "cashdividend":
             basis |= Basis.EXCLUDES_DIVIDENDS
         elif not is_plain:
             basis |= Basis.FROM_VENDOR
-        if is_panel and not basis & ~Basis.LISTS_SPLITS and _is_on_most_rows(amounts):
+        # Some panels repeat a year's dividends on every row.
+        if is_panel and not basis & ~Basis.LISTS_SPLITS and 2 * amounts.count() > len(amounts):
             sheet.tell(
                 f"{quoted(sheet.headers[dividend])} repeats from row to row, so it is no list of payments, and is not "
                 f"added to returns: if each row is a payment, pass --columns dividend={dividend + 1}"
@@ -161,24 +165,6 @@ def _fractions(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
         others = replace(sheet, headers=[sheet.headers[position]], columns=[column.set(is_pair, None)])
         return without_markers((new / old).fill_null(read_numbers(others, [0], decimal)[0]))
     return without_markers(read_numbers(sheet, [position], decimal)[0])
-
-
-def _ratios(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    """Read a column of split ratios, as new shares for each old one."""
-    ratios = _fractions(sheet, position, decimal)
-    _require(sheet, position, (ratios == 0) | ratios.is_between(1e-6, 1e6), "a split's ratio, such as 2 or 2:1")
-    return ratios
-
-
-def _amounts(sheet: Sheet, position: int, decimal: str | None) -> pl.Series:
-    amounts = without_markers(read_numbers(sheet, [position], decimal)[0])
-    _require(sheet, position, amounts.is_between(0, 1e15), "an amount of 0 or more for each share")
-    return amounts.replace(0.0, None)
-
-
-def _is_on_most_rows(amounts: pl.Series) -> bool:
-    """Return whether most rows have an amount, as when a year's dividends are repeated on every row."""
-    return 2 * amounts.count() > len(amounts)
 
 
 def _require(sheet: Sheet, position: int, holds: pl.Series, what: str) -> None:

@@ -3,8 +3,6 @@
 Prices are adjusted forwards: an action scales the rows from its own date on, so it changes no earlier row.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import polars as pl
 
@@ -33,17 +31,14 @@ UNADJUSTED = "unadjusted_close"
 _DAYS_A_MONTH = 25
 
 
-class Adjusted(NamedTuple):
-    panel: pl.DataFrame
-    settled: Settled
-    includes: frozenset[str]  # "splits" and "dividends", where the closes are now known to; and `AS_TRADED`.
-
-
-def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjusted:
+def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> tuple[pl.DataFrame, Settled, frozenset[str]]:
     """Apply the actions in a long table's columns, and those of `source`, which is an `actions_path` or None.
 
     The table must have no symbol twice on a date. Of the actions' columns, the result keeps only `DELISTING`.
     A halt that the vendor filled in is left with no price.
+
+    The set that is returned has "splits" and "dividends", where the closes are now known to include them, and
+    `AS_TRADED`, where they are known to be so.
     """
     symbols = symbols_of(panel).to_list()
     has_table = source is not None and not is_none(source)
@@ -81,7 +76,7 @@ def with_actions(panel: pl.DataFrame, origin: Origin, source: object) -> Adjuste
         bool(has(bases, Basis.FROM_CRSP).all()),
         is_imported,
     )
-    return Adjusted(panel, settled, frozenset(word for word, holds in said.items() if holds))
+    return panel, settled, frozenset(word for word, holds in said.items() if holds)
 
 
 def _is_monthly(panel: pl.DataFrame) -> bool:

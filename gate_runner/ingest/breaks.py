@@ -2,8 +2,6 @@
 be another's.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import polars as pl
 
@@ -21,16 +19,6 @@ _LONG_GAP_DAYS = 180
 # A price may drift this far in a gap, in deviations, but never by more than this factor.
 _MAX_DEVIATIONS = 3
 _MAX_DRIFT = 3
-
-
-class Gap(NamedTuple):
-    """A gap is a long stretch with no close, after which the asset is at another level. The rows are those on either
-    side.
-    """
-
-    asset: int
-    last_row: int
-    next_row: int
 
 
 def _are_halted(moves: Floats, volumes: Floats, assets: Integers) -> Flags:
@@ -73,8 +61,11 @@ def halted_cells(close: Floats, volume: Floats) -> Flags:
     return cells
 
 
-def gaps_to_other_levels(market: Market, assets: Integers | None = None) -> list[Gap]:
-    """Return the gaps that one return should not span, in these `assets` or in all. None depends on a later row."""
+def gaps_to_other_levels(market: Market, assets: Integers | None = None) -> list[tuple[int, int, int]]:
+    """Return the long gaps that one return should not span, in these `assets` or in all. None depends on a later row.
+
+    Each is an asset, the row of its last close before the gap, and the row of its next, which is at another level.
+    """
     gaps = []
     for asset in range(len(market.symbols)) if assets is None else assets.tolist():
         rows = np.flatnonzero(market.close[:, asset] > 0)
@@ -87,5 +78,5 @@ def gaps_to_other_levels(market: Market, assets: Integers | None = None) -> list
         places = np.flatnonzero(((spans > MAX_HALT_ROWS) | is_very_long) & (np.abs(moves) > np.log(MIN_JUMP)))
         drift = usual_moves(moves, np.zeros_like(rows), places) * np.sqrt(spans[places])
         places = places[np.abs(moves[places]) > np.minimum(_MAX_DEVIATIONS * drift, np.log(_MAX_DRIFT))]
-        gaps += [Gap(asset, int(rows[place - 1]), int(rows[place])) for place in places]
+        gaps += [(asset, int(rows[place - 1]), int(rows[place])) for place in places]
     return gaps

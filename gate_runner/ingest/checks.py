@@ -2,7 +2,6 @@
 
 import re
 from calendar import FRIDAY, MONDAY, SATURDAY, SUNDAY
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from more_itertools import map_reduce
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
 from gate_runner.ingest.screening import screen
@@ -235,9 +235,7 @@ class Inspection:
 
     def _respelled(self) -> list[str]:
         symbols = self.market.symbols
-        alike = defaultdict(list)
-        for asset, symbol in enumerate(symbols):
-            alike[bare_symbol(symbol)].append(asset)
+        alike = map_reduce(range(len(symbols)), lambda asset: bare_symbol(symbols[asset]))
         return [
             " and ".join(symbols[asset] for asset in assets)
             for assets in alike.values()
@@ -257,9 +255,8 @@ class Inspection:
             for word in name
             if name - {word} in by_words
         }
-        by_last_closes = defaultdict(list)
-        for asset, closes in enumerate(self.market.close[-2:].T.tolist()):
-            by_last_closes[tuple(closes)].append(asset)  # No NaN equals another.
+        last_closes = list(map(tuple, self.market.close[-2:].T.tolist()))  # No NaN equals another.
+        by_last_closes = map_reduce(range(len(symbols)), lambda asset: last_closes[asset])
         pairs |= {pair for assets in by_last_closes.values() for pair in combinations(assets[:_NAMED], 2)}
         _, changes = self._sample
         return [f"{symbols[a]} and {symbols[b]}" for a, b in sorted(pairs) if _move_as_one(changes[[a, b]])]

@@ -90,9 +90,7 @@ def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, S
         return frame.with_columns(**quantity.read(sheet, value, keys)), "one symbol", sheet
     symbols = sheet.symbols(symbol)
     kind = _symbol_enum(sheet, _distinct(symbols))
-    if symbols.dtype != kind:
-        symbols = symbols.cast(pl.String).cast(kind)
-    frame = frame.with_columns(symbol=symbols)
+    frame = frame.with_columns(symbol=symbols if symbols.dtype == kind else symbols.cast(pl.String).cast(kind))
     return frame.with_columns(**quantity.read(sheet, value, keys | {symbol})), "long", sheet
 
 
@@ -100,7 +98,7 @@ def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
     """Turn a sheet with a row of symbols and a row of fields above its columns, in either order, into a long sheet."""
     date = _first_of_dates(sheet)
     has_symbol_column = any(key in quantity.symbol_headers for at, key in enumerate(sheet.free_keys()) if at != date)
-    if sheet.upper_headers is None and not has_symbol_column and not _names_roles(sheet):
+    if sheet.upper_headers is None and not has_symbol_column and set(dict(sheet.reading.chosen_columns())) <= {"date"}:
         sheet = _with_headers_split(sheet, quantity, date)
     if sheet.upper_headers is None or has_symbol_column:
         return sheet
@@ -130,10 +128,6 @@ def stacked(sheet: Sheet, quantity: Quantity) -> Sheet:
     sheet.forget_cells()
     columns = long.select("date", "symbol", *places.values()).get_columns()
     return replace(sheet, headers=["date", "symbol", *places], upper_headers=None, columns=columns, numbering=long[ROW])
-
-
-def _names_roles(sheet: Sheet) -> bool:
-    return any(role != "date" for role, _ in sheet.reading.chosen_columns())
 
 
 def _with_headers_split(sheet: Sheet, quantity: Quantity, date: int) -> Sheet:

@@ -31,7 +31,7 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = Non
         kind = sheet.columns[position].dtype
         if not (kind.is_numeric() or kind in (pl.String, pl.Null)):
             raise sheet.error(f"the column {quoted(sheet.headers[position])} holds {kind}, not numbers")
-    numbers = {position: _as_floats(sheet.columns[position]) for position in positions}
+    numbers = {position: sheet.columns[position].cast(pl.Float64, strict=False) for position in positions}
     written = [position for position in positions if sheet.columns[position].dtype == pl.String]
     plain = all(numbers[position].count() == sheet.columns[position].count() for position in written)
     if written and not (plain and (decimal == "point" or (decimal is None and sheet.delimiter in _POINT_DELIMITERS))):
@@ -44,10 +44,6 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = Non
 def _was_plain(sheet: Sheet, position: int) -> bool:
     """Return whether a text file's column was parsed as it was read, with a decimal point."""
     return sheet.delimiter is not None and sheet.columns[position].dtype == pl.Float64
-
-
-def _as_floats(column: pl.Series) -> pl.Series:
-    return column if column.dtype == pl.Float64 else column.cast(pl.Float64, strict=False)
 
 
 def _without_nan(values: pl.Series) -> pl.Series:

@@ -5,6 +5,7 @@ at its end.
 import re
 from calendar import monthrange
 from datetime import date
+from itertools import takewhile
 
 # Not `calendar.month_name`, which follows the locale.
 _MONTHS = "january february march april may june july august september october november december"
@@ -44,11 +45,9 @@ def period_end(text: str) -> date | None:
 
 def period_ends(texts: list[str]) -> list[date] | None:
     """Return the end of each of a column's distinct `texts`, or None unless all of them name periods."""
-    ends = []
-    for text in texts:
-        if (end := period_end(text)) is None:
-            return None
-        ends.append(end)
+    ends = list(filter(None, takewhile(bool, map(period_end, texts))))
+    if len(ends) < len(texts):
+        return None
     # Jan-12 is how a spreadsheet shows a month. Days with no year look the same, but would be out of order as months.
     if _SHORT_YEAR.fullmatch(texts[0].lower()) and ends not in (sorted(ends), sorted(ends, reverse=True)):
         return None

@@ -262,8 +262,7 @@ def _given_spreads(sheet: Sheet, decimal: str | None) -> dict[str, pl.Series]:
 
 
 def _spread_columns(sheet: Sheet, bars: dict[str, int | None]) -> dict[str, int]:
-    found = {name: bars[name] for name in ("high", "low", "volume")}
-    filled = {name: at for name, at in found.items() if at is not None and sheet.columns[at].count()}
+    filled = {name: at for name, at in bars.items() if name != "open" and at is not None and sheet.columns[at].count()}
     if "high" in filled and "low" in filled:
         return {"high": filled["high"], "low": filled["low"]}
     for name in {"high", "low"} & set(filled):

@@ -27,13 +27,12 @@ def screen(close: Floats, weekdays: Integers, other_order: Integers) -> Screen:
     rows in the order for `reordered_steps`.
     """
     assets = close.shape[1]
-    closes, whole, steps, large, largest, still, reordered = np.zeros((7, assets))
+    whole, steps, large, largest, still, reordered = np.zeros((6, assets))
     by_weekday = np.zeros((7, assets))
     _count_closes(close, weekdays.astype(np.int64), by_weekday, whole)
     _measure_steps(close, steps, large, largest, still)
     _sum_steps(close, other_order.astype(np.int64), reordered)
-    by_weekday.sum(axis=0, out=closes)
-    return Screen(closes, whole, steps, large, largest, still, by_weekday, reordered)
+    return Screen(by_weekday.sum(axis=0), whole, steps, large, largest, still, by_weekday, reordered)
 
 
 # The loops over assets have no branches, so that they are vectorised.

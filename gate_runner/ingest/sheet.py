@@ -46,12 +46,9 @@ class ReadOptions:
     told: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        if self.date_order is not None:
-            require_choice("date_order", self.date_order, DATE_ORDERS)
-        if self.decimal is not None:
-            require_choice("decimal", self.decimal, DECIMALS)
-        if self.closes is not None:
-            require_choice("closes", self.closes, (AS_TRADED, ADJUSTED))
+        for name, choices in (("date_order", DATE_ORDERS), ("decimal", DECIMALS), ("closes", (AS_TRADED, ADJUSTED))):
+            if (chosen := getattr(self, name)) is not None:
+                require_choice(name, chosen, choices)
         try:
             "".encode("utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):
@@ -273,7 +270,7 @@ def sheet_from(
     columns = [_symbols(column) if at in symbols else _plain(column) for at, column in enumerate(table.columns)]
     if numbering is None:
         numbering = pl.int_range(1, len(table) + 1, dtype=pl.UInt32, eager=True)
-    return sheet_of(name, reading, headers, columns, numbering, delimiter)
+    return tidied(Sheet(name, reading, headers, columns, numbering, delimiter))
 
 
 def plain_headers(headers: list[str]) -> list[str]:
@@ -281,25 +278,16 @@ def plain_headers(headers: list[str]) -> list[str]:
     return ["" if _UNNAMED.fullmatch(header.strip()) else header.strip() for header in headers]
 
 
-def sheet_of(
-    name: str,
-    reading: ReadOptions,
-    headers: list[str],
-    columns: list[pl.Series],
-    numbering: pl.Series,
-    delimiter: str | None,
-) -> Sheet:
-    """Make a sheet from `plain_headers` and columns that are trimmed already. Empty rows are dropped."""
-    if len(numbering) and any(not column.null_count() for column in columns):
-        return _with_pairs_split(Sheet(name, reading, headers, columns, numbering, delimiter))
+def tidied(sheet: Sheet) -> Sheet:
+    """Drop the empty rows of a sheet that has `plain_headers`, and columns that are trimmed already."""
+    columns = sheet.columns
+    if len(sheet.numbering) and any(not column.null_count() for column in columns):
+        return _with_pairs_split(sheet)
     frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})
-    filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if headers else pl.Series([False])
+    filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if columns else pl.Series([False])
     if not filled.any():
-        raise GateRunnerError(f"{name}: there are no rows of data")
-    if not filled.all():
-        frame = frame.filter(filled)
-        numbering = numbering.filter(filled)
-    return _with_pairs_split(Sheet(name, reading, headers, frame.get_columns(), numbering, delimiter))
+        raise GateRunnerError(f"{sheet.name}: there are no rows of data")
+    return _with_pairs_split(sheet if filled.all() else sheet.filter(filled))
 
 
 def _symbols(column: pa.ChunkedArray) -> pl.Series:

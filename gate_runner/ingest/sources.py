@@ -18,6 +18,7 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import rstrip
 
 from gate_runner._runtime.files import as_arrow, verify_checksum
 from gate_runner.errors import GateRunnerError, printable, quoted
@@ -62,9 +63,7 @@ def _rows(name: str, worksheet: Any) -> list[list[str]]:
     worksheet.reset_dimensions()
     rows: list[list[str]] = []
     for cells in worksheet.iter_rows():
-        row = [_text(cell) for cell in cells]
-        while row and not row[-1]:
-            row.pop()
+        row = list(rstrip(map(_text, cells), lambda text: not text))
         rows.append(row)
         require_size(name, len(rows), len(row))
     return rows
@@ -192,16 +191,7 @@ def _read_file(
     extension = next(extension for extension in _EXTENSIONS if file_name.lower().endswith(extension))
     stem = file_name[: -len(extension)]
     if extension in _PARQUET:
-        table = _read_parquet(name, file, reading, symbol_names)
-        metadata = table.schema.metadata or {}
-        includes, accepted = (tuple(metadata.get(key, b"").decode().split()) for key in (INCLUDES, ACCEPTED))
-        # An import that says nothing of its closes must still be known as one.
-        includes = includes or (("imported",) if INCLUDES in metadata else ())
-        sheet = replace(
-            sheet_from(name, reading, table, symbol_names=symbol_names), stem=stem, includes=includes, accepted=accepted
-        )
-        del table
-        yield sheet
+        yield replace(_read_parquet(name, file, reading, symbol_names), stem=stem)
     elif extension == ".xlsx":
         worksheets = worksheets_as_csv(name, BytesIO(file.read()), reading)
         for title, text in worksheets.items():
@@ -212,7 +202,7 @@ def _read_file(
         yield replace(read_text(name, _as_utf8(name, content, reading), reading, date_names, symbol_names), stem=stem)
 
 
-def _read_parquet(name: str, file: IO[bytes], reading: ReadOptions, symbol_names: tuple[str, ...]) -> pa.Table:
+def _read_parquet(name: str, file: IO[bytes], reading: ReadOptions, symbol_names: tuple[str, ...]) -> Sheet:
     metadata = pq.read_metadata(file)
     require_size(name, metadata.num_rows, metadata.num_columns)
     headers = metadata.schema.to_arrow_schema().names
@@ -224,12 +214,21 @@ def _read_parquet(name: str, file: IO[bytes], reading: ReadOptions, symbol_names
     table.validate(full=True)
     if len(table) != parquet.metadata.num_rows:
         raise OSError(f"it has {len(table):,} of its {parquet.metadata.num_rows:,} rows")
-    return table
+    said = table.schema.metadata or {}
+    includes, accepted = (tuple(said.get(key, b"").decode().split()) for key in (INCLUDES, ACCEPTED))
+    # An import that says nothing of its closes must still be known as one.
+    includes = includes or (("imported",) if INCLUDES in said else ())
+    return replace(sheet_from(name, reading, table, symbol_names=symbol_names), includes=includes, accepted=accepted)
 
 
 def _as_utf8(name: str, file: IO[bytes] | BufferedIOBase, reading: ReadOptions) -> bytes:
-    # A plain file's size was checked before it was opened.
-    content = file.read() if isinstance(file, pa.NativeFile) else _unpacked(name, file)
+    if isinstance(file, pa.NativeFile):  # A plain file's size was checked before it was opened.
+        content: bytes = file.read()
+    else:
+        unpacked = BytesIO()
+        while unpacked.write(file.read(1 << 24)):
+            _require_bytes(name, unpacked.tell())
+        content = unpacked.getvalue()
     if reading.encoding is None and content.isascii():
         return content
     try:
@@ -239,13 +238,6 @@ def _as_utf8(name: str, file: IO[bytes] | BufferedIOBase, reading: ReadOptions) 
             f'{name} is not {reading.encoding or "UTF-8"} text: save it as "CSV UTF-8", or pass its encoding, '
             "as in --encoding cp1252 or --encoding utf-16"
         ) from None
-
-
-def _unpacked(name: str, file: IO[bytes] | BufferedIOBase) -> bytes:
-    content = BytesIO()
-    while content.write(file.read(1 << 24)):
-        _require_bytes(name, content.tell())
-    return content.getvalue()
 
 
 def _require_bytes(name: object, size: int) -> None:

@@ -5,7 +5,6 @@ line number.
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from io import BytesIO, TextIOWrapper
 from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
@@ -31,8 +30,8 @@ from gate_runner.ingest.sheet import (
     plain_headers,
     require_size,
     sheet_from,
-    sheet_of,
     symbol_positions,
+    tidied,
 )
 
 _DELIMITERS = ",;\t|"
@@ -127,7 +126,8 @@ def _two_levels(rows: list[_TextRow], index: int) -> list[_TextRow]:
     labels = [cell for cell in row.cells if cell.strip()]
     if labels == row.cells[:1]:
         return rows[:index][-2:]
-    if not below.cells[0] and all(below.cells[1:]) and not below.has_date and not _has_numbers(below):
+    # With numbers in it, the row below is data that lacks its date.
+    if not below.cells[0] and all(below.cells[1:]) and not (below.has_date or is_number(pl.Series(below.cells)).any()):
         return [row, below]
     return rows[: index + 1][-2:] if len(set(labels)) < len(labels) else []
 
@@ -139,7 +139,9 @@ def _with_levels_joined(header: Header, rows: list[_TextRow]) -> Header:
     above = [[cell.strip() for cell in row.cells] for row in rows if row.line <= header.last_line]
     if not any(above[-1][1:]):
         above.pop()  # It names the dates alone.
-    levels = list(takewhile(partial(_could_be_level, header.width), reversed(above)))[::-1]
+    # A level's label may be blank, but a title leaves most of its row so.
+    width = header.width
+    levels = list(takewhile(lambda row: len(row) == width and 2 * sum(map(bool, row[1:])) >= width, above[::-1]))[::-1]
     if len(levels) < 2:
         return header
     level_names, *columns = zip(*levels, strict=True)
@@ -147,19 +149,9 @@ def _with_levels_joined(header: Header, rows: list[_TextRow]) -> Header:
     return replace(header, names=["", *names], upper_names=None)
 
 
-def _could_be_level(width: int, cells: list[str]) -> bool:
-    """Return whether a row could be a level of headers. A label may be blank, but a title leaves most of its row so."""
-    return len(cells) == width and 2 * sum(map(bool, cells[1:])) > width - 1
-
-
 def joined_name(levels: Iterable[object], labels: Iterable[object]) -> str:
     """Join labels into a name such as `fast=10, slow=50`. A level may have no name."""
     return ", ".join(f"{level}={label}" if level else str(label) for level, label in zip(levels, labels, strict=True))
-
-
-def _has_numbers(row: _TextRow) -> bool:
-    """Return whether a row holds numbers, which makes it data that lacks its date."""
-    return bool(is_number(pl.Series(row.cells)).any())
 
 
 def _numbered_columns(splits: dict[str, list[_TextRow]]) -> Header | None:
@@ -201,13 +193,12 @@ def read_text(
     else:
         first = header.last_line + 1
         numbering = pl.int_range(first, first + len(columns[0]), dtype=pl.UInt32, eager=True)
-        sheet = sheet_of(name, reading, headers, columns, numbering, delimiter)
+        sheet = tidied(Sheet(name, reading, headers, columns, numbering, delimiter))
     for surplus in sheet.columns[len(header.names) :]:
         if surplus.count():
             cause = f"there are more fields than headers: quote the values that hold a {delimiter!r}"
             raise sheet.error(cause, surplus.is_not_null().arg_true()[0])
-    if library is not None:
-        sheet = replace(sheet, is_in_percent=library.is_in_percent)
+    sheet = replace(sheet, is_in_percent=library is not None and library.is_in_percent)
     return sheet if header.upper_names is None else replace(sheet, upper_headers=header.upper_names)
 
 
