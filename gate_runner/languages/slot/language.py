@@ -15,7 +15,6 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.grading.metrics import reference_window_risk
 from gate_runner.grading.track import TrackRecord
 from gate_runner.languages.slot import brief
-from gate_runner.languages.slot.brief import market_section
 from gate_runner.languages.slot.engine.columns import Strategies, to_columns
 from gate_runner.languages.slot.engine.flat_panel import FlatPanel
 from gate_runner.languages.slot.engine.plan import SlotPlan, sum_sessions
@@ -23,29 +22,6 @@ from gate_runner.languages.slot.grammar import EXAMPLES, Grammar, SlotStrategy, 
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.dataset import Dataset
 from gate_runner.markets.panel import Market
-
-
-def why_idle(strategy: SlotStrategy, ledger: pl.DataFrame, market: Market) -> str:
-    universe = strategy["universe_filter"]
-    neutral = strategy.get("direction") == "market_neutral"
-    if universe.get("rank_by") == "long_eur_carry" and market.rates is None:
-        cause = "it ranks by carry, and this market has no rates, so its universe is empty"
-    elif neutral and len(market.symbols) < 2:
-        cause = "a market-neutral strategy needs at least two assets"
-    elif ledger.is_empty():
-        cause = (
-            f"none of its {universe['side']} {universe['k']} assets met the {strategy['entry']['type']} rule in any "
-            "session: loosen the rule, or widen the universe"
-        )
-    elif (
-        neutral
-        and not ledger.select(((pl.col("position").max() - pl.col("position").min()).over("date") == 2).any()).item()
-    ):
-        cause = "its long and short books never held positions together, and a neutral book invests only when both do"
-    else:
-        cause = "Kelly sizing saw no trailing gain in the direction of its positions, so it gave them no weight"
-    return cause
-
 
 # Strategies × sessions in one frame: enough to hide the plan's fixed cost. With more, malloc may hand a frame's memory
 # back to the kernel, and fault it in again for the next.
@@ -94,14 +70,14 @@ class SlotEngine:
         places = [self.dataset.locate(cutoff) for cutoff in cutoffs]
         flat_panel, first_rows = self.flat_panel_for(places)
         first_rows = first_rows.repeat(members)
-        risks = np.array([self._reference_risk(*place) for place in places]).repeat(members)
+        horizon = self.plan.horizon
+        deviations = (market.spot_deviations(horizon, cutoff + horizon - 1)[0] for market, cutoff in places)
+        risks = np.array([reference_window_risk(own, self.plan.window_days) for own in deviations]).repeat(members)
         for start in range(0, len(strategies), self.batch_size):
             part = slice(start, start + self.batch_size)
             batch = strategies[part]
             facts = {"parameter_count": batch["parameter_count"], "reference_window_risk": risks[part]}
-            yield sum_sessions(
-                self.plan.ledger(flat_panel, batch, first_rows[part]), len(batch), self.plan.horizon, facts
-            )
+            yield sum_sessions(self.plan.ledger(flat_panel, batch, first_rows[part]), len(batch), horizon, facts)
 
     def truth_metrics(self, as_of_index: int) -> dict[str, float]:
         return {}
@@ -127,7 +103,24 @@ class SlotEngine:
         raise GateRunnerError('signals belong to the factor language: make the benchmark with rules="factor"')
 
     def why_idle(self, strategy: SlotStrategy, ledger: pl.DataFrame, as_of_index: int) -> str:
-        return why_idle(strategy, ledger, self.dataset.locate(as_of_index)[0])
+        market, _ = self.dataset.locate(as_of_index)
+        universe = strategy["universe_filter"]
+        neutral = strategy.get("direction") == "market_neutral"
+        if universe.get("rank_by") == "long_eur_carry" and market.rates is None:
+            return "it ranks by carry, and this market has no rates, so its universe is empty"
+        if neutral and len(market.symbols) < 2:
+            return "a market-neutral strategy needs at least two assets"
+        if ledger.is_empty():
+            return (
+                f"none of its {universe['side']} {universe['k']} assets met the {strategy['entry']['type']} rule "
+                "in any session: loosen the rule, or widen the universe"
+            )
+        holds_both = (pl.col("position").max() - pl.col("position").min()).over("date") == 2
+        if neutral and not ledger.select(holds_both.any()).item():
+            return (
+                "its long and short books never held positions together, and a neutral book invests only when both do"
+            )
+        return "Kelly sizing saw no trailing gain in the direction of its positions, so it gave them no weight"
 
     def sample(self, random: Random) -> SlotStrategy:
         return sample_strategy(random, self.grammar, with_carry=self.dataset.has_rates)
@@ -136,7 +129,7 @@ class SlotEngine:
         return EXAMPLES
 
     def describe_market(self, as_of_index: int, *, blind: bool) -> str:
-        return market_section(self.dataset, as_of_index, blind=blind)
+        return brief.market_section(self.dataset, as_of_index, blind=blind)
 
     def describe_backtest(self) -> str:
         plan = self.plan
@@ -144,7 +137,3 @@ class SlotEngine:
 
     def describe_answer(self, as_of_index: int | None = None) -> str:
         return brief.answer_section(self.grammar, self.dataset.has_rates)
-
-    def _reference_risk(self, market: Market, cutoff: int) -> float:
-        deviations = market.spot_deviations(self.plan.horizon, cutoff + self.plan.horizon - 1)
-        return reference_window_risk(deviations[0], self.plan.window_days)

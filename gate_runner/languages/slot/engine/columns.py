@@ -18,31 +18,22 @@ from gate_runner.markets.costs import Execution
 Strategies = NDArray[np.void]
 
 
-def _layout() -> tuple[list[str], dict[str, dict[str, int]], dict[str, int]]:
-    names = ["direction", "parameter_count"]
-    positions: dict[str, dict[str, int]] = {part: {} for part in PARTS}
-    options = list(DIRECTIONS)
-    for part, primitives in PARTS.items():
-        for primitive in primitives:
-            for name, field in fields_of(primitive).items():
-                if name not in positions[part]:
-                    positions[part][name] = len(names)
-                    names.append(f"{part}_{name}")
-                if isinstance(field, Choice):
-                    options += field.options
-    return names, positions, {option: code for code, option in enumerate(dict.fromkeys(options))}
-
-
-_NAMES, _POSITIONS, CODES = _layout()
-_RECORD = np.dtype([(name, np.float64) for name in _NAMES])
-_DEFAULTS = {
-    _POSITIONS[part][name]: CODES[field.default]
+_FIELDS = [
+    (part, name, field)
     for part, primitives in PARTS.items()
     for primitive in primitives
     for name, field in fields_of(primitive).items()
-    if isinstance(field, Choice) and field.default
-}
-_BLANK_ROW = [float(_DEFAULTS.get(position, 0)) for position in range(len(_NAMES))]
+]
+_NAMES = ["direction", "parameter_count", *dict.fromkeys(f"{part}_{name}" for part, name, _ in _FIELDS)]
+_POSITIONS = {part: {name: _NAMES.index(f"{of}_{name}") for of, name, _ in _FIELDS if of == part} for part in PARTS}
+_RECORD = np.dtype([(name, np.float64) for name in _NAMES])
+_CHOICES = [(f"{part}_{name}", field) for part, name, field in _FIELDS if isinstance(field, Choice)]
+# Every option that is declared, with its column.
+OPTIONS = [("direction", option) for option in DIRECTIONS]
+OPTIONS += [(column, option) for column, field in _CHOICES for option in field.options]
+CODES = {option: code for code, option in enumerate(dict.fromkeys(option for _, option in OPTIONS))}
+_DEFAULTS = {column: CODES[field.default] for column, field in _CHOICES if field.default}
+_BLANK_ROW = [float(_DEFAULTS.get(name, 0)) for name in _NAMES]
 
 
 def to_columns(strategies: Sequence[SlotStrategy]) -> Strategies:

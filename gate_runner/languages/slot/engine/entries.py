@@ -36,8 +36,8 @@ _LIMIT = pl.col("limit")
 class EntrySignal:
     # From each lane's owner and sign, the columns that the signal reads besides `cell`.
     constants: Callable[[Strategies, Floats], Columns]
-    # From candidates, the one column `holds`.
-    test: Callable[[pl.LazyFrame], pl.LazyFrame]
+    holds: pl.Expr
+    stages: Stages  # They add what else `holds` reads.
 
 
 def momentum(flat_panel: FlatPanel) -> EntrySignal:
@@ -48,7 +48,7 @@ def momentum(flat_panel: FlatPanel) -> EntrySignal:
         lookback = strategies["entry_lookback_days"].astype(np.uint32)
         return {"sign": sign, "lookback": lookback, "limit": strategies["entry_threshold"]}
 
-    return EntrySignal(constants, _testing(holds))
+    return EntrySignal(constants, holds, [])
 
 
 def mean_reversion(flat_panel: FlatPanel) -> EntrySignal:
@@ -59,7 +59,7 @@ def mean_reversion(flat_panel: FlatPanel) -> EntrySignal:
         window = moments.constants(strategies["entry_lookback_days"])
         return {"sign": sign, "limit": -strategies["entry_entry_z"], **window}
 
-    return EntrySignal(constants, _testing(holds, moments.stages))
+    return EntrySignal(constants, holds, moments.stages)
 
 
 def breakout(flat_panel: FlatPanel) -> EntrySignal:
@@ -86,11 +86,7 @@ def breakout(flat_panel: FlatPanel) -> EntrySignal:
         unsigned = {name: values.astype(np.uint32) for name, values in offsets.items()}
         return {"limit": sign * (1 + sign * strategies["entry_buffer_pct"]), **unsigned}
 
-    return EntrySignal(constants, _testing(keeps_rising & clears_channel))
-
-
-def _testing(holds: pl.Expr, stages: Stages | None = None) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
-    return lambda candidates: in_stages(candidates, stages or []).select(holds=holds)
+    return EntrySignal(constants, keeps_rising & clears_channel, [])
 
 
 SIGNALS: dict[type[Primitive], Callable[[FlatPanel], EntrySignal]] = {
@@ -114,11 +110,6 @@ class Lanes(NamedTuple):
     cells: Integers  # By [lane, session]: the asset, on the row that the session's decision sees.
 
 
-class Candidates(NamedTuple):
-    lanes: Lanes
-    signals: pl.LazyFrame  # A row for each lane and session: whether the entry signal `holds` there.
-
-
 class _Universes(NamedTuple):
     cells: Integers  # By [ranking, bottom or top, rank, row].
     first_decisions: Integers  # By strategy: the row that its first decision sees.
@@ -135,8 +126,13 @@ class _Codes(NamedTuple):
     by_carry: int = CODES[BY_CARRY]
 
 
-def candidates_of(flat_panel: FlatPanel, strategies: Strategies, first_decisions: Integers, horizon: int) -> Candidates:
-    """Return the candidates, with lanes ordered by entry rule so that each rule runs on one stretch of them."""
+def candidates_of(
+    flat_panel: FlatPanel, strategies: Strategies, first_decisions: Integers, horizon: int
+) -> tuple[Lanes, pl.LazyFrame]:
+    """Return the lanes, and a row for each lane and session that says whether the entry signal `holds` there.
+
+    Lanes are ordered by entry rule, so that each rule runs on one stretch of them.
+    """
     lanes = _lanes_of(strategies, _Universes(flat_panel.universes, first_decisions, flat_panel.assets), horizon)
     branches = []
     start = 0
@@ -146,10 +142,10 @@ def candidates_of(flat_panel: FlatPanel, strategies: Strategies, first_decisions
             signal = flat_panel.derived(build)
             constants = signal.constants(strategies.take(lanes.owners[start:stop]), lanes.signs[start:stop])
             columns = {name: values.repeat(horizon) for name, values in constants.items()}
-            branches.append(signal.test(frame_of(columns | {"cell": lanes.cells[start:stop].ravel()}).lazy()))
+            candidates = frame_of(columns | {"cell": lanes.cells[start:stop].ravel()}).lazy()
+            branches.append(in_stages(candidates, signal.stages).select(holds=signal.holds))
         start = stop
-    signals = pl.concat(branches) if branches else pl.LazyFrame(schema={"holds": pl.Boolean})
-    return Candidates(lanes, signals)
+    return lanes, pl.concat(branches) if branches else pl.LazyFrame(schema={"holds": pl.Boolean})
 
 
 def _lanes_of(strategies: Strategies, universes: _Universes, horizon: int) -> Lanes:

@@ -76,7 +76,7 @@ class Moments:
         mean = pl.col("mean_offset")
         # The highest bit in which a window's two ends differ picks its table.
         zeros = at_least((last - reach_back).xor(last).bitwise_leading_zeros(), 30 - highest)
-        variance = (square_at(left) + square_at(right) - total * mean) / (count - 1)
+        self._variance = (square_at(left) + square_at(right) - total * mean) / (count - 1)
         self.stages: Stages = [
             [((31 - lowest - zeros) * len(values) + last).alias("right")],
             [(right - reach_back).alias("left")],
@@ -84,7 +84,6 @@ class Moments:
             [(total / count).alias("mean_offset")],
         ]
         self.above_mean = offset_at(right) - mean
-        self._variance = variance
 
     def deviation(self, least: float) -> pl.Expr:
         return at_least(self._variance, least * least).sqrt()

@@ -148,10 +148,9 @@ class FlatPanel:
     def _lay_out(self, field: Callable[[Market], Floats]) -> Floats:
         counts = [len(blocks) for _, blocks in self._blocks]
         cells = np.empty((sum(counts), BLOCK))
-        first = 0
-        for market, (assets, blocks), count in zip(self.markets, self._blocks, counts, strict=True):
-            _fill_blocks(field(market), assets, blocks, cells[first : first + count])
-            first += count
+        pieces = np.split(cells, np.cumsum(counts[:-1]))
+        for market, (assets, blocks), piece in zip(self.markets, self._blocks, pieces, strict=True):
+            _fill_blocks(field(market), assets, blocks, piece)
         return cells.ravel()
 
 

@@ -17,14 +17,13 @@ from gate_runner._runtime.kernels import Floats, Integers, compiled
 from gate_runner._runtime.plans import collect_as_written, frozen
 from gate_runner.errors import GateRunnerError
 from gate_runner.grading.track import WORST_SESSION, TrackRecord
-from gate_runner.languages.slot.engine.columns import CODES, MAX_HISTORY, Strategies, history_of
+from gate_runner.languages.slot.engine.columns import CODES, MAX_HISTORY, OPTIONS, Strategies, history_of
 from gate_runner.languages.slot.engine.entries import SIGNALS, candidates_of
 from gate_runner.languages.slot.engine.expressions import Stages, at_least, in_stages, lookup, run_total
 from gate_runner.languages.slot.engine.flat_panel import BY_CARRY, BY_STRENGTH, FlatPanel
 from gate_runner.languages.slot.engine.scan import EXITS, PositionScan
 from gate_runner.languages.slot.engine.sizing import SIZINGS, sizing_plan
-from gate_runner.languages.slot.grammar import DIRECTIONS, Choice, fields_of, selector_value
-from gate_runner.languages.slot.primitives import PARTS
+from gate_runner.languages.slot.grammar import selector_value
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.panel import Dates
 
@@ -37,15 +36,7 @@ _IMPLEMENTED = {
     "universe_filter_side": {"top", "bottom"},
     "sizing_method": set(map(selector_value, SIZINGS)),
 }
-_DECLARED = [("direction", option) for option in DIRECTIONS] + [
-    (f"{part}_{name}", option)
-    for part, primitives in PARTS.items()
-    for primitive in primitives
-    for name, field in fields_of(primitive).items()
-    if isinstance(field, Choice)
-    for option in field.options
-]
-_MISSING = [(column, option) for column, option in _DECLARED if option not in _IMPLEMENTED.get(column, ())]
+_MISSING = [(column, option) for column, option in OPTIONS if option not in _IMPLEMENTED.get(column, ())]
 
 
 def require_runnable(flat_panel: FlatPanel, strategies: Strategies, first_decisions: Integers) -> None:
@@ -78,10 +69,10 @@ class SlotPlan:
         """
         first_decisions = cutoffs - 1 - self.execution.fill_lag
         require_runnable(flat_panel, strategies, first_decisions)
-        candidates = candidates_of(flat_panel, strategies, first_decisions, self.horizon)
+        lanes, signals = candidates_of(flat_panel, strategies, first_decisions, self.horizon)
         constants, sizing = sizing_plan(flat_panel, strategies)
-        scan = PositionScan(flat_panel, strategies, candidates.lanes, constants, self.execution, self.window_days)
-        positions = candidates.signals.map_batches(
+        scan = PositionScan(flat_panel, strategies, lanes, constants, self.execution, self.window_days)
+        positions = signals.map_batches(
             scan, schema=scan.schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
         )
         return in_stages(positions, sizing + flat_panel.derived(self._accounting))
@@ -168,16 +159,8 @@ def sum_sessions(ledger: pl.LazyFrame, strategies: int, horizon: int, facts: Map
     totals = _SlotTotals(*np.zeros((5, strategies * horizon)), *np.zeros((2, strategies)))
     _accumulate(_HoldingRows(*map(frozen, rows)), horizon, totals)
     np.maximum(totals.returns, WORST_SESSION, out=totals.returns)
-    return TrackRecord(
-        totals.returns.reshape(strategies, horizon),
-        totals.exposure.reshape(strategies, horizon),
-        totals.net_exposure.reshape(strategies, horizon),
-        totals.concentration.reshape(strategies, horizon),
-        totals.largest_weight.reshape(strategies, horizon),
-        totals.turnover,
-        totals.carry,
-        facts,
-    )
+    returns, exposure, net_exposure, concentration, largest = (row.reshape(strategies, horizon) for row in totals[:5])
+    return TrackRecord(returns, exposure, net_exposure, concentration, largest, totals.turnover, totals.carry, facts)
 
 
 @compiled
