@@ -201,50 +201,32 @@ def _difficulty(settings: Settings) -> float:
 def _unplanted_dataset(
     listing: DatasetSpec, settings: Settings, *, any_panel: bool, for_verdicts: bool = False
 ) -> Dataset:
-    name = settings.dataset
+    name, source, seed, horizon = settings.dataset, listing.source, settings.seed, settings.horizon
     if settings.data_path is not None:
         if name != Settings.dataset:
             raise GateRunnerError(f"give either data_path or the dataset {name}, not both")
         from gate_runner.ingest.market import user_market
 
+        name, source = USER_DATASET, "the user's own panel"
         market = user_market(settings, any_panel=any_panel, for_verdicts=for_verdicts)
-        return _shared(USER_DATASET, "the user's own panel", settings, market.content_hash(), market)
-    for option in _FOR_OWN_PANELS:
-        if getattr(settings, option) is not None:
-            raise GateRunnerError(f"{option} applies to your own panel: give data_path too")
-    if listing.family is not None:
-        return _own_markets(name, listing.source, listing.family, settings)
-    if listing.generate is not None:
-        key = generator_key(settings.seed, settings.secret_var)
+        data_hash = market.content_hash()
+    elif options := [option for option in _FOR_OWN_PANELS if getattr(settings, option) is not None]:
+        raise GateRunnerError(f"{options[0]} applies to your own panel: give data_path too")
+    elif family := listing.family:
+        level = _difficulty(settings)
+        key = generator_key(seed, settings.secret_var)
+        sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
+        data_hash = generated_hash(f"{name}:{key}:{level}{family.fingerprint()}", sample)
+        return OwnMarkets(
+            name, source, seed, horizon, data_hash, family.has_rates, level, family, key, settings.spread_bps, sample
+        )
+    elif listing.generate is not None:
+        key = generator_key(seed, settings.secret_var)
         market = listing.generate(key)
-        return _shared(name, listing.source, settings, generated_hash(f"{name}:{key}", market), market)
-    assert listing.load is not None
-    market = listing.load()
-    return _shared(name, listing.source, settings, market.content_hash(), market)
-
-
-def _shared(name: str, source: str, settings: Settings, data_hash: str, market: Market) -> Dataset:
+        data_hash = generated_hash(f"{name}:{key}", market)
+    else:
+        assert listing.load is not None
+        market = listing.load()
+        data_hash = market.content_hash()
     market = market.with_flat_spread(settings.spread_bps)
-    return SharedMarket(
-        name, source, settings.seed, settings.horizon, data_hash, market.rates is not None, None, market
-    )
-
-
-def _own_markets(name: str, source: str, family: MarketGenerator, settings: Settings) -> Dataset:
-    level = _difficulty(settings)
-    key = generator_key(settings.seed, settings.secret_var)
-    sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
-    data_hash = generated_hash(f"{name}:{key}:{level}{family.fingerprint()}", sample)
-    return OwnMarkets(
-        name,
-        source,
-        settings.seed,
-        settings.horizon,
-        data_hash,
-        family.has_rates,
-        level,
-        family,
-        key,
-        settings.spread_bps,
-        sample,
-    )
+    return SharedMarket(name, source, seed, horizon, data_hash, market.rates is not None, None, market)

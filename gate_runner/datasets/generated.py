@@ -40,6 +40,13 @@ def fat_tailed(random: np.random.Generator, shape: tuple[int, int]) -> Floats:
     return random.standard_t(5, shape) * math.sqrt(1 - 2 / 5)
 
 
+def compounded(returns: Floats) -> Floats:
+    """Return closes that start at 100, and then move by the `returns`, but never by more than half."""
+    growth: Floats = 1 + returns.clip(-0.5, 0.5)
+    growth[0] = 100.0
+    return growth.cumprod(axis=0)
+
+
 def smoothed(shocks: Floats, half_life: float) -> Floats:
     """Return an AR(1) of each column, which keeps its unit variance."""
     return _smoothed(frozen_grid(shocks), 0.5 ** (1 / half_life))

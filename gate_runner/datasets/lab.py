@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats
 from gate_runner._runtime.threads import in_parallel
-from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
+from gate_runner.datasets.generated import MarketGenerator, MarketSeed, compounded, fat_tailed, nominal_dates, smoothed
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
@@ -153,7 +153,6 @@ _VOLUME_HALF_LIFE = 15.0
 # Of the characteristics.
 _MIN_HALF_LIFE = 40.0
 _MAX_HALF_LIFE = 250.0
-_LARGEST_MOVE = 0.5
 # A row's expected return is the formula this many rows earlier: what a decision for that session can see.
 _SIGNAL_LAG = 2
 
@@ -181,52 +180,22 @@ def lab_market(recipe: MarketSeed, horizon: int) -> Market:
     volatility = np.exp(_VOLATILITY_OF_VOLATILITY * turbulence - _VOLATILITY_OF_VOLATILITY**2)
     own_volatility = own_scales * volatility[:, :assets]
     factor_volatility = volatility[:, assets]
-    surprises = _surprises(shocks, own_volatility, factor_volatility, loadings)
-    volume = usual_volumes * np.exp(_log_volumes(volume_swings, volume_noise, shocks))
+    surprises = own_volatility * shocks[:, :assets] + np.outer(factor_volatility * shocks[:, assets], loadings)
+    # Volumes have slow swings and daily noise, and rise on the day of a large move.
+    volume = usual_volumes * np.exp(0.3 * volume_swings + (0.25 * volume_noise + 0.1 * np.abs(shocks[:, :assets])))
     columns = {"volume": volume, **dict(zip(CHARACTERISTICS, characteristics, strict=True))}
 
     spread_bps = np.tile(spreads, (rows, 1))
-    plain = Market(nominal_dates(rows), _SYMBOLS, _prices(surprises), spread_bps, None, CUTOFF_ROW, columns)
+    plain = Market(nominal_dates(rows), _SYMBOLS, compounded(surprises), spread_bps, None, CUTOFF_ROW, columns)
     edge = hidden_edge(recipe)
     means = own_volatility * _expected_in_deviations(edge, plain)
     formulas = (edge.formula,) if edge.formula and edge.end_row is None else ()
     truth = TrueMoments(means, own_volatility, loadings, factor_volatility, formulas)
-    return replace(plain, close=_prices(surprises + means), truth=truth)
+    return replace(plain, close=compounded(surprises + means), truth=truth)
 
 
 def _slow_normals(recipe: MarketSeed, stream: int, shape: tuple[int, int], half_life: float) -> Floats:
     return smoothed(recipe.stream(stream).standard_normal(shape), half_life)
-
-
-@compiled
-def _surprises(shocks: Floats, own_volatility: Floats, factor_volatility: Floats, loadings: Floats) -> Floats:
-    surprises = np.empty(own_volatility.shape)
-    for row in range(len(shocks)):
-        common = factor_volatility[row] * shocks[row, -1]
-        for asset in range(len(loadings)):
-            surprises[row, asset] = own_volatility[row, asset] * shocks[row, asset] + common * loadings[asset]
-    return surprises
-
-
-@compiled
-def _log_volumes(swings: Floats, noise: Floats, shocks: Floats) -> Floats:
-    """Return log volumes, which have slow swings and daily noise, and rise on the day of a large move."""
-    logs: Floats = np.empty(swings.shape)
-    for row in range(len(logs)):
-        for asset in range(logs.shape[1]):
-            logs[row, asset] = 0.3 * swings[row, asset] + (0.25 * noise[row, asset] + 0.1 * abs(shocks[row, asset]))
-    return logs
-
-
-@compiled
-def _prices(returns: Floats) -> Floats:
-    prices: Floats = np.empty(returns.shape)
-    prices[0] = 100.0
-    for row in range(1, len(prices)):
-        for asset in range(prices.shape[1]):
-            move = min(max(returns[row, asset], -_LARGEST_MOVE), _LARGEST_MOVE)
-            prices[row, asset] = prices[row - 1, asset] * (1 + move)
-    return prices
 
 
 def _expected_in_deviations(edge: LabEdge, plain: Market) -> Floats:

@@ -73,15 +73,24 @@ class Planter:
         }
 
     def _market_and_edge(self, recipe: MarketSeed, real: RealReturns) -> tuple[Market, PanelEdge]:
-        stretch = self._anonymised(real)
+        symbols = tuple(f"A{number:03d}" for number in range(1, len(real.market.symbols) + 1))
+        anonymous = replace(real.market, dates=self.dates, symbols=symbols, first_cutoff=self.cutoff)
+        stretch = replace(real, market=anonymous)
         draws = recipe.stream(2).random(len(self.dates))
         market = stretch.flipped(signs_of(draws), _FIRST_CLOSE)
-        edge, weights = self._edge(recipe, market)
+        first = warm_up_rows(self.calendar)
+        found = live_edge(recipe, market, first, self.calendar) if self.has_edges else (PanelEdge("none"), np.zeros(0))
+        if found is None:
+            raise GateRunnerError(
+                f"no edge can be planted on the panel from {real.market.dates[0]}, where too few assets' prices move "
+                "apart: leave those dates out"
+            )
+        edge, weights = found
         bias = np.zeros(len(draws))
         if edge.formula:
             target = Target(
                 sharpe=edge.gross_sharpe / math.sqrt(self.periods_per_year),
-                studied=slice(warm_up_rows(self.calendar), self.cutoff),
+                studied=slice(first, self.cutoff),
                 end_row=edge.end_row or len(draws),
                 quarter=max(_MIN_QUARTER, self.calendar // 4),
             )
@@ -96,22 +105,6 @@ class Planter:
         rows = slice(start, start + len(self.dates))
         present = np.flatnonzero(np.isfinite(self.real.market.close[rows]).any(axis=0))
         return self.real.part(rows, random.permutation(present)[:MAX_ASSETS])
-
-    def _anonymised(self, stretch: RealReturns) -> RealReturns:
-        symbols = tuple(f"A{number:03d}" for number in range(1, len(stretch.market.symbols) + 1))
-        market = replace(stretch.market, dates=self.dates, symbols=symbols, first_cutoff=self.cutoff)
-        return replace(stretch, market=market)
-
-    def _edge(self, recipe: MarketSeed, placebo: Market) -> tuple[PanelEdge, Floats]:
-        if not self.has_edges:
-            return PanelEdge("none"), np.zeros(0)
-        found = live_edge(recipe, placebo, warm_up_rows(self.calendar), self.calendar)
-        if found is None:
-            raise GateRunnerError(
-                f"no edge can be planted on the panel from {self._stretch(recipe).market.dates[0]}, where too few "
-                "assets' prices move apart: leave those dates out"
-            )
-        return found
 
 
 @dataclass(frozen=True, eq=False)

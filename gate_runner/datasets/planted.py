@@ -5,11 +5,11 @@ Changing any number here changes what the dataset scores, and so needs a new dat
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats
 from gate_runner.datasets.generated import MarketGenerator, MarketSeed, fat_tailed, nominal_dates, smoothed
 from gate_runner.datasets.planted_policy import factor_policy, reference_policy
 from gate_runner.markets.panel import Market, ShortRates
@@ -130,41 +130,15 @@ def planted_market(recipe: MarketSeed, horizon: int) -> Market:
     # The expected total return of a row depends on earlier rows alone, and is 0 where there is no edge.
     signal = smoothed(shocks[:, :assets], edge.half_life) if edge.kind in ("trend", "reversal") else carry_signal
     sign = -1 if edge.kind in ("reversal", "anti_carry") else 1
-    moves = _Moves(shocks, signal, sign * edge.strength, volatility, factor_loading)
-
+    own = shocks[1:, :assets] + sign * edge.strength * signal[:-1]
+    totals = volatility * own + factor_loading * shocks[1:, assets:]
     dates = nominal_dates(rows)
     differential = _DIFFERENTIAL_DEVIATION * carry_signal
-    close = _closes(moves, differential, np.diff(dates).astype(np.float64))
+    # A price moves by the total return less the interest that accrued.
+    accruals = differential[:-1] / 100 * np.diff(dates).astype(np.float64)[:, None] / 365
+    close = 100 * np.vstack([np.ones(assets), (1 + totals.clip(-0.3, 0.3)) / (1 + accruals)]).cumprod(axis=0)
     rates = ShortRates(np.full((rows, 1), base_rate), base_rate - differential)
     return Market(dates, _SYMBOLS, close, np.tile(spread, (rows, 1)), rates, CUTOFF_ROW)
-
-
-class _Moves(NamedTuple):
-    """A total return is made of these parts."""
-
-    shocks: Floats  # By [row, asset]; the last column is the common factor's.
-    signal: Floats  # By [row, asset].
-    strength: float  # Negative where the signal is to be faded.
-    volatility: Floats  # By asset.
-    factor_loading: Floats  # By asset.
-
-
-@compiled
-def _closes(moves: _Moves, differential: Floats, days_between: Floats) -> Floats:
-    """Return the closes. A price moves by the total return less the interest that accrued."""
-    rows, assets = differential.shape
-    close = np.full((rows, assets), 100.0)
-    growth = np.ones(assets)
-    for row in range(1, rows):
-        factor = moves.shocks[row, assets]
-        days = days_between[row - 1]
-        for asset in range(assets):
-            own = moves.shocks[row, asset] + moves.strength * moves.signal[row - 1, asset]
-            total = moves.volatility[asset] * own + moves.factor_loading[asset] * factor
-            accrual = differential[row - 1, asset] / 100 * days / 365
-            growth[asset] *= (1 + min(max(total, -0.3), 0.3)) / (1 + accrual)
-            close[row, asset] *= growth[asset]
-    return close
 
 
 def _truth(recipe: MarketSeed) -> dict[str, Any]:

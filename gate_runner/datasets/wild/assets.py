@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Flags, Floats
-from gate_runner.datasets.generated import MarketSeed, fat_tailed, smoothed
+from gate_runner.datasets.generated import MarketSeed, compounded, fat_tailed, smoothed
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.markets.panel import MIN_CUTOFF, SPREAD_BOUNDS_BPS, YEAR, Market
 
@@ -20,7 +20,7 @@ _DELISTINGS = 8
 _VOLATILITY_HALF_LIFE = 40.0
 _VOLATILITY_OF_VOLATILITY = 0.25
 _VOLUME_HALF_LIFE = 15.0
-_LARGEST_MOVE = 0.5
+
 # Strengths are set on these sessions, and the decisions for them.
 SAMPLED = slice(MIN_CUTOFF, CUTOFF_ROW, 10)
 DECIDED = slice(MIN_CUTOFF - DECISION_LAG, CUTOFF_ROW - DECISION_LAG, 10)
@@ -94,9 +94,7 @@ class Assets(NamedTuple):
 
     def prices(self, returns: Floats) -> Floats:
         """Return the closes that these `returns` give, with NaN where an asset is not listed."""
-        growth: Floats = 1 + returns.clip(-_LARGEST_MOVE, _LARGEST_MOVE)
-        growth[0] = 100.0
-        return np.where(self.is_listed[: len(growth)], growth.cumprod(axis=0), np.nan)
+        return np.where(self.is_listed[: len(returns)], compounded(returns), np.nan)
 
 
 def draw_assets(recipe: MarketSeed, rows: int, has_only_survivors: bool, volume_response: float) -> Assets:
