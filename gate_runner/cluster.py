@@ -74,7 +74,8 @@ class Cluster:
     def run(self, environment: Environment, parts: Sequence[Chunk], advance: Callable[[int], object]) -> str:
         """Write the parts that are missing, and say how many there were."""
         identity = environment.identity
-        named = {self._path(number, part, identity): part for number, part in enumerate(parts)}
+        digests = [hashlib.sha256(f"{identity} {part.recipe}".encode()).hexdigest()[:16] for part in parts]
+        named = {self._folder / f"part-{at:06d}-{digests[at]}.parquet": part for at, part in enumerate(parts)}
         self._folder.mkdir(parents=True, exist_ok=True)
         for path in sorted(self._folder.iterdir()):
             if path.suffix.lower() in EXTENSIONS and path not in named:
@@ -88,10 +89,6 @@ class Cluster:
         for draft in self._folder.glob(".part-*.partial"):  # Left by a worker that was killed.
             draft.unlink(missing_ok=True)
         return f"parts in {self._folder}: {len(missing):,} written, {len(named) - len(missing):,} already finished"
-
-    def _path(self, number: int, part: Chunk, identity: Identity) -> Path:
-        digest = hashlib.sha256(f"{identity} {part.recipe}".encode()).hexdigest()[:16]
-        return self._folder / f"part-{number:06d}-{digest}.parquet"
 
     def _write(self, parts: Mapping[Path, Chunk], identity: Identity, advance: Callable[[int], object]) -> None:
         from distributed import as_completed

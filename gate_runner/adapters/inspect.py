@@ -104,6 +104,7 @@ def _rollouts(environment: "Environment", group_size: int, as_sent: bool) -> Sol
 
 def _group_scorer(environment: "Environment") -> Scorer:
     from gate_runner.adapters.common import mean_metrics, score_groups
+    from gate_runner.scoring.results import result_record
 
     # No standard error: tasks' horizons overlap, so Inspect's would be too small.
     @scorer(metrics={"*": [mean()]}, name="gate_runner")
@@ -112,7 +113,7 @@ def _group_scorer(environment: "Environment") -> Scorer:
             if (completions := state.store.get(_COMPLETIONS)) is None:
                 raise RuntimeError("a limit ended the sample before its group was whole: raise the limit")
             results = await anyio.to_thread.run_sync(score_groups, environment, [(state.metadata, completions)])
-            records = [result.to_dict() | {"binding_gate": result.binding_gate} for result in results]
+            records = list(map(result_record, results))
             value = mean_metrics(results) | state.store.get(_COUNTS, {})
             metadata = {"completions": completions, "results": records}
             if episodes := state.store.get(_EPISODES):

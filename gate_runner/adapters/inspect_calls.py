@@ -178,7 +178,12 @@ def _check(output: ModelOutput, body: Any) -> None:
     elif failure := failure_in(body):
         raise RequestError(failure)
     else:
-        output.metadata = {**(output.metadata or {}), **_as_sent(body["choices"][0]["message"])}
+        message = body["choices"][0]["message"]
+        output.metadata = dict(output.metadata or {})
+        if isinstance(message.get("content"), str):
+            output.metadata[_SENT_TEXT] = message["content"]
+        if calls := message.get("tool_calls"):
+            output.metadata[_SENT_ARGUMENTS] = [call["function"].get("arguments") for call in calls]
 
 
 def _as_body(output: ModelOutput) -> dict[str, Any]:
@@ -195,12 +200,3 @@ def _as_body(output: ModelOutput) -> dict[str, Any]:
         written = usage.output_tokens + (usage.reasoning_tokens or 0)
         body["usage"] = {"prompt_tokens": read, "completion_tokens": written}
     return body
-
-
-def _as_sent(message: Mapping[str, Any]) -> dict[str, Any]:
-    sent: dict[str, Any] = {}
-    if isinstance(message.get("content"), str):
-        sent[_SENT_TEXT] = message["content"]
-    if calls := message.get("tool_calls"):
-        sent[_SENT_ARGUMENTS] = [call["function"].get("arguments") for call in calls]
-    return sent

@@ -19,7 +19,6 @@ from gate_runner.adapters.common import answer_in, budget_used, mean_metrics, sc
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.scoring.rebuilding import Mixture
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
-from gate_runner.scoring.results import Result
 from gate_runner.tools.session import Session
 from gate_runner.tools.tool import Schema
 
@@ -211,18 +210,18 @@ class GateRunnerReward:
                 )
             groups.append((task_info, texts))
         start = sum(map(len, slices[:process]))
-        results = self._score(groups)[start : start + len(completions)]
+        by_environment = groupby(groups, key=lambda group: self._mixture.environment_for(group[0]))
+        scored = [result for environment, alike in by_environment for result in score_groups(environment, list(alike))]
+        results = scored[start : start + len(completions)]
+        spent = {name: [own[name] for own in used] for name in (used[0] if used else ())}
         if log_metric and results:
-            for name, mean in mean_metrics(results).items():
+            for name, mean in (mean_metrics(results) | {name: fmean(counts) for name, counts in spent.items()}).items():
                 log_metric(f"gate_runner/{name}", mean)
         if log_extra:
             log_extra("error", [result.error for result in results])
             log_extra("binding_gate", [result.binding_gate for result in results])
-        for name in used[0] if used else ():
-            if log_metric:
-                log_metric(f"gate_runner/{name}", fmean(own[name] for own in used))
-            if log_extra:
-                log_extra(name, [own[name] for own in used])
+            for name, counts in spent.items():
+                log_extra(name, counts)
         return [result.reward for result in results]
 
     def _require_undivided(self, *loggers: object) -> None:
@@ -257,11 +256,3 @@ class GateRunnerReward:
             last_turn = template.truncate_past_last_anchor(self._tokenizer.decode(token_ids))
             token_ids = self._tokenizer.encode(last_turn, add_special_tokens=False)
         return self._tokenizer.decode(token_ids, skip_special_tokens=True)
-
-    def _score(self, groups: Sequence[tuple[Mapping[str, Any], Sequence[object]]]) -> list[Result]:
-        by_environment = groupby(groups, key=lambda group: self._mixture.environment_for(group[0]))
-        return [
-            result
-            for environment, neighbours in by_environment
-            for result in score_groups(environment, list(neighbours))
-        ]

@@ -182,12 +182,8 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
     taskset: GateRunnerTaskset
 
     def __init__(self, config: GateRunnerEnvConfig) -> None:
-        self._has_tools = (
-            rules_in(
-                Settings(dataset=config.taskset.dataset, data_path=config.taskset.data_path, rules=config.taskset.rules)
-            ).budget
-            is not None
-        )
+        settings = Settings(**config.taskset.model_dump(include={"dataset", "data_path", "rules"}))
+        self._has_tools = rules_in(settings).budget is not None
         if self._has_tools and config.agent.max_turns == 1:
             # The default would end an episode at its first call. The budget bounds the turns instead.
             config = config.model_copy(update={"agent": config.agent.model_copy(update={"max_turns": None})})

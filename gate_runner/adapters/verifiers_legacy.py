@@ -8,6 +8,7 @@ from gate_runner.adapters.common import State, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
 from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
 from gate_runner.grading.rewards import reward_behind
+from gate_runner.scoring.results import result_record
 from gate_runner.settings import Settings
 
 _KEY = "gate_runner"
@@ -67,7 +68,7 @@ def load_environment(
                 for state, result in zip(
                     states, await asyncio.to_thread(score_groups, environment, [group]), strict=True
                 ):
-                    state[_KEY] = result.to_dict() | {"binding_gate": result.binding_gate}
+                    state[_KEY] = result_record(result)
             await super().score_group(states)
 
     metrics = [metric.name for metric in environment.grader.scheme.metrics]

@@ -89,11 +89,8 @@ class Sweep:
         numbers = np.arange(len(texts), dtype=np.int32)
         answers = policy_answers(environment, cutoff) if split == "eval" else {}
         for policy, answer in answers.items():
-            copies = self._score(
-                environment,
-                environment.engine.pack(environment.valid_strategies([answer], cutoff) * self.group_size),
-                cutoff,
-            )
+            packed = environment.engine.pack(environment.valid_strategies([answer], cutoff) * self.group_size)
+            copies = self._score(environment, packed, cutoff)
             parts.append({name: values[:1] for name, values in copies.items()})
             numbers = np.append(numbers, np.int32(POLICY_NUMBERS[policy]))
             texts = pa.concat_arrays([texts, pa.array([answer])])

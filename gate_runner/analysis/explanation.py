@@ -110,47 +110,6 @@ def trades_of(ledger: pl.DataFrame, calendar: pl.DataFrame, *, closes_each_windo
     )
 
 
-def _equity_chart(
-    result: Result, by_session: pa.Table, windows: pa.Table, path: str | os.PathLike[str] | None
-) -> "Figure":
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
-
-    sessions = by_session.to_pydict()
-    figure = Figure(figsize=(9, 5), layout="constrained")
-    equity, drawdown = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    equity.plot(sessions["date"], sessions["equity"], color="#1f5fa8")
-    equity.axhline(1, color="#888", linewidth=0.6)
-    drawdown.fill_between(sessions["date"], sessions["drawdown"], color="#c2502f", alpha=0.7, linewidth=0)
-    for window in windows.to_pylist():
-        first = window["first_date"]
-        last = window["last_date"]
-        label = f"window {window['window']}" if len(windows) <= 10 else str(window["window"])
-        equity.text(
-            first + (last - first) / 2, 1.01, label, ha="center", size=8, transform=equity.get_xaxis_transform()
-        )
-        for axes in (equity, drawdown) if window["window"] % 2 else ():
-            axes.axvspan(first, last, color="#000", alpha=0.05, linewidth=0)
-
-    verdict = "passes" if result.score.passed else f"fails on {result.binding_gate}"
-    if (claim := result.score.metrics().get("expected_sharpe")) is not None:
-        verdict = f"it claimed {claim:.2f}"
-    equity.set_title(f"Reward {result.reward:.3f}, Sharpe {result.score.raw_sharpe:.2f}: {verdict}", loc="left", pad=20)
-    equity.set_ylabel("Equity, net of costs")
-    drawdown.set_ylabel("Drawdown")
-    drawdown.yaxis.set_major_formatter(PercentFormatter(1))
-    drawdown.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
-    for axes in (equity, drawdown):
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0)
-    if path is not None:
-        extension = require_choice("the chart's extension", Path(path).suffix.lower(), (".png", ".svg", ".pdf"))
-        with replacing(path) as draft:
-            figure.savefig(draft, format=extension[1:], dpi=120)
-    return figure
-
-
 @dataclass(frozen=True)
 class Explanation:
     """An explanation holds one strategy's score, with the gates, trades and returns behind it. `explain` makes it.
@@ -200,7 +159,43 @@ class Explanation:
             >>> explanation.chart("equity.svg").axes[0].get_title("left")
             'Reward 0.340, Sharpe 1.53: fails on dsr'
         """
-        return _equity_chart(self.result, self.sessions, self.windows, path)
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import PercentFormatter
+
+        sessions = self.sessions.to_pydict()
+        figure = Figure(figsize=(9, 5), layout="constrained")
+        equity, drawdown = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+        equity.plot(sessions["date"], sessions["equity"], color="#1f5fa8")
+        equity.axhline(1, color="#888", linewidth=0.6)
+        drawdown.fill_between(sessions["date"], sessions["drawdown"], color="#c2502f", alpha=0.7, linewidth=0)
+        for window in self.windows.to_pylist():
+            first = window["first_date"]
+            last = window["last_date"]
+            label = f"window {window['window']}" if len(self.windows) <= 10 else str(window["window"])
+            equity.text(
+                first + (last - first) / 2, 1.01, label, ha="center", size=8, transform=equity.get_xaxis_transform()
+            )
+            for axes in (equity, drawdown) if window["window"] % 2 else ():
+                axes.axvspan(first, last, color="#000", alpha=0.05, linewidth=0)
+
+        score = self.result.score
+        verdict = "passes" if score.passed else f"fails on {self.result.binding_gate}"
+        if (claim := score.metrics().get("expected_sharpe")) is not None:
+            verdict = f"it claimed {claim:.2f}"
+        equity.set_title(f"Reward {score.reward:.3f}, Sharpe {score.raw_sharpe:.2f}: {verdict}", loc="left", pad=20)
+        equity.set_ylabel("Equity, net of costs")
+        drawdown.set_ylabel("Drawdown")
+        drawdown.yaxis.set_major_formatter(PercentFormatter(1))
+        drawdown.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+        for axes in (equity, drawdown):
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.margins(x=0)
+        if path is not None:
+            extension = require_choice("the chart's extension", Path(path).suffix.lower(), (".png", ".svg", ".pdf"))
+            with replacing(path) as draft:
+                figure.savefig(draft, format=extension[1:], dpi=120)
+        return figure
 
 
 def explain(
@@ -262,9 +257,7 @@ def explain_in(
     )
     sessions = sessions_of(ledger, calendar)
     trades = trades_of(ledger, calendar, closes_each_window=environment.engine.closes_each_window)
-    notes = (
-        [f"It never traded: {environment.engine.why_idle(parsed, ledger, as_of_index)}."] if trades.is_empty() else []
-    )
+    notes = [] if trades.height else [f"It never traded: {environment.engine.why_idle(parsed, ledger, as_of_index)}."]
     if len(group) < 2 and environment.rules.grading.min_trials == 1:
         notes.append("Scored alone, as one trial, so its Sharpe is not deflated. In a group it may earn less.")
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():

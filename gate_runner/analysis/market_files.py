@@ -9,7 +9,6 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -69,9 +68,8 @@ def export_markets(
     as_of_indices = _start_export(environment, path, split, examples)
     truths = []
     with progress("writing", "markets", len(as_of_indices)) as bar:
-        for truth in cluster.map(
-            partial(write_markets, path), environment.dataset, chunked(as_of_indices, _MARKETS_A_BATCH)
-        ):
+        batches = chunked(as_of_indices, _MARKETS_A_BATCH)
+        for truth in cluster.map(partial(write_markets, path), environment.dataset, batches):
             truths.append(truth)
             bar.update(len(truth))
     if not all((path / HIDDEN / f"{as_of_index}.parquet").exists() for as_of_index in as_of_indices):
@@ -151,12 +149,7 @@ def long_panel(market: Market, rows: slice = slice(None), *, has_delistings: boo
     return frame.to_arrow()
 
 
-class Manifest(NamedTuple):
-    identity: Identity
-    as_of_indices: list[int]
-
-
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> tuple[Identity, list[int]]:
     """Return what the export in a `folder` was made with, and its markets."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -166,4 +159,4 @@ def read_manifest(folder: Path) -> Manifest:
         raise GateRunnerError(f"{folder} has no {MANIFEST}: give a folder that export markets wrote") from None
     except (KeyError, TypeError, ValueError):
         raise GateRunnerError(f"{folder / MANIFEST} is damaged: export the markets again") from None
-    return Manifest(readable_identity(identity), indices)
+    return readable_identity(identity), indices

@@ -73,10 +73,10 @@ def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded
         [{'as_of_index': 2000000, 'abstained': False}]
     """
     require_polars("score_weights")
-    manifest = read_manifest(Path(markets))
+    made_with, exported = read_manifest(Path(markets))
     settings = Settings(**unrecorded)
     try:
-        environment = rebuilt_environment(manifest.identity, settings)
+        environment = rebuilt_environment(made_with, settings)
     except GateRunnerError as error:
         raise GateRunnerError(f"{markets}: {error}") from None
     engine, dataset = environment.engine, environment.dataset
@@ -88,12 +88,12 @@ def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded
     if not isinstance(engine, ResearchEngine):
         raise GateRunnerError("weights are graded under the rules research: export the markets with those")
     reading = replace(ReadOptions.of(settings), columns=None, percents_as_fractions=True)
-    submissions = _submissions(weights, reading, set(manifest.as_of_indices))
+    submissions = _submissions(weights, reading, set(exported))
     has_claims = _has_claims(submissions)
 
     rows, surprises = [], {}
-    with progress("scoring", "markets", len(manifest.as_of_indices)) as bar:
-        for as_of_index in map(dataset.checked_cutoff, manifest.as_of_indices):
+    with progress("scoring", "markets", len(exported), exported) as counted:
+        for as_of_index in map(dataset.checked_cutoff, counted):
             figures = dict.fromkeys(_FIGURES, 0.0) | engine.truth_metrics(as_of_index)
             if submission := submissions.get(as_of_index):
                 graded, surprises[as_of_index] = _graded(engine, as_of_index, submission)
@@ -101,9 +101,8 @@ def score_weights(markets: str | os.PathLike[str], weights: object, **unrecorded
             unclaimed = {} if has_claims else {_CLAIM: None, "growth": None}
             is_idle = as_of_index not in surprises or not surprises[as_of_index].any()
             rows.append({"abstained": is_idle and not figures[_CLAIM], **figures, **unclaimed})
-            bar.update()
     _refuse_look_ahead(surprises)
-    table = dataset.truth(manifest.as_of_indices).select(["as_of_index", "edge"])  # type: ignore[union-attr]
+    table = dataset.truth(exported).select(["as_of_index", "edge"])  # type: ignore[union-attr]
     for name, kind in ({"abstained": pa.bool_()} | dict.fromkeys(_FIGURES, pa.float64())).items():
         table = table.append_column(name, pa.array([row[name] for row in rows], kind))
     identity = pa.scalar(environment.identity, identity_type(environment.identity))

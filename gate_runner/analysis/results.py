@@ -27,7 +27,7 @@ from gate_runner.scoring.identity import (
     readable_identity,
     setting_in,
 )
-from gate_runner.scoring.record_files import Source, file_sources, text_column, to_json
+from gate_runner.scoring.record_files import Source, as_text, file_sources, text_column
 from gate_runner.scoring.records import Record, info_field
 from gate_runner.scoring.replies import REPLY_FIELDS, by_rollout
 from gate_runner.scoring.results import METRIC_TYPES
@@ -66,9 +66,7 @@ def provenance_columns(values_of: Callable[[str], list[Any]], places: list[int])
     columns = {
         "prompt_hash": text_column([hashed(text) if isinstance(text, str) else None for text in values_of("question")])
     }
-    for name in _OF_GROUP:
-        values = values_of(name)
-        columns[name] = text_column([value if isinstance(value, str | None) else to_json(value) for value in values])
+    columns |= {name: as_text(values_of(name)) for name in _OF_GROUP}
     for name, kind in _OF_REPLY.items():
         items = _own_items(values_of(REPLY_FIELDS[name]), places, kind)
         columns[name] = text_column(items) if kind is str else pa.array(items, _ARROW_TYPES[kind])
@@ -125,7 +123,9 @@ def _inputs(results: object) -> Iterator[tuple[str, str, pa.Table | Source]]:
         if not isinstance(item, str | os.PathLike):
             yield "model", f"model {number}", as_arrow(item, "results")
             continue
-        for source in file_sources(_results_in(Path(item))):
+        path = Path(item)
+        is_run = (path / RUN_COMPLETIONS).is_file() and (path / RUN_RESULTS).is_file()
+        for source in file_sources(path / RUN_RESULTS if is_run else path):
             if source.path.name.startswith("part-"):
                 yield source.path.parent.resolve().name, str(Path(source.name).parent), source
             else:
@@ -164,12 +164,6 @@ def read_results(results: object) -> pa.Table:
     if not sum(map(len, tables)):
         raise GateRunnerError("there are no results")
     return pa.concat_tables(tables, promote_options="permissive")
-
-
-def _results_in(path: Path) -> Path:
-    """Return the results file inside a run's folder, and any other path as it is."""
-    is_run = (path / RUN_COMPLETIONS).is_file() and (path / RUN_RESULTS).is_file()
-    return path / RUN_RESULTS if is_run else path
 
 
 class Chat(NamedTuple):

@@ -28,23 +28,15 @@ for command in (
 ):
     app.command()(plainly(command))
 
-project_app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Research on your own data, with counted trials and sealed dates."
-)
-app.add_typer(project_app, name="project")
-for name, action in project.COMMANDS.items():
-    project_app.command(name, context_settings=project.PARSING.get(name))(plainly(action))
-
-data_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show, get, check and import data.")
-app.add_typer(data_app, name="data")
-for name, command in data.COMMANDS.items():
-    data_app.command(name)(plainly(command))
-data_app.command()(plainly(data_check.check))
-
-export_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write datasets for training.")
-app.add_typer(export_app, name="export")
-for name, command in export.COMMANDS.items():
-    export_app.command(name)(plainly(command))
+for group, meaning, commands, parsing in (
+    ("project", "Research on your own data, with counted trials and sealed dates.", project.COMMANDS, project.PARSING),
+    ("data", "Show, get, check and import data.", data.COMMANDS | {"check": data_check.check}, {}),
+    ("export", "Write datasets for training.", export.COMMANDS, {}),
+):
+    group_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=meaning)
+    app.add_typer(group_app, name=group)
+    for name, action in commands.items():
+        group_app.command(name, context_settings=parsing.get(name))(plainly(action))
 
 
 def _print_version(wanted: bool) -> None:

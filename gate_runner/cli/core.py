@@ -1,7 +1,7 @@
 """This module holds the commands `demo`, `tasks`, `score` and `schema`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
@@ -25,7 +25,6 @@ from gate_runner.settings import Settings
 if TYPE_CHECKING:
     from gate_runner.scoring.environment import Environment
     from gate_runner.scoring.record_files import Source
-    from gate_runner.scoring.records import Task
 
 _TASKS_A_WRITE = 1_000
 
@@ -86,18 +85,11 @@ def tasks(
     parquet = is_parquet(output)
     refuse_overwriting(output, *settings.input_paths)
     environment = open_environment(settings)
-    remaining = environment.tasks(split, examples)
-    with progress("writing", "tasks", examples) as bar:
-
-        def batches() -> Iterator[list["Task"]]:
-            for batch in chunked(remaining, _TASKS_A_WRITE):
-                yield batch
-                bar.update(len(batch))
-
+    with progress("writing", "tasks", examples, environment.tasks(split, examples)) as made:
         if parquet:
-            write_parquet(output, (task_table(batch, environment.identity) for batch in batches()))
+            write_parquet(output, (task_table(batch, environment.identity) for batch in chunked(made, _TASKS_A_WRITE)))
         else:
-            write_jsonl(output, (task.to_dict() for task in chain.from_iterable(batches())))
+            write_jsonl(output, (task.to_dict() for task in made))
 
 
 def score(

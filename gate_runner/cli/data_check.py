@@ -77,11 +77,7 @@ def _of_files(prices: Path | None, options: dict[str, Any], holdout_from: str | 
         sources.tables(market.symbols)
         return ["Nothing is refused.", *_described(market)]
     opened, whole, _ = sources.divided(holdout_from)
-    return [
-        "Nothing is refused. The open rows are as follows.",
-        *_described(opened.market),
-        _sealed(whole.market, opened.market),
-    ]
+    return _divided(opened.market, whole.market)
 
 
 def _of_project(
@@ -99,7 +95,7 @@ def _of_project(
         else:
             updated = Updater(project.seal, file, prices, options, replace).updated()
             opened, whole = updated.opened.market if updated.opened else project.market, updated.whole.market
-    return ["Nothing is refused. The open rows are as follows.", *_described(opened), _sealed(whole, opened)]
+    return _divided(opened, whole)
 
 
 def _described(market: "Market") -> list[str]:
@@ -113,11 +109,15 @@ def _described(market: "Market") -> list[str]:
     ]
 
 
-def _sealed(whole: "Market", opened: "Market") -> str:
-    """Say where the sealed rows have suspect jumps, so that the owner can look them up. Their sizes are withheld."""
+def _divided(opened: "Market", whole: "Market") -> list[str]:
+    """Describe the open rows, and say where the sealed ones have suspect jumps, so that the owner can look them up.
+
+    The sizes of those jumps are withheld.
+    """
     from gate_runner.ingest.sheet import listing
 
     rows = len(opened.dates)
     cells = [f"{whole.symbols[jump.asset]} on {whole.dates[jump.row]}" for jump in whole.jumps if jump.row >= rows]
     jumps = f" They have suspect jumps, which may be splits or bad prices: {listing(cells)}." if cells else ""
-    return f"The {len(whole.dates) - rows:,} dates from {whole.dates[rows]} to {whole.dates[-1]} are sealed.{jumps}"
+    sealed = f"The {len(whole.dates) - rows:,} dates from {whole.dates[rows]} to {whole.dates[-1]} are sealed.{jumps}"
+    return ["Nothing is refused. The open rows are as follows.", *_described(opened), sealed]

@@ -1,8 +1,7 @@
 """This module holds the commands `export markets`, `export verl` and `export warm-start`."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -41,14 +40,16 @@ def verl(
     import pyarrow as pa
     from more_itertools import chunked
 
+    from gate_runner._runtime.progress import progress
     from gate_runner.adapters.verl import dataset_rows
     from gate_runner.scoring.record_files import write_parquet
 
     if output.suffix != ".parquet":
         raise GateRunnerError(f"a dataset for verl is a .parquet file, not {output}")
     refuse_overwriting(output, *settings.input_paths)
-    rows = _with_progress(dataset_rows(open_environment(settings), split, examples, group_size), examples)
-    write_parquet(output, map(pa.Table.from_pylist, chunked(rows, _ROWS_A_WRITE)))
+    rows = dataset_rows(open_environment(settings), split, examples, group_size)
+    with progress("writing", "tasks", examples, rows) as counted:
+        write_parquet(output, map(pa.Table.from_pylist, chunked(counted, _ROWS_A_WRITE)))
 
 
 def warm_start(
@@ -57,22 +58,15 @@ def warm_start(
     examples: Examples = 64,
 ) -> None:
     """Write chats in which the dataset's reference policy plays training tasks, for supervised training."""
+    from gate_runner._runtime.progress import progress
     from gate_runner.adapters.warm_start import warm_start_rows
     from gate_runner.scoring.record_files import is_parquet, write_jsonl
 
     if is_parquet(output):
         raise GateRunnerError("messages differ in their fields, which Parquet would fill with nulls: write .jsonl")
     refuse_overwriting(output, *settings.input_paths)
-    write_jsonl(output, _with_progress(warm_start_rows(open_environment(settings), examples), examples))
-
-
-def _with_progress(rows: Iterable[dict[str, Any]], total: int) -> Iterator[dict[str, Any]]:
-    from gate_runner._runtime.progress import progress
-
-    with progress("writing", "tasks", total) as bar:
-        for row in rows:
-            yield row
-            bar.update()
+    with progress("writing", "tasks", examples, warm_start_rows(open_environment(settings), examples)) as rows:
+        write_jsonl(output, rows)
 
 
 COMMANDS: dict[str, Command] = {"markets": markets, "verl": verl, "warm-start": warm_start}

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from gate_runner.sampling.client import ChatModel
     from gate_runner.sampling.requests import Sampling
     from gate_runner.sampling.run import Sampled
-    from gate_runner.scoring.environment import Environment
     from gate_runner.scoring.records import Record
 
 _OWN_FIELDS = ("model", "messages", "n", "temperature", "max_tokens", "stream", "response_format")
@@ -184,6 +183,9 @@ def run(
     from gate_runner import analysis
     from gate_runner._runtime.progress import progress
     from gate_runner.sampling.run import sample_to_file
+    from gate_runner.scoring.bulk import scored_batches
+    from gate_runner.scoring.passthrough import Passthrough
+    from gate_runner.scoring.record_files import write_jsonl
 
     frozen = SUITES[require_choice("--suite", suite, SUITES)]
     count = frozen.tasks if examples is None else require_integer("--examples", examples, 1, frozen.tasks)
@@ -200,11 +202,8 @@ def run(
     environment = open_environment(replace(frozen.settings, secret_var=secret_var))
     _prepare_folder(output)
 
-    tasks: dict[str, Record] = {}
-    with progress("writing", "tasks", count) as bar:
-        for task in environment.tasks("eval", count):
-            tasks[task.task_id] = task.to_dict() | {"suite": suite}
-            bar.update(1)
+    with progress("writing", "tasks", count, environment.tasks("eval", count)) as made:
+        tasks: dict[str, Record] = {task.task_id: task.to_dict() | {"suite": suite} for task in made}
     environments = dict.fromkeys(tasks, environment) if environment.tools else {}
     sampled = sample_to_file(
         client,
@@ -216,7 +215,10 @@ def run(
         keep_going=keep_going,
     )
     is_partial = any(frozen.departures(len(sampled.groups), [sampling.n], sampling.parameters))
-    _score(environment, [{**group, "partial": is_partial} for group in sampled.groups], output / RUN_RESULTS)
+    groups = ({**group, "partial": is_partial} for group in sampled.groups)
+    with progress("scoring", "groups", len(sampled.groups)) as bar:
+        batches = scored_batches(environment, groups, Passthrough(), bar.update)
+        write_jsonl(output / RUN_RESULTS, (record for batch in batches for record in batch.to_records()))
     present_report(analysis.report(output / RUN_RESULTS, secret_var=secret_var), output / RUN_PAGE)
     for warning in sampled.schema_warnings() if json_schema else ():
         say(f"warning: {warning}")
@@ -234,14 +236,3 @@ def _prepare_folder(folder: Path) -> None:
         if (folder / name).exists() and not (folder / RUN_COMPLETIONS).exists():
             raise GateRunnerError(f"{folder} has a {name} with no {RUN_COMPLETIONS} beside it: choose another output")
     folder.mkdir(parents=True, exist_ok=True)
-
-
-def _score(environment: "Environment", groups: list["Record"], output: Path) -> None:
-    from gate_runner._runtime.progress import progress
-    from gate_runner.scoring.bulk import scored_batches
-    from gate_runner.scoring.passthrough import Passthrough
-    from gate_runner.scoring.record_files import write_jsonl
-
-    with progress("scoring", "groups", len(groups)) as bar:
-        batches = scored_batches(environment, iter(groups), Passthrough(), bar.update)
-        write_jsonl(output, (record for batch in batches for record in batch.to_records()))

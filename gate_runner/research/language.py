@@ -20,7 +20,7 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor import brief
 from gate_runner.languages.factor.backtest import Backtest, Observer
 from gate_runner.languages.factor.language import FactorEngine, FactorLanguage
-from gate_runner.languages.factor.parser import Vocabulary, number
+from gate_runner.languages.factor.parser import number
 from gate_runner.languages.factor.portfolios import Direct
 from gate_runner.languages.factor.strategy import MAX_REBALANCE_DAYS, FactorStrategy, Strategy, read_strategy
 from gate_runner.languages.strict_json import json_schema_of, read_object
@@ -46,26 +46,6 @@ class Answer(Strategy):
 _ABSTENTION = Answer(number(0.0), 0, Direct(method="direct", direction="both"), MAX_REBALANCE_DAYS, 0.0, True)
 
 
-def read_answer(written: dict[str, Any], vocabulary: Vocabulary) -> Answer | str:
-    if "abstain" in written:
-        is_exact = len(written) == 1 and written["abstain"] is True
-        return _ABSTENTION if is_exact else 'to abstain, answer exactly {"abstain": true}'
-    strategy = read_strategy(written, vocabulary, ClaimedStrategy)
-    return strategy if isinstance(strategy, str) else Answer(**vars(strategy), claim=float(written["expected_sharpe"]))
-
-
-def answer_schema() -> dict[str, Any]:
-    claimed = json_schema_of(ClaimedStrategy)
-    shared = {name: claimed.pop(name) for name in ("$schema", "$defs")}
-    abstention = {
-        "type": "object",
-        "properties": {"abstain": {"type": "boolean", "const": True}},
-        "required": ["abstain"],
-        "additionalProperties": False,
-    }
-    return {**shared, "type": "object", "anyOf": [claimed, abstention]}
-
-
 # The histories of the tasks that were studied last are kept, as far as they fit in this many prices. Any other is
 # rebuilt when it is needed, so an open episode costs no memory.
 _PRICES_KEPT = 2_000_000
@@ -79,7 +59,15 @@ class ResearchLanguage(FactorLanguage):
     name: str = "research"
 
     def json_schema(self) -> dict[str, Any]:
-        return answer_schema()
+        claimed = json_schema_of(ClaimedStrategy)
+        shared = {name: claimed.pop(name) for name in ("$schema", "$defs")}
+        abstention = {
+            "type": "object",
+            "properties": {"abstain": {"type": "boolean", "const": True}},
+            "required": ["abstain"],
+            "additionalProperties": False,
+        }
+        return {**shared, "type": "object", "anyOf": [claimed, abstention]}
 
     def engine(self, dataset: Dataset, execution: Execution, window_days: int) -> "ResearchEngine":
         return ResearchEngine(self, dataset, execution, window_days)
@@ -94,7 +82,13 @@ class ResearchEngine(FactorEngine):
 
     def parse(self, answer: object, as_of_index: int | None = None) -> Answer | str:
         written = read_object(answer)
-        return written if isinstance(written, str) else read_answer(written, self.vocabulary_of(as_of_index))
+        if isinstance(written, str):
+            return written
+        if "abstain" in written:
+            is_exact = len(written) == 1 and written["abstain"] is True
+            return _ABSTENTION if is_exact else 'to abstain, answer exactly {"abstain": true}'
+        read = read_strategy(written, self.vocabulary_of(as_of_index), ClaimedStrategy)
+        return read if isinstance(read, str) else Answer(**vars(read), claim=float(written["expected_sharpe"]))
 
     def oracle(self, as_of_index: int) -> Written:
         """Return the answer of one who is told the market's formula."""

@@ -169,14 +169,6 @@ def _reply(task: _OpenTask, answer: str) -> Reply:
         transcript += [asking, tool_message(asking["tool_calls"][0], call["reply"])]
     return Reply(
         completion=answer,
-        finish_reason=None,
-        reasoning=None,
-        served_model=None,
-        prompt_tokens=None,
-        completion_tokens=None,
-        reasoning_tokens=None,
-        reasoning_only=False,
-        prompt_cut=False,
         transcript=[*transcript, {"role": "assistant", "content": answer}],
         trials_used=task.episode.trials_used,
         calls_used=task.episode.calls_used,

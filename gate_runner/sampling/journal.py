@@ -47,13 +47,11 @@ def sole_writer(output: Path) -> Iterator[None]:
     if not output.parent.is_dir() or output.is_dir():
         raise GateRunnerError(f"cannot write {output}: give a file in a folder that exists")
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         raise GateRunnerError(f"another run is sampling into {output}") from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from gate_runner.sampling.journal import StepLog, open_journal, sole_writer
 from gate_runner.sampling.reading import answer_test
 from gate_runner.sampling.requests import Sampling, schema_for
 from gate_runner.sampling.rollouts import play_episode, play_rollout
-from gate_runner.scoring.identity import SETTINGS, first_difference, readable_identity
+from gate_runner.scoring.identity import SETTINGS_BUT_FORMAT, first_difference, readable_identity
 from gate_runner.scoring.passthrough import Extras
 from gate_runner.scoring.record_files import Source, file_sources, is_parquet, text_column, write_jsonl, write_parquet
 from gate_runner.scoring.records import INFO_FIELDS, Record, info_field, task_schema
@@ -84,8 +84,7 @@ def _other_setting(group: Record, task: Record) -> str | None:
     identities = [record["info"].get("benchmark") for record in (group, task)]
     if group.get(REPLY_FIELDS["transcript"]) is None or not all(identities):
         return None
-    names = tuple(name for name in SETTINGS if name != "answer_format")
-    return first_difference(readable_identity(identities[0]), identities[1], names)
+    return first_difference(readable_identity(identities[0]), identities[1], SETTINGS_BUT_FORMAT)
 
 
 def _essence(value: object) -> object:

@@ -31,9 +31,6 @@ class Span:
     source: Source
     numbers: Sequence[int]
 
-    def records(self) -> Iterator[Record]:
-        return (record for _, record in self.source.whole_records(self.numbers))
-
 
 @dataclass
 class InputCheck:
@@ -101,7 +98,7 @@ def check_input(
 def score_to_file(
     environment: Environment, output: str | Path, spans: Sequence[Span], extras: Extras, advance: Advance
 ) -> None:
-    records = (record for span in spans for record in span.records())
+    records = (record for span in spans for _, record in span.source.whole_records(span.numbers))
     batches = scored_batches(environment, records, extras.passthrough, advance)
     if is_parquet(output):
         write_parquet(output, (batch.to_table(extras.table(batch.records), extras.passthrough) for batch in batches))

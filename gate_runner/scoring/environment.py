@@ -67,7 +67,12 @@ class Environment:
         settings = _checked(settings)
         require_known_streams()
         self.rules = rules_in(settings)
-        _require_passable(self.rules, settings.windows)
+        for gate in self.rules.grading.gates:
+            if gate.metric == "active_windows" and gate.threshold > settings.windows:
+                raise GateRunnerError(
+                    f"nothing could pass: the rules need {gate.threshold} active windows, "
+                    f"and there are {settings.windows}"
+                )
         if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:
             raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
         opener = Delegate(open_dataset) if is_forked() else open_dataset
@@ -168,14 +173,6 @@ def _checked(settings: Settings) -> Settings:
     if settings.spread_bps is not None:
         settings = replace(settings, spread_bps=require_number("spread_bps", settings.spread_bps, 0, 1_000))
     return replace(settings, seed=seed, windows=windows, window_days=window_days)
-
-
-def _require_passable(rules: Rules, windows: int) -> None:
-    for gate in rules.grading.gates:
-        if gate.metric == "active_windows" and gate.threshold > windows:
-            raise GateRunnerError(
-                f"nothing could pass: the rules need {gate.threshold} active windows, and there are {windows}"
-            )
 
 
 def reference_transcript(environment: Environment, as_of_index: int) -> list[Message] | None:

@@ -34,10 +34,6 @@ class Scores:
     errors: list[str]
     binding_gates: list[str]
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(metric.name for metric in self.metrics)
-
 
 class Evaluator:
     def __init__(self, dataset: Dataset, engine: Engine, grader: Grader, answer_format: str) -> None:

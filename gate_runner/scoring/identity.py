@@ -41,6 +41,7 @@ _FIELDS = _FIRST_FIELDS | _LATER_FIELDS | {"notes": pa.string()}
 _CHANGE_NO_SCORE = ("format_version", "version", "blind", "notes")
 # What can change a task or its score. The hash is last, so that a message names the setting behind it first.
 SETTINGS = (*(name for name in _FIELDS if name not in (*_CHANGE_NO_SCORE, "data_hash")), "data_hash")
+SETTINGS_BUT_FORMAT = tuple(name for name in SETTINGS if name != "answer_format")
 
 Identity = Mapping[str, Any]
 
@@ -102,7 +103,7 @@ def first_difference(one: Identity, other: Identity, names: tuple[str, ...] = SE
 
 def require_same_settings(made_with: Identity, scored_with: Identity) -> None:
     # A brief does not depend on the answer format, so a task that names none may be scored in either.
-    names = SETTINGS if made_with.get("answer_format") else tuple(name for name in SETTINGS if name != "answer_format")
+    names = SETTINGS if made_with.get("answer_format") else SETTINGS_BUT_FORMAT
     if name := first_difference(made_with, scored_with, names):
         raise GateRunnerError(
             f"the task was made with {name} {quoted(setting_in(made_with, name), 200)} but is scored with "

@@ -60,7 +60,8 @@ class Passthrough:
 
     def weight(self, record: Record, rollouts: int) -> int:
         """Return about how many bytes a record's other fields take in its results."""
-        return sum(size * (rollouts if self._is_repeated(name) else 1) for name, _, size in _sized_fields(record))
+        sizes = ((size, name == _ALWAYS_SHARED or self._departs(name)) for name, _, size in _sized_fields(record))
+        return sum(size if is_kept_once else size * rollouts for size, is_kept_once in sizes)
 
     def departures(self) -> list[tuple[str, bool]]:
         """Return the columns that are not repeated, and whether each has an item for each rollout."""
@@ -77,7 +78,9 @@ class Passthrough:
                 while suffix and label in groups.column_names:
                     label += "_"
                 if suffix:
-                    _announce(name, label, suffix)
+                    holds = "each rollout's own item" if suffix == "_item" else "it on each group's first row"
+                    cause = f"{quoted(name)} is too large to copy to every result"
+                    warnings.warn(f"{cause}: {quoted(label, 50)} has {holds}", stacklevel=1)
                 columns[f"input_{label}" if label in ours else label] = values
         return columns
 
@@ -98,9 +101,6 @@ class Passthrough:
         if items is not None:
             return {"_item": items}
         return {"_once": column.take(pa.array(owners, mask=np.diff(owners, prepend=-1) == 0))}
-
-    def _is_repeated(self, name: str) -> bool:
-        return name != _ALWAYS_SHARED and not self._departs(name)
 
     def _departs(self, name: str) -> bool:
         if name not in self._tallies:
@@ -137,11 +137,6 @@ def _own_items(lists: pa.ChunkedArray, sizes: Integers) -> pa.ChunkedArray | Non
 def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
     # Arrow cannot take rows from string views, which is how Polars exports text through the C interface.
     return pa.chunked_array([pl.Series(column).to_arrow()]) if "_view" in str(column.type) else column
-
-
-def _announce(name: str, label: str, suffix: str) -> None:
-    holds = "each rollout's own item" if suffix == "_item" else "it on each group's first row"
-    warnings.warn(f"{quoted(name)} is too large to copy to every result: {quoted(label, 50)} has {holds}", stacklevel=2)
 
 
 _OURS = (*INFO_FIELDS, "completions", "results")

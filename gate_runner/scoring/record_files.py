@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from more_itertools import consume
+from more_itertools import consume, duplicates_everseen
 
 from gate_runner._runtime.files import add_checksum, replacing, verify_checksum
 from gate_runner.errors import GateRunnerError, quoted
@@ -163,8 +163,7 @@ def open_sources(names: list[str]) -> Iterator[list[Source]]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
-        names = [name for name, _ in pairs]
-        repeated = next(name for name, first in zip(names, [*members, None], strict=False) if name != first)
+        repeated = next(duplicates_everseen(name for name, _ in pairs))
         raise GateRunnerError(f"the key {quoted(repeated)} is repeated")
     return members
 

@@ -13,14 +13,14 @@ class Reply(NamedTuple):
     """A reply holds one rollout's answer, and what the server said about it. What it did not say is None."""
 
     completion: str
-    finish_reason: str | None
-    reasoning: str | None  # Only what came in a field of its own.
-    served_model: str | None
-    prompt_tokens: int | None
-    completion_tokens: int | None  # With those of the reasoning.
-    reasoning_tokens: int | None
-    reasoning_only: bool  # The model finished, but all that it wrote is in the reasoning field.
-    prompt_cut: bool  # The server read only a part of the prompt. Only stored results have such a reply.
+    finish_reason: str | None = None
+    reasoning: str | None = None  # Only what came in a field of its own.
+    served_model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None  # With those of the reasoning.
+    reasoning_tokens: int | None = None
+    reasoning_only: bool = False  # The model finished, but all that it wrote is in the reasoning field.
+    prompt_cut: bool = False  # The server read only a part of the prompt. Only stored results have such a reply.
     # Only an episode has the rest. Its counts of tokens are sums over its turns.
     transcript: list[dict[str, Any]] | None = None  # The messages after the brief.
     trials_used: int | None = None
@@ -35,7 +35,7 @@ REPLY_FIELDS = {name: _PLURALS.get(name, name) for name in Reply._fields}
 
 def reply_lists(replies: Sequence[Reply]) -> dict[str, list[Any]]:
     """Return the fields that a group with these `replies` records, each with an item for each rollout."""
-    names = [name for name in Reply._fields if name not in Reply._field_defaults or replies[0].transcript is not None]
+    names = Reply._fields[: Reply._fields.index("transcript")] if replies[0].transcript is None else Reply._fields
     return {REPLY_FIELDS[name]: [getattr(reply, name) for reply in replies] for name in names}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,14 @@ class Result:
         return {"reward": self.reward, "metrics": self.score.metrics(), "error": self.error}
 
 
+def result_record(result: Result) -> dict[str, Any]:
+    """Return a `result` as files and logs keep it, which is with its binding gate."""
+    return result.to_dict() | {"binding_gate": result.binding_gate}
+
+
 def to_results(scores: Scores) -> list[Result]:
     rows = zip(scores.values.T.tolist(), scores.errors, scores.binding_gates, strict=True)
-    score = score_type(scores.names)
+    score = score_type(tuple(metric.name for metric in scores.metrics))
     return [Result(score(*metrics), error, gate) for metrics, error, gate in rows]
 
 
@@ -53,8 +59,7 @@ class ScoredBatch:
 
     def to_records(self) -> Iterator[dict[str, Any]]:
         """Yield one JSONL record for each group: the input record, with its `info` completed and `results` added."""
-        rows = zip(self.scores.values.T.tolist(), self.scores.errors, self.scores.binding_gates, strict=True)
-        names = self.scores.names
+        scored = iter(to_results(self.scores))
         for record, group in zip(self.records, self.groups, strict=True):
             kept = {name: value for name, value in record.items() if name not in INFO_FIELDS}
             info = kept.pop("info", None)
@@ -67,15 +72,7 @@ class ScoredBatch:
                 "data_source": self.dataset.source,
                 "benchmark": {**self.identity, "blind": was_blind(record, self.identity)},
             }
-            results = [
-                {
-                    "reward": row[0],
-                    "metrics": dict(zip(names, row, strict=True)),
-                    "error": error,
-                    "binding_gate": gate,
-                }
-                for _, (row, error, gate) in zip(group.completions, rows, strict=False)
-            ]
+            results = [result_record(result) for result in islice(scored, len(group.completions))]
             yield {"task_id": None, "info": info, **kept, "results": results}
 
     def to_table(self, passed_through: pa.Table, passthrough: Passthrough) -> pa.Table:

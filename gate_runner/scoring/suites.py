@@ -19,7 +19,7 @@ class Suite:
     settings: Settings
     tasks: int  # The first so many of the eval split.
     group_size: int
-    max_tokens: int
+    max_tokens: int = 16_384  # Released suites have this limit, so it never changes.
 
     def departures(self, tasks: int, group_sizes: Collection[int], fields: Mapping[str, Any]) -> Iterator[str]:
         """Yield how a run with these request fields falls short of the suite. A run with any departure is *partial*."""
@@ -33,28 +33,10 @@ class Suite:
 
 
 SUITES = {
-    "planted-v1": Suite(
-        Settings(dataset="planted", rules="strict", answer_format="final"),
-        tasks=400,
-        group_size=8,
-        max_tokens=16_384,
-    ),
+    "planted-v1": Suite(Settings(dataset="planted", rules="strict", answer_format="final"), tasks=400, group_size=8),
     "ecb-carry-v1": Suite(
-        Settings(dataset="ecb_fx_carry", rules="sized", blind=True, answer_format="final"),
-        tasks=200,
-        group_size=8,
-        max_tokens=16_384,
+        Settings(dataset="ecb_fx_carry", rules="sized", blind=True, answer_format="final"), tasks=200, group_size=8
     ),
-    "lab-v1": Suite(
-        Settings(dataset="lab", rules="research", answer_format="final"),
-        tasks=400,
-        group_size=1,
-        max_tokens=16_384,
-    ),
-    "wild-v1": Suite(
-        Settings(dataset="wild", rules="research", answer_format="final"),
-        tasks=400,
-        group_size=1,
-        max_tokens=16_384,
-    ),
+    "lab-v1": Suite(Settings(dataset="lab", rules="research", answer_format="final"), tasks=400, group_size=1),
+    "wild-v1": Suite(Settings(dataset="wild", rules="research", answer_format="final"), tasks=400, group_size=1),
 }

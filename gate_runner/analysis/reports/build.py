@@ -28,7 +28,7 @@ from gate_runner.datasets.plant import planted_kinds
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.environment import Environment
-from gate_runner.scoring.identity import SETTINGS, Identity, first_difference, notes_in, setting_in
+from gate_runner.scoring.identity import SETTINGS_BUT_FORMAT, Identity, first_difference, notes_in, setting_in
 from gate_runner.scoring.rebuilding import rebuilt_environment
 from gate_runner.settings import Settings
 
@@ -63,12 +63,8 @@ def mark_edited_prompts(rows: pl.DataFrame, environment: Environment | None) -> 
         cutoffs = rows.drop_nulls("prompt_hash")["as_of_index"].unique().sort().to_list()
         for cutoff in cutoffs[:: math.ceil(len(cutoffs) / _MAX_BRIEFS) or 1]:
             hashes[cutoff] = prompt_hash(environment.brief.text(environment.dataset.checked_cutoff(cutoff)))
-    briefs = pl.DataFrame(
-        [list(hashes), list(hashes.values())], {"as_of_index": pl.Int64, "brief_hash": pl.String}, orient="col"
-    )
-    is_edited = (pl.col("prompt_hash") != pl.col("brief_hash")).fill_null(False)
-    joined = rows.join(briefs, on="as_of_index", how="left", maintain_order="left")
-    return joined.with_columns(is_prompt_edited=is_edited).drop("brief_hash")
+    briefs = TASK.replace_strict(hashes, default=None, return_dtype=pl.String) if hashes else pl.lit(None, pl.String)
+    return rows.with_columns(is_prompt_edited=(pl.col("prompt_hash") != briefs).fill_null(False))
 
 
 def hidden_truth(
@@ -215,10 +211,10 @@ def report(
     if not reward_behind(rows.columns).reads_gates:
         claims = claim_table(rows)
         calibration = calibration_table(claims)
-        models = _with_claim_figures(models, rows, ["model"])
+        models = models.join(claim_figures(rows, ["model"]), on="model", maintain_order="left")
         if truth is not None:
             by_edge = rows.join(truth.select(TASK, "edge"), on="as_of_index")
-            edges = _with_claim_figures(edges, by_edge, ["model", "edge"])
+            edges = edges.join(claim_figures(by_edge, ["model", "edge"]), on=["model", "edge"], maintain_order="left")
             traps = trap_table(rows, truth)
         words = environment.dataset.truth_in_words if environment else family and family.truth_in_words
         hidden = {} if truth is None or not words else {row["as_of_index"]: words(row) for row in truth.to_dicts()}
@@ -246,15 +242,10 @@ def report(
     )
 
 
-def _with_claim_figures(table: pl.DataFrame, rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    return table.join(claim_figures(rows, keys), on=keys, maintain_order="left")
-
-
 def _baseline_summary(baselines: str | os.PathLike[str], identity: Identity) -> BaselineSummary:
     baseline_summary = BaselineSummary(baselines)
     # A baseline's answer is bare JSON, which scores the same in every format.
-    names = tuple(name for name in SETTINGS if name != "answer_format")
-    if name := first_difference(identity, baseline_summary.identity, names):
+    if name := first_difference(identity, baseline_summary.identity, SETTINGS_BUT_FORMAT):
         raise GateRunnerError(
             f"the baselines have {name} {quoted(setting_in(baseline_summary.identity, name))} but the results "
             f"{quoted(setting_in(identity, name))}: sweep with the results' settings"

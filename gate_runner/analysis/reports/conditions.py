@@ -3,13 +3,14 @@ in a report.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
+from more_itertools import map_reduce
 
 from gate_runner.analysis.baseline_sweep import BaselineSummary
 from gate_runner.analysis.intervals import MODEL, TASK, TasksByModel
@@ -42,10 +43,7 @@ def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup
     rows = rows.with_columns(pl.col("prompt_variant").fill_null(1))
     keys = rows.select(_WAY).unique(maintain_order=True)
     ways = [(key["model"], _sampling_setup(key)) for key in keys.to_dicts()]
-    by_model = defaultdict(list)
-    for model, way in ways:
-        by_model[model].append(way)
-    differing = {model: differences(own) for model, own in by_model.items()}
+    differing = map_reduce(ways, itemgetter(0), itemgetter(1), differences)
     names = [_name(model, way, differing[model]) for model, way in ways]
     named = rows.join(keys.with_columns(entrant=pl.Series(names)), on=_WAY, nulls_equal=True, maintain_order="left")
     return (

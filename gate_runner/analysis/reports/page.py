@@ -1,12 +1,11 @@
 """This module renders the report as one HTML page. The page runs no script, and all text is escaped."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
-import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from more_itertools import map_reduce
 
 from gate_runner.analysis.plots import BLUE, ORANGE, image_source
 from gate_runner.analysis.reports.contents import (
@@ -51,6 +50,10 @@ def render_page(report: ReportContents, episode_links: Mapping[str, str]) -> str
     models = report.models.to_pylist()
     pairs = report.pairs.to_pylist()
     names = [row["model"] for row in models]
+    by_model = {}
+    for table in ("traps", "gates", "errors", "edges", "baselines"):
+        rows = map_reduce(getattr(report, table).to_pylist(), lambda row: row["model"])
+        by_model[table] = {name: rows[name] for name in names if name in rows}
     outcomes = set(report.gates["outcome"].to_pylist())
     headline = report.headline
     gap = max([0.05, *map(abs, _ends(pairs, f"{headline}_gap"))])
@@ -74,12 +77,8 @@ def render_page(report: ReportContents, episode_links: Mapping[str, str]) -> str
         dot_colours={"a live edge": BLUE, "no live edge": ORANGE},
         episode_links=episode_links,
         max_dots=MAX_DOTS,
-        traps=_by_model(report.traps, names),
         colours={outcome: colour for outcome, colour in _OUTCOME_COLOURS.items() if outcome in outcomes},
-        gates=_by_model(report.gates, names),
-        errors=_by_model(report.errors, names),
-        edges=_by_model(report.edges, names),
-        baselines=_by_model(report.baselines, names),
+        **by_model,
         figure=figure,
         interval=interval,
         count=count,
@@ -96,10 +95,3 @@ def _axis_limits(rows: list[dict[str, Any]], name: str) -> tuple[float, float]:
     if name == "growth":
         return min([-0.05, *values]), max([0.05, *values])
     return max(-1.0, min([0.0, *values])), 1.0
-
-
-def _by_model(table: pa.Table, names: list[str]) -> dict[str, list[dict[str, Any]]]:
-    rows = defaultdict(list)
-    for row in table.to_pylist():
-        rows[row["model"]].append(row)
-    return {name: rows[name] for name in names if name in rows}
