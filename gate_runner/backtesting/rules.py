@@ -7,7 +7,8 @@ from gate_runner.errors import require_number
 from gate_runner.languages.base import Language
 from gate_runner.languages.factor.language import FactorLanguage
 from gate_runner.languages.factor.operators import FUNCTIONS
-from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS, Portfolios
+from gate_runner.languages.factor.sizing import Sizing, TurnoverLimit
 from gate_runner.markets.costs import BorrowingFee, Execution, MarketImpact
 
 DEFAULT_BORROW_BPS = 50.0
@@ -30,7 +31,9 @@ class TradingRules:
 
 
 # Unlike a benchmark's rule set, these may gain operators and portfolios, since they score no model.
-OWN_DATA_LANGUAGE = FactorLanguage(tuple(FUNCTIONS.values()), BASIC_PORTFOLIOS)
+OWN_DATA_LANGUAGE = FactorLanguage(
+    tuple(FUNCTIONS.values()), Portfolios(BASIC_PORTFOLIOS.weightings, (Sizing, TurnoverLimit), has_calendars=True)
+)
 OWN_DATA_RULES = TradingRules(
     "factor",
     OWN_DATA_LANGUAGE,
@@ -62,4 +65,4 @@ def with_costs(rules: TradingRules, stated: Costs, *, is_own_panel: bool) -> Tra
     if capital is not None:
         costs[MarketImpact] = MarketImpact(require_number("capital", capital, 1, _MAX_CAPITAL))
     charged = tuple(cost for cost in costs.values() if cost != BorrowingFee(0))
-    return replace(rules, execution=replace(execution, other_costs=charged))
+    return replace(rules, execution=replace(execution, other_costs=charged, ends_at_ruin=True))

@@ -36,6 +36,12 @@ def drawdowns(returns: Floats) -> Floats:
     return falls
 
 
+def ruined_period(returns: Floats) -> int | None:
+    """Return the first period in which these `returns` lose everything, or None if there is none."""
+    ruined = np.flatnonzero(returns <= -1)
+    return int(ruined[0]) if len(ruined) else None
+
+
 # Growth is capped here, far beyond any real record, so that it cannot overflow.
 _MAX_LOG = 700.0
 

@@ -48,9 +48,13 @@ class BorrowingFee(Cost):
         return f"A short position pays {self.bps_a_year:g} bp a year."
 
     def bps(self, fields: Fields) -> Floats:
-        dates = fields.market.dates
-        days = np.diff(dates, prepend=dates[0]).astype(np.float64)
-        return self.bps_a_year * days[:, None] / 365
+        return self.bps_a_year * _days_held(fields)[:, None] / 365
+
+
+def _days_held(fields: Fields) -> Floats:
+    """Return the calendar days from the row before to each row."""
+    dates = fields.market.dates
+    return np.diff(dates, prepend=dates[0]).astype(np.float64)
 
 
 _IMPACT_ROWS = 63
@@ -100,6 +104,11 @@ class Execution:
     allows_reentry: bool  # An asset may be entered again in the session of its exit.
     other_costs: tuple[Cost, ...] = ()
     financing_bps: float = 0.0  # What borrowed capital pays a year, beside the interest on cash.
+    ends_at_ruin: bool = False  # An account that loses everything ends. Otherwise a session loses at most 99%.
+
+    def financing_by_row(self, fields: Fields) -> Floats:
+        """Return the basis points that borrowed capital pays for the session of each row, by calendar days."""
+        return self.financing_bps * _days_held(fields) / 365
 
     def require_chargeable(self, language: str, bases: Collection[str]) -> None:
         """Refuse any cost whose basis is not among the `bases` that the named `language` can charge."""

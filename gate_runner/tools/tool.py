@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gate_runner.languages.factor.portfolios import Portfolios
-from gate_runner.languages.factor.strategy import FactorStrategy
+from gate_runner.languages.factor.strategy import FactorStrategy, with_weightings
 from gate_runner.languages.strict_json import read_object
 
 Figures = dict[str, Any]  # A tool's reply, or a part of one, as JSON's values.
@@ -65,7 +65,7 @@ def strategy_schema(portfolios: Portfolios) -> Schema:
                 merged["items"] = {"type": schema["items"].get("type", "object")}
             if options := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
                 merged["enum"] = list(dict.fromkeys([*merged.get("enum", ()), *options]))
-    whole = FactorStrategy.model_json_schema()
+    whole = with_weightings(FactorStrategy, portfolios).model_json_schema()
     properties = {name: {"type": schema.get("type", "object")} for name, schema in whole["properties"].items()}
     properties["portfolio"] |= {"properties": portfolio, "required": ["method", "direction"]}
     return {"type": "object", "properties": properties, "required": whole["required"]}

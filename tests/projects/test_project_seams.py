@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from project_checks import stock_panel, strategy
-from pydantic import Field
 
 from gate_runner import GateRunnerBenchmark, GateRunnerError, Project
 from gate_runner.backtesting.panel import Panel
@@ -62,33 +61,23 @@ class Winners(PortfolioStep):
     only_winners: bool
 
     def adjust(self, targets, rebalances):
-        return targets * (rebalances.fields.spot[rebalances.rows] > 0)
+        return targets * (rebalances.risks.fields.spot[rebalances.rows] > 0)
 
 
-class Patience(PortfolioStep):
-    """A rebalance goes only this share of the way."""
-
-    sees_holdings = True
-    speed: float = Field(gt=0, le=1)
-
-    def trade(self, target, held):
-        return held + self.speed * (target - held)
-
-
-def test_a_new_portfolio_step_sees_returns_and_holdings(monkeypatch):
+def test_a_new_portfolio_step_sees_returns(monkeypatch):
     def frozen_brief():
         return GateRunnerBenchmark(rules="factor").build_tasks(1, 1)[1][0].question
 
     before = frozen_brief()
-    language = replace(OWN_DATA_LANGUAGE, portfolios=replace(BASIC_PORTFOLIOS, steps=(Winners, Patience)))
+    language = replace(OWN_DATA_LANGUAGE, portfolios=replace(BASIC_PORTFOLIOS, steps=(Winners,)))
     panel = Panel.open(Settings(data_path=stock_panel()), replace(OWN_DATA_RULES, language=language), None, None)
     plain = strategy("close * 0 + 1", "long", 7)
-    stepped = plain | {"portfolio": plain["portfolio"] | {"only_winners": True, "speed": 0.5}}
+    stepped = plain | {"portfolio": plain["portfolio"] | {"only_winners": True}}
 
     weights, spot = holdings_of_strategy(stepped, panel).weights, panel.fields.spot
     held = np.zeros(10)
     for row in range(260, 700):
-        held = held + 0.5 * (0.1 * (spot[row - 2] > 0) - held) if (row - 260) % 7 == 0 else held
+        held = 0.1 * (spot[row - 2] > 0) if (row - 260) % 7 == 0 else held
         np.testing.assert_allclose(weights[row], held, atol=1e-15)
         held = held * (1 + spot[row]) / (1 + held @ spot[row])
     whole = history_of_strategies({"a": stepped, "b": plain}, panel).returns
@@ -96,7 +85,7 @@ def test_a_new_portfolio_step_sees_returns_and_holdings(monkeypatch):
     np.testing.assert_array_equal(history_of_strategies({"a": stepped, "b": plain}, panel).returns, whole)
 
     engine = language.engine(panel.dataset, panel.rules.execution, 1)
-    assert "this share of the way" in language_section(engine.vocabulary)
+    assert "Only what rose" in language_section(engine.vocabulary)
     parsed = [engine.parse(text) for text in map(json.dumps, (plain, stepped))]
     assert strategy_key(parsed[0]) != strategy_key(parsed[1])
     assert frozen_brief() == before

@@ -2,7 +2,6 @@
 scan.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,8 @@ from gate_runner.markets.fields import Fields
 CHARGED_BASES = (TRADE, IMPACT, SHORT)
 # A ruined short position grows a hundredfold each session. This bound keeps its statistics finite.
 _MAX_WEIGHT = 1e30
+# A loan or an equity that is no larger than this is rounding.
+_ROUNDING = 1e-12
 
 
 class Sessions(NamedTuple):
@@ -31,6 +32,8 @@ class Sessions(NamedTuple):
     # These two have no rows where there is no such cost.
     impact_bps: Floats  # On the rows of `spread_bps`.
     short_bps: Floats
+    financing_bps: Floats  # By session, or empty where borrowing is free.
+    ends_at_ruin: bool
 
     @classmethod
     def of(cls, fields: Fields, start: int, stop: int, execution: Execution) -> "Sessions":
@@ -53,6 +56,8 @@ class Sessions(NamedTuple):
             float(execution.cost_bps),
             other_bps(IMPACT, fills),
             other_bps(SHORT, slice(start, stop)),
+            execution.financing_by_row(fields)[start:stop] if execution.financing_bps else np.empty(0),
+            execution.ends_at_ruin,
         )
 
 
@@ -78,74 +83,74 @@ class Totals(NamedTuple):
     carry: Floats
 
 
+class Orders(NamedTuple):
+    """This tuple holds some of one strategy's rebalances, and how it trades."""
+
+    targets: Floats  # By [rebalance, asset].
+    sessions: Integers  # The session that each rebalance starts; rising.
+    max_turnover: float = np.inf
+    pays_financing: bool = True
+
+
 def hold(targets: Floats, rebalance_days: int, market: Sessions) -> tuple[Totals, Holdings]:
     """Return one run's totals and holdings.
 
     `targets` has a row for each rebalance. The run starts flat and ends flat.
     """
-    accounts = Accounts(market, [rebalance_days])
-    holdings = accounts.hold(0, targets)
+    accounts = Accounts(market, 1)
+    holdings = accounts.hold(0, Orders(targets, np.arange(0, len(market.spot), rebalance_days)))
     return Totals(*(values[0] for values in accounts.totals)), holdings
 
 
 def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
     """Return one run's totals as `hold` does, but keep no holdings, which spares much memory and time."""
-    accounts = Accounts(market, [rebalance_days])
-    accounts.advance(0, targets, range(len(market.spot)))
+    accounts = Accounts(market, 1)
+    accounts.advance(0, Orders(targets, np.arange(0, len(market.spot), rebalance_days)), range(len(market.spot)))
     return Totals(*(values[0] for values in accounts.totals))
 
 
-Limit = Callable[[Floats, Floats], Floats]
 # The grids of holdings that a scan can keep.
 _WEIGHT, _TRADED, _COST = range(3)
 _NOT_KEPT = np.empty((3, 0, 0))
 
 
 class Accounts:
-    """Accounts keep the runs of several strategies in one `market`, each with its own `rebalance_days`.
+    """Accounts keep the runs of several `strategies` in one `market`."""
 
-    Each may have `limits`, which take a rebalance's target and the weights that are held, and return what to trade to.
-    """
-
-    def __init__(self, market: Sessions, rebalance_days: Sequence[int], limits: Sequence[Sequence[Limit]] = ()) -> None:
-        self._limits = limits
+    def __init__(self, market: Sessions, strategies: int) -> None:
         sessions, assets = market.spot.shape
         self._market = tuple(market)  # Numba takes longer to recognise a named tuple.
-        self._rebalance_days = rebalance_days
-        self._totals = np.empty((len(Totals._fields), len(rebalance_days), sessions))
-        self._drifted = np.zeros((len(rebalance_days), assets))
+        self._totals = np.empty((len(Totals._fields), strategies, sessions))
+        self._drifted = np.zeros((strategies, assets))
+        self._is_ruined = [False] * strategies
 
     @property
     def totals(self) -> Totals:
         """Return the totals by [strategy, session]. They are complete once every run has reached its end."""
         return Totals(*self._totals)
 
-    def advance(self, strategy: int, targets: Floats, sessions: range, kept: Floats = _NOT_KEPT) -> None:
-        """Run a `strategy`'s next `sessions`. `targets` has a row for each rebalance among them."""
-        days = self._rebalance_days[strategy]
-        state = strategy, self._drifted, self._totals, kept
-        if not self._limits or not self._limits[strategy]:
-            _scan(targets, days, self._market, sessions.start, sessions.stop, *state)
+    def advance(self, strategy: int, orders: Orders, sessions: range, kept: Floats = _NOT_KEPT) -> None:
+        """Run a `strategy`'s next `sessions`, with the `orders` that fall among them."""
+        if self._is_ruined[strategy]:
+            self._totals[:, strategy, sessions.start : sessions.stop] = 0.0
             return
-        starts = sessions[-sessions.start % days :: days]
-        _scan(targets[:0], days, self._market, sessions.start, starts[0] if starts else sessions.stop, *state)
-        for start, target in zip(starts, targets, strict=True):
-            for limit in self._limits[strategy]:
-                target = limit(target, self._drifted[strategy].copy())
-            _scan(np.array([target]), days, self._market, start, min(start + days, sessions.stop), *state)
+        state = strategy, self._drifted, self._totals, kept
+        self._is_ruined[strategy] = _scan(*orders, self._market, sessions.start, sessions.stop, *state)
 
-    def hold(self, strategy: int, targets: Floats) -> Holdings:
-        """Run all of a `strategy`'s sessions, with all its `targets`, and return its holdings."""
+    def hold(self, strategy: int, orders: Orders) -> Holdings:
+        """Run all of a `strategy`'s sessions, with all its `orders`, and return its holdings."""
         sessions = self._totals.shape[-1]
         weight, traded, cost = kept = np.zeros((3, sessions, self._drifted.shape[1]))
-        self.advance(strategy, targets, range(sessions), kept)
+        self.advance(strategy, orders, range(sessions), kept)
         return Holdings(weight, traded, cost, closed=np.abs(self._drifted[strategy]))
 
 
 @compiled
 def _scan(
     targets: Floats,
-    rebalance_days: int,
+    rebalance_sessions: Integers,
+    max_turnover: float,
+    pays_financing: bool,
     market: tuple[Any, ...],
     start: int,
     stop: int,
@@ -153,11 +158,13 @@ def _scan(
     all_drifted: Floats,
     totals: Floats,
     kept: Floats,
-) -> None:
+) -> bool:
     """Trade, earn and drift one strategy's weights through the sessions from `start` up to `stop`. Only the *members*
-    are visited: the assets that are held or wanted. The others would add 0 to every sum.
+    are visited: the assets that are held or wanted. The others would add 0 to every sum. Return whether it was ruined.
     """
-    spot, carry, can_trade, spread_bps, forced_sales, fee_bps, impact_bps, short_bps = market
+    spot, carry, can_trade, spread_bps, forced_sales, fee_bps, impact_bps, short_bps, financing_bps, ends_at_ruin = (
+        market
+    )
     sessions, assets = spot.shape
     drifted = all_drifted[strategy]
     members = np.empty(assets, np.uint64)  # Unsigned, which spares Numba's test for a negative index.
@@ -169,22 +176,33 @@ def _scan(
         members[count] = asset
         count += drifted[asset] != 0
     rebalance = -1
-    next_rebalance = start + -start % rebalance_days
+    next_rebalance = rebalance_sessions[0] if len(rebalance_sessions) else -1
     for session in range(max(0, start), stop):
         rebalances = session == next_rebalance
         if rebalances:
             rebalance += 1
-            next_rebalance += rebalance_days
+            next_rebalance = rebalance_sessions[rebalance + 1] if rebalance + 1 < len(rebalance_sessions) else -1
             count = 0
             for asset in range(assets):
                 members[np.uint64(count)] = asset
                 count += (drifted[asset] != 0) | (targets[rebalance, asset] != 0)
+
+        # Under a limit, every trade goes the same share of the way. A forced sale is outside it.
+        reached = 1.0
+        if rebalances and max_turnover < np.inf:
+            distance = 0.0
+            for member in members[:count]:
+                if can_trade[session, member] and session < forced_sales[member]:
+                    distance += abs(targets[rebalance, member] - drifted[member])
+            reached = max_turnover / max(distance, max_turnover)
 
         # Trade and earn.
         growth = net = gross = exposure = net_exposure = concentration = largest = turnover = interest = 0.0
         for place in range(count):
             member = members[place]
             weight = targets[rebalance, member] if rebalances and can_trade[session, member] else drifted[member]
+            if reached < 1:
+                weight = drifted[member] + reached * (weight - drifted[member])
             weight = 0.0 if session >= forced_sales[member] else weight
             cost = 0.0
             if weight != drifted[member]:
@@ -206,13 +224,30 @@ def _scan(
             largest = max(largest, abs(weight))
             interest += carried
             weights[place], earnings[place], costs[place] = weight, earned, cost
+
+        # Long positions beyond the equity are bought with a loan, whose cost they share.
+        longs = (exposure + net_exposure) / 2
+        if pays_financing and len(financing_bps) and longs > 1 + _ROUNDING:
+            financing = (longs - 1) * financing_bps[session] / 10_000
+            net -= financing
+            growth -= financing
+            for place in range(count):
+                costs[place] += financing * max(weights[place], 0.0) / longs
         for place in range(count if kept.size else 0):
             kept[_WEIGHT, session, members[place]] = weights[place]
             kept[_TRADED, session, members[place]] = weights[place] - drifted[members[place]]
             kept[_COST, session, members[place]] = costs[place]
 
+        # An account that has lost everything ends. A net exposure of 1 keeps interest on cash out of that loss.
+        if ends_at_ruin and 1 + net <= _ROUNDING:
+            totals[:, strategy, session:stop] = 0.0
+            for kind, total in enumerate((-1.0, gross, exposure, 1.0, concentration, largest, turnover, interest)):
+                totals[kind, strategy, session] = total
+            drifted[:] = 0.0
+            return True
+
         # Drift.
-        equity = max(0.01, 1 + growth)
+        equity = max(_ROUNDING if ends_at_ruin else 0.01, 1 + growth)
         for place in range(count):
             member = members[place]
             grown = weights[place] * (1 + spot[session, member] + carry[session, member]) / equity
@@ -234,13 +269,15 @@ def _scan(
             turnover += closed
 
         # Those that were sold are members no longer.
-        if rebalances and rebalance_days > 1:
+        if rebalances and next_rebalance != session + 1:
             held = 0
             for place in range(count):
                 members[np.uint64(held)] = members[place]
                 held += weights[place] != 0
             count = held
 
-        sums = max(net, WORST_SESSION), gross, exposure, net_exposure, concentration, largest, turnover, interest
+        net = max(net, -1.0 if ends_at_ruin else WORST_SESSION)
+        sums = net, gross, exposure, net_exposure, concentration, largest, turnover, interest
         for kind, total in enumerate(sums):  # In the order of `Totals`.
             totals[kind, strategy, session] = total
+    return False

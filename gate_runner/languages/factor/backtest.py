@@ -13,14 +13,15 @@ from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner._runtime.plans import deferred, frozen
 from gate_runner.errors import quoted
 from gate_runner.grading.track import TrackRecord
-from gate_runner.languages.factor.accounting import Accounts, Holdings, Sessions
+from gate_runner.languages.factor.accounting import Accounts, Holdings, Orders, Sessions
 from gate_runner.languages.factor.parser import Part
 from gate_runner.languages.factor.plan import Piece, each_piece
-from gate_runner.languages.factor.portfolios import Rebalances
+from gate_runner.languages.factor.risks import Risks
 from gate_runner.languages.factor.signals import signal_frame, signal_grids
-from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.languages.factor.strategy import Calendar, Strategy
 from gate_runner.markets.costs import Execution
 from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import Dates
 
 # A session's decision sees the close this many rows before it, and fills at the next.
 DECISION_LAG = 2
@@ -40,6 +41,10 @@ class Backtest:
     def sessions(self) -> Sessions:
         return Sessions.of(self.fields, self.start, self.stop, self.execution)
 
+    @cached_property
+    def risks(self) -> Risks:
+        return Risks(self.fields)
+
     @property
     def decision_rows(self) -> range:
         """Return the rows from which the sessions are decided."""
@@ -47,20 +52,36 @@ class Backtest:
 
     def decided_rows(self, strategy: Strategy) -> Integers:
         """Return the rows of the closes at which a `strategy`'s rebalances are decided."""
-        return np.array(self.decision_rows[:: strategy.rebalance_days])
+        rows = self.decision_rows
+        if strategy.calendar is None:
+            return np.arange(rows.start, rows.stop, strategy.rebalance_days)
+        # A fill is at the first close of a period if its decision, a row earlier, was in another.
+        periods = _periods(self.fields.market.dates[rows.start : rows.stop + 1], strategy.calendar)
+        is_due = periods[1:] != periods[:-1]
+        is_due[:1] = True
+        return rows.start + np.flatnonzero(is_due)
+
+    def warm_up(self, strategy: Strategy, ready_row: int = 0) -> int:
+        """Return how many sessions pass before a `strategy`'s first rebalance that has its lookback behind it.
+
+        Its fields begin on `ready_row`. If there is no such rebalance, that is all the sessions.
+        """
+        rows = self.decided_rows(strategy)
+        ready = rows[rows >= ready_row + strategy.lookback]
+        return int(ready[0]) - self.decision_rows.start if len(ready) else self.stop - self.start
 
     def track(self, strategies: Sequence[Strategy], observe: Observer | None = None) -> TrackRecord:
         """Return the track record of `strategies`, which compute their common parts once.
 
         Its facts are `parameter_count`, `gross_returns` by session, and what `observe` gives.
         """
-        accounts = self._accounts(strategies)
+        accounts = Accounts(self.sessions, len(strategies))
         observed = []
-        for position, sessions, targets in self._targets(strategies, whole=observe is not None):
+        for position, sessions, orders in self._each_orders(strategies, whole=observe is not None):
             if observe is None:
-                accounts.advance(position, targets, sessions)
+                accounts.advance(position, orders, sessions)
             else:
-                observed.append(observe(accounts.hold(position, targets)))
+                observed.append(observe(accounts.hold(position, orders)))
         totals = accounts.totals
         facts = {name: np.array([each[name] for each in observed]) for name in observed[0]} if observed else {}
         facts["parameter_count"] = np.array([strategy.part_count for strategy in strategies], dtype=np.float64)
@@ -88,34 +109,57 @@ class Backtest:
 
     def holdings(self, strategy: Strategy, signal: Floats) -> Holdings:
         """Return what a `strategy` holds, given its `signal` by [session, asset]."""
-        days = strategy.rebalance_days
-        rebalances = Rebalances(self.fields, self.decided_rows(strategy), signal[::days])
-        return self._accounts([strategy]).hold(0, strategy.targets(rebalances))
+        rows = self.decided_rows(strategy)
+        orders = self.orders(strategy, rows, signal[rows - self.decision_rows.start])
+        return Accounts(self.sessions, 1).hold(0, orders)
 
     def each_holdings(self, strategies: Sequence[Strategy]) -> Iterator[Holdings]:
         """Yield the holdings of `strategies`, one after another."""
-        for position, _, targets in self._targets(strategies, whole=True):
-            yield self._accounts([strategies[position]]).hold(0, targets)
+        for _, _, orders in self._each_orders(strategies, whole=True):
+            yield Accounts(self.sessions, 1).hold(0, orders)
 
-    def _accounts(self, strategies: Sequence[Strategy]) -> Accounts:
-        limits = [[step.trade for step in strategy.steps if step.sees_holdings] for strategy in strategies]
-        return Accounts(self.sessions, [strategy.rebalance_days for strategy in strategies], limits)
+    def orders(self, strategy: Strategy, rows: Integers, signal: Floats) -> Orders:
+        """Return a `strategy`'s orders, given its `signal` on the `rows` at which they are decided."""
+        targets = strategy.targets(self.risks, rows, signal)
+        # A plain strategy never asks for a loan, though a halt can leave it a little over its capital.
+        return Orders(targets, rows - (self.start - DECISION_LAG), strategy.max_turnover, bool(strategy.steps))
 
-    def _targets(self, strategies: Sequence[Strategy], *, whole: bool) -> Iterator[tuple[int, range, Floats]]:
-        """Yield a strategy's position, its next sessions, and its weights for each rebalance among them."""
+    def _each_orders(self, strategies: Sequence[Strategy], *, whole: bool) -> Iterator[tuple[int, range, Orders]]:
+        """Yield a strategy's position, its next sessions, and its orders among them."""
         rows = self.decision_rows
+        decided = [self.decided_rows(strategy) for strategy in strategies]
 
-        def weighed(piece: Piece) -> tuple[int, range, Floats]:
-            strategy = strategies[piece.position]
-            sessions = range(piece.span.start - rows.start, piece.span.stop - rows.start)
-            decided = np.arange(
-                piece.span.start + -sessions.start % strategy.rebalance_days, piece.span.stop, strategy.rebalance_days
-            )
-            return piece.position, sessions, strategy.targets(Rebalances(self.fields, decided, piece.grid))
+        def weighed(piece: Piece) -> tuple[int, range, Orders]:
+            own = decided[piece.position]
+            first = own.searchsorted(piece.span.start) if piece.span.start > rows.start else 0
+            orders = self.orders(strategies[piece.position], own[first : first + len(piece.grid)], piece.grid)
+            return piece.position, range(piece.span.start - rows.start, piece.span.stop - rows.start), orders
 
         signals = [strategy.signal for strategy in strategies]
-        periods = [strategy.rebalance_days for strategy in strategies]
-        return each_piece(self.fields, signals, rows, weighed, every=periods, whole=whole)
+        every = [
+            tuple(own.tolist()) if strategy.calendar else strategy.rebalance_days
+            for strategy, own in zip(strategies, decided, strict=True)
+        ]
+        return each_piece(self.fields, signals, rows, weighed, every=every, whole=whole)
+
+
+def _periods(dates: Dates, calendar: Calendar) -> Integers:
+    """Return the number of each date's week, month or quarter. A week starts on Monday."""
+    if calendar == "weekly":
+        return (dates - np.datetime64("1970-01-05")) // np.timedelta64(7, "D")
+    return dates.astype("datetime64[M]").astype(np.int64) // (3 if calendar == "quarterly" else 1)
+
+
+def last_targets(fields: Fields, strategy: Strategy, held: Floats | None = None) -> Floats:
+    """Return the weights, by asset, that a `strategy` would trade to if it rebalanced on the last close of `fields`.
+
+    `held` has the weights that are held now, which matter under `max_turnover`. With None, no such limit applies.
+    """
+    (signal,) = signal_grids(fields, [strategy.signal], fields.rows - 1, fields.rows)
+    targets: Floats = strategy.targets(Risks(fields), np.array([fields.rows - 1]), signal)[0]
+    if held is None or (distance := float(np.abs(targets - held).sum())) <= strategy.max_turnover:
+        return targets
+    return held + strategy.max_turnover / distance * (targets - held)
 
 
 _SCANNED = ("weight", "traded", "closed", "cost")
@@ -182,10 +226,12 @@ _LONGEST_QUOTE = 120
 
 
 def why_idle(backtest: Backtest, strategy: Strategy) -> str:
+    decided = backtest.decided_rows(strategy)
+
     def known_counts(part: Part) -> np.ndarray:
         """Return how many assets have a value on each rebalance."""
         (grid,) = signal_grids(backtest.fields, [part], backtest.decision_rows.start, backtest.decision_rows.stop)
-        counts: np.ndarray = np.isfinite(grid[:: strategy.rebalance_days]).sum(axis=1)
+        counts: np.ndarray = np.isfinite(grid[decided - decided[0]]).sum(axis=1)
         return counts
 
     counts = known_counts(strategy.signal)
@@ -195,7 +241,7 @@ def why_idle(backtest: Backtest, strategy: Strategy) -> str:
     part = strategy.signal
     while empty := next((source for source in part.inputs if not known_counts(source).any()), None):
         part = empty
-    history = backtest.start - DECISION_LAG + (len(counts) - 1) * strategy.rebalance_days + 1
+    history = int(decided[-1]) + 1
     name = quoted(part.text, _LONGEST_QUOTE)
     if part.lookback + 1 >= history:
         return f"{name} needs {part.lookback + 1:,} rows of values, and its last rebalance has {history:,} of history"
@@ -210,6 +256,8 @@ def why_idle(backtest: Backtest, strategy: Strategy) -> str:
 
 def _why_no_weight(strategy: Strategy, max_assets: int) -> str:
     direction = strategy.portfolio.direction
+    if (sizing := strategy.sizing) and (sizing.neutral or sizing.lookback):
+        return "no asset with a weight has the history that its portfolio needs, or neutrality leaves nothing to hold"
     if direction == "market_neutral":
         if max_assets < 2:
             return "a market-neutral portfolio needs a signal for at least two assets"

@@ -144,4 +144,10 @@ def _portfolios(vocabulary: Vocabulary) -> Iterator[str]:
             members.append(f'"{name}": {allowed}')
         yield f"- {{{', '.join(members)}}} {inspect.getdoc(portfolio)}"
     for step in vocabulary.portfolios.steps:
-        yield f"- It may also have {' and '.join(map(json.dumps, step.model_fields))}. {inspect.getdoc(step)}"
+        meaning = " ".join((inspect.getdoc(step) or "").split())
+        yield f"- It may also have {' and '.join(map(json.dumps, step.model_fields))}. {meaning}"
+    if vocabulary.portfolios.has_calendars:
+        yield (
+            'In place of "rebalance_days", "rebalance" may be "weekly", "monthly" or "quarterly", which trades at the '
+            "first close of each."
+        )

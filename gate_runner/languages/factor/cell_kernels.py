@@ -40,6 +40,10 @@ def log(x: Floats) -> Floats:
     return _by_cell(_logs, x)
 
 
+def exp(x: Floats) -> Floats:
+    return _by_cell(_exponentials, x)
+
+
 def power(x: Floats, exponent: Floats) -> Floats:
     return _by_cell(_powers, x, exponent)
 
@@ -75,6 +79,14 @@ def _logs(x: Floats) -> Floats:
     """
     logs: Floats = np.log(x)
     return logs
+
+
+@compiled
+def _exponentials(x: Floats) -> Floats:
+    out = np.empty(len(x))
+    for cell in range(len(x)):
+        out[cell] = np.exp(x[cell]) if abs(x[cell]) < np.inf else np.nan
+    return out
 
 
 _MAX_FACTORS = 9

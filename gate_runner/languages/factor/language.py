@@ -74,6 +74,8 @@ class FactorEngine:
             {operator.name: operator for operator in language.operators},
             language.portfolios,
         )
+        if language.portfolios.steps:
+            self.vocabulary = self.vocabulary._replace(periods_per_year=dataset.periods_per_year)
         self._assets = fields.assets
         is_large = dataset.horizon * fields.assets >= _MIN_THREADED_PRICES
         self.gains_from_threads = is_large or dataset.has_independent_tasks

@@ -24,7 +24,8 @@ InputKind = Literal["price", "growth", "other"]
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
-    # As the brief writes them. `d` is a window, as a literal; `group` is a text field; any other is an expression.
+    # As the brief writes them. `d` is a window, as a literal, and `share` is a literal fraction; `group` is a
+    # text field; any other is an expression.
     arguments: str
     axis: Literal["cell", "time", "assets"]
     meaning: str
@@ -98,6 +99,13 @@ FUNCTIONS = {
         _by_cell("signed_power", "x, p", "sign(x) * abs(x) ** p", cell_kernels.signed_power),
         _by_cell("if_else", "c, x, y", "x where c is not 0, else y", cell_kernels.if_else, keeps_nulls=False),
         _by_cell("fill_null", "x, y", "x, or y where x is null", cell_kernels.fill_null, keeps_nulls=False),
+        _by_cell("exp", "x", "e to the power x", cell_kernels.exp),
+        _by_cell(
+            "clip",
+            "x, low, high",
+            "min(max(x, low), high)",
+            guarded(lambda x, low, high: np.minimum(np.maximum(x, low), high)),
+        ),
         Operator(
             "ts_delay",
             "x, d",
@@ -186,6 +194,9 @@ FUNCTIONS = {
             arguments="x, y, d",
             min_days=2,
         ),
+        _windowed("ts_median", "median", window_kernels.ts_median),
+        _windowed("ts_skew", "skewness", window_kernels.ts_skew, min_days=3),
+        _windowed("ts_beta", "slope of x on y", window_kernels.ts_beta, arguments="x, y, d", min_days=2),
         Operator("rank", "x", "assets", "rank, 0 to 1", rank_kernels.rank),
         Operator("demean", "x", "assets", "x - mean", partial(section_kernels.centred, as_zscore=False)),
         Operator(
@@ -195,6 +206,26 @@ FUNCTIONS = {
         Operator("cs_mean", "x", "assets", "mean, for every asset", section_kernels.cs_mean, keeps_nulls=False),
         Operator("group_demean", "x, group", "assets", "demean within a group", section_kernels.group_demean),
         Operator("group_rank", "x, group", "assets", "rank within a group", rank_kernels.group_rank),
+        Operator("cs_median", "x", "assets", "median, for every asset", section_kernels.cs_median, keeps_nulls=False),
+        Operator(
+            "winsorize",
+            "x, share",
+            "assets",
+            "x, clipped to its quantiles at share and 1 - share",
+            section_kernels.winsorize,
+        ),
+        Operator(
+            "neutralize", "x, y", "assets", "residual of x, regressed on y and a constant", section_kernels.neutralize
+        ),
+        Operator(
+            "group_mean",
+            "x, group",
+            "assets",
+            "mean, for every asset of a group",
+            section_kernels.group_mean,
+            keeps_nulls=False,
+        ),
+        Operator("group_zscore", "x, group", "assets", "zscore within a group", section_kernels.group_zscore),
     )
 }
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gate_runner.errors import quoted
 from gate_runner.languages.factor.operators import COMPARISONS, FUNCTIONS, MAX_DAYS, SIGNS, Operator
 from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS, Portfolios
+from gate_runner.markets.panel import YEAR
 
 MAX_CHARACTERS = 2_000
 # Python's own limit. With the limit on parts, it bounds the parser's recursion.
@@ -156,6 +157,7 @@ class Vocabulary(NamedTuple):
     groups: tuple[str, ...]
     operators: Mapping[str, Operator] = FUNCTIONS
     portfolios: Portfolios = BASIC_PORTFOLIOS
+    periods_per_year: int = YEAR
 
 
 class ParsedSignal(NamedTuple):
@@ -231,7 +233,8 @@ class _Parser:
         if name in self._vocabulary.fields:
             return field(name)
         if name in self._vocabulary.groups:
-            fault = "is a group: it can only be the second argument of group_demean or group_rank"
+            takers = (each.name for each in self._vocabulary.operators.values() if "group" in each.parameters)
+            fault = f"is a group: it can only be the second argument of {' or '.join(takers)}"
         elif name in self._vocabulary.operators:
             fault = f"is an operator: write {self._vocabulary.operators[name].usage}"
         else:
@@ -251,6 +254,8 @@ class _Parser:
                 raise self._error(self._next, f"too few arguments: write {function.usage}")
             if parameter == "d":
                 days = self._window(function)
+            elif parameter == "share":
+                inputs.append(self._share(function))
             else:
                 inputs.append(self._group() if parameter == "group" else self._expression(_OR))
             if self._tokens[self._next] != ")" and not self._takes(","):
@@ -267,6 +272,13 @@ class _Parser:
             limits = f"from {function.min_days} to {MAX_DAYS}"
             raise self._error(place, f"d in {function.usage} must be a literal integer {limits}")
         return int(float(token))
+
+    def _share(self, function: Operator) -> Part:
+        place = self._next
+        token = self._lone_token()
+        if not _is_number(token) or float(token) > 0.5:
+            raise self._error(place, f"share in {function.usage} must be a literal number from 0 to 0.5, such as 0.05")
+        return number(float(token))
 
     def _group(self) -> Part:
         place = self._next

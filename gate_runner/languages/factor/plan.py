@@ -4,6 +4,7 @@ A *plan* has a step for each distinct part. A step is computed once, only on the
 after its last reader. A large job is cut into *spans* of rows with a plan each, so that it runs in little memory.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -21,9 +22,13 @@ from gate_runner.markets.fields import Fields
 
 # A set of the panel's rows: bit n is set if it holds row n.
 Rows = int
+# Rows in ascending order.
+RowList = range | tuple[int, ...]
 
 
-def _rows_of(rows: range) -> Rows:
+def _rows_of(rows: RowList) -> Rows:
+    if isinstance(rows, tuple):
+        return sum(1 << row for row in rows)
     return ((1 << rows.step * len(rows)) - 1) // ((1 << rows.step) - 1) << rows.start
 
 
@@ -71,7 +76,7 @@ class Plan:
     Threads may share a plan, but each signal is read only once.
     """
 
-    def __init__(self, fields: Fields, signals: Sequence[Part], rows: Sequence[range]) -> None:
+    def __init__(self, fields: Fields, signals: Sequence[Part], rows: Sequence[RowList]) -> None:
         self._fields = fields
         self._steps: dict[str, _PlanStep] = {}  # Each after its inputs.
         row_sets = {each: _rows_of(each) for each in set(rows)}
@@ -181,15 +186,16 @@ def each_piece(
     rows: range,
     use: Callable[[Piece], Used],
     *,
-    every: Sequence[int] | None = None,
+    every: Sequence[int | tuple[int, ...]] | None = None,
     whole: bool = False,
 ) -> Iterator[Used]:
     """Compute `signals` on `rows`, call `use` on each piece in parallel, and give its results.
 
-    A signal is wanted on the first row, and then as often as `every` says for it: by default, on each row.
+    A signal is wanted on the first row, and then as often as `every` says for it: by default, on each row. In place
+    of a period, `every` may list the rows.
     Its pieces come in the order of their spans. With `whole`, there is one span, and the signals come in order.
     """
-    wanted = [rows[::period] for period in every or [1] * len(signals)]
+    wanted = [rows[::each] if isinstance(each, int) else each for each in every or [1] * len(signals)]
 
     def plan_for(batch: range, span: range) -> Plan:
         return Plan(fields, signals[batch.start : batch.stop], [_within(wanted[position], span) for position in batch])
@@ -225,5 +231,7 @@ def _used(use: Callable[[Piece], Used], plan: Plan, first: int, positions: list[
     return [use(Piece(position, span, plan.grid(position - first))) for position in positions]
 
 
-def _within(rows: range, span: range) -> range:
+def _within(rows: RowList, span: range) -> RowList:
+    if isinstance(rows, tuple):
+        return rows[bisect_left(rows, span.start) : bisect_left(rows, span.stop)]
     return range(span.start + (rows.start - span.start) % rows.step, span.stop, rows.step)

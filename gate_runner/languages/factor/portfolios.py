@@ -3,8 +3,9 @@
 A weighting's docstring is what a model reads in its brief, so those of released rule sets never change.
 """
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -13,10 +14,10 @@ from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.languages.factor.rank_kernels import ranking
 from gate_runner.languages.factor.section_kernels import centred
 from gate_runner.languages.strict_json import StrictModel, model_fault
-from gate_runner.markets.fields import Fields
 
 if TYPE_CHECKING:
-    from gate_runner.languages.factor.parser import Vocabulary
+    from gate_runner.languages.factor.parser import Part, Vocabulary
+    from gate_runner.languages.factor.risks import Risks
 
 
 class Weighting(StrictModel):
@@ -32,6 +33,10 @@ class Weighting(StrictModel):
         """Return weights by [rebalance, asset], from a `signal` of the same shape."""
         raise NotImplementedError
 
+    def uncapped(self, signal: Floats) -> Floats:
+        """Return the weights that the `signal` asks for, before any cap on the gross weight."""
+        return self.targets(signal)
+
 
 class Rebalances(NamedTuple):
     """This tuple holds all that a portfolio step may know of some rebalances.
@@ -39,28 +44,42 @@ class Rebalances(NamedTuple):
     It must read no row after each one's own.
     """
 
-    fields: Fields
+    risks: "Risks"
     rows: Integers  # The row of the close at which each is decided.
     signal: Floats  # By [rebalance, asset].
+    weighting: Weighting
 
 
 class PortfolioStep(StrictModel):
     """A step changes a weighting's targets. A subclass's fields are the keys of `portfolio` that set it."""
 
-    # Whether it has a `trade`. A strategy with such a step is run one rebalance at a time, which is slower.
-    sees_holdings: ClassVar[bool] = False
-
-    def fault(self, vocabulary: "Vocabulary") -> str | None:
-        """Return why the step cannot be used in a market with this `vocabulary`, if it cannot."""
+    def prepare(self, vocabulary: "Vocabulary") -> str | None:
+        """Fit the step to a market with this `vocabulary`. Return why it cannot be used there, if it cannot."""
         return None
+
+    @property
+    def formulas(self) -> tuple["Part", ...]:
+        """Return the formulas and group fields that it reads."""
+        return ()
+
+    @property
+    def lookback(self) -> int:
+        """Return how many earlier rows it needs before it can hold anything."""
+        return 0
+
+    @property
+    def turnover_limit(self) -> float:
+        """Return the most weight that it lets one rebalance trade."""
+        return math.inf
+
+    @property
+    def words(self) -> list[str]:
+        """Return a short phrase for each of its keys that is set."""
+        return [f"{key.replace('_', ' ')} {value}" for key, value in self.model_dump(exclude_defaults=True).items()]
 
     def adjust(self, targets: Floats, rebalances: Rebalances) -> Floats:
         """Return new `targets` for these `rebalances`, by [rebalance, asset]."""
         return targets
-
-    def trade(self, target: Floats, held: Floats) -> Floats:
-        """Return the weights to trade to, by asset, given one rebalance's `target` and the weights that are `held`."""
-        return target
 
 
 class TopK(Weighting):
@@ -94,6 +113,10 @@ class Direct(Weighting):
     def targets(self, signal: Floats) -> Floats:
         return _scaled_weights(signal, self.direction, min_gross=1.0)
 
+    def uncapped(self, signal: Floats) -> Floats:
+        values = centred(frozen_grid(signal), as_zscore=False) if self.direction == "market_neutral" else signal
+        return np.where(np.isfinite(values), values, 0.0).clip(*_sides(self.direction))
+
 
 @dataclass(frozen=True)
 class Portfolios:
@@ -101,6 +124,7 @@ class Portfolios:
 
     weightings: tuple[type[Weighting], ...]
     steps: tuple[type[PortfolioStep], ...] = ()
+    has_calendars: bool = False  # A strategy may give `rebalance` in place of `rebalance_days`.
 
     def read_steps(self, portfolio: object, vocabulary: "Vocabulary") -> tuple[object, tuple[PortfolioStep, ...]] | str:
         """Return a written `portfolio` without its steps' keys, and the steps that it sets; or else an error."""
@@ -112,9 +136,12 @@ class Portfolios:
             if own := {key: rest.pop(key) for key in kind.model_fields if key in rest}:
                 if fault := model_fault(own, kind):
                     return f"portfolio: {fault}"
-                steps.append(step := kind.model_validate(own))
-                if misfit := step.fault(vocabulary):
+                step = kind.model_validate(own)
+                if misfit := step.prepare(vocabulary):
                     return f"portfolio: {misfit}"
+                # Defaults that are written out make no other strategy.
+                if step.model_dump(exclude_defaults=True):
+                    steps.append(step)
         return rest, tuple(steps)
 
 
@@ -150,7 +177,12 @@ def _scaled_weights(signal: Floats, direction: str, *, min_gross: float) -> Floa
     values = frozen_grid(signal)
     if direction == "market_neutral":
         values = frozen_grid(centred(values, as_zscore=False))
-    return _scaled(values, 0.0 if direction == "long" else -np.inf, 0.0 if direction == "short" else np.inf, min_gross)
+    return _scaled(values, *_sides(direction), min_gross)
+
+
+def _sides(direction: str) -> tuple[float, float]:
+    """Return the lowest and the highest weight that a `direction` allows."""
+    return 0.0 if direction == "long" else -np.inf, 0.0 if direction == "short" else np.inf
 
 
 @compiled

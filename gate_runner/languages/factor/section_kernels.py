@@ -5,7 +5,7 @@ Sums run in the assets' order.
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
 from gate_runner.languages.factor.window_kernels import FLAT
 
 # Each addition to a row's sum waits for the last. So this many rows are summed side by side.
@@ -122,3 +122,81 @@ def _group_centred(x: Floats, groups: Floats, kinds: int) -> Floats:
             group = int(groups[row, asset])
             totals[group] = counts[group] = squares[group] = 0.0
     return out
+
+
+def group_mean(x: Floats, groups: Floats) -> Floats:
+    return _group_means(x, groups, group_count(groups))
+
+
+def group_zscore(x: Floats, groups: Floats) -> Floats:
+    gaps = group_demean(x, groups)
+    deviations = np.sqrt(group_mean(frozen_grid(gaps * gaps), groups))
+    return np.where(np.isfinite(deviations), gaps / deviations, np.nan)
+
+
+@compiled
+def _group_means(x: Floats, groups: Floats, kinds: int) -> Floats:
+    out = np.full(x.shape, np.nan)
+    for row in range(len(x)):
+        totals, counts = np.zeros(kinds), np.zeros(kinds)
+        for asset in range(x.shape[1]):
+            if np.isfinite(x[row, asset]) and np.isfinite(groups[row, asset]):
+                totals[int(groups[row, asset])] += x[row, asset]
+                counts[int(groups[row, asset])] += 1
+        for asset in range(x.shape[1]):
+            if np.isfinite(groups[row, asset]):
+                out[row, asset] = totals[int(groups[row, asset])] / counts[int(groups[row, asset])]
+    return out
+
+
+def neutralize(x: Floats, y: Floats) -> Floats:
+    """Return what a regression on `y` and a constant leaves of `x`, over the assets that have both."""
+    has_both = np.isfinite(x) & np.isfinite(y)
+    x_gaps, y_gaps = (centred(frozen_grid(np.where(has_both, each, np.nan)), as_zscore=False) for each in (x, y))
+    return _residuals(x_gaps, y_gaps)
+
+
+@compiled
+def _residuals(x_gaps: Floats, y_gaps: Floats) -> Floats:
+    out = np.empty(x_gaps.shape)
+    for row in range(len(out)):
+        x_squares = y_squares = products = left = 0.0
+        for asset in range(x_gaps.shape[1]):
+            if np.isfinite(x_gaps[row, asset]):
+                x_squares += x_gaps[row, asset] ** 2
+                y_squares += y_gaps[row, asset] ** 2
+                products += x_gaps[row, asset] * y_gaps[row, asset]
+        slope = products / y_squares if y_squares != 0 else 0.0
+        for asset in range(x_gaps.shape[1]):
+            out[row, asset] = x_gaps[row, asset] - slope * y_gaps[row, asset]
+            left += out[row, asset] ** 2 if np.isfinite(out[row, asset]) else 0.0
+        # Where y explains all of x, what is left is rounding, which `rank` would magnify.
+        if left <= FLAT * FLAT * x_squares:
+            for asset in range(x_gaps.shape[1]):
+                out[row, asset] *= 0.0
+    return out
+
+
+def cs_median(x: Floats) -> Floats:
+    (medians,) = _quantiles(x, 0.5)
+    return medians.repeat(x.shape[1], axis=1)
+
+
+def winsorize(x: Floats, shares: Floats) -> Floats:
+    """Return `x` clipped to each row's quantiles. `shares` holds one number wherever it is not null."""
+    share = float(np.fmax.reduce(shares, axis=None, initial=0))
+    low, high = _quantiles(x, share, 1 - share)
+    return np.where(np.isfinite(x), x.clip(low, high), np.nan)
+
+
+def _quantiles(x: Floats, *shares: float) -> list[Floats]:
+    """Return a column for each of the `shares`, with each row's quantile. It is interpolated between two values."""
+    is_known = np.isfinite(x)
+    ordered = np.sort(np.where(is_known, x, np.nan), axis=1)
+    last = np.maximum(is_known.sum(axis=1, keepdims=True) - 1, 0)
+    quantiles = []
+    for share in shares:
+        places = share * last
+        below, above = (np.take_along_axis(ordered, near(places).astype(np.int64), 1) for near in (np.floor, np.ceil))
+        quantiles.append(below + places % 1 * (above - below))
+    return quantiles

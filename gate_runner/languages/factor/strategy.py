@@ -1,14 +1,15 @@
 """A factor strategy is read from JSON here, and random ones are made for baselines."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from operator import or_
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, create_model
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.operators import InputKind
 from gate_runner.languages.factor.parser import MAX_CHARACTERS, Part, Vocabulary, parse_signal
@@ -22,9 +23,13 @@ from gate_runner.languages.factor.portfolios import (
     TopK,
     Weighting,
 )
+from gate_runner.languages.factor.risks import Risks
+from gate_runner.languages.factor.sizing import Sizing
 from gate_runner.languages.strict_json import StrictModel, model_fault, shortened
 
 MAX_REBALANCE_DAYS = 10_000
+
+Calendar = Literal["weekly", "monthly", "quarterly"]
 
 
 class FactorStrategy(StrictModel):
@@ -35,11 +40,13 @@ class FactorStrategy(StrictModel):
 
 @cache
 def with_weightings(model: type[FactorStrategy], portfolios: Portfolios) -> type[FactorStrategy]:
-    """Return the `model` of a strategy, with the weightings of these `portfolios` as its choices."""
-    if portfolios.weightings == BASIC_PORTFOLIOS.weightings:
-        return model
-    choices: Any = (reduce(or_, portfolios.weightings), Field(discriminator="method"))
-    return create_model(model.__name__, __base__=model, portfolio=choices)
+    """Return the `model` of a strategy, with the weightings and calendars of these `portfolios` as its choices."""
+    keys: dict[str, Any] = {}
+    if portfolios.weightings != BASIC_PORTFOLIOS.weightings:
+        keys["portfolio"] = (reduce(or_, portfolios.weightings), Field(discriminator="method"))
+    if portfolios.has_calendars:
+        keys["rebalance"] = (Calendar, None)
+    return create_model(model.__name__, __base__=model, **keys) if keys else model
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,50 @@ class Strategy:
     portfolio: Weighting
     rebalance_days: int
     steps: tuple[PortfolioStep, ...] = field(default=(), kw_only=True)
+    calendar: Calendar | None = field(default=None, kw_only=True)  # With one, `rebalance_days` is 1 and does not apply.
 
-    def targets(self, rebalances: Rebalances) -> Floats:
-        """Return its target weights for these `rebalances`, by [rebalance, asset]."""
-        targets = self.portfolio.targets(rebalances.signal)
+    @property
+    def key_parts(self) -> tuple[str, ...]:
+        """Return texts that tell it from any other strategy. Spaces, the order of keys and defaults change none."""
+        steps = (step.model_dump_json(exclude_defaults=True) for step in self.steps)
+        return self.signal.text, self.portfolio.model_dump_json(), self.calendar or str(self.rebalance_days), *steps
+
+    @property
+    def trading_words(self) -> str:
+        """Return a brief form of everything but its signal, such as "top 5, long, gross 2, monthly"."""
+        weighting = self.portfolio
+        method = f"top {weighting.k}" if isinstance(weighting, TopK) else weighting.method
+        steps = (words for step in self.steps for words in step.words)
+        schedule = self.calendar or f"every {self.rebalance_days}"
+        return ", ".join([method, weighting.direction.replace("_", " "), *steps, schedule])
+
+    @property
+    def formulas(self) -> tuple[Part, ...]:
+        """Return all that it reads: its signal, and the formulas and groups to which it is neutral."""
+        return self.signal, *(formula for step in self.steps for formula in step.formulas)
+
+    @property
+    def lookback(self) -> int:
+        """Return how many earlier rows its signal and its steps need."""
+        return max([self.signal.lookback, *(step.lookback for step in self.steps)])
+
+    @property
+    def sizing(self) -> Sizing | None:
+        """Return the step that hedges, caps and scales it, if it has one."""
+        return next((step for step in self.steps if isinstance(step, Sizing)), None)
+
+    @property
+    def max_turnover(self) -> float:
+        """Return the most weight that one rebalance may trade, which is infinite if there is no limit."""
+        return min(step.turnover_limit for step in self.steps) if self.steps else math.inf
+
+    def targets(self, risks: Risks, rows: Integers, signal: Floats) -> Floats:
+        """Return its target weights, given its `signal` at the closes of these `rows`. Both are by [row, asset]."""
+        if not self.steps:
+            return self.portfolio.targets(signal)
+        targets = self.portfolio.uncapped(signal) if self.sizing else self.portfolio.targets(signal)
         for step in self.steps:
-            targets = step.adjust(targets, rebalances)
+            targets = step.adjust(targets, Rebalances(risks, rows, signal, self.portfolio))
         return targets
 
 
@@ -75,10 +120,19 @@ def read_strategy(
         checked: FactorStrategy = model.__pydantic_validator__.validate_python(written)
     except ValidationError:
         return model_fault(written, model, unions=("portfolio",))
+    if "rebalance" in written and "rebalance_days" in written:
+        return "give rebalance or rebalance_days, but not both"
     signal = parse_signal(checked.signal, vocabulary)
     if isinstance(signal, str):
         return shortened(f"signal, {signal}")
-    return Strategy(signal.root, signal.part_count, checked.portfolio, checked.rebalance_days, steps=steps)
+    return Strategy(
+        signal.root,
+        signal.part_count,
+        checked.portfolio,
+        checked.rebalance_days,
+        steps=steps,
+        calendar=written.get("rebalance"),
+    )
 
 
 _WINDOWS = (3, 5, 10, 21, 42, 63, 126, 252)

@@ -1,5 +1,5 @@
 """These compiled loops take sums, products, extremes and moments over the last d rows, at a cost that does not grow
-with d.
+with d. The median alone is slower for a longer window.
 
 Each kernel returns a result for each of `rows`, which are ascending rows of the panel. Its grids hold every row from
 the first that the first window reads, up to the last of `rows`.
@@ -329,3 +329,69 @@ def _term(kind: int, x_gap: float, y_gap: float) -> float:
     first = y_gap if kind == _Y or kind == _YY else x_gap  # noqa: SIM109
     second = 1.0 if kind < _XX else x_gap if kind == _XX else y_gap
     return first * second
+
+
+def ts_beta(x: Floats, y: Floats, days: int, rows: Integers) -> Floats:
+    """Return each window's slope of `x` on `y`."""
+    variances = ts_spread(y, days, rows, False) ** 2
+    return ts_comovement(x, y, days, rows, False) / variances
+
+
+@compiled
+def ts_skew(x: Floats, days: int, rows: Integers) -> Floats:
+    """Return each window's third moment about its mean, over the cube of its deviation."""
+    assets = x.shape[1]
+    out = np.empty((len(rows), assets))
+    tails = np.zeros((days, 3, assets))  # The sums of the first three powers.
+    head = np.empty((3, assets))
+    anchor = reached = -days
+    for place in range(len(rows)):
+        row = rows[place] - rows[0] + days - 1
+        if row >= anchor + days:
+            anchor = reached = row - rows[place] % days
+            for back in range(1, days - (row - anchor)):
+                for asset in range(assets):
+                    gap = x[anchor - back, asset] - x[anchor, asset]
+                    for kind, term in enumerate((gap, gap * gap, gap * gap * gap)):
+                        tails[back, kind, asset] = tails[back - 1, kind, asset] + term
+            head[:] = 0.0
+        while reached <= row:
+            for asset in range(assets):
+                gap = x[reached, asset] - x[anchor, asset]
+                for kind, term in enumerate((gap, gap * gap, gap * gap * gap)):
+                    head[kind, asset] += term
+            reached += 1
+        back = days - 1 - (row - anchor)
+        for asset in range(assets):
+            total = tails[back, 0, asset] + head[0, asset]
+            squares = tails[back, 1, asset] + head[1, asset]
+            cubes = tails[back, 2, asset] + head[2, asset]
+            scaled = _scaled_deviation(total, squares, x[anchor, asset], days)
+            out[place, asset] = (days * (days * cubes - 3 * total * squares) + 2 * total**3) / scaled**3
+    return out
+
+
+@compiled
+def ts_median(x: Floats, days: int, rows: Integers) -> Floats:
+    """Return each window's median. The window is kept in order as it slides, with a null as +infinity."""
+    out = np.empty((len(rows), x.shape[1]))
+    ordered = np.empty(days)
+    for asset in range(x.shape[1]):
+        ordered[:] = np.inf
+        place = 0
+        for row in range(len(x)):
+            leaving = _signed(x[row - days, asset], 1.0) if row >= days else np.inf
+            entering = _signed(x[row, asset], 1.0)
+            slot = np.searchsorted(ordered, leaving)
+            while slot + 1 < days and ordered[slot + 1] < entering:
+                ordered[slot] = ordered[slot + 1]
+                slot += 1
+            while slot > 0 and ordered[slot - 1] > entering:
+                ordered[slot] = ordered[slot - 1]
+                slot -= 1
+            ordered[slot] = entering
+            if place < len(rows) and row == rows[place] - rows[0] + days - 1:
+                middle = ordered[(days - 1) // 2] / 2 + ordered[days // 2] / 2
+                out[place, asset] = middle + 0.0 if ordered[-1] < np.inf else np.nan
+                place += 1
+    return out

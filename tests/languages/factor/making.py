@@ -12,10 +12,13 @@ from support import ROOT, benchmark_for, long_panel, on_panel, random_closes
 from gate_runner.benchmark import environment_of
 from gate_runner.languages.factor.operators import FUNCTIONS, SIGNS
 from gate_runner.markets.panel import weekdays
+from gate_runner.scoring.rules import RULE_SETS
 
 CUTOFF = 270
 CONFORMANCE_PANEL = ROOT / "tests/conformance/factor_panel.csv"
 OPERATORS = SIGNS | FUNCTIONS
+RELEASED_FUNCTIONS = {function.name: function for function in RULE_SETS["factor"].language.operators}
+RELEASED = SIGNS | RELEASED_FUNCTIONS
 PORTFOLIOS = [
     *(
         {"method": "top_k", "k": k, "direction": side}
@@ -41,7 +44,7 @@ def call(name, inputs, days=5, group="sector"):
         sign = name.replace("neg", "-")
         return f"({sign} {inputs[0]})" if SIGNS[name].arguments == "x" else f"({inputs[0]} {sign} {inputs[1]})"
     remaining = iter(inputs)
-    literals = {"d": str(max(days, FUNCTIONS[name].min_days)), "group": group}
+    literals = {"d": str(max(days, FUNCTIONS[name].min_days)), "group": group, "share": "0.3"}
     return f"{name}({', '.join(literals.get(each) or next(remaining) for each in FUNCTIONS[name].parameters)})"
 
 
@@ -50,12 +53,12 @@ def random_signal(random, leaves, depth=3, windows=(1, 2, 3, 7, 30)):
     if depth == 0 or random.random() < 0.1:
         return random.choice(leaves)
     inputs = [random_signal(random, leaves, depth - 1, windows) for _ in range(3)]
-    return call(random.choice(list(OPERATORS)), inputs, random.choice(windows))
+    return call(random.choice(list(RELEASED)), inputs, random.choice(windows))
 
 
 def every_operator():
-    """A signal for each, on fields of the ragged panel."""
-    return {name: call(name, ["returns", "value", "close"], days=7) for name in OPERATORS}
+    """A signal for each that released rule sets have, on fields of the ragged panel."""
+    return {name: call(name, ["returns", "value", "close"], days=7) for name in RELEASED}
 
 
 def sampled(benchmark, count, seed=0):

@@ -7,7 +7,7 @@ import jsonschema
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from languages.factor.making import CUTOFF, ragged, sampled, written
+from languages.factor.making import CUTOFF, RELEASED_FUNCTIONS, ragged, sampled, written
 from support import benchmark_for, cli, read_jsonl, write_jsonl
 
 from gate_runner.languages.factor.operators import FUNCTIONS
@@ -28,7 +28,7 @@ def groups(tmp_path):
 def test_the_brief_lists_every_field_and_operator_and_the_schema_takes_what_is_sampled():
     benchmark = benchmark_for(rules="factor", dataset="planted")
     brief = json.loads(cli("tasks", *FACTOR, "--dataset", "planted", "--examples", 1).stdout)["question"]
-    assert all(function.usage in brief for function in FUNCTIONS.values())
+    assert all((function.usage in brief) == (name in RELEASED_FUNCTIONS) for name, function in FUNCTIONS.items())
     assert "Fields: close, returns (one session's total return), carry" in brief
     validator = jsonschema.Draft202012Validator(json.loads(cli("schema", *FACTOR).stdout))
     assert all(validator.is_valid(json.loads(text)) for text in [brief.splitlines()[-1], *sampled(benchmark, 20)])

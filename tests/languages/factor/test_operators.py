@@ -70,8 +70,14 @@ def rounding_scale(name, grids, days):
         "group_demean": "abs(x) - group_demean(abs(x), sector)",
         "cs_mean": "cs_mean(abs(x))",
         "zscore": "fill_null(cs_mean(abs(x)) / sqrt(cs_mean(demean(x) ** 2)), 0)",
+        "ts_beta": f"ts_std_dev(x, {max(2, days)}) / ts_std_dev(y, {max(2, days)})",
+        "group_mean": "group_mean(abs(x), sector)",
+        "group_zscore": "group_mean(abs(x), sector) / sqrt(group_mean(group_demean(x, sector) ** 2, sector))",
+        "winsorize": "cs_median(abs(x))",
+        "cs_median": "cs_median(abs(x))",
+        "neutralize": "cs_mean(abs(x + 0 * y)) * (1 + fill_null(abs(y) / sqrt(cs_mean(demean(y + 0 * x) ** 2)), 0))",
     }
-    scales |= dict.fromkeys(("ts_zscore", "ts_corr", "ts_return"), "1")
+    scales |= dict.fromkeys(("ts_skew", "ts_zscore", "ts_corr", "ts_return"), "1")
     scales |= {each: call(each, ["abs(x)"], days) for each in ("ts_sum", "ts_mean", "ts_ema", "ts_decay_linear")}
     return np.nan_to_num(np.array(twin.signal(scales.get(name, "0"), grids), dtype=float))
 

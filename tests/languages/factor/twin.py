@@ -37,6 +37,19 @@ def rank_among(value, values):
     return mean(places) / (len(values) - 1)
 
 
+def quantile(values, share):
+    ordered, place = sorted(map(Fraction, values)), Fraction(share) * (len(values) - 1)
+    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return below + place % 1 * (above - below)
+
+
+def residual(x, y, pairs):
+    xs, ys = zip(*pairs, strict=True)
+    slope = covariance(xs, ys) / (covariance(ys, ys) or 1)
+    left = [a - slope * b for a, b in zip(distances(xs), distances(ys), strict=True)]
+    return 0 if mean([each**2 for each in left]) <= FLAT**2 * covariance(xs, xs) else left[pairs.index((x, y))]
+
+
 def sign(x):
     return (x > 0) - (x < 0)
 
@@ -64,6 +77,8 @@ BY_CELL = {
     "min": min,
     "max": max,
     "signed_power": lambda x, p: sign(x) * math.pow(abs(x), p),
+    "exp": math.exp,
+    "clip": lambda x, low, high: min(max(x, low), high),
 }
 TAKING_NULLS = {
     "if_else": lambda c, x, y: None if c is None else x if c else y,
@@ -91,6 +106,9 @@ WINDOWED = {
     "ts_rank": lambda x: rank_among(x[-1], x),
     "ts_covariance": covariance,
     "ts_corr": lambda x, y: covariance(x, y) / (deviation(x) * deviation(y)),
+    "ts_median": lambda x: quantile(x, 0.5),
+    "ts_skew": lambda x: mean([gap**3 for gap in distances(x)]) / deviation(x) ** 3,
+    "ts_beta": lambda x, y: covariance(x, y) / covariance(y, y),
 }
 # From an asset's value and those of its peers, itself among them.
 ACROSS = {
@@ -99,9 +117,10 @@ ACROSS = {
     "zscore": lambda x, peers: distances(peers)[peers.index(x)] / deviation(peers),
     "scale": lambda x, peers: x / math.fsum(map(abs, peers)),
     "cs_mean": lambda x, peers: mean(peers),
+    "cs_median": lambda x, peers: quantile(peers, 0.5) if peers else None,
 }
-ACROSS |= {f"group_{name}": ACROSS[name] for name in ("rank", "demean")}
-OPERATORS = {*BY_CELL, *TAKING_NULLS, *LAGGED, *WINDOWED, *ACROSS}
+ACROSS |= {f"group_{name}": ACROSS[name] for name in ("rank", "demean", "zscore")} | {"group_mean": ACROSS["cs_mean"]}
+OPERATORS = {*BY_CELL, *TAKING_NULLS, *LAGGED, *WINDOWED, *ACROSS, "winsorize", "neutralize"}
 
 SIGN_NAMES = {
     ast.Add: "+",
@@ -148,8 +167,13 @@ def cell(name, grids, days, row, asset):
         first = row + 1 - (3 * days if name == "ts_ema" else days)
         windows = [[values[asset] for values in grid[first : row + 1]] for grid in grids]
         return None if first < 0 or any(None in window for window in windows) else WINDOWED[name](*windows)
-    if None in here and name != "cs_mean":
+    if None in (here[1:] if name in ("cs_mean", "cs_median", "group_mean") else here):
         return None
+    if name == "neutralize":
+        return residual(*here, [pair for pair in zip(grids[0][row], grids[1][row], strict=True) if None not in pair])
+    if name == "winsorize":
+        known = [x for x in grids[0][row] if x is not None]
+        return min(max(here[0], quantile(known, here[1])), quantile(known, 1 - here[1]))
     groups = grids[1][row] if name.startswith("group_") else [0] * len(grids[0][row])
     peers = [x for x, group in zip(grids[0][row], groups, strict=True) if x is not None and group == groups[asset]]
     return ACROSS[name](here[0], peers)
