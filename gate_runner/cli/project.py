@@ -37,7 +37,10 @@ Table = Annotated[Path | None, typer.Option(help="Also write the whole table, to
 DatasetOption = Annotated[
     str | None, typer.Option("--dataset", help="In place of --data-path: a name from `data list`.")
 ]
-Against = Annotated[str | None, typer.Option(help="The benchmark: a symbol, a file or none. By default, equal weight.")]
+Against = Annotated[
+    list[str] | None,
+    typer.Option(help="A benchmark: a symbol, a file, equal-weight (the default) or none. Repeat it for several."),
+]
 AgainstValues = Annotated[str | None, typer.Option(help="What that file holds: returns, percent or equity.")]
 Cash = Annotated[str | None, typer.Option(help="What cash earned: a currency such as USD, a file or none.")]
 CashValues = Annotated[str | None, typer.Option(help="What that file holds: returns, percent, equity or rate.")]
@@ -281,7 +284,7 @@ def update(
         ),
     ] = None,
     sealed_path: MovedFile = None,
-    against: Annotated[str | None, typer.Option(help="The benchmark's file, if the project has one.")] = None,
+    against: Annotated[list[str] | None, typer.Option(help="Each file of benchmarks that the project has.")] = None,
     against_values: AgainstValues = None,
     cash: Annotated[str | None, typer.Option(help="The file of what cash earned, if the project has one.")] = None,
     cash_values: CashValues = None,
@@ -309,6 +312,11 @@ def update(
 
 def state(
     folder: Folder,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(help="A benchmark, as for init, or a backtest as trial:3. Repeat it for several."),
+    ] = None,
+    against_values: AgainstValues = None,
     cash: Cash = None,
     cash_values: CashValues = None,
     closes: str | None = None,
@@ -323,6 +331,8 @@ def state(
     """Answer what the data leaves open, for the looks to come."""
     project = _opened(folder, "owner", {}, sandbox, python)
     project.state(
+        against=against,
+        against_values=against_values,
         cash=cash,
         cash_values=cash_values,
         closes=closes,

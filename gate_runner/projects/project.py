@@ -581,6 +581,8 @@ class Project:
     def state(
         self,
         *,
+        against: object = None,
+        against_values: str | None = None,
         cash: object = None,
         cash_values: str | None = None,
         closes: str | None = None,
@@ -591,6 +593,9 @@ class Project:
         """Answer what the data leaves open, for the looks to come. An answer is fixed once a look has used it.
 
         Args:
+            against: The benchmark or a list of them, as for `create`. "trial:3" names a backtest. The trials get their
+                figures again. Benchmarks may change between rounds of looks.
+            against_values: What the numbers of their tables are.
             cash: What cash earned, as for `create`. The trials get their figures again.
             cash_values: What the numbers of a table of cash are.
             closes: "as-traded", if no close was divided by a later split or dividend; or "adjusted".
@@ -604,7 +609,16 @@ class Project:
             >>> project.terms.are_jumps_real
             True
         """
-        statements.state(self.seal, sealed_path, self.author, (cash, cash_values), closes, actions_path, features)
+        statements.state(
+            self.seal,
+            sealed_path,
+            self.author,
+            (cash, cash_values),
+            closes,
+            actions_path,
+            features,
+            (against, against_values),
+        )
         self.refresh()
 
     def require_budget(self, keys: Sequence[str]) -> None:

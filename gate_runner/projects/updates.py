@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.files import existing_paths, replacing
-from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.benchmark_sets import sources_in
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.long_table import Origin
@@ -61,7 +61,7 @@ class Updater:
     def write(self, author: str) -> int:
         """Carry the update out, and return how many more dates are sealed."""
         whole, download, terms, opened = self.updated()
-        paths = existing_paths(self.data_path, *self.options.values())
+        paths = existing_paths(self.data_path, *self.options.values(), sources_in(self.options.get("against")))
         terms = replace(terms, input_paths=list(dict.fromkeys([*terms.input_paths, *paths])))
         file, looks, folder = self.file, self._looks, self.seal.folder
         label = replace(self.seal.label_for(file), format=Label.format)
@@ -130,11 +130,16 @@ class Updater:
         given = {name: value for name, value in self.options.items() if value is not None}
         terms = self._looks.terms
         for name in terms.tables:
-            if name not in given and (self.replaced != ALL or name != "actions_path"):
+            # Cash may come with the benchmarks, as RF.
+            if (
+                name not in given
+                and (name != "cash" or "against" not in given)
+                and (self.replaced != ALL or name != "actions_path")
+            ):
                 raise GateRunnerError(f"the project was made with {_option(name)}: give it for the new dates")
         fixed = {"against", "cash"} | (set() if self.replaced == ALL else {"features_path"})
         for name in sorted(given.keys() & fixed - set(terms.tables)):
-            instead = ", and use gate-runner project state" if name == "cash" else ""
+            instead = ", and use gate-runner project state" if name in ("against", "cash") else ""
             raise GateRunnerError(f"{_option(name)} is fixed when a project is made: leave it out{instead}")
         if CASH in self.file.data.series and "cash" not in terms.tables and self.file.label.uses:
             raise GateRunnerError("a copy of this project has stated a table of cash: state it here too")
@@ -157,7 +162,7 @@ class Updater:
             options = {name: options[name] for name in ("periods_per_year", "spread_bps")} | self._given
         for name in sorted(self._given.keys() & {"periods_per_year", "spread_bps"}):
             raise GateRunnerError(f"{name!r} is not an option here")
-        return Sources.given(self.data_path, options, ("periods_per_year", "spread_bps"))
+        return replace(Sources.given(self.data_path, options, ("periods_per_year", "spread_bps")), terms=terms)
 
     def _supplied_again(self) -> Updated:
         terms = self._terms
@@ -167,8 +172,7 @@ class Updater:
         terms = replace(terms, tables=tables, reading=sources.reading)
         simulator = Simulator(terms, opened.under(terms))
         simulator.panel.rules.execution.other_bps(IMPACT, simulator.panel.fields)
-        if terms.against not in (None, NONE, *opened.market.symbols) and "against" not in tables:
-            raise GateRunnerError(f"the data lacks {terms.against}, which is the project's benchmark")
+        replace(simulator, runner=self.seal.runner(terms)).require_benchmarks()
         return Updated(whole, download, terms, opened)
 
     def _extended(self) -> Updated:
@@ -199,10 +203,8 @@ class Updater:
         is_rescaled |= old.is_rescaled
         past = self._old.before(rows)
         market = spliced(past, market, looks.dates[0].item(), self._used_until, is_rescaled=is_rescaled)
-        series = {name: values[:rows] for name, values in old.under(terms).series.items()}
-        if len(market.dates) > rows:
-            later = sources.series_from(sources.tables(()), market.dates, rows)
-            series = {name: np.append(values, later[name]) for name, values in series.items()}
+        later = sources.series_from(sources.tables(market), market.dates, rows) if len(market.dates) > rows else {}
+        series = old.under(terms).extended_series(rows, later, len(market.dates))
         return Updated(Data(replace(market, notes=()), series, is_rescaled), download, terms)
 
     def _joined(self, sources: Sources) -> tuple[Market, Download, bool, date]:
