@@ -25,25 +25,35 @@ NONE = "none"
 _MAX_DAYS_EARLY = 5
 
 
-def read_one_series(source: object, argument: str, reading: ReadOptions, names: list[str]) -> Series:
-    """Read the one series in the file or frame that was given as `argument`. If there is no such file, the error lists
-    the `names` of the columns or symbols that the user may have meant.
+def read_named_series(source: object, argument: str, reading: ReadOptions, names: list[str]) -> Series:
+    """Read the series in the file or frame that was given as `argument`. If there is no such file, the error lists the
+    `names` of the columns or symbols that the user may have meant.
     """
     if isinstance(source, str | int) and not os.path.lexists(str(source)):
         raise GateRunnerError(f"{argument} is {quoted(source)}, which is neither a file nor one of {listing(names)}")
-    series = read_series(source, argument, replace(reading, columns=None))
+    return read_series(source, argument, replace(reading, columns=None))
+
+
+def read_one_series(source: object, argument: str, reading: ReadOptions, names: list[str]) -> Series:
+    """Read as `read_named_series` does, but refuse a table of several series."""
+    series = read_named_series(source, argument, reading, names)
     keys = [header_key(name) for name in series.names]
     if EXCESS_MARKET in keys and RISK_FREE in keys:
-        return _from_factors(series, keys.index(EXCESS_MARKET), keys.index(RISK_FREE), is_cash=argument == "cash")
+        return from_factors(series, keys.index(EXCESS_MARKET), keys.index(RISK_FREE), is_cash=argument == "cash")
     if len(series.names) > 1:
         raise series.error(f"{argument} takes one series, but there are {listing(series.names)}: keep one")
+    return named_for_file(series, source)
+
+
+def named_for_file(series: Series, source: object) -> Series:
+    """Return one `series` under the name of its file, if its `source` is one."""
     if not isinstance(source, str | os.PathLike):
         return series
     names = [Path(source).stem]
     return replace(series, names=names, coded=dict(zip(names, series.coded.values(), strict=False)))
 
 
-def _from_factors(series: Series, excess: int, risk_free: int, *, is_cash: bool) -> Series:
+def from_factors(series: Series, excess: int, risk_free: int, *, is_cash: bool) -> Series:
     """Return cash or the market from a table of Fama and French's factors, which gives the market less cash."""
     # No market loses more than everything, so this shows the unit where the file's prose has been cut off.
     if (series.values[excess] < -1).any() and not series.rows_in_percent:

@@ -1,5 +1,6 @@
-"""A *history* holds every strategy's returns on one calendar, and maybe a benchmark's. An audit sees nothing else."""
+"""A *history* holds every strategy's returns on one calendar, and any benchmarks'. An audit sees nothing else."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from gate_runner.markets.panel import Dates, sessions_a_year
 
 # A strategy with fewer returns than this, zeros aside, is not tested.
 MIN_PERIODS = 20
+# Each benchmark after the first is fitted in its own period and the two beside it.
+_PERIODS_A_BENCHMARK = 3
 _CALENDAR_TOLERANCE = 0.15
 # A step between dates that is this many times the usual one is a break in the record, and no part of its calendar.
 _LONGEST_STEP = 10
@@ -18,13 +21,22 @@ _LONGEST_STEP = 10
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
-    """A benchmark is a series that strategies are compared with: a market, or cash."""
+    """A benchmark is a series that strategies are compared with: a market, a factor, or cash."""
 
     name: str
     returns: Floats  # By period, with none missing.
+    # The share of its capital that is charged cash: 1 for a market, 0 for a factor, and by period for a strategy.
+    invested: float | Floats = 1.0
+    is_unclear: bool = False  # Nothing shows whether it should be charged cash.
+    before_costs: Floats | None = None  # For a strategy: its returns if it had paid no costs.
+
+    @property
+    def mean_invested(self) -> float:
+        return float(np.mean(self.invested))
 
     def during(self, periods: slice) -> "Benchmark":
-        return Benchmark(self.name, self.returns[periods])
+        parts = {name: values[periods] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
+        return replace(self, **parts)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +46,37 @@ class History:
     returns: Floats  # By [strategy, period]. NaN before a strategy starts, after it ends, and where it is missing.
     periods_per_year: int
     basis: str  # Sentences that say where the returns came from.
-    benchmark: Benchmark | None = None
+    benchmark: Benchmark | None = None  # The first, where there are several.
     cash: Benchmark | None = None  # What cash earned. Tests are of the returns over it.
     opening: np.datetime64 | None = None  # The start of the first period, where that is known.
     # By [strategy, period]. For a backtest whose returns leave out the interest on idle capital: its net weight.
     net_exposure: Floats | None = None
     turnover: Floats | None = None  # By strategy, for a backtest: the weight that it traded in its whole run.
     filled: Flags | None = None  # By [strategy, period]: brief blanks, which were taken for returns of 0.
+    other_benchmarks: tuple[Benchmark, ...] = ()
 
     @property
-    def benchmark_excess(self) -> Floats | None:
-        if self.benchmark is None:
-            return None
-        return self.benchmark.returns if self.cash is None else self.benchmark.returns - self.cash.returns
+    def benchmarks(self) -> tuple[Benchmark, ...]:
+        return () if self.benchmark is None else (self.benchmark, *self.other_benchmarks)
+
+    @property
+    def benchmark_excess(self) -> Floats:
+        """Return what the benchmarks earned over cash, by [benchmark, period]."""
+        cash = 0.0 if self.cash is None else self.cash.returns
+        excess = [one.returns - one.invested * cash for one in self.benchmarks]
+        return np.array(excess).reshape(len(excess), len(self.dates))
+
+    @property
+    def min_periods(self) -> int:
+        """Return the fewest returns with which a strategy can be tested against these benchmarks."""
+        return MIN_PERIODS + _PERIODS_A_BENCHMARK * len(self.other_benchmarks)
+
+    def with_benchmarks(self, benchmarks: Sequence[Benchmark]) -> "History":
+        return replace(self, benchmark=next(iter(benchmarks), None), other_benchmarks=tuple(benchmarks[1:]))
+
+    def invested_by(self, loadings: Floats) -> float:
+        """Return the capital that it takes to hold the benchmarks with these `loadings`."""
+        return float(loadings @ [one.mean_invested for one in self.benchmarks])
 
     @property
     def edges(self) -> Dates:
@@ -68,6 +98,7 @@ class History:
             dates=self.dates[periods],
             returns=self.returns[:, periods],
             benchmark=self.benchmark and self.benchmark.during(periods),
+            other_benchmarks=tuple(one.during(periods) for one in self.other_benchmarks),
             cash=self.cash and self.cash.during(periods),
             opening=self.edges[periods.start],
             net_exposure=None if self.net_exposure is None else self.net_exposure[:, periods],

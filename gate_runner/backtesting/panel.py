@@ -1,6 +1,8 @@
 """A *panel* holds the prices on which weights or strategies are run, with its sessions, costs and benchmark."""
 
+import os
 import re
+import warnings
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -9,7 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.benchmark_sets import (
+    GivenBenchmark,
+    is_none,
+    mentions_in,
+    on_rows,
+    read_benchmarks,
+    with_benchmarks,
+)
+from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.cash import is_currency
 from gate_runner.backtesting.fills import equal_weight_returns
 from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History
@@ -18,7 +28,7 @@ from gate_runner.backtesting.rules import TradingRules
 from gate_runner.backtesting.series import Series, name_meant
 from gate_runner.datasets.catalog import USER_DATASET, open_panel
 from gate_runner.errors import GateRunnerError, quoted, require_number
-from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.ingest.sheet import ReadOptions, header_key
 from gate_runner.markets.costs import Cost
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.markets.fields import Fields
@@ -111,24 +121,39 @@ class Panel:
             turnover=run.turnover,
         )
 
+    def benchmarks_in(
+        self, against: object, against_values: str | None, reading: ReadOptions
+    ) -> tuple[list[GivenBenchmark], Series | None]:
+        """Return the benchmarks that `against` names, and the column RF of any file of factors among them."""
+        given, cash = [], None
+        for mention in mentions_in(against):
+            if series := self.returns_of(mention.source):
+                given.append(GivenBenchmark(series, "returns", mention.is_funded is not False))
+            elif is_equal_weight(mention.source):
+                series = Series(EQUAL_WEIGHT, self.market.dates, [EQUAL_WEIGHT], np.array([self.equal_weight]), [""])
+                given.append(GivenBenchmark(series, "returns", True))
+            elif not is_none(mention.source):
+                found, risk_free = read_benchmarks(mention, against_values, reading, list(self.market.symbols))
+                given, cash = given + found, cash or risk_free
+        return given, cash
+
+    def with_beta_to(self, given: list[GivenBenchmark]) -> "Panel":
+        """Return the panel on which portfolios measure beta to the first of the `given` benchmarks."""
+        if not given or given[0].name == EQUAL_WEIGHT:
+            return self
+        # What is worth saying of the benchmark is said when strategies are compared with it.
+        with warnings.catch_warnings(action="ignore"):
+            returns = on_rows(given[0].series, given[0].values, self.market.dates, "missing", ReadOptions())
+        return self.on(replace(self.market, benchmark=returns))
+
     def compared(
-        self,
-        history: History,
-        against: object,
-        against_values: str | None,
-        reading: ReadOptions,
-        blanks: str | None = None,
+        self, history: History, given: list[GivenBenchmark] | None, reading: ReadOptions, blanks: str | None = None
     ) -> History:
-        """Return the `history` with its benchmark: by default, equal amounts of every asset, held at no cost."""
-        if against is None:
-            returns = self.equal_weight[self.market.dates.searchsorted(history.dates)]
-            return replace(history, benchmark=Benchmark(EQUAL_WEIGHT, returns))
-        if series := self.returns_of(against):
-            return with_benchmark(history, series, "returns", blanks, reading)
-        if isinstance(against, str) and against == NONE:
-            return history
-        series = read_one_series(against, "against", reading, list(self.market.symbols))
-        return with_benchmark(history, series, against_values, blanks, reading)
+        """Return the `history` with the `given` benchmarks: for None, equal amounts of every asset, held at no cost."""
+        if given is not None:
+            return with_benchmarks(history, given, blanks, reading)
+        returns = self.equal_weight[self.market.dates.searchsorted(history.dates)]
+        return replace(history, benchmark=Benchmark(EQUAL_WEIGHT, returns))
 
     def returns_of(self, symbol: object) -> Series | None:
         """Return the series of returns of `symbol`, or None if it is not one of the panel's."""
@@ -137,6 +162,11 @@ class Panel:
             return None
         returns = self.fields.grid("returns")[:, [self.market.symbols.index(symbol)]].T
         return Series(symbol, self.market.dates, [symbol], returns, [""])
+
+
+def is_equal_weight(given: object) -> bool:
+    """Return whether what was `given` as a benchmark names the default one."""
+    return isinstance(given, str) and header_key(given) == header_key(EQUAL_WEIGHT) and not os.path.lexists(given)
 
 
 def symbol_meant(given: object, symbols: tuple[str, ...]) -> str | None:

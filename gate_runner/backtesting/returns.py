@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate_runner.backtesting.benchmarks import MIN_COVER, NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.benchmark_sets import (
+    GivenBenchmark,
+    funding_of,
+    is_none,
+    mentions_in,
+    read_benchmarks,
+    with_benchmarks,
+)
+from gate_runner.backtesting.benchmarks import MIN_COVER, NONE
 from gate_runner.backtesting.blanks import settle_blanks, with_absent_dates
 from gate_runner.backtesting.cash import is_currency, with_stated_cash
 from gate_runner.backtesting.history import MIN_PERIODS, Benchmark, History, known_span, periods_a_year
@@ -25,27 +33,36 @@ def history_of_returns(
     cash_values: str | None = None,
     blanks: str | None = None,
 ) -> History:
-    """Read the table `source`, with any benchmark and cash. The other arguments are those of `audit`."""
+    """Read the table `source`, with any benchmarks and cash. The other arguments are those of `audit`."""
     series = read_series(source, "returns", reading)
     if len(series.dates) < MIN_PERIODS:
         raise series.error(f"there are {len(series.dates)} dates, but an audit needs at least {MIN_PERIODS}")
     columns = series.names
-    series, benchmark = _split_off(series, against, "benchmark")
+    given: list[GivenBenchmark] = []
+    risk_free = None
+    for mention in mentions_in(against):
+        name = name_meant(mention.source, columns, "the benchmark")
+        if name is not None and name not in series.names:
+            raise series.error(f"the benchmark {quoted(name)} is given twice: give it once")
+        series, column = _split_off(series, mention.source, "benchmark")
+        if column is not None:
+            is_funded = funding_of(column.names[0]) if mention.is_funded is None else mention.is_funded
+            given.append(GivenBenchmark(column, against_values or values, is_funded))
+        elif not is_none(mention.source):
+            found, own_cash = read_benchmarks(mention, against_values, reading, columns)
+            given, risk_free = given + found, risk_free or own_cash
     series, cash_column = _split_off(series, cash, "cash")
-    is_over_cash = benchmark is not None and header_key(benchmark.names[0]) == EXCESS_MARKET
     if EXCESS_MARKET in map(header_key, columns):
+        if cash is None and len(given) > 1 and risk_free is None:
+            series, cash_column = _split_off(series, RISK_FREE, "cash")
         series = _without_risk_free(series, reading)
     series.note_codes(reading)
-    if benchmark is not None:
-        against_values = against_values or values
-    elif against is not None and not (isinstance(against, str) and against == NONE):
-        benchmark = read_one_series(against, "against", reading, columns)
 
     year = periods_a_year(series.dates)
     series = with_absent_dates(series)
     had_value = ~np.isnan(series.values)
     is_curve, meaning = convert_to_returns(series, values, "--values")
-    if benchmark is not None and blanks is None:
+    if given and blanks is None:
         _refuse_other_calendars(series)
     filled = settle_blanks(series, had_value, blanks, is_curve=is_curve)
     if filled is not None:
@@ -54,16 +71,23 @@ def history_of_returns(
     basis = f"The numbers are read as {meaning}, with whatever costs they already include."
     # A curve's blank loses nothing: the next value makes up for it.
     history = History(series.dates, series.names, series.values, year, basis, filled=None if is_curve else filled)
-    if benchmark is not None:
-        history = with_benchmark(history, benchmark, against_values, blanks, reading)
+    history = with_benchmarks(history, given, blanks, reading)
     if cash_column is not None and cash_values is None and values == "percent":
         cash_column = replace(cash_column, headers=[f"{cash_column.headers[0]} (%)"])
-    history = with_stated_cash(history, cash_column or cash, cash_values, reading, columns)
-    if is_over_cash and history.benchmark is not None and history.cash is not None:
-        # Otherwise cash would be taken from it twice.
-        whole = Benchmark(history.benchmark.name, history.benchmark.returns + history.cash.returns)
-        return replace(history, benchmark=whole)
-    return history
+    history = with_stated_cash(
+        history, cash_column or (risk_free if cash is None else cash), cash_values, reading, columns
+    )
+    if history.cash is None:
+        return history
+    # The market is shown with its whole return.
+    return history.with_benchmarks(
+        [
+            Benchmark(one.name, one.returns + history.cash.returns)
+            if header_key(one.name) == EXCESS_MARKET and not one.mean_invested
+            else one
+            for one in history.benchmarks
+        ]
+    )
 
 
 def _without_risk_free(series: Series, reading: ReadOptions) -> Series:

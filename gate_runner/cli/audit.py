@@ -25,15 +25,18 @@ from gate_runner.cli.support import (
 if TYPE_CHECKING:
     from gate_runner.analysis.audits.findings import Audit
 
-_TABLES = ("summary", "strategies", "periods", "years", "splits", "alternatives", "events", "capacity")
+_TABLES = ("summary", "strategies", "periods", "years", "splits", "alternatives", "events", "capacity", "loadings")
 
 
 def audit(
     returns: Annotated[Path | None, typer.Argument(help="Returns or equity curves, wide or long.")] = None,
     trials: Annotated[int | None, typer.Option(help="How many you tried in all; by default, those given.")] = None,
     against: Annotated[
-        str | None,
-        typer.Option(help="A benchmark: a column, a symbol, a file or none. With a panel, by default equal weight."),
+        list[str] | None,
+        typer.Option(
+            help="A benchmark: a column, a symbol, a file of one or several, or none. Repeat it for several. With a "
+            "panel, by default equal weight."
+        ),
     ] = None,
     cash: Annotated[
         str | None, typer.Option(help="What cash earned: a currency such as USD, a column, a symbol, a file or none.")
@@ -104,13 +107,16 @@ def audit(
     """Tell whether the best of your own backtests is skill or luck."""
     options = {name: value for name, value in locals().items() if name not in ("output", "tables")}
     from gate_runner import analysis
+    from gate_runner.backtesting.benchmark_sets import sources_in
 
     require_ending(output, ".html", ".htm")
     paths = {name: tables / f"{name}.parquet" for name in _TABLES} if tables else {}
-    inputs = returns, against, cash, strategies, data_path, rates_path, features_path, actions_path, *(weights or ())
+    inputs = [returns, cash, strategies, data_path, rates_path, features_path, actions_path, *(weights or ())]
+    inputs += map(str, sources_in(against or None))
     for path in (*paths.values(), tables or "-"):
         refuse_overwriting(path, *inputs)
     options |= {"weights": weights or None, "grid": grid or None, "rules": options.pop("rule_set")}
+    options |= {"against": against or None}
     options |= {"dataset": options.pop("named_panel"), "periods_per_year": options.pop("periods")}
     found = analysis.audit(**options)
     _show(found)
@@ -130,7 +136,7 @@ def _show(found: "Audit") -> None:
     show_paragraphs(found.reasons if found.doubts else found.verdict)
     show()
     show_paragraphs(found.basis)
-    show_table("The best", wording.best_figures(summary))
+    show_table("The best", wording.best_figures(summary, found.loadings))
     show_table("The search", wording.search_figures(summary))
     show_table("The leaders", wording.leaders(found.strategies))
     if len(found.events):

@@ -15,11 +15,12 @@ from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.sheet import AS_TRADED
 from gate_runner.markets.panel import Delisting, Jump, Market, ShortRates, sessions_a_year, warm_up_rows
+from gate_runner.projects.terms import BENCHMARK as BENCHMARK
+from gate_runner.projects.terms import CASH as CASH
 from gate_runner.projects.terms import Terms
 
 # Of the whole folder. Every earlier one must still open.
 FORMAT_VERSION = 2
-BENCHMARK, CASH = "benchmark returns", "cash returns"
 # With a space, these are no field's name.
 _SPREAD, _BASE_RATE, _QUOTE_RATE = "spread in bp", "base rate", "quote rate"
 _DESCRIPTION = b"gate-runner project"
@@ -42,13 +43,21 @@ class Label:
 @dataclass(frozen=True, eq=False)
 class Data:
     market: Market
-    # `BENCHMARK` and `CASH`, where they came from a user's table: by row, and NaN where not known.
+    # Benchmarks and cash that came from a user's tables: by row, and NaN where not known. Those that only earlier
+    # looks used stay.
     series: dict[str, Floats] = field(default_factory=dict)
     is_rescaled: bool = False  # A later download gave some of the rows at another scale.
 
     def before(self, row: int) -> "Data":
         series = {name: values[:row] for name, values in self.series.items()}
         return replace(self, market=self.market.before(row), series=series)
+
+    def extended_series(self, rows: int, later: Mapping[str, Floats], total: int) -> dict[str, Floats]:
+        """Return the first `rows` of each series, and then the `later` ones, up to a `total`. A benchmark that only
+        earlier looks used is not known there.
+        """
+        unknown = np.full(total - rows, np.nan)
+        return {name: np.append(values[:rows], later.get(name, unknown)) for name, values in self.series.items()}
 
     def under(self, terms: Terms) -> "Data":
         """Return the data with what the owner has stated in the `terms`. No file holds that, as looks differ in it."""
@@ -205,5 +214,5 @@ def data_of(source: Path | pa.BufferReader) -> Data:
         delistings=tuple(Delisting(*delisting) for delisting in description["delistings"]),
         is_as_traded=description.get("is_as_traded", False),
     )
-    series = {name: grid(name)[:, 0].copy() for name in (BENCHMARK, CASH) if name in table.column_names}
+    series = {name: grid(name)[:, 0].copy() for name in table.column_names if name.startswith((BENCHMARK, CASH))}
     return Data(market, series, description["is_rescaled"])

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gate_runner._runtime.files import replacing
 from gate_runner.backtesting.benchmarks import NONE
-from gate_runner.backtesting.panel import Day, symbol_meant
+from gate_runner.backtesting.panel import Day
 from gate_runner.backtesting.rules import OWN_DATA_RULES, Costs, with_costs
 from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.ingest.actions import is_none
 from gate_runner.markets.costs import IMPACT, BorrowingFee
 from gate_runner.markets.panel import Market, sessions_a_year
-from gate_runner.projects.data import BENCHMARK, CASH, Label, read_data, write_data
+from gate_runner.projects.data import CASH, Label, read_data, write_data
 from gate_runner.projects.events import Init
 from gate_runner.projects.ledger import Ledger
 from gate_runner.projects.looks import MAX_LOOKS, Looks
@@ -48,8 +48,7 @@ def make_folder(
         raise GateRunnerError(f"{sealed} is taken, and is never overwritten: choose another --sealed-path")
 
     opened, whole, download = sources.divided(holdout_from)
-    names = {name: table.names[0] for name, table in sources.tables(opened.market.symbols).items()}
-    symbol = symbol_meant(sources.against, opened.market.symbols)
+    against, cash = sources.benchmarks(opened.market), sources.tables(opened.market).get(CASH)
     terms = Terms(
         identifier=secrets.token_hex(16),
         dataset=settings.dataset if settings.data_path is None else USER_DATASET,
@@ -60,12 +59,9 @@ def make_folder(
         borrow_bps=sum(cost.bps_a_year for cost in execution.other_costs if isinstance(cost, BorrowingFee)),
         capital=None if costs.capital is None else float(costs.capital),
         spread_bps=None if settings.spread_bps is None else float(settings.spread_bps),
-        against=None if sources.against is None else names.get(BENCHMARK) or symbol or str(sources.against),
-        cash=cash_term(sources.cash, names.get(CASH), opened.market),
-        tables=[
-            *(download.tables if download else ()),
-            *({BENCHMARK: "against", CASH: "cash"}[name] for name in names),
-        ],
+        **against.terms,
+        cash=cash_term(sources.cash, cash.series.names[0] if cash else None, opened.market),
+        tables=[*(download.tables if download else ()), *["against"] * bool(against.tables), *["cash"] * bool(cash)],
         reading=sources.reading,
         closes=settings.closes,
         are_jumps_real=is_none(settings.actions_path),
@@ -81,6 +77,7 @@ def make_folder(
             "ecb_fx_recent, or pass --cash none to test the prices alone"
         )
     Simulator(terms, whole).require_cash()
+    simulator.require_benchmarks()
 
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,7 +105,7 @@ def make_folder(
 
 def cash_term(cash: object, table: str | None, market: Market) -> str | None:
     """Return what the terms say of `cash`, which is None, a currency, the word none, or the `table` of this name."""
-    if cash is None or (table is None and cash == NONE):
+    if table is None and (cash is None or cash == NONE):
         return None if cash is None else NONE
     if market.rates is not None:
         raise GateRunnerError("this panel's returns are already net of interest: leave out --cash")

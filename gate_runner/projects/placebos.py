@@ -16,7 +16,7 @@ from gate_runner._runtime.workers import Workers
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.datasets.plant_flips import MAX_MOVE, RealReturns, signs_of
 from gate_runner.errors import GateRunnerError, require_integer
-from gate_runner.projects.data import BENCHMARK, Data
+from gate_runner.projects.data import CASH, Data
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import Trial, ranked, runs_on
 
@@ -67,9 +67,10 @@ def flipped(simulator: Simulator, real: RealReturns, signs: Floats) -> Simulator
     if market.rates is not None:  # Trials know them by this name.
         placebo = replace(placebo, features={**market.features, "carry": market.rates.differential})
     series = simulator.data.series
-    benchmark = {BENCHMARK: signs * series[BENCHMARK].clip(-MAX_MOVE, MAX_MOVE)} if BENCHMARK in series else {}
+    # The simulator makes the other benchmarks again from the placebo, and the one to which portfolios measure beta.
+    benchmarks = {name: signs * values.clip(-MAX_MOVE, MAX_MOVE) for name, values in series.items() if name != CASH}
     # Its assets earn nothing, so cash must not either.
-    return replace(simulator, terms=replace(simulator.terms, cash=NONE), data=Data(placebo, benchmark))
+    return replace(simulator, terms=replace(simulator.terms, cash=NONE), data=Data(placebo, benchmarks))
 
 
 class _Search(NamedTuple):

@@ -58,12 +58,15 @@ def open_question(
             "new project, or pass --look-ahead none if you know them to be right."
         )
     market = whole.data.market
-    read = fields_read(strategy, opened)
+    # A trial among the benchmarks is run on the sealed rows too.
+    reads = [(one, name) for one in (strategy, *opened.benchmark_strategies) for name in fields_read(one, opened)]
+    read = list(dict.fromkeys(name for _, name in reads))
     # A program that never names a field is not held up by its end.
-    named = [name for name in read if not is_program(strategy) or name in json.dumps(strategy)]
+    named = list(dict.fromkeys(name for one, name in reads if not is_program(one) or name in json.dumps(one)))
     questions = [
         *(_on_the_features(opened, read) if checks_look_ahead else ()),
         *_on_the_data(market, named, first_row),
+        *_on_the_benchmarks(whole, first_row),
         *_on_the_strategy(best, opened, whole, first_row),
     ]
     return " ".join(questions) or None
@@ -114,6 +117,13 @@ def _on_the_data(market: Market, read: list[str], first_row: int) -> Iterator[st
             yield f"The field {name} does not cover the sealed dates. Give it for them, with {_REPLACE}."
 
 
+def _on_the_benchmarks(whole: Simulator, first_row: int) -> Iterator[str]:
+    for term in whole.terms.benchmark_terms:
+        # This happens if a copy of the project, which has other benchmarks, added the dates.
+        if term.kind == "table" and np.isnan(whole.data.series[term.source][first_row:]).mean() > _MIN_COVER:
+            yield f"The benchmark {term.name} lacks the sealed dates. Give it with gate-runner project state --against."
+
+
 def _has_ended(values: Floats, market: Market, first_row: int) -> bool:
     """Return whether a field stops short of the sealed rows.
 
@@ -140,7 +150,7 @@ def _on_the_strategy(best: Best, opened: Simulator, whole: Simulator, first_row:
         return any(_shift(best, reading, sessions) > _MIN_SHIFT for source in sources for reading in source)
 
     cash = opened.cash_statement
-    high = readings.with_high_cash(best.history, best.judgement.evidence.beta[0], _HIGH_RATE)
+    high = readings.with_high_cash(best.history, best.judgement.evidence.loadings[0], _HIGH_RATE)
     if cash == "unstated" and turns_on(high, readings.with_us_cash(best.history)):
         yield f"The outcome turns on the interest that cash earned. {_STATE_CASH}"
     elif cash != "exact" and steady_gain(best.judgement) is not None:

@@ -1,6 +1,7 @@
 """A project runs backtests on its rows here, under its terms and just as an audit does."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -9,19 +10,24 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.benchmark_sets import STATE_FUNDING, require_independent
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.cash import policy_cash
 from gate_runner.backtesting.history import Benchmark, History
-from gate_runner.backtesting.panel import EQUAL_WEIGHT, Panel
+from gate_runner.backtesting.panel import Panel
 from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, Costs, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, parsed_on
+from gate_runner.errors import GateRunnerError
+from gate_runner.ingest.sheet import listing
 from gate_runner.languages.base import Written
+from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.dataset import SharedMarket
-from gate_runner.projects.data import BENCHMARK, CASH, Data
-from gate_runner.projects.terms import Terms
+from gate_runner.markets.fields import Fields
+from gate_runner.projects.data import CASH, Data
+from gate_runner.projects.terms import BenchmarkTerm, Terms
 from gate_runner.verdicts.decision import CashStatement
 
 _STRATEGIES_KEPT = 4_096
@@ -34,10 +40,14 @@ class Simulator:
     terms: Terms
     data: Data
     runner: ProgramRunner = field(default_factory=ProgramRunner)
+    _trial_runs: dict[tuple[str, int, bool], Benchmark] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def panel(self) -> Panel:
-        terms, market = self.terms, self.data.market
+        terms = self.terms
+        # A trial may itself be neutral to beta, so beta is to the first benchmark that is no trial.
+        first = next((one for one in terms.benchmark_terms if one.kind != "trial"), None)
+        market = replace(self.data.market, benchmark=self._given(first) if first and first.kind != "default" else None)
         dataset = SharedMarket(
             terms.dataset,
             "a project's panel",
@@ -76,12 +86,11 @@ class Simulator:
         """Return one `strategy` from `first_row`, ready to be run under each reading that a verdict tries."""
 
         def run(named: dict[str, Written], panel: Panel) -> History:
-            own = (
-                self
-                if panel.market is self.data.market
-                else replace(self, data=replace(self.data, market=panel.market))
-            )
-            return own.compared(history_of_strategies(named, panel))
+            own = self
+            if panel.market is not self.panel.market:
+                own = replace(self, data=replace(self.data, market=panel.market))
+                panel = panel.on(own.panel.market)
+            return own.compared(history_of_strategies(named, panel), notes_costs=True)
 
         panel = replace(self.panel, start=self.data.market.dates[first_row])
         return Backtests(panel, {"strategy": strategy}, run, holdings_of_strategy)
@@ -93,30 +102,83 @@ class Simulator:
             History(dates[1:], names, returns[:, 1:], self.terms.periods_per_year, "", opening=dates[0])
         )
 
-    def compared(self, history: History) -> History:
-        """Return a `history` of these rows with the benchmark and cash.
+    def compared(self, history: History, *, notes_costs: bool = False) -> History:
+        """Return a `history` of these rows with the benchmarks and cash. Periods that a benchmark lacks are left out.
 
-        Periods that the benchmark lacks are left out.
+        A trial among them starts flat when the history does. With `notes_costs`, it is also run without its costs.
         """
         rows = self.data.market.dates.searchsorted(history.dates)
         if self.cash is not None:
             history = history.with_cash(Benchmark(str(self.terms.cash), self.cash[rows]))
-        if self.benchmark is None:
-            return history
-        returns = self.benchmark.returns[rows]
-        history = history.without(np.isnan(returns)) if np.isnan(returns).any() else history
-        return replace(history, benchmark=Benchmark(self.benchmark.name, np.nan_to_num(returns)))
+        benchmarks = []
+        for term in self.terms.benchmark_terms:
+            whole = self._benchmark(term, int(rows[0]))
+            returns = whole.returns[rows]
+            history = history.without(np.isnan(returns)) if np.isnan(returns).any() else history
+            invested = whole.invested[rows] if isinstance(whole.invested, np.ndarray) else whole.invested
+            free = None
+            if notes_costs and term.kind == "trial":
+                free = np.nan_to_num(self._trial_run(term, int(rows[0]), is_free=True).returns[rows])
+            benchmarks.append(Benchmark(term.name, np.nan_to_num(returns), invested, before_costs=free))
+        return history.with_benchmarks(benchmarks)
 
     @cached_property
     def benchmark(self) -> Benchmark | None:
-        """Return the benchmark's returns by row, with NaN where they are not known."""
-        against = self.terms.against
-        if against is None:
-            return Benchmark(EQUAL_WEIGHT, self.panel.equal_weight)
-        if BENCHMARK in self.data.series:
-            return Benchmark(against, self.data.series[BENCHMARK])
-        series = None if against == NONE else self.panel.returns_of(against)
-        return None if series is None else Benchmark(against, series.values[0])
+        """Return the first benchmark's returns by row, with NaN where they are not known."""
+        return next((self._benchmark(term, 0) for term in self.terms.benchmark_terms), None)
+
+    @property
+    def benchmark_strategies(self) -> list[Written]:
+        """Return the strategies of the trials that are benchmarks."""
+        return [json.loads(term.source) for term in self.terms.benchmark_terms if term.kind == "trial"]
+
+    def _benchmark(self, term: BenchmarkTerm, first_row: int) -> Benchmark:
+        if term.kind == "trial":
+            return self._trial_run(term, first_row, is_free=False)
+        returns = self.panel.equal_weight if term.kind == "default" else self._given(term)
+        return Benchmark(term.name, returns, float(term.is_funded is not False))
+
+    def _given(self, term: BenchmarkTerm) -> Floats:
+        """Return the returns of a table or a symbol, by row."""
+        return self.data.series[term.source] if term.kind == "table" else self._symbols_returns[term.name]
+
+    @cached_property
+    def _symbols_returns(self) -> dict[str, Floats]:
+        market = self.data.market
+        fields, names = Fields(market), [term.name for term in self.terms.benchmark_terms if term.kind == "symbol"]
+        for name in names:
+            if name not in market.symbols:
+                raise GateRunnerError(f"the data lacks {name}, which is the project's benchmark")
+        return {name: fields.grid("returns")[:, market.symbols.index(name)].copy() for name in names}
+
+    def _trial_run(self, term: BenchmarkTerm, first_row: int, *, is_free: bool) -> Benchmark:
+        """Return a trial's returns before interest and its net weight, by row, if it starts flat at `first_row`."""
+        first_row = max(first_row, DECISION_LAG)
+        if (key := (term.source, first_row, is_free)) not in self._trial_runs:
+            strategy = self.parse(term.source)
+            if isinstance(strategy, str):
+                raise GateRunnerError(f"{term.name} is a benchmark, but cannot be run on this data: {strategy}")
+            panel = replace(self.panel, start=self.data.market.dates[first_row])
+            if is_free:
+                execution = replace(panel.rules.execution, cost_bps=0.0, other_costs=(), financing_bps=0.0)
+                panel = replace(panel, rules=replace(panel.rules, execution=execution))
+                panel = panel.on(panel.market.with_flat_spread(0.0))
+            history = history_of_strategies({term.name: json.loads(term.source)}, panel)
+            assert history.net_exposure is not None
+            returns = np.append(np.full(first_row, np.nan), history.returns[0])
+            # As in the trial's own figures, it has no returns until its lookback has passed.
+            warm_up = math.ceil(strategy.signal.lookback / strategy.rebalance_days) * strategy.rebalance_days
+            returns[: min([DECISION_LAG + warm_up, *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
+            invested = np.append(np.zeros(first_row), history.net_exposure[0])
+            self._trial_runs[key] = Benchmark(term.name, returns, invested)
+        return self._trial_runs[key]
+
+    def require_benchmarks(self) -> None:
+        """Refuse benchmarks that cannot be had, that repeat one another, or that may or may not be charged cash."""
+        unclear = [term.name for term in self.terms.benchmark_terms if term.is_funded is None]
+        if unclear and (self.is_cash_unstated or self.cash is not None):
+            raise GateRunnerError(f"it is unclear whether to charge cash to {listing(unclear)}: {STATE_FUNDING}")
+        require_independent(self.history([""], np.zeros((1, len(self.data.market.dates)))))
 
     @cached_property
     def cash(self) -> Floats | None:
@@ -144,6 +206,16 @@ class Simulator:
             return "exact"
         return "unstated" if self.terms.cash is None else "policy rate"
 
+    def _benchmarks_in_words(self, *, names: bool) -> str:
+        terms = self.terms.benchmark_terms
+        if len(terms) > 1:
+            named = f": {', '.join(term.name for term in terms)}" if names else ""
+            return f"There are {len(terms)} benchmarks{named}. What is tested is what is left after all of them."
+        if not terms:
+            return "There is no benchmark."
+        hidden = "another strategy" if terms[0].kind == "trial" else "an index"
+        return f"The benchmark is {terms[0].name if names or terms[0].kind == 'default' else hidden}."
+
     def described(self, *, names: bool = True) -> list[str]:
         """Return sentences on the costs, the benchmark and cash.
 
@@ -151,11 +223,10 @@ class Simulator:
         """
         execution = self.panel.rules.execution
         spread = "the asset's spread" if self.terms.spread_bps is None else f"a spread of {self.terms.spread_bps:g} bp"
-        benchmark = self.benchmark and (self.benchmark.name if names or self.terms.against is None else "an index")
         sentences = [
             f"A strategy decides on one close and trades at the next, for {execution.cost_bps:g} bp and {spread}.",
             *(cost.meaning for cost in execution.other_costs),
-            f"The benchmark is {benchmark}." if benchmark else "There is no benchmark.",
+            self._benchmarks_in_words(names=names),
         ]
         if self.is_cash_unstated:
             return [*sentences, "Cash is not stated, so a verdict must hold at any rate that it could have earned."]

@@ -17,25 +17,29 @@ import polars as pl
 
 from gate_runner._runtime.files import existing_paths
 from gate_runner._runtime.kernels import Floats
-from gate_runner.backtesting.benchmarks import NONE, read_one_series, with_benchmark
+from gate_runner.backtesting.benchmark_sets import on_rows, sources_in
+from gate_runner.backtesting.benchmarks import NONE, read_one_series
 from gate_runner.backtesting.cash import is_currency, with_stated_cash
 from gate_runner.backtesting.history import MIN_PERIODS, History, periods_a_year
-from gate_runner.backtesting.panel import Day, Panel, day_of, symbol_meant
+from gate_runner.backtesting.panel import Day, Panel, day_of
 from gate_runner.backtesting.rules import OWN_DATA_RULES
 from gate_runner.backtesting.series import Series
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.dates import holds_dates, read_dates
+from gate_runner.ingest.french import RISK_FREE
 from gate_runner.ingest.layouts import DATE_NAMES, stacked
 from gate_runner.ingest.long_table import read_long
 from gate_runner.ingest.market import read_prices, user_market
 from gate_runner.ingest.prices import Bars
-from gate_runner.ingest.sheet import ReadOptions
+from gate_runner.ingest.sheet import ReadOptions, header_key
 from gate_runner.ingest.sources import read_sheets
 from gate_runner.markets.panel import Dates, Market
+from gate_runner.projects.against import Against, given_again, read_against
 from gate_runner.projects.arguments import READING_SETTINGS
 from gate_runner.projects.data import BENCHMARK, CASH, Data, without_unused
 from gate_runner.projects.downloads import TABLE_KEYS, Download, read_tables, whole_market
+from gate_runner.projects.terms import Terms
 from gate_runner.projects.withholding import SealedFaultError, unreadable_field, withholding_cells
 from gate_runner.settings import Settings
 
@@ -43,6 +47,13 @@ MIN_OPEN_ROWS = 2 * MIN_PERIODS
 _SEALED_SHARE = 0.25
 _MIN_BENCHMARK_COVER = 0.9
 _SERIES_OPTIONS = ("against", "against_values", "cash", "cash_values")
+
+
+class Table(NamedTuple):
+    """A table holds a user's series of a benchmark or of cash, and says what its numbers are, where that is stated."""
+
+    series: Series
+    values: str | None
 
 
 class Division(NamedTuple):
@@ -55,13 +66,14 @@ class Division(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """The sources are a user's panel, benchmark and cash, as `Project.create` takes them."""
+    """The sources are a user's panel, benchmarks and cash, as `Project.create` takes them."""
 
     settings: Settings
     against: object = None
     against_values: str | None = None
     cash: object = None
     cash_values: str | None = None
+    terms: Terms | None = None  # Those of the project that is being updated.
 
     @classmethod
     def given(cls, data_path: object, options: dict[str, Any], also: tuple[str, ...] = ()) -> "Sources":
@@ -86,7 +98,7 @@ class Sources:
     @property
     def paths(self) -> list[str]:
         """Return the absolute paths of the sources that are files or folders."""
-        return existing_paths(*vars(self.settings).values(), self.against, self.cash)
+        return existing_paths(*vars(self.settings).values(), sources_in(self.against), self.cash)
 
     def divided(self, holdout_from: Day) -> Division:
         """Read the rows before `holdout_from`, by default the first three quarters, and then all the rows."""
@@ -99,7 +111,7 @@ class Sources:
             download, opened, whole = self._own_markets(day)
             rows = len(opened.dates)
             day = whole.dates[rows]
-        tables = self.tables(opened.symbols)
+        tables = self.tables(opened)
         series = {name: self.series_of(name, table, whole.dates, rows) for name, table in tables.items()}
         open_series = {name: values[:rows] for name, values in series.items()}
         return Division(Data(opened, open_series), Data(whole, series), download)
@@ -156,26 +168,38 @@ class Sources:
         dates: Dates = pl.concat(days).unique().sort().to_numpy()
         return dates
 
-    def tables(self, symbols: tuple[str, ...]) -> dict[str, Series]:
-        """Return the benchmark and cash where they are tables, and not one of the `symbols`, a currency or none."""
+    def benchmarks(self, market: Market) -> Against:
+        """Return the benchmarks, which may be symbols of the `market`."""
         reading = ReadOptions.of(self.settings)
-        tables = {}
-        with withholding_cells():
-            is_named = isinstance(self.against, str) and (self.against == NONE or symbol_meant(self.against, symbols))
-            if self.against is not None and not is_named:
-                tables[BENCHMARK] = read_one_series(self.against, "against", reading, [NONE, *symbols])
-            if self.cash is not None and not (
-                isinstance(self.cash, str) and (self.cash == NONE or is_currency(self.cash))
-            ):
-                tables[CASH] = read_one_series(self.cash, "cash", reading, [NONE, "USD"])
+        if self.terms is None:
+            return read_against(self.against, self.against_values, reading, market.symbols)
+        return given_again(self.against, self.against_values, reading, self.terms)
+
+    def tables(self, market: Market) -> dict[str, Table]:
+        """Return the benchmarks and cash that are tables, by the names under which they are stored.
+
+        Where no cash is stated, the RF of a file of factors is cash, unless the `market` is net of interest already.
+        """
+        against = self.benchmarks(market)
+        tables = {name: Table(one.series, one.values) for name, one in against.tables.items()}
+        if self.cash is None:
+            is_wanted = self.terms is None or header_key(self.terms.cash or "") == RISK_FREE
+            if against.cash and market.rates is None and is_wanted:
+                tables[CASH] = Table(against.cash, self.cash_values)
+            elif self.terms is not None and "cash" in self.terms.tables:
+                raise GateRunnerError("the project was made with --cash: give it for the new dates")
+        elif not (isinstance(self.cash, str) and (self.cash == NONE or is_currency(self.cash))):
+            with withholding_cells():
+                cash = read_one_series(self.cash, "cash", ReadOptions.of(self.settings), [NONE, "USD"])
+            tables[CASH] = Table(cash, self.cash_values)
         return tables
 
-    def series_of(self, name: str, table: Series, dates: Dates, open_rows: int) -> Floats:
+    def series_of(self, name: str, table: Table, dates: Dates, open_rows: int) -> Floats:
         """Return the returns of the `table` of this `name` on all the `dates`. The open ones rest on no later row."""
-        opened = self._on_rows(name, _before(table, dates[open_rows]), dates[:open_rows])
+        opened = self._on_rows(name, table._replace(series=_before(table.series, dates[open_rows])), dates[:open_rows])
         return np.append(opened, self.series_from({name: table}, dates, open_rows)[name])
 
-    def series_from(self, tables: dict[str, Series], dates: Dates, row: int) -> dict[str, Floats]:
+    def series_from(self, tables: dict[str, Table], dates: Dates, row: int) -> dict[str, Floats]:
         """Return the returns of the `tables` on the `dates` from a `row` on, which are sealed."""
         series = {}
         for name, table in tables.items():
@@ -187,26 +211,21 @@ class Sources:
             except GateRunnerError:
                 series[name] = np.full(1, np.nan)
             if np.isfinite(series[name]).mean() < _MIN_BENCHMARK_COVER:
-                raise table.error(
-                    f"the {name} from {dates[row]} to {dates[-1]} are missing or unreadable: extend the table over "
-                    f"those dates, or state its units with --{'cash' if name == CASH else 'against'}-values"
+                raise table.series.error(
+                    f"the {CASH if name == CASH else BENCHMARK} from {dates[row]} to {dates[-1]} are missing or "
+                    "unreadable: extend the table over those dates, or state its units with "
+                    f"--{'cash' if name == CASH else 'against'}-values"
                 )
         return series
 
-    def _on_rows(self, name: str, table: Series, dates: Dates) -> Floats:
+    def _on_rows(self, name: str, table: Table, dates: Dates) -> Floats:
         reading = ReadOptions.of(self.settings)
-        table = replace(table, values=table.values.copy())
-        year = periods_a_year(dates)
-        history = History(dates[1:], [name], np.zeros((1, len(dates) - 1)), year, "", opening=dates[0])
-        returns = np.full(len(dates), np.nan)
-        if name == CASH:
-            cash = with_stated_cash(history, table, self.cash_values, reading, []).cash
-            assert cash is not None
-            return np.append(0.0, cash.returns)
-        history = with_benchmark(history, table, self.against_values, None, reading)
-        assert history.benchmark is not None
-        returns[dates.searchsorted(history.dates)] = history.benchmark.returns + history.returns[0]
-        return returns
+        if name != CASH:
+            return on_rows(table.series, table.values, dates, None, reading)
+        history = History(dates[1:], [name], np.zeros((1, len(dates) - 1)), periods_a_year(dates), "", opening=dates[0])
+        cash = with_stated_cash(history, table.series, table.values, reading, []).cash
+        assert cash is not None
+        return np.append(0.0, cash.returns)
 
 
 def require_fields(opened: Market, later: Market, day: np.datetime64, option: str) -> None:

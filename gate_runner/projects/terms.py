@@ -1,7 +1,22 @@
 """A project tests strategies on these terms."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
+
+from gate_runner.backtesting.benchmarks import NONE
+from gate_runner.backtesting.panel import EQUAL_WEIGHT
+
+# The names of stored series. Each further benchmark's starts as the first's does.
+BENCHMARK, CASH = "benchmark returns", "cash returns"
+
+
+class BenchmarkTerm(NamedTuple):
+    """A benchmark's term says where a project gets its returns."""
+
+    name: str
+    kind: Literal["default", "symbol", "table", "trial"]
+    source: str = ""  # The name of a table's stored series, or a trial's strategy as JSON.
+    is_funded: bool | None = True  # Whether it is charged cash; None if that is unclear. A trial's weights show it.
 
 
 @dataclass(frozen=True)
@@ -17,7 +32,7 @@ class Terms:
     borrow_bps: float
     capital: float | None
     spread_bps: float | None
-    against: str | None  # None for equal weights; or a symbol, a table's name, or none.
+    against: str | None  # None for equal weights; or the benchmarks' names, or none.
     cash: str | None  # None if it was not stated; or a currency, a table's name, or none.
     tables: list[str]  # The options that named a table, which an update needs again.
     reading: dict[str, Any]  # How the files were read, which an update follows.
@@ -26,3 +41,15 @@ class Terms:
     financing_bps: float = 50.0
     past_only_fields: list[str] = field(default_factory=list)  # The owner has said that they use no later data.
     input_paths: list[str] = field(default_factory=list)  # The owner's files, which no program may read.
+    # The fields of each `BenchmarkTerm`. A project of an earlier release has `against` alone.
+    benchmarks: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def benchmark_terms(self) -> list[BenchmarkTerm]:
+        """Return the benchmarks, in order."""
+        if self.benchmarks or (self.against == NONE and "against" not in self.tables):
+            return [BenchmarkTerm(**one) for one in self.benchmarks]
+        if self.against is None:
+            return [BenchmarkTerm(EQUAL_WEIGHT, "default")]
+        is_table = "against" in self.tables
+        return [BenchmarkTerm(self.against, "table", BENCHMARK) if is_table else BenchmarkTerm(self.against, "symbol")]

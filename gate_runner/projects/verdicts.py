@@ -30,6 +30,7 @@ from gate_runner.projects.stopping import does_as_well_on_placebos, holds_under_
 from gate_runner.projects.trials import figures_of
 from gate_runner.tools.tool import Figures
 from gate_runner.verdicts.decision import Statements, decide
+from gate_runner.verdicts.loadings import LOADINGS, loadings_of, shown_loadings
 from gate_runner.verdicts.significance import NothingToTestError
 
 if TYPE_CHECKING:
@@ -43,7 +44,11 @@ _SHOWN = {
     "claim": ("Claim", "z.2f", "The Sharpe ratio that was expected"),
     "open_sharpe": ("Sharpe ratio, open dates", "z.2f", "Where it was chosen, so it flatters"),
     "sharpe": ("Sharpe ratio, sealed dates", "z.2f", "After costs, and over any cash"),
-    "residual_sharpe": ("Residual Sharpe ratio", "z.2f", "Less its beta times the benchmark. This is what is tested"),
+    "residual_sharpe": (
+        "Residual Sharpe ratio",
+        "z.2f",
+        "Less its loading times each benchmark. This is what is tested",
+    ),
     "beta": ("Beta", "z.2f", "To the benchmark"),
     "p_value": ("p-value", ".3g", "The chance of doing so well with no edge"),
     "growth": ("Payoff of the claim", "z.3f", "What one who staked on the claim would have gained in a year, as a log"),
@@ -72,7 +77,8 @@ class Verdict:
     growth: float | None = None
     annual_return: float | None = None
     max_drawdown: float | None = None
-    periods: pa.Table | None = None  # Its `return` and any `benchmark`'s, by `date`.
+    periods: pa.Table | None = None  # Its `return` and the first `benchmark`'s, by `date`.
+    loadings: pa.Table | None = None  # Its `loading` on each `benchmark`, and that one's `t`. The first is `beta`.
 
     @property
     def confirmed(self) -> bool:
@@ -83,11 +89,13 @@ class Verdict:
 
     def shown(self) -> list[dict[str, str]]:
         """Return its figures as text, each with its meaning."""
-        return [
-            {"figure": title, "value": format(value, form), "meaning": meaning}
-            for name, (title, form, meaning) in _SHOWN.items()
-            if (value := getattr(self, name)) is not None
-        ]
+        rows = []
+        for name, (title, form, meaning) in _SHOWN.items():
+            if name == "beta" and self.loadings is not None:
+                rows += shown_loadings(self.loadings.to_pylist())
+            elif (value := getattr(self, name)) is not None:
+                rows.append({"figure": title, "value": format(value, form), "meaning": meaning})
+        return rows
 
     def figures(self) -> dict[str, "Figure"]:
         """Return Matplotlib figures by name. There is one, `equity`, unless the returns are withheld."""
@@ -132,12 +140,13 @@ class LookResult(NamedTuple):
 
 def result_of(look: Look, file: SealedFile, simulator: Simulator, first_row: int, level: float) -> LookResult:
     """Return the result of a `look`, as `examine` finds it. A program's is kept in the `file`, so it is run once."""
-    if look.sandbox and (kept := file.result_of(look)):
+    has_program = look.sandbox or any(map(is_program, simulator.benchmark_strategies))
+    if has_program and (kept := file.result_of(look)):
         return LookResult.from_bytes(kept)
     if look.sandbox not in (None, "none") and simulator.runner.sandbox.kind == "none":
         raise GateRunnerError(f"look {look.look} was begun in a sandbox: leave out --sandbox none")
     result = examine(json.loads(look.strategy), look.claim, simulator, first_row, level, look.trials)
-    if look.sandbox:
+    if has_program:
         file.keep_result(look, result.to_bytes())
     return result
 
@@ -168,6 +177,7 @@ def examine(
     sharpe = _graded_sharpe(history, float(np.abs(decision.best.holdings.weights[first_row:]).sum(axis=1).mean()))
     figures |= {"p_value": judgement.p_value, "growth": growth(np.array(claim), sharpe) + 0.0}
     figures["periods"] = pa.table(periods)
+    figures["loadings"] = loadings_of(history, judgement.evidence, 0)
 
     found = (
         f"On the sealed dates its residual Sharpe ratio is {figures.get('residual_sharpe', 0):z.2f}, with a p-value "
@@ -240,6 +250,9 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
             "withheld until the last is, or one confirms, because a later look could build on them."
         )
         finding = LookResult(NOT_CONFIRMED, reason, {})
+    figures = dict(finding.figures)
+    if "loadings" in figures:
+        figures["loadings"] = pa.Table.from_pylist(figures["loadings"], LOADINGS)
     return Verdict(
         finding.outcome,
         finding.reason,
@@ -250,5 +263,5 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
         look.look,
         " ".join(basis),
         tuple(warnings),
-        **{name: float(value) if isinstance(value, float) else value for name, value in finding.figures.items()},
+        **{name: float(value) if isinstance(value, float) else value for name, value in figures.items()},
     )

@@ -106,7 +106,7 @@ def decide(
     judgement = plain.with_p_value(p_value)
     held = [outcome.case for outcome in outcomes if outcome.significant]
 
-    for case, way_out, other in _open_readings(history, stated, best):
+    for case, way_out, other in _open_readings(plain, stated, best):
         outcomes.append(outcome := test.outcome_of_search(case, other))
         if outcome.significant != judgement.significant and not failures:
             turn = "significant, but not" if judgement.significant else "not significant, but would be"
@@ -120,18 +120,24 @@ def _harsher_readings(judgement: Judgement, stated: Statements, best: Best | Non
     if best is not None:
         yield from chain(readings.with_real_fills(best), readings.with_rebased_prices(best))
         yield from () if stated.trusts_timing else readings.without_bounce(best)
+    alone, loadings = judgement.history.only(judgement.best), judgement.evidence.loadings[judgement.best]
+    yield from readings.without_costs_of_benchmarks(alone, loadings)
     if stated.cash == "unstated":
-        alone = judgement.history.only(judgement.best)
-        yield from readings.with_high_cash(alone, judgement.evidence.beta[judgement.best])
+        yield from readings.with_high_cash(alone, loadings)
         yield from readings.with_us_cash(alone) if stated.is_final else ()
 
 
-def _open_readings(history: History, stated: Statements, best: Best | None) -> Iterator[Reading]:
+def _open_readings(judgement: Judgement, stated: Statements, best: Best | None) -> Iterator[Reading]:
     """Yield the readings that can give a verdict as well as take one away. Each holds the whole search."""
+    history, loadings = judgement.history, judgement.evidence.loadings[judgement.best]
     if best is not None:
         yield from chain(readings.without_jumps(best.backtests), readings.with_delisting_losses(best))
     if stated.cash == "unstated" and not stated.is_final:
-        yield from readings.with_us_cash(history)
+        for reading in readings.with_us_cash(history):
+            yield reading
+            for other in readings.with_unclear_funding(reading.history, loadings):
+                yield reading._replace(case=f"{reading.case}, and {other.case}", history=other.history)
+    yield from readings.with_unclear_funding(history, loadings)
     yield from readings.with_unknown_blanks(history)
 
 
@@ -173,7 +179,9 @@ def steady_gain(judgement: Judgement) -> float | None:
     invested = 1.0 if history.net_exposure is None else float(history.net_exposure[best, history.life(best)].mean())
     error = _MAX_INTEREST if history.cash is None else _MAX_SPREAD_OVER_POLICY
     is_steady = deviation * math.sqrt(history.periods_per_year) < _MAX_STEADY_VOLATILITY
-    return alpha if is_steady and 0 < alpha < error * (invested - evidence.beta[best]) else None
+    return (
+        alpha if is_steady and 0 < alpha < error * (invested - history.invested_by(evidence.loadings[best])) else None
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,8 @@ from gate_runner.grading.sharpe import NO_MOVEMENT, Shape, shape_of
 _CELLS_A_BATCH = 1_000_000
 # What is left of the benchmark itself, as a share of its deviation, is no more than this.
 _ROUNDING = 1e-6
+# Regressors that differ by less than this share of their size are one.
+_COLLINEAR = 1e-10
 _MAX_PERSISTENCE = 0.97
 _MAX_LAGS = 10
 _MIN_STALE_BETA = 0.1
@@ -31,7 +33,7 @@ _MAX_SCORE = 37.0
 
 
 class Evidence(NamedTuple):
-    """Evidence describes each strategy's *tested* returns: its own over cash, less its beta times any benchmark's."""
+    """Evidence describes each strategy's *tested* returns: its own over cash, less what the benchmarks explain."""
 
     tested: Floats  # By [strategy, period]; 0 outside a strategy's life.
     is_tested: Flags  # Where it is false, the figures below mean nothing.
@@ -40,12 +42,18 @@ class Evidence(NamedTuple):
     ends: Integers  # The last period with a return.
     periods: Integers
     shape: Shape
-    beta: Floats
-    is_stale: Flags  # Its exposure shows in the benchmark's next or last few periods, so its beta is the sum on all.
+    loadings: Floats  # By [strategy, benchmark].
+    loading_t: Floats  # Their t-statistics, from White's errors (HC1); NaN where the fit is exact.
+    is_stale: Flags  # Its exposure shows in a benchmark's next or last few periods, so a loading is the sum on all.
     inflation: Floats  # How many times autocorrelation multiplies the variance of the mean; at least 1.
     score: Floats
     # By [strategy, block]: what no benchmark explains, centred and of length 1. A dot product is a correlation.
     directions: Floats
+
+    @property
+    def beta(self) -> Floats:
+        """Return each strategy's loading on the first benchmark, or 0 if there is none."""
+        return self.loadings[:, :1].sum(axis=1)
 
 
 def block_starts(periods: int) -> range:
@@ -66,7 +74,8 @@ def weigh(history: History) -> Evidence:
         ends=len(history.dates) - 1 - is_known[:, ::-1].argmax(axis=1),
         periods=is_known.sum(axis=1),
         shape=Shape(*np.zeros((len(Shape._fields), count))),
-        beta=np.zeros(count),
+        loadings=np.zeros((count, len(history.benchmarks))),
+        loading_t=np.full((count, len(history.benchmarks)), np.nan),
         is_stale=np.zeros(count, np.bool_),
         inflation=np.ones(count),
         score=np.zeros(count),
@@ -74,7 +83,8 @@ def weigh(history: History) -> Evidence:
     )
     with one_blas_thread():
         for strategies, life in _cohorts(is_known, max(1, _CELLS_A_BATCH // len(history.dates))):
-            _fill(evidence, history, strategies, life)
+            if len(life) >= history.min_periods:
+                _fill(evidence, history, strategies, life)
     return evidence
 
 
@@ -93,36 +103,48 @@ def _cohorts(is_known: Flags, size: int) -> Iterator[tuple[Integers, Integers]]:
 def _fill(evidence: Evidence, history: History, strategies: Integers, life: Integers) -> None:
     own = history.returns[strategies].take(life, axis=1)
     returns = own if history.cash is None else own - history.cash.returns[life]
-    market = history.benchmark_excess
-    betas = np.zeros(len(returns)) if market is None else beta(returns, market[life])
-    tested = returns if market is None else returns - betas[:, None] * market[life]
+    benchmarks = history.benchmark_excess
+    during = benchmarks.take(life, axis=1)
+    if len(benchmarks) == 1:
+        betas = beta(returns, during[0])[:, None]
+    else:
+        betas = returns @ np.linalg.pinv(during - during.mean(axis=1, keepdims=True), _COLLINEAR)
+    tested = returns - betas @ during
     varies = (np.count_nonzero(own, axis=1) >= MIN_PERIODS) & (own.std(axis=1) > NO_MOVEMENT)
     rounding = np.maximum(NO_MOVEMENT, _ROUNDING * returns.std(axis=1))
     kept = varies & (tested.std(axis=1) > rounding)
     evidence.is_replica[strategies] = varies & ~kept & (np.abs(tested.mean(axis=1)) <= rounding)
-    evidence.beta[strategies] = betas
+    evidence.loadings[strategies] = betas
     if not kept.any():
         return
     strategies, returns, tested, betas = strategies[kept], returns[kept], tested[kept], betas[kept]
 
-    fit = _fit(returns, np.empty((0, len(life))) if market is None else market[None, life])
+    fit = _fit(returns, during)
     scores, inflation = fit.score, fit.inflation
-    if market is not None:
+    if len(benchmarks):
+        errors = fit.errors_of(fit.solver)
+        # Benchmarks that move together leave each one's loading less sure, by this factor.
+        overlap = np.linalg.norm(fit.solver, axis=0) * during.std(axis=1) * math.sqrt(len(life))
         # Stale prices, or dates that are one period out, hide exposure from a plain beta (Dimson, 1979).
-        neighbours = _shifted(market, min(_MAX_LAGS, max(1, len(life) // 50)))[:, life]
+        lags = min(_MAX_LAGS, max(1, len(life) // 50))
+        neighbours = np.concatenate([_shifted(market, lags)[:, life] for market in benchmarks])
         fit = _fit(returns, neighbours)
         scores = np.minimum(scores, fit.score)
-        total = fit.slopes.sum(axis=1)
-        error = fit.residuals.std(axis=1) * math.sqrt(len(neighbours) / len(life)) / max(market.std(), NO_MOVEMENT)
-        is_stale = np.abs(total - betas) > np.maximum(_MIN_STALE_BETA, _MIN_STALE_ERRORS * error)
+        total = fit.slopes.reshape(len(returns), len(benchmarks), -1).sum(axis=2)
+        error = fit.residuals.std(axis=1, keepdims=True) * math.sqrt((lags + 2) / len(life))
+        error = error * np.maximum(overlap, 1) / np.maximum(benchmarks.std(axis=1), NO_MOVEMENT)
+        is_stale = (np.abs(total - betas) > np.maximum(_MIN_STALE_BETA, _MIN_STALE_ERRORS * error)).any(axis=1)
         tested[is_stale] = returns[is_stale] - fit.slopes[is_stale] @ neighbours
-        betas, inflation = np.where(is_stale, total, betas), np.where(is_stale, fit.inflation, inflation)
+        betas, inflation = np.where(is_stale[:, None], total, betas), np.where(is_stale, fit.inflation, inflation)
+        if is_stale.any():
+            errors[is_stale] = fit.errors_of(fit.solver.reshape(len(life), len(benchmarks), -1).sum(axis=2))[is_stale]
+        evidence.loading_t[strategies] = betas / np.where(errors > 0, errors, np.nan)
         evidence.is_stale[strategies] = is_stale
 
     periods = evidence.tested.shape[1]
     evidence.is_tested[strategies] = True
     evidence.tested[strategies] = _padded(tested, life, periods)
-    evidence.beta[strategies] = betas
+    evidence.loadings[strategies] = betas
     evidence.inflation[strategies] = inflation
     evidence.score[strategies] = scores
     for whole, part in zip(evidence.shape, shape_of(tested), strict=True):
@@ -151,6 +173,12 @@ class _Fit(NamedTuple):
     inflation: Floats
     slopes: Floats
     residuals: Floats
+    solver: Floats  # By [period, regressor]: each return's weight in each slope.
+
+    def errors_of(self, weights: Floats) -> Floats:
+        """Return the standard errors of slopes, or sums of slopes, in which the returns have these `weights`."""
+        periods, regressors = self.solver.shape
+        return np.sqrt(np.square(self.residuals) @ np.square(weights) * periods / (periods - 1 - regressors))
 
 
 def _fit(returns: Floats, regressors: Floats) -> _Fit:
@@ -158,7 +186,7 @@ def _fit(returns: Floats, regressors: Floats) -> _Fit:
     periods = returns.shape[1]
     means = regressors.mean(axis=1)
     centred = regressors - means[:, None]
-    solver = np.linalg.pinv(centred)
+    solver = np.linalg.pinv(centred, _COLLINEAR)
     slopes = returns @ solver
     intercepts = returns.mean(axis=1) - slopes @ means
     residuals = returns - returns.mean(axis=1, keepdims=True) - slopes @ centred
@@ -174,7 +202,7 @@ def _fit(returns: Floats, regressors: Floats) -> _Fit:
         corrected_score(plain, skew_of_mean, freedom),
         corrected_score(plain / np.sqrt(inflation), skew_of_mean, cosines),
     )
-    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes, residuals)
+    return _Fit(np.minimum(*scores), np.maximum(inflation, 1.0), slopes, residuals, solver)
 
 
 def _inflation(errors: Floats) -> tuple[Floats, int]:

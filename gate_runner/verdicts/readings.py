@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Flags, Floats
 from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.benchmark_sets import STATE_FUNDING
 from gate_runner.backtesting.cash import us_cash
 from gate_runner.backtesting.fills import a_close_later, as_ordered, buys_dips, total_returns
 from gate_runner.backtesting.history import Benchmark, History
 from gate_runner.backtesting.rebasing import rebased, without_tilt_to_low_prices
+from gate_runner.ingest.sheet import listing
 from gate_runner.markets.fields import STANDING_ROWS
 from gate_runner.markets.panel import Delisting
 from gate_runner.verdicts.best import ENDING, Best
@@ -22,6 +24,8 @@ USUAL_DELISTING = -0.3
 # Any rebalancing buys dips. It is suspect only if this share of its gain comes in the first session.
 _MIN_SHARE_OF_GAIN = 0.2
 _NEUTRAL_BETA = 0.1
+# A benchmark that is invested more than this bears a market's risk.
+_MIN_INVESTED = 0.5
 _EQUITY_PREMIUM = 0.05
 _STATE_CASH = "say what cash earned with --cash: a currency such as USD, a column, a file or none"
 
@@ -41,21 +45,56 @@ def with_us_cash(history: History) -> Iterator[Reading]:
     yield Reading("if cash earned the US policy rate", _STATE_CASH, history.with_cash(us_cash(history.edges)))
 
 
-def with_high_cash(history: History, beta: float, least: float = 0.0) -> Iterator[Reading]:
-    """Yield the reading in which cash earned as much as the benchmark could expect to, or the `least` yearly rate.
+def with_high_cash(history: History, loadings: Floats, least: float = 0.0) -> Iterator[Reading]:
+    """Yield the reading in which cash earned as much as a benchmark could expect to, or the `least` yearly rate.
 
-    Nobody would bear a market's risk if cash paid more. The `history` has one strategy, with this `beta`.
+    Nobody would bear a market's risk if cash paid more. A long-short factor sets no such bound. The `history` has one
+    strategy, with these `loadings`.
     """
-    if history.benchmark is None:
+    markets = [one for one in history.benchmarks if one.mean_invested > _MIN_INVESTED]
+    if not markets:
         return
-    returns, year = history.benchmark.returns[history.life(0)], history.periods_per_year
-    rate = returns.mean() + returns.std() / math.sqrt(len(returns))
-    if history.net_exposure is None and abs(beta) < _NEUTRAL_BETA:
+    markets = [one for one in markets if not one.is_unclear] or markets
+    history = _without_charge(history, loadings > 0)
+    returns, year = np.array([one.returns[history.life(0)] for one in markets]), history.periods_per_year
+    rate = (returns.mean(axis=1) + returns.std(axis=1) / math.sqrt(returns.shape[1])).max()
+    if history.net_exposure is None and abs(history.invested_by(loadings)) < _NEUTRAL_BETA:
         # Such returns often include no interest at all, so they face the likeliest rate and not the highest.
-        rate = returns.mean() - _EQUITY_PREMIUM / year
+        rate = returns.mean(axis=1).max() - _EQUITY_PREMIUM / year
     if (rate := max(rate, least / year)) > 0:
         case = f"if cash earned {rate * year:.0%} a year, as the benchmark's return allows"
         yield Reading(case, _STATE_CASH, history.with_cash(Benchmark("a flat rate", np.full(len(history.dates), rate))))
+
+
+def with_unclear_funding(history: History, loadings: Floats) -> Iterator[Reading]:
+    """Yield the readings in which benchmarks that may be long-short factors are not charged cash. Given the best
+    strategy's `loadings`, one reading leaves it the least alpha, and the other the most.
+    """
+    for chosen in (loadings > 0, loadings < 0) if history.cash else ():
+        if names := [one.name for one, own in zip(history.benchmarks, chosen, strict=True) if own and one.is_unclear]:
+            yield Reading(f"if no cash is charged to {listing(names)}", STATE_FUNDING, _without_charge(history, chosen))
+
+
+def _without_charge(history: History, chosen: Flags) -> History:
+    """Return the `history` with no cash charged to those of the `chosen` benchmarks that may not owe it."""
+    pairs = zip(history.benchmarks, chosen, strict=True)
+    return history.with_benchmarks(
+        [replace(one, invested=0.0) if own and one.is_unclear else one for one, own in pairs]
+    )
+
+
+def without_costs_of_benchmarks(history: History, loadings: Floats) -> Iterator[Reading]:
+    """Yield the reading in which a benchmark that is a strategy pays no costs, if the strategy under test is long it.
+
+    Otherwise a cheaper copy of a costly trial would have that trial's costs as its alpha.
+    """
+    benchmarks = [
+        replace(one, returns=one.before_costs) if one.before_costs is not None and loading > 0 else one
+        for one, loading in zip(history.benchmarks, loadings, strict=True)
+    ]
+    if benchmarks != list(history.benchmarks):
+        case = "with the trials among its benchmarks taken before costs, which nobody earns by selling them"
+        yield Reading(case, None, history.with_benchmarks(benchmarks))
 
 
 def with_unknown_blanks(history: History) -> Iterator[Reading]:

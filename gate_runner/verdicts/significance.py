@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.backtesting.history import MIN_PERIODS, History
+from gate_runner.backtesting.history import History
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.grading.groups import one_blas_thread
 from gate_runner.grading.sharpe import expected_maximum_sharpe
@@ -141,7 +141,8 @@ def judge(history: History, trials: int | None = None, level: float = LEVEL) -> 
         if not evidence.is_tested.any():
             apart = "" if history.benchmark is None else " apart from the benchmark (give steady interest as --cash)"
             raise NothingToTestError(
-                f"nothing can be tested: a strategy needs {MIN_PERIODS} returns that are not 0, and must vary{apart}"
+                f"nothing can be tested: a strategy needs {history.min_periods} returns that are not 0, and must "
+                f"vary{apart}"
             )
         luck = Luck.among(evidence, trials - supplied)
         merit = np.where(evidence.is_tested, evidence.shape.sharpe * np.sqrt(evidence.periods), -np.inf)

@@ -8,6 +8,7 @@ from gate_runner._runtime.files import existing_paths
 from gate_runner._runtime.workers import Workers
 from gate_runner.analysis.audits.findings import Audit, findings_of
 from gate_runner.backtesting.backtests import Backtests
+from gate_runner.backtesting.benchmark_sets import sources_in
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.blanks import BLANKS
 from gate_runner.backtesting.cash import CASH_MEANINGS, is_currency, with_stated_cash
@@ -75,9 +76,12 @@ def audit(
     Args:
         returns: A table of returns or equity curves, wide or long.
         trials: How many strategies were tried in all; by default, those given.
-        against: The benchmark: a column, a symbol, a table or "none". With a panel, by default equal weight.
-        cash: What cash earned: a currency such as "USD", a column, a symbol, a table or "none". By default, a verdict
-            must hold at any rate from 0 to the most that the benchmark's return allows.
+        against: The benchmark, or a list of them: a column, a symbol, a table of one or several, or "none". With a
+            panel, by default equal weight. "excess:" before a name says that it is not charged cash, and "total:"
+            that it is.
+        cash: What cash earned: a currency such as "USD", a column, a symbol, a table or "none". By default, it is
+            the RF of a table of factors, or else a verdict must hold at any rate from 0 to the most that a benchmark's
+            return allows.
         values: What the numbers are: "returns", "percent", "log", "equity" or "cumulative"; for weights, "weights" or
             "percent". It is asked for where that is unclear.
         against_values: The same, for the benchmark.
@@ -150,8 +154,9 @@ def audit(
     )
     request.reading.notes.extend(panel.dataset.notes)
     if named:
-        hidden = existing_paths(*vars(chosen).values(), against, cash)
+        hidden = existing_paths(*vars(chosen).values(), sources_in(against), cash)
         panel = replace(panel, runner=ProgramRunner(chosen_sandbox(sandbox, python, hidden)))
+        panel = panel.with_beta_to(panel.benchmarks_in(against, against_values, request.reading)[0])
         # Each keeps its sessions when it is run again alone.
         panel = replace(panel, start=panel.market.dates[sessions_for(named, panel).start])
         return request.of_backtests(
@@ -192,7 +197,7 @@ class _AuditRequest:
         history = history_of_returns(
             source, self.reading, self.against, values, self.against_values, self.cash, self.cash_values, self.blanks
         )
-        stated = self._statements(has_chosen_benchmark=self.against is not None)
+        stated = self._statements(history, has_chosen_benchmark=self.against is not None)
         decision = decide(self._on_calendar(history), stated, trials=self.trials)
         return findings_of(decision, self.hurdle, self.reading.notes)
 
@@ -202,25 +207,30 @@ class _AuditRequest:
         """
         backtests = replace(bare, run=lambda named, panel: self._compared(bare.run(named, panel), panel))
         panel = backtests.panel
-        stated = self._statements(has_chosen_benchmark=True)
+        history = backtests.run(backtests.named, panel)
+        stated = self._statements(history, has_chosen_benchmark=True)
         if panel.market.rates is not None:
             stated = replace(stated, cash="exact")
         elif panel.lacks_interest and stated.cash == "exact" and not (isinstance(self.cash, str) and self.cash == NONE):
             # A table of one's own cash says nothing of what the other currencies pay.
             stated = replace(stated, cash="policy rate")
-        decision = decide(backtests.run(backtests.named, panel), stated, backtests, self.trials)
+        decision = decide(history, stated, backtests, self.trials)
         delayed = outcome_with_delay(decision, self._compared(late, panel)) if late else None
         return findings_of(decision, self.hurdle, self.reading.notes, delayed)
 
-    def _statements(self, *, has_chosen_benchmark: bool) -> Statements:
-        cash: CashStatement = "unstated" if self.cash is None else "policy rate" if is_currency(self.cash) else "exact"
+    def _statements(self, history: History, *, has_chosen_benchmark: bool) -> Statements:
+        is_unstated = self.cash is None and history.cash is None
+        cash: CashStatement = "unstated" if is_unstated else "policy rate" if is_currency(self.cash) else "exact"
         return Statements(cash, has_chosen_benchmark, trusts_timing=self.look_ahead is not None)
 
     def _compared(self, history: History, panel: Panel) -> History:
-        history = panel.compared(history, self.against, self.against_values, self.reading, self.blanks)
+        given, risk_free = panel.benchmarks_in(self.against, self.against_values, self.reading)
+        history = panel.compared(history, None if self.against is None else given, self.reading, self.blanks)
         if panel.market.rates is None:
             fund = panel.returns_of(self.cash)
-            cash, unit = (fund, "returns") if fund else (self.cash, self.cash_values)
+            cash, unit = (
+                (fund, "returns") if fund else (risk_free if self.cash is None else self.cash, self.cash_values)
+            )
             history = with_stated_cash(history, cash, unit, self.reading, list(panel.market.symbols))
         return self._on_calendar(history)
 

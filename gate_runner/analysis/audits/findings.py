@@ -12,6 +12,7 @@ from gate_runner.analysis.plots import image_source
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.verdicts.best import CAPACITY, EVENTS
 from gate_runner.verdicts.decision import Decision, ReadingOutcome
+from gate_runner.verdicts.loadings import LOADINGS, loadings_of
 from gate_runner.verdicts.second_opinions import cross_validate, superiority_of
 
 if TYPE_CHECKING:
@@ -40,12 +41,13 @@ class Audit:
     notes: tuple[str, ...]  # Findings about the files, which were also raised as Python warnings.
     summary: pa.Table  # One row.
     strategies: pa.Table  # The best first.
-    periods: pa.Table  # The best's returns, equity and drawdown, and any benchmark's.
+    periods: pa.Table  # The best's returns, equity and drawdown, and the first benchmark's.
     years: pa.Table
     splits: pa.Table  # Each split of the history into halves, from which PBO is counted.
     alternatives: pa.Table  # The verdict and the best's figures under each other reading of the data.
     events: pa.Table  # Every suspect jump in a panel, and each asset that the best held when it ended.
     capacity: pa.Table  # The best's Sharpe by capital, where there are volumes.
+    loadings: pa.Table  # The best's loading on each benchmark, with its t-statistic.
 
     def __repr__(self) -> str:
         return self.verdict
@@ -121,4 +123,5 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
         tuple(wording.cautions(judgement, row, events)),
         tuple(notes),
         *(frame.to_arrow() for frame in frames),
+        pa.Table.from_pylist(loadings_of(judgement.history, judgement.evidence, judgement.best), LOADINGS),
     )

@@ -7,12 +7,13 @@ import polars as pl
 import pyarrow as pa
 
 from gate_runner.analysis.audits.tables import MAX_INFLATION, Row
-from gate_runner.backtesting.history import MIN_PERIODS
+from gate_runner.backtesting.benchmark_sets import STATE_FUNDING
 from gate_runner.backtesting.units import MAX_VOLATILITY
 from gate_runner.errors import quoted
 from gate_runner.ingest.sheet import listing
 from gate_runner.verdicts.best import DELISTING, ENDING, JUMP
 from gate_runner.verdicts.decision import Decision
+from gate_runner.verdicts.loadings import shown_loadings
 from gate_runner.verdicts.significance import LEVEL, Judgement
 
 _IMPLAUSIBLE_SHARPE = 4.0
@@ -62,6 +63,8 @@ def _on_the_best(judgement: Judgement, summary: Row) -> Iterator[str]:
             f"the best gains in {winning:.0%} of its periods, with a skew of {summary['skew']:.1f}, as a seller of "
             "insurance might: no test can allow for a crash that is not in the record"
         )
+    if judgement.history.cash and (unclear := [one.name for one in judgement.history.benchmarks if one.is_unclear]):
+        yield f"the figures charge cash to {listing(unclear)}, as to a market; if that is wrong, {STATE_FUNDING}"
     if evidence.is_stale[best]:
         yield (
             "the best moves with the benchmark's neighbouring periods, so its beta and alpha count those too: "
@@ -77,7 +80,8 @@ def _on_the_search(judgement: Judgement, summary: Row) -> Iterator[str]:
     if not is_tested.all():
         yield (
             f"these are not tested, since they never vary{' but with the benchmark' * bool(summary['against'])} or "
-            f"have fewer than {MIN_PERIODS} returns that are not 0: {listing(names[~is_tested].tolist())}"
+            f"have fewer than {judgement.history.min_periods} returns that are not 0: "
+            f"{listing(names[~is_tested].tolist())}"
         )
     distinct = len({(direction.round(6) + 0.0).tobytes() for direction in judgement.evidence.directions[is_tested]})
     if copies := is_tested.sum() - distinct:
@@ -111,6 +115,9 @@ def reasons(summary: Row, verdict: Decision) -> str:
     trials = summary["trials"]
     best = quoted(summary["best"], 80) + (f", the best of {trials:,} trials," if trials > 1 else "")
     after = f" after its beta to {quoted(summary['against'])}" if summary["against"] else ""
+    if (history := verdict.judgement.history).other_benchmarks:
+        *names, last = (quoted(one.name) for one in history.benchmarks)
+        after = f" after its loadings on {', '.join(names)} and {last}"
     sentences = [f"{best} has a Sharpe of {summary['sharpe']:.2f}{after}."]
     if summary["blend_of"]:
         sentences.append(f"It moves as a blend of {summary['blend_of']:,} others, so it faces the bar for blends.")
@@ -137,13 +144,14 @@ def chance(probability: float) -> str:
     return "< 0.001" if probability < 0.001 else f"{probability:.3f}"
 
 
-def best_figures(summary: Row) -> list[Row]:
+def best_figures(summary: Row, loadings: pa.Table) -> list[Row]:
     hurdle = f"{summary['hurdle']:g}"
     interval = f"95% interval {summary['sharpe_low']:.2f} to {summary['sharpe_high']:.2f}, ignoring the search"
     years = summary["periods"] / summary["periods_per_year"]
     record = f"in a record from {summary['first_date']} to {summary['last_date']}"
     least = "never" if summary["least_years"] is None else f"{summary['least_years']:,.2f} years"
-    rows = [("Sharpe" + " after beta" * bool(summary["against"]), f"{summary['sharpe']:.2f}", interval)]
+    beta = "loadings" if len(loadings) > 1 else "beta"
+    rows = [("Sharpe" + f" after {beta}" * bool(summary["against"]), f"{summary['sharpe']:.2f}", interval)]
     if summary["delayed_sharpe"] is not None:
         p_value = chance(summary["delayed_p_value"])
         rows.append(("Sharpe, a session later", f"{summary['delayed_sharpe']:.2f}", f"its p-value is {p_value}"))
@@ -159,11 +167,11 @@ def best_figures(summary: Row) -> list[Row]:
     ]
     beside = "compounded"
     if summary["against"]:
-        beside = f"compounded; the benchmark's is {summary['benchmark_growth']:.1%}"
+        beside = f"compounded; the {'first ' * (len(loadings) > 1)}benchmark's is {summary['benchmark_growth']:.1%}"
         rows += [
-            ("Sharpe before beta", f"{summary['own_sharpe']:.2f}", "of its own returns"),
-            ("Alpha a year", f"{summary['alpha']:.1%}", "the mean return that is left after beta"),
-            ("Beta", f"{summary['beta']:.2f}", "its exposure to the benchmark"),
+            (f"Sharpe before {beta}", f"{summary['own_sharpe']:.2f}", "of its own returns"),
+            ("Alpha a year", f"{summary['alpha']:.1%}", f"the mean return that is left after {beta}"),
+            *((row["figure"], row["value"], row["meaning"]) for row in shown_loadings(loadings.to_pylist())),
         ]
     rows += [
         ("Growth a year", f"{summary['growth']:.1%}", beside),
