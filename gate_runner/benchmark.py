@@ -51,7 +51,8 @@ class GateRunnerBenchmark:
         date_order, decimal, encoding, columns, closes: How to read your files, where they are ambiguous.
         blind: Whether briefs hide dates, sources and symbols.
         difficulty: From 0 (strong edges) to 1 (faint ones), where each task has its own market.
-        answer_format: "raw" scores the whole reply, and "final" takes the answer from after a model's reasoning.
+        answer_format: "raw" scores the whole reply, "final" what follows a model's reasoning, and "last" the last JSON
+            object in that.
         periods_per_year: The sessions in a year, for annual figures. By default, the panel's own are counted.
         spread_bps: One spread for every trade, in place of the data's.
         secret_var: An environment variable whose secret value makes generated markets private.

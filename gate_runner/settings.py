@@ -53,7 +53,8 @@ class Settings:
     decimal: str | None = _setting(None, "point or comma, where your files' numbers are ambiguous.")
     answer_format: str = _setting(
         "raw",
-        "raw: the whole reply is the answer. final: what follows the last </think>, or its last fenced block.",
+        "raw: the whole reply is the answer. final: what follows the last </think>, or its last fenced block. "
+        "last: the last JSON object after any thoughts.",
         is_recorded=True,
     )
     encoding: str | None = _setting(None, "Your text files' encoding, such as cp1252 or utf-16; by default UTF-8.")

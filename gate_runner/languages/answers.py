@@ -5,6 +5,7 @@ says.
 import json
 import re
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 
@@ -50,6 +51,14 @@ def _member(item: object, name: str) -> Any:
 
 _FENCE = "```"
 _LANGUAGE_NAME = re.compile(r"[ \t]*[\w+-]*")
+# A brace starts an object where a key follows, even a badly quoted one, or where nothing does. Any other is prose.
+_OBJECT_START = re.compile(r"""\{\s*(?:["']\w|"[^"\\\n]*(?:\\.[^"\\\n]*)*"\s*:|\w+\s*:\s|//|/\*|\}|["']?\Z)""")
+_STRING_OR_BRACE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[{}]', re.DOTALL)
+_BRACE = re.compile("[{}]")
+# What stands around an object that is a part of a larger value.
+_KEY_OR_BRACKET = re.compile(r'(?:[\[{]|(?:^|[,{\n])[ \t]*"[^"\n]*"\s*:)\Z')
+_MORE_MEMBERS = re.compile(r'\s*(?:\]|,\s*"[^"\n]*"\s*:)')
+_LONGEST_KEY = 200
 
 
 class NoAnswer(NamedTuple):
@@ -60,13 +69,20 @@ def _raw(text: str) -> str:
     return text
 
 
-def _final(text: str) -> str | NoAnswer:
-    """Return what follows the last thought and, of that, the last fenced block if there is one."""
+def _after_thoughts(text: str) -> str | NoAnswer:
     _, closing_tag, answer = text.rpartition("</think>")
     if "<think>" in answer:
         return NoAnswer("no answer: the <think> block is never closed")
     if closing_tag and not answer.strip():
         return NoAnswer("no answer after </think>")
+    return answer
+
+
+def _final(text: str) -> str | NoAnswer:
+    """Return what follows the last thought and, of that, the last fenced block if there is one."""
+    answer = _after_thoughts(text)
+    if isinstance(answer, NoAnswer):
+        return answer
     before_closing_fence = answer.rpartition(_FENCE)[0].rstrip("`")
     _, opening_fence, block = before_closing_fence.rpartition(_FENCE)
     if not opening_fence:
@@ -76,4 +92,38 @@ def _final(text: str) -> str | NoAnswer:
     return _LANGUAGE_NAME.sub("", block, count=1) if "{" in first_line else other_lines
 
 
-ANSWER_FORMATS: dict[str, Callable[[str], str | NoAnswer]] = {"raw": _raw, "final": _final}
+def _last(text: str) -> str | NoAnswer:
+    """Return the last outermost object after the last thought, as it was written, in one pass over the text.
+
+    If that object is broken, it is still the answer: neither a part of it nor an earlier draft takes its place.
+    """
+    answer = _after_thoughts(text)
+    if isinstance(answer, NoAnswer):
+        return answer
+    start = end = 0
+    while opening := _OBJECT_START.search(answer, end):
+        start = opening.start()
+        end = _object_end(answer, start)
+    if not end:
+        return NoAnswer("no JSON object in the completion") if answer else answer
+    is_a_member = _KEY_OR_BRACKET.search(answer[:start].rstrip()[-_LONGEST_KEY:]) or _MORE_MEMBERS.match(answer, end)
+    if is_a_member or _closes_an_earlier_brace(answer, end):
+        return NoAnswer("the last JSON object is inside an array or a broken object")
+    return answer[start:end]
+
+
+def _object_end(text: str, start: int) -> int:
+    """Return the position after the brace that closes the one at `start`, or the text's length if none does."""
+    depth = 0
+    for token in _STRING_OR_BRACE.finditer(text, start):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def _closes_an_earlier_brace(text: str, start: int) -> bool:
+    return any(depth < 0 for depth in accumulate(1 if brace == "{" else -1 for brace in _BRACE.findall(text, start)))
+
+
+ANSWER_FORMATS: dict[str, Callable[[str], str | NoAnswer]] = {"raw": _raw, "final": _final, "last": _last}

@@ -97,7 +97,7 @@ def test_where_briefs_cannot_be_rebuilt_prompts_are_compared_with_each_other(sco
 def test_a_wrapped_answer_under_raw_points_to_final_and_formats_are_not_mixed(scored):
     records = groups("a", completions=[f"<think>Hm.</think>{MOMENTUM}", MOMENTUM])
     raw = read_results(scored(records))
-    assert "3 invalid answers of a" in report(raw).warnings[0] and "--answer-format final" in report(raw).warnings[0]
+    assert "3 invalid answers of a" in report(raw).warnings[0] and "--answer-format last" in report(raw).warnings[0]
     final = scored(records, options=("--answer-format", "final"))
     assert report(final).warnings == [] and "answer format final" in report(final).to_html()
     with pytest.raises(ValueError, match=r"mix settings \(answer_format"):

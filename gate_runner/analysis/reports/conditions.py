@@ -176,7 +176,7 @@ def sampling_warnings(rows: pl.DataFrame, ways: Mapping[str, SamplingSetup], ide
         if wrapped.height:
             yield (
                 f"{wrapped.height:,} invalid answers of {_models_of(wrapped)} hold a thought or a code fence. "
-                "Score with --answer-format final to take the answer out."
+                "Score with --answer-format last to take the answer out."
             )
 
 
