@@ -32,6 +32,7 @@ _SAMPLE_DATA = (
     "pmdarima/datasets/data",
     "skfolio/datasets/data",
     "statsmodels/datasets/*/*.csv",
+    "statsmodels/datasets/*/*.dta",
     "statsmodels/tsa/**/tests",
     "vega_datasets/_data",
 )
@@ -122,7 +123,13 @@ def find_interpreter(python: str | None) -> Interpreter:
         link = Path(os.path.normpath(link.parent / link.readlink()))
     folders = sorted({str(path) for path in (*parts, *sites, link) if path.exists()})
     hidden = [Path(__file__).parents[3] / name for name in _OWN_PACKAGES]
-    hidden += [path for site in sites for pattern in (*_OWN_PACKAGES, *_SAMPLE_DATA) for path in site.glob(pattern)]
+    # The libraries of other interpreters come with the folders that are mounted.
+    others = [
+        site for prefix in {*prefixes, "/usr", "/usr/local"} for site in Path(prefix).glob("lib*/python*/*-packages")
+    ]
+    hidden += [
+        path for site in {*sites, *others} for pattern in (*_OWN_PACKAGES, *_SAMPLE_DATA) for path in site.glob(pattern)
+    ]
     installed = sorted(str(path) for site in sites for path in site.glob("*-info"))
     fingerprint = hashlib.sha256(repr((prefixes, version, installed, _COMPILE, _USUAL_LIBRARIES)).encode())
     return Interpreter(executable, tuple(folders), tuple(map(str, hidden)), fingerprint.hexdigest()[:32])

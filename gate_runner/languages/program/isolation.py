@@ -29,6 +29,7 @@ _SYSTEM: tuple[str, ...] = (
 )
 _SYSTEM += ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu")
 _DEVICES = ("/dev/null", "/dev/random", "/dev/urandom")
+_PROC = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat")  # The rest would show our command line.
 _WORK, _BYTECODE = "/sandbox", "/bytecode"
 _TMPFS = (_WORK, "/tmp", "/dev/shm")
 _SHARED = ("/tmp", "/var/tmp", "/dev/shm", "/run/lock")
@@ -99,11 +100,15 @@ def _stage(read_only: Mapping[str, Path], folder: Path) -> list[Path]:
     return [folder / name for name in read_only]
 
 
-def _files_in(path: Path) -> list[str]:
+def _files_in(path: Path, needed: set[Path]) -> list[str]:
     """List a hidden path's files, as a folder that cannot be listed may still hold one that can be read."""
-    if not path.is_dir():
-        return [str(path)]
-    return [f"{parent}/{name}" for parent, _, names in os.walk(path) for name in names]
+    files = [] if path.is_dir() else [path]
+    for parent, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if Path(parent, name) not in needed]
+        files += [Path(parent, name) for name in names]
+    # A project may hold an environment, whose interpreter is a link to the system's.
+    files = [file for file in files if not file.is_symlink() or needed.isdisjoint(file.resolve().parents)]
+    return [str(file) for file in files if file.resolve() not in needed]
 
 
 def _rlimits(limits: Limits, counts_processes: bool) -> dict[str, int]:
@@ -111,6 +116,7 @@ def _rlimits(limits: Limits, counts_processes: bool) -> dict[str, int]:
     rlimits = {"RLIMIT_CORE": 0, "RLIMIT_NOFILE": 256, "RLIMIT_FSIZE": (limits.disk_mb + 1) * MB}
     if sys.platform == "linux":  # Libraries reserve more than they use.
         rlimits["RLIMIT_DATA"] = (2 * limits.memory_mb + 2048) * MB
+        rlimits["RLIMIT_AS"] = (4 * limits.memory_mb + 32768) * MB
     if counts_processes:
         rlimits["RLIMIT_NPROC"] = limits.processes + 8
     return {name: int(value) for name, value in rlimits.items()}
@@ -135,11 +141,12 @@ def plans(
         raise SandboxError("the sandbox user needs root: run as root, or use --sandbox bubblewrap")
     secrets = [Path(path).resolve() for path in (*hidden, *interpreter.hidden) if os.path.exists(path)]  # noqa: PTH110
     folders = _outermost((*_SYSTEM, *interpreter.folders))
-    if kind != "none" and (needed := {folder.resolve() for folder in folders}.intersection(secrets)):
-        raise SandboxError(f"Python needs {printable(str(min(needed)))}, so it cannot be hidden: move the data away")
+    needed = {folder.resolve() for folder in folders}
+    if kind != "none" and (both := needed.intersection(secrets)):
+        raise SandboxError(f"Python needs {printable(str(min(both)))}, so it cannot be hidden: move the data away")
     given = _stage(read_only, scratch / "given")
     work, bytecode = scratch / "work", interpreter.bytecode()
-    work.mkdir()
+    work.mkdir(0o700)
     command: list[str] = []
     settings: dict[str, Any] = {"landlock": None, "secrets": {}, "shared": []}
     if kind == "bubblewrap":
@@ -152,11 +159,10 @@ def plans(
             (work / path.name).symlink_to(path)
     if kind == "user":
         scratch.chmod(0o711)
-        work.chmod(0o711)
-        readable = [*map(str, folders), *_DEVICES, "/proc", str(scratch / "given")]
+        readable = [*map(str, folders), *_DEVICES, *_PROC, str(scratch / "given")]
         settings = {
             "landlock": {"readable": readable, "hidden": list(map(str, secrets)), "writable": [str(work), "/dev/null"]},
-            "secrets": {str(path): _files_in(path) for path in secrets},
+            "secrets": {str(path): _files_in(path, needed) for path in secrets},
             "shared": _SHARED,
         }
     # Before Linux 5.14, the count took in a user's processes outside the namespace.
@@ -164,7 +170,7 @@ def plans(
     settings |= {
         "work": str(work),
         "bytecode": bytecode and str(bytecode),
-        "filter": "" if kind == "none" else system_call_filter().hex(),
+        "filter": "" if kind == "none" else system_call_filter(one_group=kind == "user").hex(),
         "rlimits": _rlimits(limits, own_user or (kind == "bubblewrap" and is_recent)),
     }
     environment = ONE_THREAD | {

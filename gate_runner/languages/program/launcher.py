@@ -20,11 +20,13 @@ import marshal
 import mmap
 import os
 import resource
+import signal
 import struct
+import time
 from contextlib import suppress
 from typing import Any
 
-_SET_SECCOMP, _NO_NEW_PRIVILEGES = 22, 38
+_SET_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _NO_NEW_PRIVILEGES = 1, 22, 38
 _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
 # These are Landlock's rights. Only the first group applies to a file.
 _EXECUTE, _WRITE, _READ, _TRUNCATE = 1, 2, 4, 1 << 14
@@ -75,17 +77,21 @@ def _confine(settings: dict[str, Any]) -> None:
         hard = resource.getrlimit(getattr(resource, name))[1]
         value = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(getattr(resource, name), (value, value))
-    if settings["filter"]:
+    if code := bytes.fromhex(settings["filter"]):
         _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        steps = ctypes.create_string_buffer(code)
+        _call("prctl", _SET_SECCOMP, 2, struct.pack("HP", len(code) // 8, ctypes.addressof(steps)))
     if settings["landlock"]:
         _restrict_files(**settings["landlock"])
+    # A namespace's first process keeps its user, or the death of bubblewrap could not signal it.
+    if os.getpid() == 1 and (child := os.fork()):
+        _reap_until_exit_of(child)
     if user := settings["user"]:
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)
-    if code := bytes.fromhex(settings["filter"]):
-        steps = ctypes.create_string_buffer(code)
-        _call("prctl", _SET_SECCOMP, 2, struct.pack("HP", len(code) // 8, ctypes.addressof(steps)))
+    if sys.platform == "linux":
+        _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     os.chdir(settings["work"])
 
 
@@ -133,6 +139,10 @@ def _use_bytecode(path: str) -> None:
 
 def _reap_until_exit_of(child: int) -> None:
     """Do the job of a namespace's first process, which inherits every orphan."""
+    for number in os.listdir("/proc/self/fd"):
+        if int(number) > 2:
+            with suppress(OSError):
+                os.close(int(number))
     while True:
         pid, status = os.wait()
         if pid == child:
@@ -164,10 +174,6 @@ def _main() -> None:
     _confine(settings)
     importlib.invalidate_caches()
     problem = _problem(settings)
-    if os.getpid() == 1 and (child := os.fork()):
-        incoming.close()
-        outgoing.close()
-        _reap_until_exit_of(child)
     del settings
     send(json.dumps(problem).encode())
     if (script := receive()) is None:
@@ -175,7 +181,14 @@ def _main() -> None:
     module = sys.modules["__sandbox__"] = type(sys)("__sandbox__")
     exec(compile(script, "<sandbox>", "exec", dont_inherit=True), vars(module))
     send(b"")
-    module.main(receive, send)
+    if receive() is None:  # Only now is the work folder filled, so that nothing in it can break the script's start.
+        return
+    send(b"")
+    try:
+        module.main(receive, send)
+    except Exception:
+        time.sleep(0.25)  # If a limit was the cause, the supervisor sees that before the evidence is gone.
+        raise
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -43,6 +44,7 @@ class Child:
         self._error: GateRunnerError | None = None
         self._report: dict[str, Any] = {"printed": "", "cpu_seconds": 0.0, "passed": None, "status": None}
         self._has_ended = False
+        self._earlier_kills = _kills_for_memory()
         with ExitStack() as theirs, ExitStack() as ours:
             reading, self._outgoing = os.pipe()
             theirs.callback(os.close, reading)
@@ -74,13 +76,17 @@ class Child:
         return float(self._ask(b"m")["cpu_seconds"])
 
     def exchange(self, message: bytes) -> bytes:
-        """Send `message`, and return the reply. After a `ProgramError`, the child is dead."""
+        """Send `message`, and return the reply.
+
+        A fault of the code raises `ProgramError`, and one of the sandbox or the machine raises `SandboxError`. After
+        either, the child is dead.
+        """
         if self._error or self._has_ended:
             raise self._error or ProgramError("the program has ended")
         try:
             return self._round_trip(message, self._limits.wall_seconds, self._limits.reply_mb * MB)
         except TimeoutError:
-            fault = self._limits.passed("wall_seconds")
+            fault: GateRunnerError = self._limits.passed("wall_seconds")
         except OverflowError:
             fault = self._limits.passed("reply_mb")
         except (EOFError, BrokenPipeError):
@@ -91,7 +97,7 @@ class Child:
             self._error = self._limits.passed(self._report["passed"])
         raise self._error
 
-    def _exit(self) -> ProgramError:
+    def _exit(self) -> GateRunnerError:
         deadline = time.monotonic() + 2  # Its pipes close a moment before it has a status.
         while (report := self._ask(b"o"))["status"] is None and not report["passed"] and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -100,6 +106,8 @@ class Child:
         if "MemoryError" in report["printed"].rstrip().rpartition("\n")[2].partition(":")[0]:
             return self._limits.passed("memory_mb")
         number = -status if status < 0 else status - 128
+        if number == signal.SIGKILL and _kills_for_memory() > self._earlier_kills:
+            return SandboxError("the machine ran out of memory, and ended the program: free some, and retry")
         if number in list(signal.Signals):
             return ProgramError(f"the program was ended by {signal.Signals(number).name} before it answered")
         return ProgramError(f"the program exited with status {status} before it answered")
@@ -134,7 +142,8 @@ class Child:
                 self._report = json.loads(self._supervisor.stdout.readline())
             except (OSError, ValueError):
                 self._has_ended = True
-                raise SandboxError("the sandbox's supervisor stopped: check the machine's memory, and retry") from None
+                self._error = SandboxError("the sandbox's supervisor stopped: check the machine's memory, and retry")
+                raise self._error from None
             if failure := self._report["failure"]:
                 raise SandboxError(f"the sandbox's work folder failed ({printable(failure)}): make room, and retry")
         return self._report
@@ -147,13 +156,15 @@ class Child:
             reply = self._round_trip(json.dumps(settings | {"user": user}).encode(), _START_SECONDS, MB)
             if problem := json.loads(reply):
                 raise SandboxError(_PROBLEMS[problem[0]].format(printable(problem[1])))
-            self._ask(b"p")
-            advice = "check the libraries of --python, and the limits"
+            advice = "check the libraries of --python"
             self._round_trip(script.encode(), _START_SECONDS, 0)
+            self._ask(b"p")
+            with suppress(EOFError, BrokenPipeError):  # Limits hold from here on, and the first exchange reports them.
+                self._round_trip(b"", _START_SECONDS, 0)
         except (OSError, EOFError, OverflowError):
             self._exit()
             self._end()
-            cause = self._report["passed"] or self.printed.strip().rpartition("\n")[2][-300:] or "it gave no reason"
+            cause = self.printed.strip().rpartition("\n")[2][-300:] or "it gave no reason"
             raise SandboxError(f"the sandbox {kind} did not start ({printable(cause)}): {advice}") from None
 
     def _end(self) -> None:
@@ -164,7 +175,16 @@ class Child:
             self._pipes.close()
             with suppress(OSError, ValueError):
                 self._supervisor.communicate()
-            self._supervisor.wait()
+            if self._supervisor.wait():  # It may not have cleaned up.
+                shutil.rmtree(self._plan["scratch"], ignore_errors=True)
+
+
+def _kills_for_memory() -> int:
+    """Count the processes that Linux has ended for want of memory."""
+    with suppress(OSError):
+        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def _wait(pipe: int, event: int, deadline: float) -> None:

@@ -6,7 +6,7 @@ import struct
 
 from gate_runner.languages.program.limits import SandboxError
 
-# Each processor has a column in `_CALLS`, and the kernel's number for its architecture.
+# Each processor has a column in the tables of calls, and the kernel's number for its architecture.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _DENIED = {
     # These reach the network, or a local server.
@@ -36,7 +36,8 @@ _DENIED = {
     "userfaultfd": (323, 282),
     "syslog": (103, 116),
 }
-_CALLS = _DENIED | {"clone": (56, 220), "clone3": (435, 435), "socketpair": (53, 199), "mmap": (9, 222)}
+_LEAVING_THE_GROUP = {"setsid": (112, 157), "setpgid": (109, 154)}
+_CALLS = {"clone": (56, 220), "clone3": (435, 435), "fallocate": (285, 47), "socketpair": (53, 199), "mmap": (9, 222)}
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 # A row has a call, one of its arguments, a mask, and the masked value that is denied.
@@ -51,8 +52,8 @@ def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
     return struct.pack("HBBI", code, if_true, if_false, value)
 
 
-def system_call_filter() -> bytes:
-    """Return the filter for this processor, as a classic BPF program."""
+def system_call_filter(one_group: bool) -> bytes:
+    """Return the filter as a classic BPF program. With `one_group`, one signal can always end every descendant."""
     if platform.machine() not in _MACHINES:
         raise SandboxError(
             f"the sandbox needs an x86-64 or ARM64 processor, not {platform.machine()}: "
@@ -65,7 +66,9 @@ def system_call_filter() -> bytes:
     steps += [_step(_LOAD, 0), _step(_IF_AT_LEAST, 0x40000000, 0, 1), absent]
     # A filter cannot read the flags of clone3. Where that call is absent, the C library uses clone.
     steps += [_step(_IF_EQUAL, _CALLS["clone3"][column], 0, 1), absent]
-    for numbers in _DENIED.values():
+    # This call fills a disk faster than it can be measured. Callers fall back on writing.
+    steps += [_step(_IF_EQUAL, _CALLS["fallocate"][column], 0, 1), _step(_RETURN, _FAIL | errno.EOPNOTSUPP)]
+    for numbers in (_DENIED | (_LEAVING_THE_GROUP if one_group else {})).values():
         steps += [_step(_IF_EQUAL, numbers[column], 0, 1), deny]
     for name, argument, mask, value in _DENIED_USES:
         steps += [_step(_LOAD, 0), _step(_IF_EQUAL, _CALLS[name][column], 0, 4)]

@@ -18,7 +18,7 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,10 @@ from typing import Any
 import psutil
 
 _MB = 2**20
-_INTERVAL = 0.05
+_INTERVAL = 0.1
 _KEPT_OUTPUT = 8192
 _ENTRY_BYTES = 4096  # Even an empty file takes room.
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 _SET_CHILD_SUBREAPER = 36
 _USERS = range(61184, 65520)  # Linux distributions keep these for users that last as long as one service.
 
@@ -43,7 +44,7 @@ def _claim_user(lock: socket.socket) -> int:
     raise OSError("no user is free")
 
 
-def _entries(folder: Path, unlock: bool = False) -> Iterator[tuple[Path, os.stat_result]]:
+def _entries(folder: Path, skipped: Container[str] = (), unlock: bool = False) -> Iterator[tuple[Path, os.stat_result]]:
     """Yield all that lies under `folder`, and follow no link. `unlock` is safe only once the program has ended."""
     pending = [folder]
     while pending:
@@ -52,6 +53,8 @@ def _entries(folder: Path, unlock: bool = False) -> Iterator[tuple[Path, os.stat
             parent.chmod(0o700)
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(parent) as listing:
             for entry in listing:
+                if parent == folder and entry.name in skipped:
+                    continue
                 with suppress(FileNotFoundError):
                     details = entry.stat(follow_symlinks=False)
                     yield Path(entry.path), details
@@ -61,15 +64,13 @@ def _entries(folder: Path, unlock: bool = False) -> Iterator[tuple[Path, os.stat
 
 def _copy(source: Path, target: Path, skipped: list[str], room: float, user: int | None, unlock: bool) -> None:
     """Copy only folders and plain files, so that no link or special file of a program's is ever kept."""
-    for path, details in _entries(source, unlock):
+    for path, details in _entries(source, skipped, unlock):
         relative = path.relative_to(source)
-        if relative.parts[0] in skipped:
-            continue
-        room -= max(details.st_size, _ENTRY_BYTES)
+        room -= details.st_size + -details.st_size % _PAGE + _ENTRY_BYTES
         if room < 0 or len(relative.parts) > 64 or len(bytes(relative)) > 512:
             raise OSError(errno.EFBIG, "the work folder is too large")
         if stat.S_ISDIR(details.st_mode):
-            (target / relative).mkdir()
+            (target / relative).mkdir(exist_ok=True)
         elif stat.S_ISREG(details.st_mode):
             if unlock:
                 path.chmod(0o600)
@@ -88,8 +89,11 @@ class Supervisor:
         self.work = Path(plan["scratch"], "work")
         self.lock = socket.socket(socket.AF_UNIX)
         self.user = _claim_user(self.lock) if plan["own_user"] else None
+        if self.user:
+            os.chown(self.work, self.user, self.user)
         self.mounts: list[int] = []
         self.printed, self.printed_bytes, self.cpu_seconds = b"", 0, 0.0
+        self.seconds_seen: dict[psutil.Process, float] = {}
         self.passed: str | None = None
         self.failure: str | None = None
         self.status: int | None = None
@@ -109,7 +113,7 @@ class Supervisor:
             start_new_session=True,
             preexec_fn=self._volunteer_for_oom,  # This process has one thread.
         )
-        for pipe in (writing, *plan["pipes"]):
+        for pipe in plan["pipes"]:  # The output stays open, so that it is ready only when there is some.
             os.close(pipe)
 
     @staticmethod
@@ -125,9 +129,6 @@ class Supervisor:
             self.work = Path(f"/proc/self/fd/{self.mounts[0]}")
         if self.plan["lasting"]:
             _copy(Path(self.plan["lasting"]), self.work, self.plan["given"], float("inf"), self.user, unlock=False)
-        if self.user and not self.mounts:
-            os.chown(self.work, self.user, self.user)
-            self.work.chmod(0o700)
         self.is_ready = True
 
     def read_output(self) -> None:
@@ -166,9 +167,14 @@ class Supervisor:
         for process in processes:
             with suppress(psutil.Error), process.oneshot():
                 cpu_seconds += sum(process.cpu_times()[:4])
+                self.seconds_seen[process] = sum(process.cpu_times()[:2])
                 threads += process.num_threads()
-                resident[process] = process.memory_info().rss
-        self.cpu_seconds = max(self.cpu_seconds, cpu_seconds)
+                living = process
+                if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() > 1:
+                    living = psutil.Process(process.threads()[-1].id)  # An ended main thread shows no memory.
+                resident[living] = living.memory_info().rss
+        # The kernel forgets the time of a process whose parent does not wait for it.
+        self.cpu_seconds = max(self.cpu_seconds, cpu_seconds, sum(self.seconds_seen.values()))
         if not self.is_ready:
             return
         disk = self._disk_bytes(processes)
@@ -186,25 +192,30 @@ class Supervisor:
         }
         self.passed = self.passed or next((name for name in used if used[name] > self.limits[name]), None)
 
-    def reap(self) -> None:
+    def reap(self) -> bool:
+        """Collect the children that have ended, and say whether any is left."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.process.pid:
                     self.status = self.process.returncode = os.waitstatus_to_exitcode(ended[1])
+            return True
+        return False
 
     def end(self) -> None:
         if self.has_ended:
             return
         self.measure()
         status = self.status
+        for process in psutil.Process().children(recursive=True):  # Without Linux, their orphans would be lost.
+            with suppress(psutil.Error):
+                process.kill()
         with suppress(OSError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        while processes := psutil.Process().children(recursive=True):
-            for process in processes:
+        while self.reap():
+            for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.001)
-            self.reap()
         self.status, self.has_ended = status, True
         self.cpu_seconds = max(self.cpu_seconds, sum(os.times()[2:4]))
         self.read_output()
@@ -250,10 +261,7 @@ class Supervisor:
             watched = [0] if self.has_ended else [0, self.output]
             ready = select.select(watched, [], [], _INTERVAL)[0]
             if self.output in ready:
-                before = self.printed_bytes
                 self.read_output()
-                if self.printed_bytes == before:  # The pipe is closed, and would be ready for ever.
-                    time.sleep(0.002)
             self.reap()
             if not self.has_ended and time.monotonic() > due:
                 self.measure()
