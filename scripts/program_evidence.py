@@ -1,4 +1,4 @@
-"""Measure what docs/programs.md says of programs, and print its table. It needs a sandbox and the `peers` extra.
+"""Measure programs, and print the table of docs/evidence.md. It needs a sandbox and the `peers` extra.
 
 Noise is traded at no cost, where a false discovery is likeliest. The tests run the same checks at a small size.
 """
@@ -34,9 +34,10 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "boosted trees": (
         "sklearn.ensemble",
         "HistGradientBoostingRegressor",
-        {"max_iter": 30, "max_depth": 3, "random_state": 0},
+        {"max_iter": 30, "max_depth": 3, "min_samples_leaf": 500, "random_state": 0},
     ),
 }
+TRUE_FORMULA = "the true formula"
 _FITTED = """
 from {module} import {model}
 
@@ -224,11 +225,13 @@ def nonlinear_verdict(folder: Path, seed: int, model: str) -> Any:
     panel = pl.DataFrame(keys | {"close": close.ravel(), "a": a.ravel(), "b": b.ravel()})
     project = Project.create(folder, panel, holdout_from=str(dates[4 * YEAR]), cash="none", cost_bps=0)
     project.state(features="point-in-time")
+    if model == TRUE_FORMULA:
+        return project.confirm({"signal": "sign(abs(a) - 0.67)", "portfolio": NEUTRAL, "rebalance_days": 7}, 1)
     return project.confirm(fitted(model, {"x": "a", "y": "b"}, horizon=5, rebalance_days=7), 1)
 
 
 def nonlinear(folder: Path, panels: int) -> Rows:
-    for model in MODELS:
+    for model in (*MODELS, TRUE_FORMULA):
         found = [nonlinear_verdict(folder / f"{model} {seed}", seed, model).confirmed for seed in range(10)]
         yield f"A nonlinear edge, with {model}", f"{sum(found)} of 10"
 

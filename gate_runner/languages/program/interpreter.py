@@ -24,6 +24,7 @@ _OWN_PACKAGES = ("gate_runner", "gate_runner_core")
 # These hold real prices or economic series, which are some panel's future.
 _SAMPLE_DATA = (
     "arch/data",
+    "arch/tests",
     "bokeh_sampledata",
     "currency_converter",
     "linearmodels/datasets",
@@ -33,7 +34,7 @@ _SAMPLE_DATA = (
     "skfolio/datasets/data",
     "statsmodels/datasets/*/*.csv",
     "statsmodels/datasets/*/*.dta",
-    "statsmodels/tsa/**/tests",
+    "statsmodels/**/tests",
     "vega_datasets/_data",
 )
 _DESCRIBE = """

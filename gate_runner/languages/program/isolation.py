@@ -48,6 +48,12 @@ def _outermost(paths: Iterable[str]) -> list[Path]:
     return sorted(path for path in every if path.exists() and every.isdisjoint(path.parents))
 
 
+def in_mounted_folders(paths: Iterable[str], interpreter: Interpreter) -> tuple[str, ...]:
+    """Return those of the `paths` that a sandbox would show, were they not hidden."""
+    folders = [Path(folder).resolve() for folder in (*_SYSTEM, *interpreter.folders)]
+    return tuple(path for path in paths if any(map(Path(path).resolve().is_relative_to, folders)))
+
+
 def _mounts(folders: list[Path], hidden: list[Path]) -> list[str]:
     """Return the options that mount `folders` read-only, and cover each hidden path wherever it shows in them."""
     options, covers = [], []

@@ -12,13 +12,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from gate_runner.errors import GateRunnerError, printable, require_choice
 from gate_runner.languages.program.interpreter import find_interpreter
-from gate_runner.languages.program.isolation import MB, OTHER_KINDS, plans
+from gate_runner.languages.program.isolation import MB, OTHER_KINDS, in_mounted_folders, plans
 from gate_runner.languages.program.limits import Limits, ProgramError, SandboxError
 
 __all__ = ["KINDS", "Child", "Limits", "ProgramError", "Sandbox", "SandboxError"]
@@ -34,6 +35,7 @@ _PROBLEMS = {
     "(chmod o-w), or use --sandbox bubblewrap",
 }
 _working: set["Sandbox"] = set()
+_checking = Lock()
 
 
 class Child:
@@ -205,6 +207,10 @@ class Sandbox:
         python: The programs' interpreter, if it is not ours.
         hidden: The absolute paths of the data and the project, which no program may read.
         limits: What a program may use, where the owner's environment variables do not say otherwise.
+
+    Example:
+        >>> Sandbox("user", limits=Limits(cpu_seconds=60)).limits.cpu_seconds
+        60
     """
 
     kind: str = "bubblewrap"
@@ -218,9 +224,13 @@ class Sandbox:
     def require(self) -> None:
         """Raise `SandboxError` unless this sandbox works here."""
         self.limits.overridden()
-        if self not in _working:
-            with self.start("import polars\ndef main(receive, send): receive()"):
-                _working.add(self)
+        hidden = self.hidden
+        if self.kind != "user" and os.name == "posix":  # Only these can affect a start, so projects share one check.
+            hidden = in_mounted_folders(hidden, find_interpreter(self.python))
+        with _checking:
+            if (checked := replace(self, hidden=hidden)) not in _working:
+                with checked.start("import polars\ndef main(receive, send): receive()"):
+                    _working.add(checked)
 
     @contextmanager
     def start(
