@@ -232,8 +232,9 @@ def nonlinear_verdict(folder: Path, seed: int, model: str) -> Any:
 
 def nonlinear(folder: Path, panels: int) -> Rows:
     for model in (*MODELS, TRUE_FORMULA):
-        found = [nonlinear_verdict(folder / f"{model} {seed}", seed, model).confirmed for seed in range(10)]
-        yield f"A nonlinear edge, with {model}", f"{sum(found)} of 10"
+        verdicts = [nonlinear_verdict(folder / f"{model} {seed}", seed, model) for seed in range(10)]
+        found, sharpe = sum(one.confirmed for one in verdicts), np.mean([one.residual_sharpe for one in verdicts])
+        yield f"A nonlinear edge, with {model}", f"{found} of 10, at a mean Sharpe ratio of {sharpe:.2f}"
 
 
 PARTS = {part.__name__: part for part in (agreement, stopping, nonlinear, false_discoveries)}

@@ -99,6 +99,16 @@ class Child:
             self._error = self._limits.passed(self._report["passed"])
         raise self._error
 
+    def require_within_limits(self) -> None:
+        """Measure the child now, and raise `ProgramError` if it has passed a limit.
+
+        Call this when a program reports an error, whose cause may be that the kernel refused it a process or a write.
+        """
+        if passed := self._ask(b"m")["passed"]:
+            self._error = self._limits.passed(passed)
+            self._end()
+            raise self._error
+
     def _exit(self) -> GateRunnerError:
         deadline = time.monotonic() + 2  # Its pipes close a moment before it has a status.
         while (report := self._ask(b"o"))["status"] is None and not report["passed"] and time.monotonic() < deadline:

@@ -142,6 +142,7 @@ def _ask(child: Child, expected: type[_Expected], step: str, *frames: bytes, **d
     except ValidationError:
         raise ProgramError("its process sent a reply that cannot be read") from None
     if reply.error is not None:
+        child.require_within_limits()
         raise _RaisedError(f"\n{_shown(reply.error)}")
     return reply
 
