@@ -261,4 +261,4 @@ def test_no_way_of_staking_passes_for_an_edge(name):
 
 @needs_sandbox
 def test_trees_find_an_edge_that_a_ridge_misses(tmp_path):
-    assert [nonlinear_verdict(tmp_path / model, 0, model).confirmed for model in MODELS] == [False, True]
+    assert [nonlinear_verdict(tmp_path / model, 3, model).confirmed for model in MODELS] == [False, True]

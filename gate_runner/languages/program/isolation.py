@@ -4,9 +4,11 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +71,12 @@ def _mounts(folders: list[Path], hidden: list[Path]) -> list[str]:
     return options
 
 
+@cache
+def _can_size_tmpfs(bwrap: str) -> bool:
+    """Say whether this bubblewrap is 0.7 or later. Ubuntu 22.04's is not, so there only the supervisor limits files."""
+    return b"--size" in subprocess.run([bwrap, "--help"], stdin=subprocess.DEVNULL, capture_output=True).stdout
+
+
 def _bubblewrap(mounts: list[str], given: Iterable[Path], disk: int, own_user: bool) -> list[str]:
     if (bwrap := shutil.which("bwrap")) is None:
         raise SandboxError(
@@ -84,7 +92,7 @@ def _bubblewrap(mounts: list[str], given: Iterable[Path], disk: int, own_user: b
     for device in _DEVICES:
         options += ["--dev-bind", device, device]
     for folder in _TMPFS:
-        options += ["--perms", "0777", "--size", str(disk), "--tmpfs", folder]
+        options += ["--perms", "0777", *(("--size", str(disk)) if _can_size_tmpfs(bwrap) else ()), "--tmpfs", folder]
     # Left to itself, bubblewrap makes some parents of a mount private to root.
     targets = [Path(mounts[place + 2]) for place, option in enumerate(mounts) if option == "--ro-bind"]
     for parent in sorted({parent for target in _outermost(map(str, targets)) for parent in target.parents[:-1]}):

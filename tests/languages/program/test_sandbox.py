@@ -417,6 +417,15 @@ def test_a_missing_or_refused_bubblewrap_names_the_way_out(python, folder, monke
         attempt("", "bubblewrap", python)
 
 
+@needs_sandbox
+def test_a_bubblewrap_that_cannot_size_its_folders_still_limits_the_disk(python, folder, monkeypatch):
+    refusal = 'for word; do case "$word" in --size|--help) exit 1;; esac; done'
+    (folder / "bwrap").write_text(f'#!/bin/sh\n{refusal}\nexec {shutil.which("bwrap")} "$@"')
+    (folder / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+    assert attempt(FLOODS["disk"][0], "bubblewrap", python, limits={"disk_mb": 2}).endswith("DISK_MB")
+
+
 def test_a_missing_library_is_not_a_programs_fault(python, folder):
     with pytest.raises(SandboxError, match="programs need Polars"):
         Sandbox("none", make_environment(folder / "bare", with_polars=False)).require()
