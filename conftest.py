@@ -29,7 +29,7 @@ def no_outside_world(monkeypatch, tmp_path):
     """No test touches the user's cache, keys or endpoints, or downloads from a publisher."""
     monkeypatch.setenv("GATE_RUNNER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("GATE_RUNNER_MIRROR", "no-mirror-in-tests")
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -55,15 +55,17 @@ def reply_from_group(number, request):
 
 
 @contextmanager
-def chat_server(answer=reply_from_group):
+def chat_server(answer=reply_from_group, path="/v1/chat/completions"):
     """`answer(number, request)` gives a status and a body, or None to drop the connection. It ignores `n`."""
     requests, lock = [], Lock()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if self.path != path:
+                return self.send_error(404)
             with lock:
-                requests.append(request | {"authorization": self.headers["Authorization"]})
+                requests.append(request | {"authorization": self.headers["Authorization"] or self.headers["X-Api-Key"]})
                 number = len(requests) - 1
             if reply := answer(number, requests[number]):
                 body = reply[1] if isinstance(reply[1], bytes) else json.dumps(reply[1]).encode()

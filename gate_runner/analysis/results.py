@@ -42,6 +42,8 @@ _OF_REPLY = {
     "prompt_tokens": int,
     "completion_tokens": int,
     "reasoning_tokens": int,
+    "cached_tokens": int,
+    "cache_write_tokens": int,
     "reasoning_only": bool,
     "prompt_cut": bool,
     "trials_used": int,
@@ -75,9 +77,13 @@ def provenance_columns(values_of: Callable[[str], list[Any]], places: list[int])
 
 def table_provenance(table: pa.Table) -> dict[str, pa.Array]:
     """Return the `provenance_columns` of a table of results. One that was read before has them already."""
-    if set(PROVENANCE_COLUMNS) <= set(table.column_names):
+    if set(PROVENANCE_COLUMNS) - {"cached_tokens", "cache_write_tokens"} <= set(table.column_names):
+        # A table that an earlier release read has no counts of the cache.
         empty = provenance_columns(lambda _: [], [])
-        return {name: table[name].cast(column.type) for name, column in empty.items()}
+        return {
+            name: table[name].cast(column.type) if name in table.column_names else pa.nulls(len(table), column.type)
+            for name, column in empty.items()
+        }
 
     def values_of(field: str) -> list[Any]:
         if field not in table.column_names:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gate_runner.analysis.reports.build import Report
 
 _TASK_COUNT = "By default 200, or all if there are fewer."
+Prices = Annotated[Path | None, typer.Option(help="A TOML file of models' prices, to report what each run cost.")]
 
 
 def explain(
@@ -145,12 +146,14 @@ def report(
         typer.Option(help="Also compare this model with every other or, if repeated, these with each other."),
     ] = None,
     secret_var: str | None = None,
+    prices: Prices = None,
 ) -> None:
     """Summarise and compare models, with error bars that allow for overlapping tasks."""
     from gate_runner import analysis
 
     require_ending(output, ".html", ".htm")
-    present_report(analysis.report(results, baselines=baselines, compare=compare or (), secret_var=secret_var), output)
+    summary = analysis.report(results, baselines=baselines, compare=compare or (), secret_var=secret_var, prices=prices)
+    present_report(summary, output)
 
 
 def present_report(summary: "Report", page: Path | None) -> None:

@@ -350,6 +350,7 @@ def run(
     hides: Annotated[bool, typer.Option("--blind", help="Hide dates and symbols.")] = False,
     base_url: sampling.BaseUrl = None,
     endpoint: sampling.EndpointName = None,
+    api: sampling.ApiName = None,
     api_key_var: sampling.ApiKeyVar = None,
     temperature: sampling.Temperature = None,
     max_tokens: Annotated[int, typer.Option(min=0, help="The longest reply; by default, the server's limit.")] = 0,
@@ -360,7 +361,7 @@ def run(
     sandbox: SandboxOption = None,
     python: Interpreter = None,
 ) -> None:
-    """Let a model on any OpenAI-compatible server search the open dates, and propose a strategy."""
+    """Let a model search the open dates, and propose a strategy."""
     import asyncio
 
     from gate_runner.cli.terminal import show
@@ -370,7 +371,9 @@ def run(
     from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS
 
     agent = AgentTools(Project.open(folder, author=model, budget=trials, sandbox=sandbox, python=python), hides)
+    server = sampling.connect(endpoint, base_url, api_key_var, api, retries=retries, timeout=timeout)
     asking = sampling.sampling_from(
+        server,
         model,
         n=1,
         temperature=temperature,
@@ -379,12 +382,16 @@ def run(
         json_schema=False,
         system_prompt=system_prompt,
     )
-    server = sampling.connect(endpoint, base_url, api_key_var, retries=retries, timeout=timeout)
     reply = asyncio.run(run_model(server, asking, agent))
     for line in reply.completion.splitlines():
         show(f"> {line}")
     if reply.finish_reason in CUT_OFF_FINISH_REASONS:
         say("warning: the model's last reply was cut off: raise --max-tokens, and run again to go on")
+    if reply.prompt_tokens is not None and reply.completion_tokens is not None:
+        say(
+            f"used {reply.prompt_tokens:,} prompt tokens, of which {reply.cached_tokens or 0:,} were cached, "
+            f"and {reply.completion_tokens:,} reply tokens"
+        )
     show_paragraphs(f"{model} has made {agent.trials_used:,} of its {trials:,} trials.", "")
     status(folder)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gate_runner.cli.analysis import present_report
+from gate_runner.cli.analysis import Prices, present_report
 from gate_runner.cli.support import open_environment, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
 from gate_runner.scoring.suites import RUN_COMPLETIONS, RUN_PAGE, RUN_RESULTS, SUITES
@@ -20,12 +20,20 @@ if TYPE_CHECKING:
     from gate_runner.sampling.run import Sampled
     from gate_runner.scoring.records import Record
 
-_OWN_FIELDS = ("model", "messages", "n", "temperature", "max_tokens", "stream", "response_format")
+_OWN_FIELDS = ("model", "messages", "n", "temperature", "max_tokens", "stream", "response_format", "api")
+# A request adds to these.
+_MERGED_FIELDS: dict[str, type] = {"text": dict, "output_config": dict, "include": list}
 
 Model = Annotated[str, typer.Option(help="The model's name at the endpoint.")]
 BaseUrl = Annotated[str | None, typer.Option(help="Such as http://127.0.0.1:8000/v1. Or set OPENAI_BASE_URL.")]
 EndpointName = Annotated[str | None, typer.Option(help="Instead, a name in configs/endpoints.toml.")]
-ApiKeyVar = Annotated[str | None, typer.Option(help="The key's variable.  [default: OPENAI_API_KEY]")]
+ApiName = Annotated[
+    str | None,
+    typer.Option(help="chat, responses or anthropic. By default the maker's own on its address, and otherwise chat."),
+]
+ApiKeyVar = Annotated[
+    str | None, typer.Option(help="The key's variable.  [default: OPENAI_API_KEY or ANTHROPIC_API_KEY]")
+]
 Temperature = Annotated[float | None, typer.Option(min=0, help="By default, the server's.")]
 SystemPrompt = Annotated[str | None, typer.Option(help="The text of a system message, sent before each brief.")]
 JsonSchema = Annotated[bool, typer.Option("--json-schema", help="Send the schema as the response format.")]
@@ -41,6 +49,7 @@ KeepGoing = Annotated[
 
 
 def sampling_from(
+    server: "ChatModel",
     model: str,
     *,
     n: int,
@@ -50,7 +59,7 @@ def sampling_from(
     json_schema: bool,
     system_prompt: str | None,
 ) -> "Sampling":
-    """Return how to ask `model`, from the options of the same names, which are checked.
+    """Return how to ask `model` on `server`, from the options of the same names, which are checked.
 
     None leaves one to the server.
     """
@@ -59,26 +68,42 @@ def sampling_from(
 
     if not math.isfinite(temperature or 0):
         raise GateRunnerError("--temperature must be finite")
-    named = {"temperature": temperature, "max_tokens": max_tokens or None}
-    parameters = {name: value for name, value in named.items() if value is not None} | _request_fields(extra_body)
+    named = {"temperature": temperature, "max_tokens": max_tokens or server.api.default_max_tokens}
+    parameters = {name: value for name, value in named.items() if value is not None} | _request_fields(
+        extra_body, (*_OWN_FIELDS, *server.api.own_fields)
+    )
     try:
         json.dumps([model, system_prompt, parameters], ensure_ascii=False, allow_nan=False).encode()
     except ValueError:
         raise GateRunnerError("--model, --system-prompt and --extra-body must be UTF-8, with finite numbers") from None
-    return Sampling(model, require_integer("n", n, 1, MAX_COMPLETIONS), parameters, json_schema, system_prompt)
+    require_integer("n", n, 1, MAX_COMPLETIONS)
+    return Sampling(model, n, parameters, json_schema, system_prompt, server.endpoint.api)
 
 
 def connect(
-    endpoint: str | None, base_url: str | None, api_key_var: str | None, *, retries: int, timeout: float
+    endpoint: str | None,
+    base_url: str | None,
+    api_key_var: str | None,
+    api: str | None,
+    *,
+    retries: int,
+    timeout: float,
+    output: Path | None = None,
 ) -> "ChatModel":
-    """Return a client for the server that the options of the same names describe. It sends nothing yet."""
+    """Return a client for the server that the options of the same names describe. It sends nothing yet.
+
+    A run that is resumed from `output` stays on Chat Completions if it began there.
+    """
     from gate_runner.sampling.client import ChatModel
     from gate_runner.sampling.endpoints import resolve_endpoint
+    from gate_runner.sampling.run import began_on_chat
 
     if not math.isfinite(timeout):
         raise GateRunnerError("--timeout must be finite")
-    server = resolve_endpoint(endpoint, base_url, api_key_var)
-    return ChatModel(server.base_url, server.api_key, retries=retries, timeout=timeout)
+    server = resolve_endpoint(
+        endpoint, base_url, api_key_var, api, began_on_chat=bool(output and began_on_chat(output))
+    )
+    return ChatModel(server, retries=retries, timeout=timeout)
 
 
 def require_no_failure(sampled: "Sampled") -> None:
@@ -92,13 +117,16 @@ def require_no_failure(sampled: "Sampled") -> None:
         )
 
 
-def _request_fields(text: str) -> dict[str, Any]:
+def _request_fields(text: str, own: tuple[str, ...]) -> dict[str, Any]:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):
         fields = None
-    if not isinstance(fields, dict) or any(name in fields for name in _OWN_FIELDS):
-        raise GateRunnerError(f"--extra-body must be a JSON object, without {', '.join(_OWN_FIELDS)}")
+    if not isinstance(fields, dict) or any(name in fields for name in own):
+        raise GateRunnerError(f"--extra-body must be a JSON object, without {', '.join(own)}")
+    for name, kind in _MERGED_FIELDS.items():
+        if not isinstance(fields.get(name, kind()), kind):
+            raise GateRunnerError(f"in --extra-body, {name} must be a JSON {'object' if kind is dict else 'array'}")
     return fields
 
 
@@ -109,6 +137,7 @@ def sample(
     model: Model,
     base_url: BaseUrl = None,
     endpoint: EndpointName = None,
+    api: ApiName = None,
     api_key_var: ApiKeyVar = None,
     n: Annotated[int, typer.Option("--n", "-n", help="Completions a task.")] = 8,
     temperature: Temperature = None,
@@ -124,7 +153,7 @@ def sample(
     timeout: Timeout = 1_800,
     keep_going: KeepGoing = False,
 ) -> None:
-    """Add a model's completions to each task, from any OpenAI-compatible endpoint.
+    """Add a model's completions to each task, from OpenAI, Anthropic or any compatible server.
 
     Under rules with tools, each is a whole episode. Give again any panel or secret that made the tasks.
     """
@@ -133,7 +162,9 @@ def sample(
     from gate_runner.scoring.record_files import is_parquet, open_sources
 
     is_parquet(output)
+    client = connect(endpoint, base_url, api_key_var, api, retries=retries, timeout=timeout, output=output)
     sampling = sampling_from(
+        client,
         model,
         n=n,
         temperature=temperature,
@@ -142,7 +173,6 @@ def sample(
         json_schema=json_schema,
         system_prompt=system_prompt,
     )
-    client = connect(endpoint, base_url, api_key_var, retries=retries, timeout=timeout)
     with open_sources([tasks]) as sources:
         refuse_overwriting(output, *unrecorded.input_paths, *(source.path for source in sources))
         wanted = read_tasks(sources)
@@ -165,6 +195,7 @@ def run(
     output: Annotated[Path, typer.Option(help="A folder for this model. Run again with the same one to resume.")],
     base_url: BaseUrl = None,
     endpoint: EndpointName = None,
+    api: ApiName = None,
     api_key_var: ApiKeyVar = None,
     secret_var: str | None = None,
     examples: Annotated[int | None, typer.Option(help=f"How many tasks. {_PARTIAL}")] = None,
@@ -178,10 +209,12 @@ def run(
     retries: Retries = 5,
     timeout: Timeout = 1_800,
     keep_going: KeepGoing = False,
+    prices: Prices = None,
 ) -> None:
     """Take a model through a frozen suite: sample, score and report."""
     from gate_runner import analysis
     from gate_runner._runtime.progress import progress
+    from gate_runner.analysis.reports.spending import read_prices
     from gate_runner.sampling.run import sample_to_file
     from gate_runner.scoring.bulk import scored_batches
     from gate_runner.scoring.passthrough import Passthrough
@@ -189,7 +222,11 @@ def run(
 
     frozen = SUITES[require_choice("--suite", suite, SUITES)]
     count = frozen.tasks if examples is None else require_integer("--examples", examples, 1, frozen.tasks)
+    price_list = None if prices is None else read_prices(prices)
+    completions = output / RUN_COMPLETIONS
+    client = connect(endpoint, base_url, api_key_var, api, retries=retries, timeout=timeout, output=completions)
     sampling = sampling_from(
+        client,
         model,
         n=frozen.group_size if n is None else n,
         temperature=temperature,
@@ -198,7 +235,6 @@ def run(
         json_schema=json_schema,
         system_prompt=system_prompt,
     )
-    client = connect(endpoint, base_url, api_key_var, retries=retries, timeout=timeout)
     environment = open_environment(replace(frozen.settings, secret_var=secret_var))
     _prepare_folder(output)
 
@@ -209,7 +245,7 @@ def run(
         client,
         sampling,
         tasks,
-        output / RUN_COMPLETIONS,
+        completions,
         environments=environments,
         concurrency=concurrency,
         keep_going=keep_going,
@@ -219,7 +255,7 @@ def run(
     with progress("scoring", "groups", len(sampled.groups)) as bar:
         batches = scored_batches(environment, groups, Passthrough(), bar.update)
         write_jsonl(output / RUN_RESULTS, (record for batch in batches for record in batch.to_records()))
-    present_report(analysis.report(output / RUN_RESULTS, secret_var=secret_var), output / RUN_PAGE)
+    present_report(analysis.report(output / RUN_RESULTS, secret_var=secret_var, prices=price_list), output / RUN_PAGE)
     for warning in sampled.schema_warnings() if json_schema else ():
         say(f"warning: {warning}")
     say(f"wrote {output}: {RUN_COMPLETIONS}, {RUN_RESULTS} and {RUN_PAGE}")

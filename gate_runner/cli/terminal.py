@@ -231,6 +231,22 @@ def show_report(report: Report) -> None:
             for row in models
         ),
     )
+    totals = {
+        "prompt": "total_prompt_tokens",
+        "of_which_cached": "total_cached_tokens",
+        "reply": "total_completion_tokens",
+    }
+    has_costs = any(row["cost"] is not None for row in models)
+    show_table(
+        "Tokens used",
+        (
+            picked(row, "model")
+            | {label: count(row, name) for label, name in totals.items()}
+            | (rates(row, "cost") if has_costs else {})
+            for row in models
+            if has_tokens
+        ),
+    )
     if note := pairs_note(len(models), len(report.pairs)):
         show()
         show(note)

@@ -1,4 +1,4 @@
-"""A model on any OpenAI-compatible server works in a project with an agent's tools."""
+"""A model on a server works in a project with an agent's tools."""
 
 from gate_runner.projects.agents import AgentTools
 from gate_runner.sampling.client import ChatModel

@@ -1,4 +1,4 @@
-"""This module gets one reply from any OpenAI-compatible endpoint, and says what to do about a refusal."""
+"""This module gets one reply from a model's server, in any of the APIs, and says what to do about a refusal."""
 
 import asyncio
 import json
@@ -7,30 +7,27 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gate_runner.errors import require_extra
+from gate_runner.sampling.apis.base import Api
+from gate_runner.sampling.endpoints import Endpoint, key_variable
 from gate_runner.sampling.failures import ParserError, RefusalError, RequestError, error_message, failure_in, retrying
 from gate_runner.sampling.reading import serving_fault, text_of
 from gate_runner.sampling.seeds import with_next_seed
 from gate_runner.sampling.unparsed_calls import AnswerTest
 from gate_runner.tools.session import Message
 
-require_extra("openai", "openai")
-
-import openai  # noqa: E402
-
 _MAX_CAUSE_CHARACTERS = 300
 _MAX_WAIT_SECONDS = 120
 _TRANSIENT_STATUSES = (408, 409, 429)
 _BY_STATUS = {
-    401: "set the right key, in OPENAI_API_KEY or the variable that --api-key-var names",
+    401: "set the right key, in {key} or the variable that --api-key-var names",
     402: "add credit to the account",
-    403: "use a key that may call this --model, in OPENAI_API_KEY or the variable that --api-key-var names",
-    404: "check --model, and that --base-url ends as the server expects, usually in /v1",
-    405: "check that --base-url ends as the server expects, usually in /v1",
+    403: "use a key that may call this --model, in {key} or the variable that --api-key-var names",
+    404: "check --model, that --base-url ends as the server expects, usually in /v1, and that it offers --api {api}",
+    405: "check that --base-url ends as the server expects, usually in /v1, and that it offers --api {api}",
 }
 _BY_WORDS = {
     ("context", "too long"): "lower --max-tokens, or serve the model with a longer context",
-    ("max_tokens", "max_completion_tokens"): "change --max-tokens to a limit that the model takes",
+    ("max_tokens", "max_completion_tokens", "max_output_tokens"): "change --max-tokens to a limit that the model takes",
     ("temperature",): "leave out --temperature, or change it",
     ("response_format", "schema"): "leave out --json-schema",
     ("tool choice", "tool_choice", "support tool", "tools param"): (
@@ -40,52 +37,62 @@ _BY_WORDS = {
 }
 
 
-def remedy_for(status: int, message: str) -> str | None:
-    """Return what to change after a refusal with this HTTP `status` and `message`, or None where a retry may work."""
+def remedy_for(status: int, message: str, api: str = "chat") -> str | None:
+    """Return what to change after a refusal in `api` with this `status` and `message`, or None if a retry may work."""
     words = message.lower()
-    if "insufficient_quota" in words:
+    if "insufficient_quota" in words or "credit balance" in words:
         return _BY_STATUS[402]
     if status in _TRANSIENT_STATUSES or status >= 500:
         return None
+    if api != "responses" and any(sign in words for sign in ("v1/responses", "responses api")):
+        return "give --api responses"
     if status in _BY_STATUS:
-        return _BY_STATUS[status]
+        return _BY_STATUS[status].format(key=key_variable(api), api=api)
     # OpenAI points into a refused schema with the word "context".
     if "invalid schema" in words:
         return _BY_WORDS["response_format", "schema"]
     matches = (remedy for signs, remedy in _BY_WORDS.items() if any(sign in words for sign in signs))
-    return next(matches, "change what the server objects to, in --model, --base-url or --extra-body")
+    return next(matches, "change what the server objects to, in --model, --base-url, --api or --extra-body")
 
 
-def remedy_in(body: object) -> str | None:
+def remedy_in(body: object, api: str) -> str | None:
     """Return what to change where a gateway answers 200 and puts the true status in the `error` of `body`."""
     match body:
         case {"error": {"code": int(status)} as error} if status >= 400:
-            return remedy_for(status, str(error))
+            return remedy_for(status, str(error), api)
     return None
 
 
+def open_api(endpoint: Endpoint) -> Api:
+    """Return the speaker of the `endpoint`'s API. Only that API's SDK need be installed."""
+    if endpoint.api == "anthropic":
+        from gate_runner.sampling.apis.anthropic import AnthropicApi
+
+        return AnthropicApi(endpoint)
+    from gate_runner.sampling.apis.openai import ChatApi, ResponsesApi
+
+    return ResponsesApi(endpoint) if endpoint.api == "responses" else ChatApi(endpoint)
+
+
 class ChatModel:
-    """This client asks one server for chat completions.
+    """This client asks one server for replies. Whatever the API, it takes a chat and returns a chat completion.
 
     Args:
-        base_url: The endpoint, usually ending in /v1.
-        api_key: The key, if the server needs one. It reaches no message.
+        endpoint: The server, its API and its key. The key reaches no message.
         retries: The most attempts at a request after the first.
         timeout: The seconds allowed for one whole reply.
     """
 
-    def __init__(self, base_url: str, api_key: str | None, *, retries: int, timeout: float) -> None:
-        self._api_key = api_key
+    def __init__(self, endpoint: Endpoint, *, retries: int, timeout: float) -> None:
+        self.endpoint = endpoint
+        self.api = open_api(endpoint)
         self._retries = retries
         self._timeout = timeout
-        self._refuses_max_tokens = False
-        self._refuses_seed = False
-        # The client's own retries miss failures that arrive as 200, and its timeout starts again with every byte.
-        self._client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key or "none", max_retries=0, timeout=None)
+        self._refuses_seed = not self.api.takes_seed
 
     async def close(self) -> None:
         """Close the connections."""
-        await self._client.close()
+        await self.api.client.close()
 
     async def complete(
         self, model: str, messages: Sequence[Message], fields: Mapping[str, Any], is_answer: AnswerTest | None = None
@@ -125,45 +132,46 @@ class ChatModel:
 
         return await retrying(self._retries)(attempt)
 
-    async def _attempt(self, model: str, messages: Sequence[Any], fields: Mapping[str, Any]) -> dict[str, Any]:
-        sent = dict(fields)
-        if self._refuses_max_tokens and "max_tokens" in sent:
-            sent.setdefault("max_completion_tokens", sent.pop("max_tokens"))
+    async def _attempt(self, model: str, messages: Sequence[Message], fields: Mapping[str, Any]) -> dict[str, Any]:
+        request = self.api.request(messages, fields)
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._client.chat.completions.with_raw_response.create(
-                    model=model, messages=messages, extra_body=sent
-                )
+                content, headers = await self.api.post(model, request)
         except TimeoutError:
             raise RequestError(f"no whole reply within the {self._timeout:g} s that --timeout allows") from None
-        except openai.APIStatusError as error:
+        except self.api.status_error as error:
             # Not the exception's own message, which in some versions of the client leaves out most of the body.
             said = str(error.body)
-            # OpenAI's reasoning models know the limit by another name, which older servers would silently ignore.
-            if "max_tokens" in sent and "max_completion_tokens" in said and "support" in said:
-                self._refuses_max_tokens = True
+            if self.api.adapts(request, said):
                 return await self._attempt(model, messages, fields)
             cause = self._shown(f"status {error.status_code}: {error_message(error.body or 'no message')}")
-            if remedy := remedy_for(error.status_code, said):
+            if remedy := remedy_for(error.status_code, said, self.endpoint.api):
                 raise RefusalError(cause, remedy=remedy) from None
             raise RequestError(cause, wait=_requested_wait(error.response.headers)) from None
-        except openai.APIError:
+        except self.api.error:
             raise RequestError("the connection failed: see that the server is up at --base-url") from None
-        return self._checked(response.content, _requested_wait(response.headers))
+        return self._checked(content, _requested_wait(headers))
 
     def _checked(self, content: bytes, wait: float | None) -> dict[str, Any]:
         try:
-            body: dict[str, Any] = json.loads(content) if content.strip() else {}
+            reply = json.loads(content) if content.strip() else {}
         except (ValueError, RecursionError):
             raise RequestError("the server's reply is not JSON: check --base-url", wait=wait) from None
+        try:
+            body: dict[str, Any] = self.api.completion(reply)
+        except (LookupError, TypeError, AttributeError):
+            raise RequestError(
+                f"the server's reply is not in the form of --api {self.endpoint.api}", wait=wait
+            ) from None
         if failure := failure_in(body):
-            raise RequestError(self._shown(failure), remedy=remedy_in(body), wait=wait)
+            raise RequestError(self._shown(failure), remedy=remedy_in(body, self.endpoint.api), wait=wait)
         if not isinstance(text_of(body["choices"][0]["message"]), str):
             raise RequestError("the server's reply is not a chat completion", wait=wait)
         return body
 
     def _shown(self, message: str) -> str:
-        return (message.replace(self._api_key, "[key]") if self._api_key else message)[:_MAX_CAUSE_CHARACTERS]
+        key = self.endpoint.api_key
+        return (message.replace(key, "[key]") if key else message)[:_MAX_CAUSE_CHARACTERS]
 
 
 def _requested_wait(headers: Mapping[str, str]) -> float | None:

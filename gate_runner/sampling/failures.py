@@ -84,6 +84,8 @@ def failure_in(body: object) -> str | None:
         or (message.get("function_call") and not calls)
     ):
         return "the server's reply has tool calls that are not in OpenAI's form"
+    if malformed_call_reason(choice):
+        return None
     if choice.get("finish_reason") == "content_filter":
         return "the server's content filter withheld the reply"
     said = (message.get(name) for name in ("content", *REASONING_FIELDS, "tool_calls", "refusal"))
@@ -91,6 +93,15 @@ def failure_in(body: object) -> str | None:
     usage: Any = body.get("usage")
     tokens = usage.get("completion_tokens") if isinstance(usage, Mapping) else None
     return failure_of(content, choice.get("finish_reason"), tokens)
+
+
+def malformed_call_reason(choice: Mapping[str, Any]) -> str | None:
+    """Return the finish reason of `choice` if Gemini ended it at a malformed call, which is the model's own doing.
+
+    Such a reply often has no content and counts no tokens. OpenRouter gives the reason as `native_finish_reason`.
+    """
+    reasons = (str(choice.get(name)) for name in ("finish_reason", "native_finish_reason"))
+    return next((reason for reason in reasons if "MALFORMED_FUNCTION_CALL" in reason.upper()), None)
 
 
 def _is_tool_call(call: object) -> bool:
@@ -119,4 +130,6 @@ def failure_of(content: object, finish_reason: object, completion_tokens: object
 
 def error_message(error: object) -> str:
     """Return the words of `error`, a body's member that servers give as text or as an object."""
+    if isinstance(error, Mapping) and isinstance(error.get("error"), Mapping):  # Anthropic's SDK keeps the wrapper.
+        error = error["error"]
     return str(error.get("message") or error) if isinstance(error, Mapping) else str(error)

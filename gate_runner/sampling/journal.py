@@ -54,10 +54,15 @@ def sole_writer(output: Path) -> Iterator[None]:
         yield
 
 
+def journal_path(output: Path, extension: str) -> Path:
+    """Return where the journal with this `extension` lies, beside `output`."""
+    return output.with_name(f"{output.name}.{extension}")
+
+
 @contextmanager
 def open_journal(output: Path, extension: str) -> Iterator[Journal]:
     """Open the journal named `output` plus `extension`, for its `sole_writer`. It is removed if empty or not needed."""
-    path = output.with_name(f"{output.name}.{extension}")
+    path = journal_path(output, extension)
     try:
         with path.open("a+b") as file:
             journal = Journal(path, file)
@@ -105,5 +110,5 @@ class StepLog:
         market = [info["as_of_index"], *(setting_in(info.get("benchmark", {}), name) for name in SETTINGS)]
         named = json.dumps([self._stamp, str(task["task_id"]), task["question"], market, rollout], default=str)
         episode = hashlib.sha256(named.encode()).hexdigest()[:32]
-        label = {"task_id": str(task["task_id"]), "episode": episode}
+        label = {"task_id": str(task["task_id"]), "episode": episode, "sampling": self._stamp["sampling"]}
         return EpisodeTurns(self._earlier.pop(episode, []), self._journal, label)

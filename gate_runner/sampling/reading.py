@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from gate_runner.languages.answers import ANSWER_FORMATS, completion_text
 from gate_runner.languages.strict_json import read_object
-from gate_runner.sampling.failures import REASONING_FIELDS, ParserError, RefusalError, RequestError
+from gate_runner.sampling.failures import (
+    REASONING_FIELDS,
+    ParserError,
+    RefusalError,
+    RequestError,
+    malformed_call_reason,
+)
 from gate_runner.sampling.unparsed_calls import AnswerTest, unparsed_call
 from gate_runner.scoring.replies import CUT_OFF_FINISH_REASONS, Reply
 
@@ -45,14 +51,21 @@ def read_reply(body: Mapping[str, Any]) -> Reply:
     completion = text_of(choice["message"])
     finish_reason = _member(choice, str, "finish_reason")
     reasoning = next(filter(None, (_member(choice, str, "message", name) for name in REASONING_FIELDS)), None)
+    read = _member(body, int, "usage", "prompt_tokens")
+    written = _member(body, int, "usage", "completion_tokens")
+    if read and written is not None:
+        # Some servers, such as Gemini's, count the reasoning only in the total.
+        written = max(written, (_member(body, int, "usage", "total_tokens") or 0) - read)
     return Reply(
         completion=completion,
         finish_reason=finish_reason,
         reasoning=reasoning,
         served_model=_member(body, str, "model"),
-        prompt_tokens=_member(body, int, "usage", "prompt_tokens"),
-        completion_tokens=_member(body, int, "usage", "completion_tokens"),
+        prompt_tokens=read,
+        completion_tokens=written,
         reasoning_tokens=_member(body, int, "usage", "completion_tokens_details", "reasoning_tokens"),
+        cached_tokens=_member(body, int, "usage", "prompt_tokens_details", "cached_tokens"),
+        cache_write_tokens=_member(body, int, "usage", "prompt_tokens_details", "cache_write_tokens"),
         reasoning_only=bool(reasoning) and not completion.strip() and finish_reason not in CUT_OFF_FINISH_REASONS,
         prompt_cut=False,
     )
@@ -91,7 +104,7 @@ def serving_fault(
         )
     if reply.finish_reason in CUT_OFF_FINISH_REASONS:
         return _early_end(body, reply, fields.get("max_completion_tokens") or fields.get("max_tokens"))
-    if body["choices"][0]["message"].get("tool_calls"):
+    if body["choices"][0]["message"].get("tool_calls") or malformed_call_reason(body["choices"][0]):
         return None
     return _parser_fault(reply, fields.get("tools") or (), is_answer) or _ignored_schema(reply, fields)
 

@@ -79,14 +79,16 @@ class Sampling:
     parameters: dict[str, Any]  # Sent with every request: temperature, max_tokens and the like.
     json_schema: bool
     system_prompt: str | None = None
+    api: str = "chat"
 
     def stamp(self) -> dict[str, str]:
         """Return what a finished group records, and what must be the same for a run to resume."""
         system = {"system_prompt": self.system_prompt} if self.system_prompt else {}
+        api = {} if self.api == "chat" else {"api": self.api}
         return {
             "model": self.model,
             "response_format": "json_schema" if self.json_schema else "text",
-            "sampling": json.dumps({"n": self.n, **self.parameters, **system}, sort_keys=True),
+            "sampling": json.dumps({"n": self.n, **self.parameters, **system, **api}, sort_keys=True),
         }
 
     def opening_messages(self, task: Record) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from gate_runner.sampling.apis.base import NATIVE_TURN
 from gate_runner.sampling.client import ChatModel
 from gate_runner.sampling.journal import EpisodeTurns
 from gate_runner.sampling.reading import read_reply, serving_fault
@@ -64,7 +65,7 @@ async def play_episode(
                 await asyncio.to_thread(steps.add, body)
         turns.append(read_reply(body))
         message = kept_message(body["choices"][0]["message"], turn)
-        transcript.append(message)
+        transcript.append({name: value for name, value in message.items() if name != NATIVE_TURN})
         if "tool_calls" not in message or turns[-1].finish_reason in CUT_OFF_FINISH_REASONS:
             break
         replies = await asyncio.to_thread(tool_messages, session, message)
@@ -83,12 +84,19 @@ def _whole_reply(turns: Sequence[Reply], transcript: list[Message], session: Ses
         prompt_tokens=_total([turn.prompt_tokens for turn in turns]),
         completion_tokens=_total([turn.completion_tokens for turn in turns]),
         reasoning_tokens=_total([turn.reasoning_tokens for turn in turns]),
+        cached_tokens=_part([turn.cached_tokens for turn in turns]),
+        cache_write_tokens=_part([turn.cache_write_tokens for turn in turns]),
         reasoning_only=last.reasoning_only and has_answer,
         transcript=transcript,
         trials_used=session.trials_used,
         calls_used=session.calls_used,
         unanswered=unanswered,
     )
+
+
+def _part(counts: Sequence[int | None]) -> int | None:
+    """Return the sum of the `counts`, or None if there is none. Servers often leave out a cache's count of 0."""
+    return _total([count for count in counts if count is not None] or [None])
 
 
 def _total(counts: Sequence[int | None]) -> int | None:

@@ -1,7 +1,9 @@
 """A sampling run reads its tasks, gets the groups that are still needed, and writes its output."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +14,7 @@ from gate_runner._runtime.progress import progress
 from gate_runner.errors import GateRunnerError, quoted, require_integer
 from gate_runner.sampling.client import ChatModel
 from gate_runner.sampling.failures import RequestError
-from gate_runner.sampling.journal import StepLog, open_journal, sole_writer
+from gate_runner.sampling.journal import StepLog, journal_path, open_journal, sole_writer
 from gate_runner.sampling.reading import answer_test
 from gate_runner.sampling.requests import Sampling, schema_for
 from gate_runner.sampling.rollouts import play_episode, play_rollout
@@ -77,6 +79,16 @@ def finished_groups(source: Source, tasks: dict[str, Record], sampling: Sampling
             raise GateRunnerError(f"{source.place(number)} is from a run with another {setting}: choose another output")
         replies = {name: group[name] for name in REPLY_FIELDS.values() if group.get(name) is not None}
         yield key, {**tasks[key], **sampling.stamp(), **replies}
+
+
+def began_on_chat(output: Path) -> bool:
+    """Return whether an earlier run into `output` has kept anything that it got through Chat Completions."""
+    for path in (output, journal_path(output, "journal"), journal_path(output, "steps")):
+        # What is wrong with a file is said when the run reads it.
+        with suppress(GateRunnerError, OSError, ValueError, TypeError):
+            for _, record in Source(path, str(path), parquet=path == output and is_parquet(path)).whole_records():
+                return "api" not in json.loads(record.get("sampling") or "{}")
+    return False
 
 
 def _other_setting(group: Record, task: Record) -> str | None:
@@ -187,13 +199,14 @@ def sample_to_file(
             needed = {key: task for key, task in tasks.items() if key not in finished}
             steps = StepLog(step_journal, sampling.stamp(), needed)
 
-            def play(key: str, rollout: int) -> Awaitable[Reply]:
+            async def play(key: str, rollout: int) -> Reply:
                 task = tasks[key]
                 if key not in environments:
-                    return play_rollout(model, sampling, task, rollout)
-                episode = environments[key].episode(task["info"]["as_of_index"])
+                    return await play_rollout(model, sampling, task, rollout)
+                # Opening an episode may build its market.
+                episode = await asyncio.to_thread(environments[key].episode, task["info"]["as_of_index"])
                 is_answer = answer_test(environments[key])
-                return play_episode(model, sampling, task, rollout, episode, steps.of(task, rollout), is_answer)
+                return await play_episode(model, sampling, task, rollout, episode, steps.of(task, rollout), is_answer)
 
             failures = asyncio.run(_collect(model, sampling, needed, play, finish, concurrency, keep_going))
         if failures and not (keep_going and finished):

@@ -19,6 +19,8 @@ class Reply(NamedTuple):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None  # With those of the reasoning.
     reasoning_tokens: int | None = None
+    cached_tokens: int | None = None  # The part of the prompt that was read from the server's cache.
+    cache_write_tokens: int | None = None  # The part that was written to it.
     reasoning_only: bool = False  # The model finished, but all that it wrote is in the reasoning field.
     prompt_cut: bool = False  # The server read only a part of the prompt. Only stored results have such a reply.
     # Only an episode has the rest. Its counts of tokens are sums over its turns.

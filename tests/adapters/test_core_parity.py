@@ -4,7 +4,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from stub_server import GROUP, SHAPES
+from stub_server import GROUP, SHAPES, chat_server
 from support import DEMO_CUTOFF, METRICS, benchmark_for, cli, group_record, refusal, write_jsonl
 
 import gate_runner
@@ -33,10 +33,14 @@ def test_python_jsonl_and_parquet_agree_exactly(tmp_path, shape):
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch, tmp_path):
-    for module in ("verifiers", "openai", "distributed"):
+    for module in ("verifiers", "openai", "anthropic", "distributed"):
         monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "gate_runner.sampling.client", raising=False)
+    monkeypatch.delitem(sys.modules, "gate_runner.sampling.apis.openai", raising=False)
+    monkeypatch.delitem(sys.modules, "gate_runner.sampling.apis.anthropic", raising=False)
     with pytest.raises(ImportError, match=r'pip install ".\[verifiers-legacy\]"'):
         gate_runner.load_environment()
-    assert 'pip install ".[openai]"' in refusal("sample", "--input", "t.jsonl", "--output", "c.jsonl", "--model", "m")
+    with chat_server() as (url, _):
+        sample = ("sample", "--input", "t.jsonl", "--output", "c.jsonl", "--model", "m", "--base-url", url)
+        assert 'pip install ".[openai]"' in refusal(*sample)
+        assert 'pip install ".[anthropic]"' in refusal(*sample, "--api", "anthropic")
     assert 'pip install ".[cluster]"' in refusal("score", "--input", "t.jsonl", "--output", tmp_path, "--workers", 2)

@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from api_servers import api_server
 from project_checks import stock_panel, strategy
 from research_script import call, playing
 from stub_server import chat_reply, chat_server
@@ -107,3 +108,11 @@ def test_a_model_works_through_a_server(project):
     with chat_server(lambda *_: chat_reply(unparsed)) as (url, _):
         assert "pars" in refusal(*options, url, "--retries", 0)
     assert project.status().trials == 2
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic"])
+def test_a_model_works_in_a_project_through_its_makers_api(project, api):
+    with api_server(api, playing([[call("study", signals=["close"])]], "Done.")) as (url, _):
+        options = ("--model", "m", "--trials", 3, "--base-url", url, "--api", api)
+        shown = cli("project", "run", project.folder, *options).output
+    assert "m has made 1 of its 3 trials" in shown and "5,400 prompt tokens, of which 2,000 were cached" in shown

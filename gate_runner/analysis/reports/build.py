@@ -20,6 +20,7 @@ from gate_runner.analysis.reports.conditions import condition_table, name_rows
 from gate_runner.analysis.reports.contents import ReportContents
 from gate_runner.analysis.reports.page import render_page
 from gate_runner.analysis.reports.plots import claims_figure, ranking_figure, traps_figure
+from gate_runner.analysis.reports.spending import PriceList, read_prices, spending_table
 from gate_runner.analysis.reports.tables import chosen_pairs, pair_table
 from gate_runner.analysis.reports.transcripts import write_transcripts
 from gate_runner.analysis.results import chats_in, prompt_hash, read_results, single_identity
@@ -167,6 +168,7 @@ def report(
     baselines: str | os.PathLike[str] | None = None,
     compare: Sequence[str] = (),
     secret_var: str | None = None,
+    prices: str | os.PathLike[str] | PriceList | None = None,
 ) -> Report:
     """Summarise and compare models. Where there are many, only neighbours in rank are compared unasked.
 
@@ -175,6 +177,8 @@ def report(
         baselines: The Parquet output of a sweep with the same settings.
         compare: Models to compare with each other as well. A single one is compared with every other.
         secret_var: The environment variable that holds the secret of private markets.
+        prices: A TOML file, or a mapping, with each model's prices for a million tokens: `input`, `output` and, if
+            its server caches, `cached_input` and `cache_write`.
 
     Returns:
         A `Report`, with its tables, its figures and its page.
@@ -188,6 +192,7 @@ def report(
         [{'completions': 2, 'validity': 0.0, 'reward': 0.0}]
     """
     require_polars("report")
+    price_list = None if prices is None else read_prices(prices)
     rows = pl.DataFrame(read_results(results))
     identity = single_identity(rows)
     family = generator_of(identity["dataset"])
@@ -203,6 +208,8 @@ def report(
     models = tables.model_table(rows, by_model, horizon).join(
         condition_table(rows, ways, identity), on="model", maintain_order="left"
     )
+    spending, unpriced = spending_table(rows, price_list)
+    models = models.join(spending, on="model", maintain_order="left")
     by_model = {model: by_model[model] for model in models["model"]}
     pairs = chosen_pairs(list(by_model), [compare] if isinstance(compare, str) else compare)
     truth = hidden_truth(identity, environment, tasks["as_of_index"].unique())
@@ -229,6 +236,7 @@ def report(
         warnings=[
             *(f"Data: {note}." for note in notes_in(identity)),
             *conditions.model_warnings(models),
+            *unpriced,
             *conditions.sampling_warnings(rows, ways, identity),
             *([_SECRET_EDGES] if is_independent and truth is None else []),
             *conditions.design_warnings(rows, by_model, baseline_summary),

@@ -30,7 +30,10 @@ SamplingSetup = dict[str, Any]
 
 
 def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup]]:
-    """Return the rows with each `model` replaced by its name in the report, and how each was sampled."""
+    """Return the rows with each `model` replaced by its name in the report, and how each was sampled.
+
+    The name that was recorded stays as `asked_model`.
+    """
     same_task = ("model", "suite", "sampling", "response_format", "as_of_index")
     prompts = (
         rows.select(*same_task, "prompt_hash", "is_prompt_edited")
@@ -47,7 +50,7 @@ def name_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, SamplingSetup
     names = [_name(model, way, differing[model]) for model, way in ways]
     named = rows.join(keys.with_columns(entrant=pl.Series(names)), on=_WAY, nulls_equal=True, maintain_order="left")
     return (
-        named.with_columns(model="entrant").drop("entrant", "prompt_variant"),
+        named.with_columns(model="entrant", asked_model="model").drop("entrant", "prompt_variant"),
         {name: way for name, (_, way) in zip(names, ways, strict=True)},
     )
 
@@ -145,8 +148,8 @@ def _listed(names: pl.Expr) -> pl.Expr:
     return names.drop_nulls().unique().sort().str.join(", ").replace("", None)
 
 
-# A seed changes the draw and not the odds. The others have warnings of their own.
-_SAID_ELSEWHERE = ("seed", "n", "response_format", "prompt")
+# A seed changes the draw and not the odds. Each maker has its own API. The others have warnings of their own.
+_SAID_ELSEWHERE = ("seed", "api", "n", "response_format", "prompt")
 _NAMES_SHOWN = 5
 
 

@@ -53,6 +53,7 @@ _FORMATS = {
     **dict.fromkeys(("reward_gap", "growth_gap"), "{:+.3f}"),
     **dict.fromkeys(("expected_sharpe", "graded_sharpe", "in_sample_sharpe"), "{:z.2f}"),
     **dict.fromkeys(("trials_used", "calls_used"), "{:.1f}"),
+    "cost": "{:,.2f}",
 }
 FALSE_DISCOVERY = f"a claim of {BOLD_CLAIM:g} or more on a market with no live edge"
 
