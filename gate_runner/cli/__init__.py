@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gate_runner import __version__
-from gate_runner.cli import analysis, audit, core, data, data_check, export, mcp, project, sampling
+from gate_runner.cli import after_verdict, analysis, audit, core, data, data_check, export, mcp, project, sampling
 from gate_runner.cli.support import plainly
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -29,7 +29,7 @@ for command in (
     app.command()(plainly(command))
 
 for group, meaning, commands, parsing in (
-    ("project", "Research on your own data, with counted trials and sealed dates.", project.COMMANDS, project.PARSING),
+    ("project", "Research on your own data, with counted trials and sealed dates.", project.COMMANDS | after_verdict.COMMANDS, project.PARSING),
     ("data", "Show, get, check and import data.", data.COMMANDS | {"check": data_check.check}, {}),
     ("export", "Write datasets for training.", export.COMMANDS, {}),
 ):

@@ -117,6 +117,8 @@ def _divided(opened: "Market", whole: "Market") -> list[str]:
     from gate_runner.ingest.sheet import listing
 
     rows = len(opened.dates)
+    if rows == len(whole.dates):
+        return "No date is sealed."
     cells = [f"{whole.symbols[jump.asset]} on {whole.dates[jump.row]}" for jump in whole.jumps if jump.row >= rows]
     jumps = f" They have suspect jumps, which may be splits or bad prices: {listing(cells)}." if cells else ""
     sealed = f"The {len(whole.dates) - rows:,} dates from {whole.dates[rows]} to {whole.dates[-1]} are sealed.{jumps}"

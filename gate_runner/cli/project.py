@@ -129,7 +129,7 @@ def study(
             raise GateRunnerError(f"there is no option {signal.partition('=')[0]}")
         if signal.lower().endswith((".csv", ".parquet", ".xlsx", ".gz")):
             raise GateRunnerError(f"{signal} is no formula: give a table as --values {signal}")
-    project = _opened(folder, author, {".html": output}, sandbox, python)
+    project = opened_project(folder, author, {".html": output}, sandbox, python)
     paths = {name: tables / f"{name}.parquet" for name in TABLES} if tables else {}
     for path in paths.values():
         refuse_overwriting(path, *(values or ()), project.terms.sealed_path)
@@ -161,7 +161,7 @@ def backtest(
     python: Interpreter = None,
 ) -> None:
     """Run strategies on the open dates, after costs. Each is a trial."""
-    project = _opened(folder, author, {".parquet": output}, sandbox, python)
+    project = opened_project(folder, author, {".parquet": output}, sandbox, python)
     trials = project.backtest(strategies, grid or None, note=note, workers=workers, scheduler=scheduler)
     _show_new(trials.to_pylist())
     write_table(output, trials)
@@ -186,7 +186,7 @@ def add(
 ) -> None:
     """Count the trials of another backtester."""
     reading = {"date_order": date_order, "decimal": decimal, "encoding": encoding, "columns": columns}
-    project = _opened(folder, author, {})
+    project = opened_project(folder, author, {})
     trials = project.add(returns, values=values, blanks=blanks, sealed_dates=sealed_dates, note=note, **reading)
     _show_new(trials.to_pylist())
 
@@ -200,7 +200,7 @@ def status(
     from gate_runner.cli.terminal import show_table
     from gate_runner.projects.backtests import strategy_in_words
 
-    project = _opened(folder, "owner", {".parquet": output})
+    project = opened_project(folder, "owner", {".parquet": output})
     found = project.status()
     show_paragraphs(found.text)
     leaders = found.ranking[:top].to_pylist()
@@ -222,7 +222,7 @@ def plant(
     python: Interpreter = None,
 ) -> None:
     """Run the trials again on placebos of the open dates, to show what such a search finds in noise."""
-    found = _opened(folder, "owner", {".parquet": output}, sandbox, python).plant(
+    found = opened_project(folder, "owner", {".parquet": output}, sandbox, python).plant(
         placebos, seed=seed, workers=workers, scheduler=scheduler
     )
     show_paragraphs(found.text)
@@ -252,7 +252,7 @@ def confirm(
     from gate_runner.cli.terminal import show, show_table
     from gate_runner.projects.backtests import strategy_in_words
 
-    project = _opened(folder, author, {".html": output}, sandbox, python)
+    project = opened_project(folder, author, {".html": output}, sandbox, python)
     verdict = project.confirm(
         strategy,
         claim,
@@ -299,11 +299,14 @@ def update(
     sandbox: SandboxOption = None,
     python: Interpreter = None,
 ) -> None:
-    """Add newer dates, which are sealed."""
+    """Add newer dates, which are sealed, or a table of features."""
     options = dict(locals())
-    project = _opened(options.pop("folder"), "owner", {}, options.pop("sandbox"), options.pop("python"))
+    project = opened_project(options.pop("folder"), "owner", {}, options.pop("sandbox"), options.pop("python"))
+    known = project.simulator.panel.fields.names
     added = project.update(dataset=options.pop("named_panel"), **options)
     looks = project.seal.looks()
+    if fields := [name for name in project.simulator.panel.fields.names if name not in known]:
+        show_paragraphs(f"The new fields are {', '.join(fields)}. Every trial and look still counts.")
     show_paragraphs(
         f"{max(added, 0):,} new date{' is' if added == 1 else 's are'} sealed, up to {looks.dates[-1]}.",
         looks.next_unless_confirmed.described(),
@@ -329,7 +332,7 @@ def state(
     python: Interpreter = None,
 ) -> None:
     """Answer what the data leaves open, for the looks to come."""
-    project = _opened(folder, "owner", {}, sandbox, python)
+    project = opened_project(folder, "owner", {}, sandbox, python)
     project.state(
         against=against,
         against_values=against_values,
@@ -396,7 +399,7 @@ def run(
     status(folder)
 
 
-def _opened(
+def opened_project(
     folder: Path, author: str, outputs: dict[str, Path | None], sandbox: str | None = None, python: str | None = None
 ) -> "Project":
     """Open a project. The `outputs`, keyed by the ending that each must have, are checked before any trial or look is

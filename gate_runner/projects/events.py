@@ -108,7 +108,15 @@ class Taken(Event):
     mark: str
 
 
-_KINDS = {kind.__name__.lower(): kind for kind in (Update, Statement, Proposal, Look, Outcome, Seen, Unseen, Taken)}
+@dataclass(frozen=True)
+class Opened(Event):
+    """The dates up to `last_date`, which were spent, became open rows, and the trials were run again on them."""
+
+    last_date: str
+    author: str
+
+
+_KINDS = {kind.__name__.lower(): kind for kind in (Update, Statement, Proposal, Look, Outcome, Seen, Unseen, Taken, Opened)}
 
 
 def mark_of(event: Look | Seen | Taken) -> str:

@@ -19,7 +19,7 @@ from scipy.special import ndtri, stdtrit
 from gate_runner.backtesting.history import MIN_PERIODS
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.markets.panel import Dates
-from gate_runner.projects.events import Event, Init, Look, Outcome, Seen, Statement, Taken, Update
+from gate_runner.projects.events import Event, Init, Look, Opened, Outcome, Seen, Statement, Taken, Update
 from gate_runner.projects.terms import Terms
 from gate_runner.verdicts.significance import LEVEL
 
@@ -91,11 +91,33 @@ class Looks:
 
     @cached_property
     def dates(self) -> Dates:
+        """Return every date that was ever sealed, with any that have been opened since."""
         days = list(self.of_kind(Init)[0].dates)
         for update in self.of_kind(Update):
             del days[len(days) - update.dropped :]
             days += update.dates
         return np.array(days, "datetime64[D]")
+
+    @property
+    def opened_until(self) -> str:
+        """Return the last date that was sealed and is now open."""
+        return max((event.last_date for event in self.of_kind(Opened)), default="")
+
+    @property
+    def first_sealed(self) -> np.datetime64:
+        """Return the first date that is not open. If all are, it is the day after the last."""
+        last = np.datetime64(self.opened_until or self.dates[0] - 1)
+        day: np.datetime64 = next(iter(self.dates[self.dates > last]), last + 1)
+        return day
+
+    @property
+    def known_until(self) -> str:
+        """Return the last date that may be shown, as it was seen or its round has ended. It can tell of an outcome.
+
+        Dates that only a copy has used do not count, since that copy's round may go on.
+        """
+        ended = [look for look in self.made if self.has_ended(look.round)]
+        return max(["", *(use.last_date for use in (*ended, *self.of_kind(Seen)))])
 
     @property
     def version(self) -> int:
@@ -108,9 +130,9 @@ class Looks:
         return max((update.edition for update in self.of_kind(Update)), default=0)
 
     @property
-    def revision(self) -> tuple[int, int]:
+    def revision(self) -> tuple[int, int, str]:
         """Return a value that changes whenever the terms or the open rows do."""
-        return self.edition, len(self.of_kind(Statement))
+        return self.edition, len(self.of_kind(Statement)), self.opened_until
 
     @property
     def allowed(self) -> int:
@@ -140,8 +162,8 @@ class Looks:
         return last + self.has_ended(last)
 
     def spent_until(self, looks: list[Look]) -> str:
-        """Return the last date that was seen, or was used by a copy of the project or by one of these `looks`."""
-        days = [event.last_date for event in self.events if isinstance(event, Seen | Taken)]
+        """Return the last date that was seen or opened, or was used by a copy of the project or by one of these `looks`."""
+        days = [event.last_date for event in self.events if isinstance(event, Seen | Taken | Opened)]
         return max(["", *days, *(look.last_date for look in looks)])
 
     @property

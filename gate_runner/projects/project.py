@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from more_itertools import chunked
 
@@ -28,7 +29,10 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.program.strategy import is_program
 from gate_runner.languages.program.walk import TracebackError
 from gate_runner.markets.panel import Market
-from gate_runner.projects import additions, statements, studies
+from gate_runner.projects import additions, live, openings, statements, studies
+from gate_runner.projects.monitoring import LiveRecord, record_of_run
+from gate_runner.projects.trades import TradeList, book_of, trade_list
+from gate_runner.projects.reports import ProjectReport, report_of
 from gate_runner.projects.arguments import (
     MAX_NOTE,
     Location,
@@ -329,7 +333,7 @@ class Project:
             require_choice("sealed_dates", sealed_dates, (additions.SEEN, additions.UNSEEN))
         self.refresh()
         history = history_of_returns(returns, reading_of(reading), values=values, blanks=blanks)
-        exposure = additions.exposure_of(history, self._looks.dates, sealed_dates, self.author)
+        exposure = additions.exposure_of(history, np.array([self._looks.first_sealed]), sealed_dates, self.author)
         trials = additions.added_trials(history, self.simulator)
         with self.ledger.writing() as ledger:
             numbers = self._add_trials(ledger, trials, note)
@@ -545,6 +549,107 @@ class Project:
             warnings.append("this strategy was looked at before: pass --again to spend a look on the newer dates")
         return replace(verdict, warnings=tuple(warnings))
 
+    def weights(
+        self,
+        look: int,
+        *,
+        holdings: object = None,
+        capital: float | None = None,
+        prices: object = None,
+        sealed_dates: str | None = None,
+        sealed_path: Location | None = None,
+        **reading: Any,
+    ) -> TradeList:
+        """Give the targets of a look's strategy at the last date and, with a `capital`, the trades that lead to them.
+
+        Args:
+            look: The number of a look whose round is over.
+            holdings: A table of symbol and shares, as a path or a frame. By default, nothing is held.
+            capital: What the account is worth, with its cash and its positions.
+            prices: A table of symbol and close, where the project's closes are not real prices.
+            sealed_dates: "seen", to give up any dates that a look could still use.
+            sealed_path: Where the sealed file is, if it has moved.
+            **reading: How the tables are read, as in `decimal="comma"`.
+
+        Returns:
+            The trade list, with its `table`, its `cost`, and whether a rebalance `is_due`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 2, "direction": "market_neutral"}}
+            >>> _ = project.confirm(carry, claim=0.3)
+            >>> project.weights(1).table["weight"].to_pylist()
+            [0.25, 0.25, -0.25, -0.25]
+        """
+        with self.seal.opened(sealed_path) as file:
+            run = live.latest_run(self.seal, file, look, sealed_dates)
+            book = book_of(run, holdings, capital, prices, reading_of(reading))
+            live.give_up(self.seal, file, self.author)
+        return trade_list(run, book)
+
+    def monitor(self, look: int, *, sealed_dates: str | None = None, sealed_path: Location | None = None) -> LiveRecord:
+        """Set a strategy's record since its verdict beside its claim. You may ask as often as you like.
+
+        Args:
+            look: The number of a look whose round is over.
+            sealed_dates: "seen", to give up any dates that a look could still use.
+            sealed_path: Where the sealed file is, if it has moved.
+
+        Returns:
+            The record, with its figures, its `periods`, and whether it `has_fallen_short`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> _ = project.confirm(carry, claim=0.3)
+            >>> record = project.monitor(1)
+            >>> record.sessions, record.has_fallen_short
+            (0, False)
+        """
+        with self.seal.opened(sealed_path) as file:
+            run = live.latest_run(self.seal, file, look, sealed_dates)
+            live.give_up(self.seal, file, self.author)
+        return record_of_run(run)
+
+    def report(self, *, sealed_path: Location | None = None) -> ProjectReport:
+        """Gather the data, the search and every look for a committee. It spends nothing, and shows nothing withheld.
+
+        Args:
+            sealed_path: Where the sealed file is, if it has moved.
+
+        Returns:
+            The report, with Arrow tables and `to_html()`.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> _ = project.study(["carry", "returns"])
+            >>> project.report().authors.select(["author", "trials"]).to_pylist()
+            [{'author': 'owner', 'trials': 2}]
+        """
+        self.refresh()
+        return report_of(self.seal, self.simulator, sealed_path, lambda n: self.confirm(look=n, sealed_path=sealed_path))
+
+    def unseal(self, *, sealed_path: Location | None = None) -> int:
+        """Open the dates that are spent to research. The trials keep their numbers, and are run again on all the rows.
+
+        Args:
+            sealed_path: Where the sealed file is, if it has moved.
+
+        Returns:
+            How many more dates are open.
+
+        Example:
+            >>> project = Project.create("study", dataset="ecb_fx_recent")
+            >>> carry = {"signal": "carry", "portfolio": {"method": "top_k", "k": 3, "direction": "market_neutral"}}
+            >>> verdict = project.confirm(carry, claim=0.3)
+            >>> project.unseal() == verdict.holdout.sessions
+            True
+        """
+        with self.seal.opened(sealed_path) as file:
+            count = openings.unseal(self.seal, file, self.author)
+        self.refresh()
+        return count
+
     def update(
         self,
         data_path: object = None,
@@ -553,7 +658,7 @@ class Project:
         sealed_path: Location | None = None,
         **options: Any,
     ) -> int:
-        """Seal the dates of a panel that come after the project's last.
+        """Seal the dates of a panel that come after the project's last, or add a table of features.
 
         Args:
             data_path: The newer prices, as a path or a frame.
@@ -561,7 +666,7 @@ class Project:
                 history, on which the trials are then run again.
             sealed_path: Where the sealed file is, if it has moved.
             **options: As for `create`. Any table of features, rates, actions, cash or a benchmark must be given
-                again.
+                again. `features_path` alone adds its fields to the dates that the project has.
 
         Returns:
             How many more dates are sealed.

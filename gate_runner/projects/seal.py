@@ -29,6 +29,7 @@ from gate_runner.projects.data import (
     read_label,
     relabelled,
     table_of,
+    without_unused,
     write_data,
 )
 from gate_runner.projects.events import Look, Outcome, Seen, Taken, mark_of
@@ -146,7 +147,12 @@ class Seal:
 
     def open_rows(self, looks: Looks) -> Simulator:
         """Return the open rows of the project, whose ledger has these `looks`."""
-        return replace(open_simulator(self.folder, looks), runner=self.runner(looks.terms))
+        simulator = open_simulator(self.folder, looks)
+        data = simulator.data
+        if (rows := int(data.market.dates.searchsorted(looks.first_sealed))) < len(data.market.dates):
+            # `unseal` was cut short after it wrote the file, or has only just written it.
+            data = replace(data.before(rows), market=without_unused(data.market.before(rows)))
+        return replace(simulator, data=data, runner=self.runner(looks.terms))
 
     def looks(self) -> Looks:
         with self.ledger.reading() as view:
@@ -202,7 +208,7 @@ class Seal:
         if (reason := question(*file.rows(looks, first))) is not None:
             return Unspent(reason, holdout)
         look = Look(len(looks.made) + 1, looks.round, first, last, *candidate)
-        self._list_uses(file, look)
+        self.list_uses(file, look)
         return look
 
     def rows_of(self, file: SealedFile, look: Look) -> tuple[Simulator, int]:
@@ -216,7 +222,7 @@ class Seal:
             later = Looks(looks.events[looks.events.index(look) :]).of_kind(Taken)
             if any(taken.last_date >= look.first_date for taken in later):
                 raise GateRunnerError(f"look {look.look} was cut short, and a copy of this project has used its dates")
-            self._list_uses(replace(file, label=listed), None)
+            self.list_uses(replace(file, label=listed), None)
         return file.rows(looks.before(look), look.first_date)
 
     def conclude(self, look: Look, *, confirmed: bool) -> Looks:
@@ -226,10 +232,12 @@ class Seal:
                 ledger.add_event(Outcome(look.look, confirmed))
             return Looks(ledger.events())
 
-    def _list_uses(self, file: SealedFile, new: Look | None) -> None:
-        """Write the uses to the `file`. A `new` look enters the ledger only once the file is known to have room."""
+    def list_uses(self, file: SealedFile, new: Look | Seen | None) -> None:
+        """Write the uses to the `file`. A `new` one enters the ledger only once the file is known to have room."""
         label = self.label_for(file)
         label = replace(label, uses=label.uses | ({mark_of(new): new.last_date} if new else {}))
+        if label == file.label and not new:
+            return
         try:
             with replacing(file.path) as draft:
                 write_parquet(relabelled(file.path, label), draft)

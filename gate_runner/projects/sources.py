@@ -196,6 +196,8 @@ class Sources:
 
     def series_of(self, name: str, table: Table, dates: Dates, open_rows: int) -> Floats:
         """Return the returns of the `table` of this `name` on all the `dates`. The open ones rest on no later row."""
+        if open_rows == len(dates):
+            return self._on_rows(name, table, dates)
         opened = self._on_rows(name, table._replace(series=_before(table.series, dates[open_rows])), dates[:open_rows])
         return np.append(opened, self.series_from({name: table}, dates, open_rows)[name])
 

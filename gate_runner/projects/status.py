@@ -86,6 +86,12 @@ def _spent(looks: Looks) -> list[str]:
         sentences.append(f"The dates up to {max(seen)} were seen, and are given up.")
     if taken := [event.last_date for event in looks.of_kind(Taken)]:
         sentences.append(f"A copy of this project has used the dates up to {max(taken)}.")
+    if looks.opened_until:
+        sentences.append(f"The dates up to {looks.opened_until} are open, and the trials' figures include them.")
+    # A round that has had all its looks has ended whatever they found.
+    ended = [look.last_date for look in looks.made if len(looks.in_round(look.round)) >= looks.allowed]
+    if min(max(["", *seen, *ended]), str(looks.dates[-1])) > looks.opened_until:
+        sentences.append("gate-runner project unseal opens the spent dates to research.")
     if looks.fresh != looks.next_unless_confirmed:
         sentences.append(f"If the latest look confirmed, only fresh dates count. {looks.fresh.described()}")
     return sentences

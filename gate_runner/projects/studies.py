@@ -46,6 +46,7 @@ class StudyTrial(Trial):
     verb = "studied"
     is_before_costs = True
     lag: int
+    is_timing: bool = False  # It holds all the assets alike, by the signal's rank among its own earlier values.
 
     @property
     def description(self) -> str:
@@ -80,7 +81,7 @@ class StudyTrial(Trial):
         return runs
 
     def carried_over(self, returns: Floats, old: Simulator, new: Simulator, *, has_new_rows: bool) -> NewTrial | None:
-        if has_new_rows:
+        if has_new_rows or self.is_timing:
             return None
         bare = replace(self, figures={name: self.figures.get(name) for name in ("ic", "ic_t")})
         return measured([bare], np.array([returns - _interest(old) + _interest(new)]), new)[0]
@@ -166,6 +167,10 @@ def studied(
                 if isinstance(measures, str):
                     yield f"signal {quoted(signal.name, 80)}: {measures}"
                     continue
+                if measures.net_exposure is not None:
+                    # What is invested earns no interest, and a short earns more.
+                    paid = measures.net_exposure * _interest(simulator)
+                    measures = measures._replace(returns=measures.returns - paid)
                 tables = (
                     tables_of(measures, outcomes, benchmark, simulator.terms.periods_per_year) if with_tables else {}
                 )
@@ -175,6 +180,7 @@ def studied(
                     name=signal.name,
                     text=signal.text,
                     lag=outcomes.lag,
+                    is_timing=measures.net_exposure is not None,
                     figures=figures,
                     libraries=libraries,
                 )
@@ -209,4 +215,9 @@ def tear_sheet(
         f"Measured on the open dates, {dates[0]} to {dates[-1]}, before costs. A signal is traded {fill}. "
         f"The summary is for a horizon of {outcomes.horizons[0]}."
     )
+    if timed := [str(number) for number, study in studies.items() if study.new.trial.record["is_timing"]]:
+        basis += (
+            f" A timing signal, as in trial {', '.join(timed)}, is ranked among its own earlier values, and is set "
+            "against the mean return of the assets that have a value."
+        )
     return TearSheet(basis, **{name: pl.concat(parts).to_arrow() for name, parts in tables.items()})

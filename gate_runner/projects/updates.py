@@ -15,11 +15,15 @@ from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.long_table import Origin
 from gate_runner.ingest.market import read_prices
-from gate_runner.ingest.sheet import ADJUSTED, header_key
+from gate_runner.ingest.sheet import ADJUSTED, ReadOptions, header_key
 from gate_runner.markets.costs import IMPACT
 from gate_runner.markets.panel import Market
 from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
-from gate_runner.projects.downloads import Download
+from gate_runner.projects.downloads import Download, read_tables
+from gate_runner.projects.openings import rows_until, with_new_features
+from gate_runner.settings import Settings
+from gate_runner.projects.arguments import READING_SETTINGS
+from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.projects.events import Statement, Update
 from gate_runner.projects.folder import OPEN_FILE, earlier_open_file
 from gate_runner.projects.joins import Join
@@ -45,7 +49,7 @@ class Updated(NamedTuple):
     whole: Data
     download: Download | None
     terms: Terms
-    opened: Data | None = None  # The open rows, where they are supplied again.
+    opened: Data | None = None  # The open rows, where they are supplied again or gain features.
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +71,21 @@ class Updater:
         label = replace(self.seal.label_for(file), format=Label.format)
         attachments = file.kept | (download.attachments() if download else {})
         alters_looks = bool(label.uses) and (opened is not None or self._is_read_differently(whole.market))
+        # A copy, or an update that was cut short, may have put these features in the file already.
+        is_catching_up = self._adds_features_alone and label.edition > looks.edition
+        alters_looks &= not is_catching_up
         if alters_looks:
             attachments |= file.archived()
         label = replace(label, version=label.version + (alters_looks or self.replaced is not None))
-        label = replace(label, edition=label.edition + (opened is not None))
+        label = replace(label, edition=label.edition + (opened is not None and not is_catching_up))
         dates = whole.market.dates[whole.market.dates >= looks.dates[0]]
         shared = min(len(dates), len(looks.dates))
         kept = int(np.append(dates[:shared] == looks.dates[:shared], False).argmin())
         with self.seal.ledger.writing() as ledger:
             if opened is not None:
                 old = self.seal.open_rows(looks)
-                restate(ledger, old, Simulator(terms, opened.under(terms), self.seal.runner(terms)), has_new_rows=True)
+                simulator = Simulator(terms, opened.under(terms), self.seal.runner(terms))
+                restate(ledger, old, simulator, has_new_rows=True, keeps_old_rows=self.replaced != ALL)
             # The ledger says which rows count, so after a kill between these steps the update can be run again.
             write_data(whole, file.path, label, attachments)
             if opened is not None:
@@ -96,13 +104,89 @@ class Updater:
         if self.replaced is not None:
             require_choice("replace", self.replaced, (SEALED, ALL))
         self.file.require_current(self._looks, self.file.data)
-        updated = self._supplied_again() if self.replaced == ALL else self._extended()
+        if self.replaced == ALL:
+            updated = self._supplied_again()
+        else:
+            updated = self._with_features() if self._adds_features_alone else self._extended()
+        if updated.opened is not None:
+            updated = updated._replace(terms=replace(updated.terms, past_only_fields=self._still_stated(updated.opened)))
         if (last := updated.whole.market.dates[-1]) < self._old.dates[-1]:
             raise GateRunnerError(
                 f"the data ends on {last}, and would cut the project short: extend it to {self._last}"
             )
         Simulator(updated.terms, updated.whole.under(updated.terms)).require_cash()
         return updated
+
+    @property
+    def _adds_features_alone(self) -> bool:
+        has_prices = self.data_path is not None or self.options.get("dataset") is not None
+        return not has_prices and self.replaced is None and self.options.get("features_path") is not None
+
+    @cached_property
+    def _opened(self) -> Data:
+        """Return the open rows as they are stored, without what the owner has stated."""
+        earlier = earlier_open_file(self.seal.folder, self._looks.edition)
+        path = earlier if earlier.is_file() else self.seal.folder / OPEN_FILE
+        data = read_data(path, f"{self._looks.terms.identifier} open")
+        rows = int(data.market.dates.searchsorted(self._looks.first_sealed))
+        return data if rows == len(data.market.dates) else rows_until(data, data.market, str(data.market.dates[rows - 1]))
+
+    def _still_stated(self, opened: Data) -> list[str]:
+        """Return the fields that the owner has vouched for, but for those whose values differ in the `opened` rows."""
+        old, new = ({**market.columns, **market.features} for market in (self._opened.market, opened.market))
+        shared = [name for name in self._looks.terms.past_only_fields if name in old and name in new]
+        return [name for name in shared if np.array_equal(old[name], new[name], equal_nan=True)]
+
+    def _with_features(self) -> Updated:
+        """Return the data with a new table of features, and no new date."""
+        terms, old, looks = self._looks.terms, self.file.data, self._looks
+        given = {name: value for name, value in self.options.items() if value is not None}
+        source = given.pop("features_path")
+        for name in sorted(given.keys() - {"date_order", "decimal", "encoding"}):
+            raise GateRunnerError(f"{_option(name)} needs --data-path: give the features alone, or the prices too")
+        if terms.dataset != USER_DATASET:
+            raise GateRunnerError("--features-path applies to your own panel, and this project has a dataset")
+        require_sound(self.file.label, old, looks)
+        settings = Settings(features_path=source, **{name: terms.reading.get(name) for name in READING_SETTINGS} | given)
+        opened = self._opened_with(settings, self._opened.market)
+        if opened is None:
+            raise GateRunnerError(f"the table has no new field with a value before {looks.first_sealed}")
+        try:
+            with silence():
+                market = with_new_features(old.market, source, ReadOptions.of(settings))
+                table = read_tables(settings)["features_path"]
+        except GateRunnerError as error:
+            raise SealedFaultError(looks.first_sealed, error, _HINT) from None
+        require_fields(opened.market, market, looks.first_sealed, _HINT)
+        if market.features.keys() != old.market.features.keys() or self.file.label.edition == looks.edition:
+            self._require_same_edition()
+            self.file.require_known(looks)
+        if download := Download.attached(self.file.attachments):
+            tables = [download.tables.get("features_path", table.clear()), table]
+            joined = pl.concat(tables, how="diagonal_relaxed").unique(maintain_order=True)
+            download = replace(download, tables=download.tables | {"features_path": joined})
+        terms = replace(terms, tables=list(dict.fromkeys([*terms.tables, "features_path"])))
+        return Updated(replace(old, market=market), download, terms, opened)
+
+    def _opened_with(self, settings: Settings, base: Market) -> Data | None:
+        """Return the open rows with the features that the `settings` name, or None if none of them is new.
+
+        The table's columns may repeat those of the `base`, but not change them.
+        """
+        own, before = self._opened.market, self._looks.first_sealed.astype(date)
+        market = with_new_features(base, settings.features_path, ReadOptions.of(settings), before)
+        if market.features.keys() <= own.features.keys():
+            return None
+        labels = {**market.group_labels, **own.group_labels}
+        features = {**market.features, **own.features}
+        return replace(self._opened, market=replace(own, features=features, groups=frozenset(labels), group_labels=labels))
+
+    def _require_same_edition(self) -> None:
+        if self.file.label.edition > self._looks.edition:
+            raise GateRunnerError(
+                "features were added, or all the data was supplied again, by a copy of this project or by an update "
+                "that was cut short: run that update here too, or pass --replace all with the whole history"
+            )
 
     @cached_property
     def _looks(self) -> Looks:
@@ -137,10 +221,8 @@ class Updater:
                 and (self.replaced != ALL or name != "actions_path")
             ):
                 raise GateRunnerError(f"the project was made with {_option(name)}: give it for the new dates")
-        fixed = {"against", "cash"} | (set() if self.replaced == ALL else {"features_path"})
-        for name in sorted(given.keys() & fixed - set(terms.tables)):
-            instead = ", and use gate-runner project state" if name in ("against", "cash") else ""
-            raise GateRunnerError(f"{_option(name)} is fixed when a project is made: leave it out{instead}")
+        for name in sorted(given.keys() & {"against", "cash"} - set(terms.tables)):
+            raise GateRunnerError(f"{_option(name)} is fixed when a project is made: leave it out, and use gate-runner project state")
         if CASH in self.file.data.series and "cash" not in terms.tables and self.file.label.uses:
             raise GateRunnerError("a copy of this project has stated a table of cash: state it here too")
         return given
@@ -168,6 +250,8 @@ class Updater:
         terms = self._terms
         sources = self._sources(terms.reading | self._given)
         opened, whole, download = sources.divided(str(self._looks.dates[0]))
+        if self._looks.opened_until:
+            opened = rows_until(whole, opened.market, self._looks.opened_until)
         tables = [*(download.tables if download else ()), *(name for name in terms.tables if "_path" not in name)]
         terms = replace(terms, tables=tables, reading=sources.reading)
         simulator = Simulator(terms, opened.under(terms))
@@ -177,11 +261,7 @@ class Updater:
 
     def _extended(self) -> Updated:
         old, terms, looks = self.file.data, self._terms, self._looks
-        if self.file.label.edition > looks.edition:
-            raise GateRunnerError(
-                "all the data was supplied again by a copy of this project, or by an update that was cut short: "
-                "pass --replace all with the whole history"
-            )
+        self._require_same_edition()
         require_sound(self.file.label, old, looks)
         # What the owner states is kept out of the file, as earlier looks were made without it.
         given = {name: value for name, value in self._given.items() if name != "closes"}
@@ -205,7 +285,10 @@ class Updater:
         market = spliced(past, market, looks.dates[0].item(), self._used_until, is_rescaled=is_rescaled)
         later = sources.series_from(sources.tables(market), market.dates, rows) if len(market.dates) > rows else {}
         series = old.under(terms).extended_series(rows, later, len(market.dates))
-        return Updated(Data(replace(market, notes=()), series, is_rescaled), download, terms)
+        opened = None
+        if market.features.keys() - self._old.features.keys():
+            opened = self._opened_with(sources.settings, replace(self._opened.market, features={}))
+        return Updated(Data(replace(market, notes=()), series, is_rescaled), download, terms, opened)
 
     def _joined(self, sources: Sources) -> tuple[Market, Download, bool, date]:
         """Return the joined market and download, whether the new closes were rescaled, and the last old date kept."""

@@ -17,6 +17,7 @@ from gate_runner._runtime.kernels import Floats, Integers, compiled
 from gate_runner._runtime.threads import in_parallel
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.markets.fields import Fields
+from gate_runner.tools.timing import WARM_UP, basket_returns, ranks_in_past, timing_figures
 
 QUANTILES = 5
 # From a session to a quarter, for a calendar of at least so many sessions a year.
@@ -43,6 +44,7 @@ class Measures(NamedTuple):
     groups: dict[str, ByDate]  # By text field.
     listed: Integers  # By date: how many assets could be traded.
     returns: Floats  # By the panel's row: what holding assets by their centred rank earns, before costs.
+    net_exposure: Floats | None = None  # By the panel's row, for a timing signal alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +108,13 @@ class Outcomes:
         varies = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
         rows = np.flatnonzero(varies)
         count = int(rows.searchsorted(self.fields.rows - self.lag - self.horizons[-1]))
+        if not len(rows) and (timed := self._timed(values, can_trade)):
+            return timed
         if count < _MIN_DATES:
             return (
                 f"it tells assets apart on {count} of the dates that can be studied, and a study needs {_MIN_DATES}: "
-                "shorten its windows or the horizons; a signal that is the same for all assets needs a backtest"
+                "shorten its windows or the horizons; a signal that is the same for all assets must change over time, "
+                f"and have {WARM_UP} more dates"
             )
         values = values[rows]
         order = _order(values)
@@ -119,15 +124,38 @@ class Outcomes:
         for name, size in self.group_fields.items():
             members = np.nan_to_num(self.fields.grid(name)[rows] + 0 * values, nan=-1).astype(np.int16)
             groups[name] = self._by_date(values, order, members, size, rows, count)[1]
-        # Weights are kept until the next date with values, unless that is unusually far.
-        usual_gap = 2 * int(np.median(np.diff(rows))) - 1
-        stops = np.minimum(np.append(rows[1:], len(can_trade)), rows + usual_gap)
-        held = np.arange(rows[0], stops[-1])
-        dates = rows.searchsorted(held, "right") - 1
+        held, dates, stands = _held_rows(rows, len(can_trade))
         returns = np.full(len(self.levels), np.nan)
         earned = rank_returns(ranks, 0.0, dates, self.next_returns[rows[0] + self.lag :])
-        returns[held + self.lag + 1] = np.where(held < stops[dates], earned, 0.0)
+        returns[held + self.lag + 1] = np.where(stands, earned, 0.0)
         return Measures(rows[:count], whole, groups, can_trade[rows[:count]].sum(axis=1), returns)
+
+    def _timed(self, values: Floats, can_trade: np.ndarray) -> Measures | None:
+        """Return the figures of a signal that has one value on each date, or None if it has too few or never changes."""
+        rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+        ranks = ranks_in_past(np.fmax.reduce(values[rows], axis=1))[WARM_UP:]
+        rows = rows[WARM_UP:]
+        count = int(rows.searchsorted(self.fields.rows - self.lag - self.horizons[-1]))
+        if count < _MIN_DATES or not ranks[:count].any():
+            return None
+        dated, is_member = rows[:count], ~np.isnan(values[rows])
+        figures = [
+            timing_figures(
+                ranks[:count],
+                basket_returns(self.levels, is_member[:count], dated + self.lag, horizon),
+                dated.searchsorted(dated - horizon, "right") - 1,
+                QUANTILES,
+            )
+            for horizon in self.horizons
+        ]
+        assets = is_member.sum(axis=1, keepdims=True)
+        whole = ByDate(assets[:count], *(np.stack(parts)[:, :, None] for parts in zip(*figures, strict=True)))
+        held, dates, stands = _held_rows(rows, len(can_trade))
+        returns, exposure = np.full(len(self.levels), np.nan), np.zeros(len(self.levels))
+        earned = (self.next_returns[held + self.lag] * (is_member / assets)[dates]).sum(axis=1)
+        exposure[held + self.lag + 1] = ranks[dates] * stands
+        returns[held + self.lag + 1] = ranks[dates] * stands * earned
+        return Measures(dated, whole, {}, can_trade[dated].sum(axis=1), returns, exposure)
 
     def _by_date(
         self, values: Floats, order: Integers, members: Integers, groups: int, rows: Integers, count: int
@@ -146,6 +174,18 @@ class Outcomes:
         levels, orders = self.levels, self.orders
         figures = in_parallel(at_horizon, range(len(self.horizons)))
         return ranks, ByDate(assets[:count], *map(np.stack, zip(*figures, strict=True)))
+
+
+def _held_rows(rows: Integers, stop: int) -> tuple[Integers, Integers, np.ndarray]:
+    """Return the rows from the first of these `rows` on, the place of the latest for each, and whether that stands.
+
+    Weights are kept until the next date with values, unless that is unusually far.
+    """
+    usual_gap = 2 * int(np.median(np.diff(rows))) - 1
+    stops = np.minimum(np.append(rows[1:], stop), rows + usual_gap)
+    held = np.arange(rows[0], stops[-1])
+    dates = rows.searchsorted(held, "right") - 1
+    return held, dates, held < stops[dates]
 
 
 def _order(values: Floats) -> Integers:
