@@ -29,7 +29,12 @@ for command in (
     app.command()(plainly(command))
 
 for group, meaning, commands, parsing in (
-    ("project", "Research on your own data, with counted trials and sealed dates.", project.COMMANDS | after_verdict.COMMANDS, project.PARSING),
+    (
+        "project",
+        "Research on your own data, with counted trials and sealed dates.",
+        project.COMMANDS | after_verdict.COMMANDS,
+        project.PARSING,
+    ),
     ("data", "Show, get, check and import data.", data.COMMANDS | {"check": data_check.check}, {}),
     ("export", "Write datasets for training.", export.COMMANDS, {}),
 ):

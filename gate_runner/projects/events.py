@@ -116,7 +116,9 @@ class Opened(Event):
     author: str
 
 
-_KINDS = {kind.__name__.lower(): kind for kind in (Update, Statement, Proposal, Look, Outcome, Seen, Unseen, Taken, Opened)}
+_KINDS = {
+    kind.__name__.lower(): kind for kind in (Update, Statement, Proposal, Look, Outcome, Seen, Unseen, Taken, Opened)
+}
 
 
 def mark_of(event: Look | Seen | Taken) -> str:

@@ -1,5 +1,6 @@
 """A look's strategy is run on past its verdict here, on dates that the owner has spent."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.backtesting.panel import Panel
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.languages.base import Written
+from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.sandbox import ProgramError
 from gate_runner.languages.program.strategy import ProgramStrategy
 from gate_runner.languages.program.walk import TracebackError, Walk
@@ -20,8 +22,6 @@ from gate_runner.projects.events import Look, Seen
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
-from gate_runner.languages.factor.strategy import Strategy
-import json
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,9 @@ def unseal(seal: Seal, file: SealedFile, author: str) -> int:
     looks = seal.looks()
     dates = looks.dates[(looks.dates >= looks.first_sealed) & (looks.dates <= np.datetime64(looks.known_until or None))]
     if not len(dates):
-        raise GateRunnerError("no sealed date is spent: dates can be opened once their looks are over, or they are seen")
+        raise GateRunnerError(
+            "no sealed date is spent: dates can be opened once their looks are over, or they are seen"
+        )
     for look in looks.made:
         if looks.outcome(look.look) is None and looks.has_ended(look.round):
             raise GateRunnerError(f"look {look.look} was cut short: run gate-runner project confirm --look {look.look}")

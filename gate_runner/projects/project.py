@@ -30,9 +30,6 @@ from gate_runner.languages.program.strategy import is_program
 from gate_runner.languages.program.walk import TracebackError
 from gate_runner.markets.panel import Market
 from gate_runner.projects import additions, live, openings, statements, studies
-from gate_runner.projects.monitoring import LiveRecord, record_of_run
-from gate_runner.projects.trades import TradeList, book_of, trade_list
-from gate_runner.projects.reports import ProjectReport, report_of
 from gate_runner.projects.arguments import (
     MAX_NOTE,
     Location,
@@ -48,13 +45,16 @@ from gate_runner.projects.folder import LEDGER_FILE, make_folder
 from gate_runner.projects.ledger import Ledger, Transaction
 from gate_runner.projects.likeness import most_alike
 from gate_runner.projects.looks import Holdout, Looks
+from gate_runner.projects.monitoring import LiveRecord, record_of_run
 from gate_runner.projects.placebos import Placebos, placebo_of, placebos_of
 from gate_runner.projects.questions import computed_fields, fields_read, open_question
+from gate_runner.projects.reports import ProjectReport, report_of
 from gate_runner.projects.seal import Candidate, Seal, SealedFile, Unspent
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.sources import Sources
 from gate_runner.projects.status import Status, status_of
 from gate_runner.projects.terms import Terms
+from gate_runner.projects.trades import TradeList, book_of, trade_list
 from gate_runner.projects.trials import TRIALS_A_STEP, NewTrial, trial_table
 from gate_runner.projects.updates import Updater
 from gate_runner.projects.verdicts import CONFIRMED, NO_VERDICT, TOO_LITTLE_DATA, Verdict, result_of, verdict_of
@@ -627,7 +627,9 @@ class Project:
             [{'author': 'owner', 'trials': 2}]
         """
         self.refresh()
-        return report_of(self.seal, self.simulator, sealed_path, lambda n: self.confirm(look=n, sealed_path=sealed_path))
+        return report_of(
+            self.seal, self.simulator, sealed_path, lambda n: self.confirm(look=n, sealed_path=sealed_path)
+        )
 
     def unseal(self, *, sealed_path: Location | None = None) -> int:
         """Open the dates that are spent to research. The trials keep their numbers, and are run again on all the rows.

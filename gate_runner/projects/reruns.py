@@ -6,14 +6,16 @@ import numpy as np
 from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.projects.likeness import sketch_of
 from gate_runner._runtime.progress import progress
 from gate_runner.projects.ledger import Transaction
+from gate_runner.projects.likeness import sketch_of
 from gate_runner.projects.simulator import Simulator
 from gate_runner.projects.trials import TRIALS_A_STEP, NewTrial, Trial, measured, runs_on
 
 
-def restate(ledger: Transaction, old: Simulator, new: Simulator, *, has_new_rows: bool, keeps_old_rows: bool = False) -> None:
+def restate(
+    ledger: Transaction, old: Simulator, new: Simulator, *, has_new_rows: bool, keeps_old_rows: bool = False
+) -> None:
     """Give the `ledger`'s trials, which were run on the `old` simulator, their figures on the `new` one.
 
     A trial that cannot be run on new rows, such as a table of values, still counts but has no figures. If the new
@@ -41,9 +43,7 @@ def restate(ledger: Transaction, old: Simulator, new: Simulator, *, has_new_rows
     with progress("restating", "trials", len(trials)) as bar:
         for some in chunked(trials, TRIALS_A_STEP):
             returns = ledger.returns([trial.number for trial in some], rows)
-            kept = [
-                carried(trial, own) for trial, own in zip(some, returns, strict=True)
-            ]
+            kept = [carried(trial, own) for trial, own in zip(some, returns, strict=True)]
             runs = runs_on(new, [trial for trial, own in zip(some, kept, strict=True) if own is None], in_full=True)
             for trial, own, earlier in zip(some, kept, returns, strict=True):
                 restated.append(own or runs.get(trial.number) or not_run(trial, earlier))

@@ -11,6 +11,7 @@ import polars as pl
 
 from gate_runner._runtime.files import existing_paths, replacing
 from gate_runner.backtesting.benchmark_sets import sources_in
+from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.errors import GateRunnerError, require_choice
 from gate_runner.ingest.actions import is_none
 from gate_runner.ingest.long_table import Origin
@@ -18,17 +19,15 @@ from gate_runner.ingest.market import read_prices
 from gate_runner.ingest.sheet import ADJUSTED, ReadOptions, header_key
 from gate_runner.markets.costs import IMPACT
 from gate_runner.markets.panel import Market
+from gate_runner.projects.arguments import READING_SETTINGS
 from gate_runner.projects.data import CASH, Data, Label, read_data, write_data
 from gate_runner.projects.downloads import Download, read_tables
-from gate_runner.projects.openings import rows_until, with_new_features
-from gate_runner.settings import Settings
-from gate_runner.projects.arguments import READING_SETTINGS
-from gate_runner.datasets.catalog import USER_DATASET
 from gate_runner.projects.events import Statement, Update
 from gate_runner.projects.folder import OPEN_FILE, earlier_open_file
 from gate_runner.projects.joins import Join
 from gate_runner.projects.looks import Looks
 from gate_runner.projects.old_faults import require_sound
+from gate_runner.projects.openings import rows_until, with_new_features
 from gate_runner.projects.reruns import restate
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
@@ -37,6 +36,7 @@ from gate_runner.projects.splices import spliced
 from gate_runner.projects.statements import said_of_closes
 from gate_runner.projects.terms import Terms
 from gate_runner.projects.withholding import LEFT_OUT, SealedFaultError, unreadable_field
+from gate_runner.settings import Settings
 
 SEALED, ALL = "sealed", "all"
 _HINT = "--project"
@@ -109,7 +109,9 @@ class Updater:
         else:
             updated = self._with_features() if self._adds_features_alone else self._extended()
         if updated.opened is not None:
-            updated = updated._replace(terms=replace(updated.terms, past_only_fields=self._still_stated(updated.opened)))
+            updated = updated._replace(
+                terms=replace(updated.terms, past_only_fields=self._still_stated(updated.opened))
+            )
         if (last := updated.whole.market.dates[-1]) < self._old.dates[-1]:
             raise GateRunnerError(
                 f"the data ends on {last}, and would cut the project short: extend it to {self._last}"
@@ -129,7 +131,9 @@ class Updater:
         path = earlier if earlier.is_file() else self.seal.folder / OPEN_FILE
         data = read_data(path, f"{self._looks.terms.identifier} open")
         rows = int(data.market.dates.searchsorted(self._looks.first_sealed))
-        return data if rows == len(data.market.dates) else rows_until(data, data.market, str(data.market.dates[rows - 1]))
+        return (
+            data if rows == len(data.market.dates) else rows_until(data, data.market, str(data.market.dates[rows - 1]))
+        )
 
     def _still_stated(self, opened: Data) -> list[str]:
         """Return the fields that the owner has vouched for, but for those whose values differ in the `opened` rows."""
@@ -147,7 +151,9 @@ class Updater:
         if terms.dataset != USER_DATASET:
             raise GateRunnerError("--features-path applies to your own panel, and this project has a dataset")
         require_sound(self.file.label, old, looks)
-        settings = Settings(features_path=source, **{name: terms.reading.get(name) for name in READING_SETTINGS} | given)
+        settings = Settings(
+            features_path=source, **{name: terms.reading.get(name) for name in READING_SETTINGS} | given
+        )
         opened = self._opened_with(settings, self._opened.market)
         if opened is None:
             raise GateRunnerError(f"the table has no new field with a value before {looks.first_sealed}")
@@ -179,7 +185,9 @@ class Updater:
             return None
         labels = {**market.group_labels, **own.group_labels}
         features = {**market.features, **own.features}
-        return replace(self._opened, market=replace(own, features=features, groups=frozenset(labels), group_labels=labels))
+        return replace(
+            self._opened, market=replace(own, features=features, groups=frozenset(labels), group_labels=labels)
+        )
 
     def _require_same_edition(self) -> None:
         if self.file.label.edition > self._looks.edition:
@@ -222,7 +230,9 @@ class Updater:
             ):
                 raise GateRunnerError(f"the project was made with {_option(name)}: give it for the new dates")
         for name in sorted(given.keys() & {"against", "cash"} - set(terms.tables)):
-            raise GateRunnerError(f"{_option(name)} is fixed when a project is made: leave it out, and use gate-runner project state")
+            raise GateRunnerError(
+                f"{_option(name)} is fixed when a project is made: leave it out, and use gate-runner project state"
+            )
         if CASH in self.file.data.series and "cash" not in terms.tables and self.file.label.uses:
             raise GateRunnerError("a copy of this project has stated a table of cash: state it here too")
         return given
