@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,15 @@ class CapReport:
     caps: tuple[CapEffect, ...]
     exposures: tuple[ExposureLeft, ...] = ()
     ruined_session: int | None = None  # Counted from 0. It is given only for a strategy with portfolio steps.
+
+    @classmethod
+    def stored_as(cls, record: dict[str, Any]) -> "CapReport":
+        """Return the report of which `asdict` made this `record`."""
+        caps, exposures = (
+            (CapEffect(**one) for one in record["caps"]),
+            (ExposureLeft(**one) for one in record["exposures"]),
+        )
+        return cls(tuple(caps), tuple(exposures), record["ruined_session"])
 
     @property
     def size_kept(self) -> float:

@@ -29,6 +29,7 @@ from gate_runner.backtesting.series import Series, name_meant
 from gate_runner.datasets.catalog import USER_DATASET, open_panel
 from gate_runner.errors import GateRunnerError, quoted, require_number
 from gate_runner.ingest.sheet import ReadOptions, header_key
+from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.markets.costs import Cost
 from gate_runner.markets.dataset import SharedMarket
 from gate_runner.markets.fields import Fields
@@ -36,6 +37,7 @@ from gate_runner.markets.panel import Market
 from gate_runner.settings import Settings
 
 EQUAL_WEIGHT = "equal weight"
+_LEVERED = 1 + 1e-9
 
 Day = str | date | None
 
@@ -102,12 +104,18 @@ class Panel:
             )
         return slice(first, stop)
 
+    def backtest(self, sessions: slice) -> Backtest:
+        """Return what runs factor strategies over these `sessions`."""
+        return Backtest(self.fields, sessions.start, sessions.stop, self.rules.execution)
+
     def history(self, names: list[str], run: Run, sessions: slice, how: str) -> History:
         """Return the history of a `run`. The sentence `how` tells the reader when trades are made."""
         prices = "your panel" if self.dataset.name == USER_DATASET else f"the dataset {self.dataset.name}"
         execution = self.rules.execution
         sentences = [f"Run on {prices}.", how, f"A trade costs {execution.cost_bps:g} bps and the asset's spread."]
         sentences += [cost.meaning for cost in execution.other_costs]
+        if execution.financing_bps and (run.net_exposure > _LEVERED).any():
+            sentences.append(execution.financing_meaning)
         if self.market.rates is not None:
             sentences.append("Its returns are already net of interest, so no cash is charged.")
         return History(

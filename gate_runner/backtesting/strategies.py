@@ -21,12 +21,11 @@ from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Engine, Parsed, Written
 from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.languages.factor.language import FactorEngine
-from gate_runner.languages.factor.parser import Part, in_computing_order
+from gate_runner.languages.factor.parser import in_computing_order
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.strategy import PROGRAM_SIGNAL, ProgramStrategy, is_program, read_program_strategy
 from gate_runner.languages.program.walk import Walk
 from gate_runner.markets.costs import BorrowingFee
-from gate_runner.markets.fields import Fields
 
 # Each has a process of its own, and a signal as large as the panel.
 PROGRAMS_A_STEP = 4
@@ -61,24 +60,23 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
                 run.returns[rows], run.net_exposure[rows], run.turnover[rows] = result
                 bar.update(len(rows))
     if panel.rules.has_signals:
-        _leave_out_unknown(run.returns, parsed, panel.fields, sessions)
+        _leave_out_unknown(run.returns, parsed, panel.backtest(sessions))
     fill = "the next close" if panel.rules.execution.fill_lag else "that close"
     how = f"Under the rules {panel.rules.name}, a strategy decides on one close and trades at {fill}."
     return panel.history(list(strategies), run, sessions, how)
 
 
-def _leave_out_unknown(returns: Floats, strategies: list[Strategy], fields: Fields, sessions: slice) -> None:
+def _leave_out_unknown(returns: Floats, strategies: list[Strategy], backtest: Backtest) -> None:
     """Blank the `returns`, in place, where a strategy is flat before one of its fields begins or after one ends."""
-    market = fields.market
+    market = backtest.fields.market
     grids = {**market.columns, **market.features}
     spans = {name: known_span(np.fmax.reduce(grid, axis=1)) for name, grid in grids.items() if _has_blank_end(grid)}
     for own, strategy in zip(returns, strategies, strict=True) if spans else ():
-        read = [spans[name] for name in fields_of(strategy.signal) if name in spans]
+        read = [spans[name] for name in fields_of(strategy) if name in spans]
         traded = np.flatnonzero(own)
         if read and len(traded):
-            offset = DECISION_LAG - sessions.start
-            ready = max(0, max(span.start for span in read) + strategy.signal.lookback + offset)
-            own[: min(traded[0], ready + -ready % strategy.rebalance_days)] = np.nan
+            offset = DECISION_LAG - backtest.start
+            own[: min(traded[0], backtest.warm_up(strategy, max(span.start for span in read)))] = np.nan
             own[max(traded[-1] + 1, min(span.stop for span in read) + offset) :] = np.nan
 
 
@@ -86,9 +84,9 @@ def _has_blank_end(grid: Floats) -> bool:
     return bool(np.isnan(grid[[0, -1]]).all(axis=1).any())
 
 
-def fields_of(signal: Part) -> list[str]:
-    """Return the names of the fields that a `signal` reads."""
-    return [part.text for part in in_computing_order([signal]) if part.operator is None]
+def fields_of(strategy: Strategy) -> list[str]:
+    """Return the names of the fields that a `strategy`'s signal and portfolio read."""
+    return [part.text for part in in_computing_order(list(strategy.formulas)) if part.operator is None]
 
 
 def _backtest(shared: tuple[Engine, int, Floats], batch: list[Parsed]) -> Run:
@@ -112,7 +110,7 @@ def _backtest_programs(shared: tuple[Panel, slice], batch: list[ProgramStrategy]
 
 def walked(strategies: Sequence[ProgramStrategy], panel: Panel, sessions: slice) -> list[tuple[Backtest, Walk]]:
     """Return the walk of each of the `strategies` over these `sessions`, and a backtest that has its signal."""
-    plain = Backtest(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
+    plain = panel.backtest(sessions)
     walks = panel.runner.walks([(one.program, plain.decided_rows(one)) for one in strategies], panel.fields)
     return [(replace(plain, fields=panel.fields.with_grid(PROGRAM_SIGNAL, walk.signal)), walk) for walk in walks]
 
@@ -123,7 +121,7 @@ def backtest_of(strategy: Written, panel: Panel) -> tuple[Strategy, Backtest]:
     (parsed,) = _parsed({"strategy": strategy}, _engine_and_fees(panel, sessions)[0], panel.rules)
     if isinstance(parsed, ProgramStrategy):
         return parsed, walked([parsed], panel, sessions)[0][0]
-    return parsed, Backtest(panel.fields, sessions.start, sessions.stop, panel.rules.execution)
+    return parsed, panel.backtest(sessions)
 
 
 def holdings_of_strategy(strategy: Written, panel: Panel) -> Positions:
@@ -155,7 +153,7 @@ def sessions_for(strategies: dict[str, Written], panel: Panel) -> slice:
         first = DECISION_LAG
     elif panel.rules.has_signals and rows < 2 * first:
         engine, _ = _engine_and_fees(panel, slice(0, rows))
-        lookback = max(strategy.signal.lookback for strategy in _parsed(strategies, engine, panel.rules))
+        lookback = max(strategy.lookback for strategy in _parsed(strategies, engine, panel.rules))
         first = min(first, DECISION_LAG + lookback)
     return panel.sessions(first, rows)
 

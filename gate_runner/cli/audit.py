@@ -137,6 +137,8 @@ def _show(found: "Audit") -> None:
     show()
     show_paragraphs(found.basis)
     show_table("The best", wording.best_figures(summary, found.loadings))
+    if found.caps:
+        show_paragraphs("", found.caps)
     show_table("The search", wording.search_figures(summary))
     show_table("The leaders", wording.leaders(found.strategies))
     if len(found.events):

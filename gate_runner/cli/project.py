@@ -265,6 +265,8 @@ def confirm(
     )
     show_paragraphs(repr(verdict))
     show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
+    if verdict.caps:
+        show_paragraphs("", verdict.caps)
     if verdict.basis:
         show()
         show_paragraphs(verdict.basis)
@@ -428,7 +430,13 @@ def _show_new(trials: list[dict[str, Any]]) -> None:
     )
     best = f", of which the best {_MAX_SHOWN}" if len(trials) > _MAX_SHOWN else ""
     title = f"{len(trials):,} trial{'s' * (len(trials) > 1)} on the open dates{best}"
-    show_table(title, (_trial_row(row, name=row["name"]) for row in (ranked + unranked)[:_MAX_SHOWN]))
+    shown = (ranked + unranked)[:_MAX_SHOWN]
+    if warned := [row for row in ranked + unranked if row["cap_warning"]]:
+        others = f" {len(warned) - 1:,} more of these trials lost most of their size too." * (len(warned) > 1)
+        show_paragraphs(f"Trial {warned[0]['trial']}: {warned[0]['cap_warning']}{others}")
+    show_table(title, (_trial_row(row, name=row["name"]) for row in shown))
+    for row in [row for row in shown if row["caps"]][:_MAX_DETAILED]:
+        show_paragraphs("", f"Trial {row['trial']}: {row['caps']}")
     if unranked:
         say(
             f"note: {len(unranked):,} of them, such as trial {unranked[0]['trial']}, cannot be ranked: they hardly "

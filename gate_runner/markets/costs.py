@@ -106,6 +106,11 @@ class Execution:
     financing_bps: float = 0.0  # What borrowed capital pays a year, beside the interest on cash.
     ends_at_ruin: bool = False  # An account that loses everything ends. Otherwise a session loses at most 99%.
 
+    @property
+    def financing_meaning(self) -> str:
+        """Return a sentence on what a loan costs."""
+        return f"Long positions beyond the capital pay {self.financing_bps:g} bp a year more than cash earns."
+
     def financing_by_row(self, fields: Fields) -> Floats:
         """Return the basis points that borrowed capital pays for the session of each row, by calendar days."""
         return self.financing_bps * _days_held(fields) / 365

@@ -137,7 +137,7 @@ class AgentTools(Session):
             "others. The best of many trials looks better than it is, the more so if it builds on earlier ones.",
             "",
             "## The test",
-            "The owner tests a proposal on later rows. It is confirmed if its return, less its beta to any benchmark, "
+            "The owner tests a proposal on later rows. It is confirmed if its return, less its beta to each benchmark, "
             f"is significantly above 0. {_power(project.seal.looks())} "
             "With c your claim and s its Sharpe ratio there, after costs, the claim "
             "scores c x s - c^2 / 2. On average that is greatest when c is your honest expectation of s.",
@@ -271,7 +271,11 @@ class AgentTools(Session):
         return strategy
 
     def _tested(self, record: Figures) -> Figures:
-        figures = {"trial": record["trial"], **_figures(record)}
+        with self.project.ledger.reading() as view:
+            (trial,) = view.trials([record["trial"]])
+        figures = {**_cap_warning(trial), "trial": trial.number, **_figures(record)}
+        if caps := trial.cap_report:
+            figures |= {name: _rounded(value, 3) for name, value in caps.figures.items()}
         if record["sharpe"] is None:
             return figures | {"warning": "it hardly trades: its signal may be null, or need more history than there is"}
         cash = self.project.simulator.cash
@@ -294,7 +298,14 @@ class AgentTools(Session):
         is_shown = not self.blind or trial.author == self.project.author
         tried = trial.description if is_shown else trial.blind_description
         note = {"note": trial.note} if is_shown and trial.note else {}
-        return {"trial": trial.number, "kind": trial.kind, "tried": tried, **_figures(trial.figures), **note}
+        return {
+            "trial": trial.number,
+            "kind": trial.kind,
+            "tried": tried,
+            **_cap_warning(trial),
+            **_figures(trial.figures),
+            **note,
+        }
 
     def _propose(self, strategy: object, claim: Any = None, expected_sharpe: Any = None, note: str = "") -> Figures:
         if (claim is None) == (expected_sharpe is None):
@@ -330,7 +341,9 @@ PROJECT_TOOLS = (
     Tool(
         "backtest",
         "Backtest strategies, after costs. For each: its Sharpe ratio, that for each fifth of the period, and that of "
-        "what is left after its beta to the benchmark (residual_sharpe); its turnover a year and its deepest drawdown.",
+        "what is left after its beta to the benchmark (residual_sharpe); its turnover a year and its deepest drawdown. "
+        "With caps or hedges: the share of rebalances at which each cap was binding, the share of the size that was "
+        "kept, and the mean exposures that were left.",
         AgentTools._backtest,
         lambda portfolios: {"strategies": trials_schema(_strategy_schema(portfolios)), **_NOTE},
         ("strategies",),
@@ -373,6 +386,11 @@ def _items(name: str, items: object) -> list[object]:
     if not isinstance(items, list) or not 0 < len(items) <= MAX_TRIALS_A_CALL:
         raise GateRunnerError(f"{name} must be a list of 1 to {MAX_TRIALS_A_CALL} items")
     return items
+
+
+def _cap_warning(trial: Trial) -> Figures:
+    line = trial.cap_report and trial.cap_report.first_line
+    return {"warning": line} if line else {}
 
 
 def _figures(record: Figures) -> Figures:

@@ -1,19 +1,19 @@
 """A strategy is backtested on a project's open rows here, as a trial."""
 
 import json
-import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from gate_runner.backtesting.caps import cap_report
 from gate_runner.backtesting.strategies import walked
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.sandbox import ProgramError
 from gate_runner.languages.program.strategy import ProgramStrategy, is_program
@@ -47,12 +47,12 @@ class BacktestTrial(Trial):
     @classmethod
     def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
         formulas = {str(trial.number): trial.strategy for trial in trials if not is_program(trial.strategy)}
-        runs = dict(zip(formulas, backtests(simulator, formulas) if formulas else (), strict=True))
+        runs = dict(zip(formulas, backtests(simulator, formulas, in_full=in_full) if formulas else (), strict=True))
         for trial in trials:
             # A program that fails on these rows still counts, with no figures.
             with suppress(ProgramError):
                 if is_program(trial.strategy):
-                    (runs[str(trial.number)],) = backtests(simulator, {trial.name: trial.strategy})
+                    (runs[str(trial.number)],) = backtests(simulator, {trial.name: trial.strategy}, in_full=in_full)
         return [runs.get(str(trial.number)) for trial in trials]
 
 
@@ -71,19 +71,23 @@ def parsed_strategy(name: str, written: Written, simulator: Simulator) -> Strate
 
 def strategy_key(strategy: Strategy) -> str:
     """Return the key of a `strategy`'s trial. Spaces, brackets, the order of keys and defaults make no other."""
-    weighting, *steps = (part.model_dump_json() for part in (strategy.portfolio, *strategy.steps))
-    signal = strategy.program.identity if isinstance(strategy, ProgramStrategy) else strategy.signal.text
-    return key_of(BacktestTrial.kind, signal, weighting, str(strategy.rebalance_days), *steps)
+    signal, *trading = strategy.key_parts
+    signal = strategy.program.identity if isinstance(strategy, ProgramStrategy) else signal
+    return key_of(BacktestTrial.kind, signal, *trading)
 
 
-def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]:
-    """Return the trials of `named` strategies. Each counts from its first rebalance after its own lookback."""
+def backtests(simulator: Simulator, named: dict[str, Written], *, in_full: bool = True) -> list[NewTrial]:
+    """Return the trials of `named` strategies. Each counts from its first rebalance after its own lookback.
+
+    Unless `in_full`, what their caps did is left out.
+    """
     strategies = [parsed_strategy(name, written, simulator) for name, written in named.items()]
     history = simulator.backtest(named)
     assert history.turnover is not None
+    backtest = simulator.open_backtest
+    details = [_details(strategy, backtest, simulator, in_full=in_full) for strategy in strategies]
     for returns, strategy in zip(history.returns, strategies, strict=True):
-        warm_up = math.ceil(strategy.signal.lookback / strategy.rebalance_days) * strategy.rebalance_days
-        returns[: min([warm_up, *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
+        returns[: min([backtest.warm_up(strategy), *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
     years = np.isfinite(history.returns).sum(axis=1) / history.periods_per_year
     turnovers = history.turnover / np.where(years, years, np.nan)
     returns = np.full((len(strategies), len(simulator.data.market.dates)), np.nan)
@@ -96,18 +100,21 @@ def backtests(simulator: Simulator, named: dict[str, Written]) -> list[NewTrial]
             name=name,
             text=str(strategy_text(written)),
             figures={"turnover": turnover},
-            libraries=_libraries(strategy, simulator),
+            **own,
         )
-        for (name, written), strategy, turnover in zip(named.items(), strategies, turnovers, strict=True)
+        for (name, written), strategy, turnover, own in zip(named.items(), strategies, turnovers, details, strict=True)
     ]
     return measured(trials, returns, simulator)
 
 
-def _libraries(strategy: Strategy, simulator: Simulator) -> dict[str, str] | None:
-    """Return the versions that a program has just run with, or None for a formula."""
-    if not isinstance(strategy, ProgramStrategy):
-        return None
-    return walked([strategy], simulator.panel, slice(DECISION_LAG, simulator.panel.fields.rows))[0][1].libraries
+def _details(strategy: Strategy, backtest: Backtest, simulator: Simulator, *, in_full: bool) -> dict[str, Any]:
+    """Return the `libraries` that a program has just run with and, if `in_full`, what a strategy's `caps` did."""
+    libraries = None
+    if isinstance(strategy, ProgramStrategy):
+        ((backtest, walk),) = walked([strategy], simulator.panel, slice(backtest.start, backtest.stop))
+        libraries = walk.libraries
+    report = cap_report(backtest, strategy) if in_full else None
+    return {"libraries": libraries, "caps": report and asdict(report)}
 
 
 def signal_in_words(written: Written) -> str:
@@ -121,6 +128,10 @@ def signal_in_words(written: Written) -> str:
 def strategy_in_words(text: str) -> str:
     """Return a brief form of a valid strategy's JSON `text`."""
     written = json.loads(text)
-    portfolio, days = written["portfolio"], written.get("rebalance_days", 1)
-    method = f"top {portfolio['k']}" if "k" in portfolio else portfolio["method"]
-    return f"{signal_in_words(written)}; {method}, {portfolio['direction'].replace('_', ' ')}, every {days}"
+    keys = dict(written["portfolio"])
+    method, direction, neutral = keys.pop("method"), keys.pop("direction"), keys.pop("neutral", ())
+    words = [f"top {keys.pop('k')}" if "k" in keys else method, direction.replace("_", " ")]
+    words += [f"neutral to {' and '.join(neutral)}"] if neutral else []
+    words += [f"{key.replace('_', ' ')} {value}" for key, value in keys.items()]
+    words.append(written.get("rebalance") or f"every {written.get('rebalance_days', 1)}")
+    return f"{signal_in_words(written)}; {', '.join(words)}"

@@ -162,7 +162,7 @@ class Looks:
         return last + self.has_ended(last)
 
     def spent_until(self, looks: list[Look]) -> str:
-        """Return the last date that was seen or opened, or was used by a copy of the project or by one of these `looks`."""
+        """Return the last date that was seen, opened, or used by a copy of the project or by one of these `looks`."""
         days = [event.last_date for event in self.events if isinstance(event, Seen | Taken | Opened)]
         return max(["", *days, *(look.last_date for look in looks)])
 

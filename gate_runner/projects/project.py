@@ -627,9 +627,7 @@ class Project:
             [{'author': 'owner', 'trials': 2}]
         """
         self.refresh()
-        return report_of(
-            self.seal, self.simulator, sealed_path, lambda n: self.confirm(look=n, sealed_path=sealed_path)
-        )
+        return report_of(self.seal, self.simulator, sealed_path)
 
     def unseal(self, *, sealed_path: Location | None = None) -> int:
         """Open the dates that are spent to research. The trials keep their numbers, and are run again on all the rows.

@@ -6,7 +6,6 @@ open rows, or on what data the sealed rows have, and never on what the strategy 
 
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -77,9 +76,7 @@ def fields_read(strategy: Written, simulator: Simulator) -> list[str]:
     names = simulator.panel.fields.names
     if is_program(strategy):
         return list(names)
-    # A portfolio can name fields too, as what it is neutral to.
-    words = re.findall(r"\w+", json.dumps(strategy["portfolio"].get("neutral", [])))
-    read = {*fields_of(parsed_strategy("the strategy", strategy, simulator).signal), *words}
+    read = fields_of(parsed_strategy("the strategy", strategy, simulator))
     return [name for name in names if name in read]
 
 

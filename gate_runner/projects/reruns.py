@@ -36,7 +36,7 @@ def restate(
     def not_run(trial: Trial, returns: Floats) -> NewTrial:
         padded = np.full((1, len(new.data.market.dates)), np.nan)
         if not keeps_old_rows:
-            return measured([replace(trial, figures={})], padded, new)[0]
+            return measured([replace(trial, figures={}, caps=None)], padded, new)[0]
         padded[0, :rows] = returns
         return measured([trial], padded, new)[0]
 

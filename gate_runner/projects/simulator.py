@@ -1,7 +1,6 @@
 """A project runs backtests on its rows here, under its terms and just as an audit does."""
 
 import json
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -21,7 +20,7 @@ from gate_runner.backtesting.strategies import history_of_strategies, holdings_o
 from gate_runner.errors import GateRunnerError
 from gate_runner.ingest.sheet import listing
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.backtest import DECISION_LAG
+from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.languages.factor.language import FactorEngine
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.markets.dataset import SharedMarket
@@ -81,6 +80,11 @@ class Simulator:
         The start does not depend on them, so each one's returns are the same in any company.
         """
         return history_of_strategies(strategies, replace(self.panel, start=self.data.market.dates[first_row]))
+
+    @property
+    def open_backtest(self) -> Backtest:
+        """Return a backtest of all the rows, as a trial has."""
+        return self.panel.backtest(slice(DECISION_LAG, self.panel.fields.rows))
 
     def backtests(self, strategy: Written, first_row: int) -> Backtests:
         """Return one `strategy` from `first_row`, ready to be run under each reading that a verdict tries."""
@@ -167,7 +171,7 @@ class Simulator:
             assert history.net_exposure is not None
             returns = np.append(np.full(first_row, np.nan), history.returns[0])
             # As in the trial's own figures, it has no returns until its lookback has passed.
-            warm_up = math.ceil(strategy.signal.lookback / strategy.rebalance_days) * strategy.rebalance_days
+            warm_up = self.open_backtest.warm_up(strategy)
             returns[: min([DECISION_LAG + warm_up, *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
             invested = np.append(np.zeros(first_row), history.net_exposure[0])
             self._trial_runs[key] = Benchmark(term.name, returns, invested)
@@ -226,6 +230,7 @@ class Simulator:
         sentences = [
             f"A strategy decides on one close and trades at the next, for {execution.cost_bps:g} bp and {spread}.",
             *(cost.meaning for cost in execution.other_costs),
+            *([execution.financing_meaning] if execution.financing_bps else []),
             self._benchmarks_in_words(names=names),
         ]
         if self.is_cash_unstated:

@@ -30,6 +30,7 @@ class Status:
     proposals: pa.Table
     looks: pa.Table  # Without their outcomes, which only `confirm` shows.
     holdout: Holdout  # The dates that the next look can use, unless the latest look confirmed.
+    search: str = ""  # The part of the `text` that is about the trials.
 
     def __repr__(self) -> str:
         return self.text
@@ -54,10 +55,11 @@ def status_of(ledger: Ledger, simulator: Simulator) -> Status:
         "description", pa.array([trial.description for trial in leaders], pa.string())
     )
     holdout = looks.next_unless_confirmed
-    sentences = [_count(trials), *_search(leaders, luck), holdout.described(), *_spent(looks)]
+    search = " ".join([_count(trials), *_search(leaders, luck)])
+    sentences = [search, holdout.described(), *_spent(looks)]
     proposals = pa.Table.from_pylist(list(map(vars, looks.of_kind(Proposal))), _PROPOSALS)
     made = pa.Table.from_pylist(list(map(vars, looks.made)), _LOOKS)
-    return Status(" ".join(sentences), len(trials), luck, ranking, proposals, made, holdout)
+    return Status(" ".join(sentences), len(trials), luck, ranking, proposals, made, holdout, search)
 
 
 def _count(trials: list[Trial]) -> str:
@@ -73,6 +75,7 @@ def _search(leaders: list[Trial], luck: float | None) -> list[str]:
     sharpe = f"{best.figures['residual_sharpe']:z.2f}{', before costs' * best.is_before_costs}"
     return [
         f"The best is trial {best.number}, with a residual Sharpe ratio of {sharpe}.",
+        *([line] if (line := best.cap_report and best.cap_report.first_line) else []),
         f"Luck alone would reach about {luck:z.2f} in such a search, and more if trials built on one another.",
         "Only the sealed dates can confirm a strategy.",
     ]

@@ -147,7 +147,6 @@ def studied(
     signals: Sequence[StudySubject], outcomes: Outcomes, simulator: Simulator, *, with_tables: bool = True
 ) -> Iterator[Studied | str]:
     """Yield the trial and the tables of each of the `signals`, or why it has none."""
-    benchmark = None if simulator.benchmark is None else simulator.benchmark.returns
     fields = outcomes.fields
     with progress("studying", "signals", len(signals)) as bar:
         for batch in chunked(signals, max(1, _CELLS_A_BATCH // (fields.rows * fields.assets))):
@@ -171,9 +170,7 @@ def studied(
                     # What is invested earns no interest, and a short earns more.
                     paid = measures.net_exposure * _interest(simulator)
                     measures = measures._replace(returns=measures.returns - paid)
-                tables = (
-                    tables_of(measures, outcomes, benchmark, simulator.terms.periods_per_year) if with_tables else {}
-                )
+                tables = tables_of(measures, outcomes, simulator.terms.periods_per_year) if with_tables else {}
                 figures = tables["summary"].select("ic", "ic_t").row(0, named=True) if tables else {}
                 trial = StudyTrial(
                     key=signal.key,
@@ -184,9 +181,11 @@ def studied(
                     figures=figures,
                     libraries=libraries,
                 )
-                yield Studied(
-                    measured([trial], np.array([measures.returns + _interest(simulator)]), simulator)[0], tables
-                )
+                (new,) = measured([trial], np.array([measures.returns + _interest(simulator)]), simulator)
+                if tables:
+                    beta = pl.lit(new.trial.figures.get("beta"), pl.Float64).fill_nan(None)
+                    tables["summary"] = tables["summary"].with_columns(beta=beta)
+                yield Studied(new, tables)
 
 
 def _held_signal(strategy: ProgramStrategy, simulator: Simulator) -> tuple[Floats, dict[str, str]]:

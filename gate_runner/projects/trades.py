@@ -115,7 +115,7 @@ def trade_list(run: LiveRun, book: Book | None) -> TradeList:
         fields, warnings = fields.with_grid(PROGRAM_SIGNAL, walk.signal), warnings + failures
     if not np.isfinite(signal_grids(fields, [strategy.signal], last, last + 1)[0]).any():
         warnings.append(
-            "the signal has no value at the last close, so the strategy holds cash: check that its fields reach that date"
+            "the signal has no value at the last close, so it holds cash: check that its fields reach that date"
         )
     held = None if book is None else np.nan_to_num(book.shares * book.prices / book.capital)
     weights = last_targets(fields, strategy, held)

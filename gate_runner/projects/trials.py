@@ -12,6 +12,7 @@ import pyarrow as pa
 from more_itertools import chunked
 
 from gate_runner._runtime.kernels import Floats
+from gate_runner.backtesting.caps import CapReport
 from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import drawdowns
@@ -28,6 +29,8 @@ _SCHEMA = pa.schema(
         **dict.fromkeys(("kind", "name", "text"), pa.string()),
         "sessions": pa.int64(),
         **dict.fromkeys(FIGURES, pa.float64()),
+        "size_kept": pa.float64(),
+        **dict.fromkeys(("cap_warning", "caps"), pa.string()),
         **dict.fromkeys(("author", "note", "time"), pa.string()),
     }
 )
@@ -52,6 +55,7 @@ class Trial:
     text: str
     figures: Figures = field(default_factory=dict)  # `sessions`, and those of `FIGURES` that it has.
     libraries: dict[str, str] | None = None  # For a program: the versions of Python and of what it imported.
+    caps: dict[str, Any] | None = None  # For a portfolio that has any: its `CapReport`, as a dict.
     number: int = 0  # The ledger gives it this and the next three.
     author: str = ""
     note: str = ""
@@ -77,6 +81,11 @@ class Trial:
             if name not in ("key", "number", "figures") and value is not None
         }
         return {name: _storable(value) for name, value in (own | self.figures).items()}
+
+    @property
+    def cap_report(self) -> CapReport | None:
+        """Return what its portfolio's caps did, if it has any."""
+        return None if self.caps is None else CapReport.stored_as(self.caps)
 
     @property
     def merit(self) -> float | None:
@@ -133,8 +142,16 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
 
 def trial_table(trials: Sequence[Trial]) -> pa.Table:
     """Return a table with a row for each of the `trials`."""
-    table = pa.Table.from_pylist([vars(trial) | trial.figures | {"trial": trial.number} for trial in trials], _SCHEMA)
+    rows = [vars(trial) | trial.figures | {"trial": trial.number} | _cap_columns(trial.cap_report) for trial in trials]
+    table = pa.Table.from_pylist(rows, _SCHEMA)
     return table.set_column(len(_SCHEMA) - 1, "time", table["time"].cast(pa.timestamp("s", "UTC")))
+
+
+def _cap_columns(report: CapReport | None) -> Figures:
+    if report is None:
+        return {}
+    sentences = _storable(" ".join(report.sentences)) or None
+    return {"size_kept": report.figures.get("size_kept"), "cap_warning": report.first_line, "caps": sentences}
 
 
 def key_of(kind: str, *parts: str | Floats) -> str:
@@ -165,9 +182,9 @@ def runs_on(simulator: Simulator, trials: Sequence[Trial], *, in_full: bool) -> 
         for some in chunked(alike, TRIALS_A_STEP):
             for trial, run in zip(some, some[0].run_again(some, simulator, in_full=in_full), strict=True):
                 if run is not None:
-                    runs[trial.number] = run._replace(
-                        trial=replace(trial, figures=run.trial.figures, libraries=run.trial.libraries)
-                    )
+                    found = run.trial
+                    renewed = replace(trial, figures=found.figures, libraries=found.libraries, caps=found.caps)
+                    runs[trial.number] = run._replace(trial=renewed)
     return runs
 
 

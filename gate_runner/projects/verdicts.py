@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_runner._runtime.kernels import Floats
+from gate_runner.analysis.audits.wording import first_line
 from gate_runner.analysis.plots import BLUE, GREY, image_source, label, new_plot
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.backtesting.panel import Panel
-from gate_runner.backtesting.strategies import sessions_for, walked
+from gate_runner.backtesting.strategies import backtest_of, sessions_for, walked
 from gate_runner.errors import GateRunnerError
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY, growth
 from gate_runner.grading.sharpe import NO_MOVEMENT
@@ -77,8 +78,11 @@ class Verdict:
     growth: float | None = None
     annual_return: float | None = None
     max_drawdown: float | None = None
-    periods: pa.Table | None = None  # Its `return` and the first `benchmark`'s, by `date`.
+    # By `date`: its `return`, the first `benchmark`'s, its `gross` and `net` weights, its `turnover` and its `cost`.
+    periods: pa.Table | None = None
     loadings: pa.Table | None = None  # Its `loading` on each `benchmark`, and that one's `t`. The first is `beta`.
+    caps: str = ""  # How often each cap was binding, and the exposures that were left.
+    capacity: pa.Table | None = None  # Its residual `sharpe` by `capital`, where there are volumes.
 
     @property
     def confirmed(self) -> bool:
@@ -176,13 +180,18 @@ def examine(
     periods |= {"benchmark": history.benchmark.returns} if history.benchmark else {}
     sharpe = _graded_sharpe(history, float(np.abs(decision.best.holdings.weights[first_row:]).sum(axis=1).mean()))
     figures |= {"p_value": judgement.p_value, "growth": growth(np.array(claim), sharpe) + 0.0}
-    figures["periods"] = pa.table(periods)
+    figures["periods"] = pa.table(periods | _trading(strategy, backtests.panel, history))
     figures["loadings"] = loadings_of(history, judgement.evidence, 0)
+    figures["capacity"] = decision.best.capacity().fill_nan(None).to_dicts() or None
+    caps = decision.best.caps
+    figures["caps"] = " ".join(caps.sentences) if caps else ""
 
     found = (
         f"On the sealed dates its residual Sharpe ratio is {figures.get('residual_sharpe', 0):z.2f}, with a p-value "
         f"of {judgement.p_value:.2g}, where {level:.2g} or less is needed."
     ) + _failures(strategy, simulator, backtests.panel)
+    if line := first_line(decision):
+        found = f"{line} {found}"
     if decision.doubts:
         causes = (doubt.cause for doubt in decision.doubts)
         return LookResult(NO_VERDICT, f"{found} The data cannot settle it: {', and '.join(causes)}.", figures)
@@ -199,6 +208,15 @@ def examine(
             f" That confirms an edge, but not the claim of {claim:g}: its Sharpe ratio is {figures['sharpe']:z.2f}."
         )
     return LookResult(CONFIRMED, found, figures)
+
+
+def _trading(strategy: Written, panel: Panel, history: History) -> dict[str, Floats]:
+    """Return what a `strategy` held, traded and paid on each date of its `history`, as shares of its equity."""
+    parsed, backtest = backtest_of(strategy, panel)
+    held = next(backtest.each_holdings([parsed]))
+    grids = {"gross": np.abs(held.weight), "net": held.weight, "turnover": np.abs(held.traded), "cost": held.cost}
+    sessions = panel.market.dates.searchsorted(history.dates) - backtest.start
+    return {name: grid.sum(axis=1)[sessions] for name, grid in grids.items()}
 
 
 def _failures(strategy: Written, simulator: Simulator, panel: Panel) -> str:
@@ -253,6 +271,8 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
     figures = dict(finding.figures)
     if "loadings" in figures:
         figures["loadings"] = pa.Table.from_pylist(figures["loadings"], LOADINGS)
+    if figures.get("capacity"):
+        figures["capacity"] = pa.Table.from_pylist(figures["capacity"])
     return Verdict(
         finding.outcome,
         finding.reason,

@@ -131,7 +131,7 @@ class Outcomes:
         return Measures(rows[:count], whole, groups, can_trade[rows[:count]].sum(axis=1), returns)
 
     def _timed(self, values: Floats, can_trade: np.ndarray) -> Measures | None:
-        """Return the figures of a signal that has one value on each date, or None if it has too few or never changes."""
+        """Return the figures of a signal that has one value on each date, or None if it is brief or constant."""
         rows = np.flatnonzero(~np.isnan(values).all(axis=1))
         ranks = ranks_in_past(np.fmax.reduce(values[rows], axis=1))[WARM_UP:]
         rows = rows[WARM_UP:]

@@ -9,9 +9,12 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.backtesting.backtests import Backtests, Positions, Targets
+from gate_runner.backtesting.caps import CapReport, cap_report
 from gate_runner.backtesting.fills import total_returns, traded_cells
 from gate_runner.backtesting.history import MIN_PERIODS, History
 from gate_runner.backtesting.panel import Panel
+from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE
+from gate_runner.backtesting.strategies import backtest_of
 from gate_runner.grading.metrics import beta
 from gate_runner.grading.track import WORST_SESSION
 from gate_runner.ingest.adjustment import UNADJUSTED
@@ -59,6 +62,15 @@ class Best:
     def is_program(self) -> bool:
         """Return whether its signal comes from a program."""
         return is_program(self._source)
+
+    @cached_property
+    def caps(self) -> CapReport | None:
+        """Return what its portfolio's caps did. Weights have none, and a rule set's cannot be changed."""
+        panel = self.backtests.panel
+        if isinstance(self._source, Targets) or panel.rules.language is not OWN_DATA_LANGUAGE:
+            return None
+        strategy, backtest = backtest_of(self._source, panel)
+        return cap_report(backtest, strategy)
 
     def run(self, panel: Panel) -> History:
         """Return the best strategy's history on another `panel`."""

@@ -48,6 +48,7 @@ class Audit:
     events: pa.Table  # Every suspect jump in a panel, and each asset that the best held when it ended.
     capacity: pa.Table  # The best's Sharpe by capital, where there are volumes.
     loadings: pa.Table  # The best's loading on each benchmark, with its t-statistic.
+    caps: str  # How often each of the best's caps was binding, and the exposures that were left.
 
     def __repr__(self) -> str:
         return self.verdict
@@ -114,7 +115,10 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
     row = summary.row(0, named=True)
     frames = [summary, strategies, periods, tables.year_table(periods), tables.split_table(judgement, splits)]
     frames += [pl.DataFrame(verdict.outcomes, _OUTCOMES, orient="row"), events, capacity]
+    caps = best and best.caps
     reasons = wording.reasons(row, verdict)
+    if line := wording.first_line(verdict):
+        reasons = f"{line} {reasons}"
     return Audit(
         f"{wording.headline(verdict)}. {reasons}",
         reasons,
@@ -124,4 +128,5 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
         tuple(notes),
         *(frame.to_arrow() for frame in frames),
         pa.Table.from_pylist(loadings_of(judgement.history, judgement.evidence, judgement.best), LOADINGS),
+        " ".join(caps.sentences) if caps else "",
     )

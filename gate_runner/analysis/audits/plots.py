@@ -42,21 +42,27 @@ def pictures_of(
     capacity: pl.DataFrame,
 ) -> dict[str, Picture]:
     """Return an audit's pictures by name, drawn from its tables."""
-    # The best is drawn last.
-    lines = [_Line("benchmark_", label(summary["against"]), GREY)] if summary["against"] else []
-    lines.append(_Line("", label(summary["best"]), BLUE))
     tested = strategies.filter("tested")
-    pictures = {
-        "equity": _equity(periods, lines),
-        "drawdowns": _drawdowns(periods, lines),
-        "years": _years(years, lines),
-        "sharpes": _sharpes(summary, tested),
-    }
+    pictures = record_pictures(summary["best"], summary["against"], periods)
+    pictures["years"] = _years(years, _lines(summary["best"], summary["against"]))
+    pictures["sharpes"] = _sharpes(summary, tested)
     if not splits.is_empty():
         pictures |= {"halves": _halves(tested), "winners": _winners(summary, splits)}
     if not capacity.is_empty():
-        pictures["capacity"] = _capacity(summary, capacity)
+        pictures["capacity"] = capacity_picture(summary, capacity)
     return pictures
+
+
+def record_pictures(name: str, against: str | None, periods: pl.DataFrame) -> dict[str, Picture]:
+    """Return the pictures of one strategy's `periods`, beside the benchmark that it is `against`."""
+    lines = _lines(name, against)
+    return {"equity": _equity(periods, lines), "drawdowns": _drawdowns(periods, lines)}
+
+
+def _lines(name: str, against: str | None) -> list[_Line]:
+    # The strategy is drawn last.
+    lines = [_Line("benchmark_", label(against), GREY)] if against else []
+    return [*lines, _Line("", label(name), BLUE)]
 
 
 def _in_percent(axes: "Axes") -> None:
@@ -150,7 +156,8 @@ def _winners(summary: Row, splits: pl.DataFrame) -> Picture:
     return Picture(figure, f"{ways} PBO, {summary['pbo']:.2f}, is the share below the median.")
 
 
-def _capacity(summary: Row, capacity: pl.DataFrame) -> Picture:
+def capacity_picture(summary: Row, capacity: pl.DataFrame) -> Picture:
+    """Return the picture of a table of `capacity`. The `summary` says what it is `against`."""
     figure, axes = new_plot("Sharpe against capital", "capital, in the prices' currency", _sharpe_name(summary))
     axes.semilogx(capacity["capital"], capacity["sharpe"], color=BLUE, marker=".")
     axes.axhline(0, color=GREY, linewidth=1)

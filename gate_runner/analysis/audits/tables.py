@@ -17,6 +17,7 @@ from gate_runner.grading.sharpe import (
     sharpe_variance,
 )
 from gate_runner.grading.track import drawdowns, log_equity, yearly_growth
+from gate_runner.markets.panel import Dates
 from gate_runner.verdicts.second_opinions import Splits, Superiority
 from gate_runner.verdicts.significance import LEVEL, Judgement
 
@@ -141,16 +142,19 @@ def period_table(judgement: Judgement) -> pl.DataFrame:
     """Return the best strategy's own returns through its life, beside any benchmark's."""
     history = judgement.history
     life = history.life(judgement.best)
-    series = {"": history.returns[judgement.best, life]}
-    if history.benchmark:
-        series["benchmark_"] = history.benchmark.returns[life]
-    columns: Row = {"date": history.dates[life]}
-    for prefix, returns in series.items():
-        columns[f"{prefix}return"] = returns
-        columns[f"{prefix}equity"] = np.exp(log_equity(returns))
-        columns[f"{prefix}drawdown"] = drawdowns(returns)
-    if history.cash:
-        columns["cash_return"] = history.cash.returns[life]
+    benchmark = history.benchmark.returns[life] if history.benchmark else None
+    table = curve_table(history.dates[life], history.returns[judgement.best, life], benchmark)
+    return table.with_columns(cash_return=history.cash.returns[life]) if history.cash else table
+
+
+def curve_table(dates: Dates, own: Floats, benchmark: Floats | None) -> pl.DataFrame:
+    """Return a strategy's `own` returns and any `benchmark`'s, each with its equity and drawdown."""
+    columns: Row = {"date": dates}
+    for prefix, returns in (("", own), ("benchmark_", benchmark)):
+        if returns is not None:
+            columns[f"{prefix}return"] = returns
+            columns[f"{prefix}equity"] = np.exp(log_equity(returns))
+            columns[f"{prefix}drawdown"] = drawdowns(returns)
     return pl.DataFrame(columns)
 
 

@@ -10,6 +10,7 @@ from gate_runner.analysis.audits.tables import MAX_INFLATION, Row
 from gate_runner.backtesting.benchmark_sets import STATE_FUNDING
 from gate_runner.backtesting.units import MAX_VOLATILITY
 from gate_runner.errors import quoted
+from gate_runner.grading.track import ruined_period
 from gate_runner.ingest.sheet import listing
 from gate_runner.verdicts.best import DELISTING, ENDING, JUMP
 from gate_runner.verdicts.decision import Decision
@@ -109,6 +110,16 @@ def headline(verdict: Decision) -> str:
     if verdict.significant is None:
         return f"{NO_VERDICT}: {'. Also, '.join(map(str, verdict.doubts))}"
     return SKILL if verdict.significant else LUCK
+
+
+def first_line(verdict: Decision) -> str | None:
+    """Return what must be said before any figure: that the best was ruined, or that caps took most of its size."""
+    history, best = verdict.judgement.history, verdict.judgement.best
+    if verdict.best is None:
+        return None
+    if (ruined := ruined_period(history.returns[best])) is not None:
+        return f"The account lost everything on {history.dates[ruined]}, and ended there."
+    return verdict.best.caps.first_line if verdict.best.caps else None
 
 
 def reasons(summary: Row, verdict: Decision) -> str:

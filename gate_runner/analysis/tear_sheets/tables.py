@@ -9,7 +9,6 @@ from scipy.fft import dct
 from scipy.special import ndtri, stdtr
 
 from gate_runner._runtime.kernels import Floats
-from gate_runner.grading.metrics import beta
 from gate_runner.grading.sharpe import NO_MOVEMENT, shape_of
 from gate_runner.tools.study import QUANTILES, ByDate, Measures, Outcomes
 
@@ -21,12 +20,12 @@ _GROUP_SCHEMA = {"field": pl.String, "group": pl.String, "horizon": pl.Int64, "a
 _MAX_T = 37.0
 
 
-def tables_of(measures: Measures, outcomes: Outcomes, market: Floats | None, year: int) -> dict[str, pl.DataFrame]:
-    """Return one signal's tables, by name. `market` is a benchmark's returns by row, and `year` the sessions in one."""
+def tables_of(measures: Measures, outcomes: Outcomes, year: int) -> dict[str, pl.DataFrame]:
+    """Return one signal's tables, by name. `year` is the number of sessions in one."""
     horizons = _by_horizon(measures.whole, 0, measures, outcomes)
     dates = _by_date(measures, outcomes)
     tables = {
-        "summary": pl.DataFrame([_summary(measures, horizons[0], outcomes, market, year)]),
+        "summary": pl.DataFrame([_summary(measures, horizons[0], outcomes, year)]),
         "horizons": pl.DataFrame(horizons),
         "years": _by_year(measures, outcomes),
         "groups": _by_group(measures, outcomes),
@@ -35,22 +34,15 @@ def tables_of(measures: Measures, outcomes: Outcomes, market: Floats | None, yea
     return {name: table.fill_nan(None) for name, table in tables.items()}
 
 
-def _summary(
-    measures: Measures, shortest: dict[str, Any], outcomes: Outcomes, market: Floats | None, year: int
-) -> dict[str, Any]:
+def _summary(measures: Measures, shortest: dict[str, Any], outcomes: Outcomes, year: int) -> dict[str, Any]:
     dates = outcomes.fields.market.dates
     is_held = ~np.isnan(measures.returns)
-    is_shared = is_held & np.isfinite(np.nan if market is None else market)
-    has_beta = market is not None and is_shared.sum() > 1
     return {
         "first_date": dates[measures.rows[0]].item(),
         "last_date": dates[measures.rows[-1]].item(),
         "coverage": float(measures.whole.assets.sum() / measures.listed.sum()),
         **{name: shortest[name] for name in ("horizon", "ic", "ic_t", "spread", "top_turnover")},
         "gross_sharpe": float(shape_of(measures.returns[is_held]).sharpe) * math.sqrt(year),
-        "beta": float(beta(measures.returns[is_shared], market[is_shared]))
-        if market is not None and has_beta
-        else np.nan,
     }
 
 

@@ -72,11 +72,6 @@ class PortfolioStep(StrictModel):
         """Return the most weight that it lets one rebalance trade."""
         return math.inf
 
-    @property
-    def words(self) -> list[str]:
-        """Return a short phrase for each of its keys that is set."""
-        return [f"{key.replace('_', ' ')} {value}" for key, value in self.model_dump(exclude_defaults=True).items()]
-
     def adjust(self, targets: Floats, rebalances: Rebalances) -> Floats:
         """Return new `targets` for these `rebalances`, by [rebalance, asset]."""
         return targets

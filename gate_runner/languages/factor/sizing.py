@@ -94,12 +94,6 @@ class Sizing(PortfolioStep):
     def _volatility_sessions(self) -> int:
         return max(_MIN_VOLATILITY_SESSIONS, min(YEAR, self._periods_per_year) // 2)
 
-    @property
-    def words(self) -> list[str]:
-        numbers = self.model_dump(exclude_defaults=True, exclude={"neutral"})
-        hedged = [f"neutral to {' and '.join(self.neutral)}"] if self.neutral else []
-        return hedged + [f"{key.replace('_', ' ')} {value:g}" for key, value in numbers.items()]
-
     def values(self, exposure: Exposure, risks: Risks, rows: Integers) -> Floats:
         """Return each asset's `exposure` at the closes of these `rows`, by [row, asset]."""
         return risks.values(exposure.formula, rows) if exposure.formula else risks.betas(self._beta_sessions)[rows]
@@ -158,7 +152,3 @@ class TurnoverLimit(PortfolioStep):
     @property
     def turnover_limit(self) -> float:
         return self.max_turnover
-
-    @property
-    def words(self) -> list[str]:
-        return [f"max turnover {self.max_turnover:g}"]

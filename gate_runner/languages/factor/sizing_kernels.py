@@ -92,7 +92,7 @@ def _cap(
     bounds: Bounds,
     weights: Floats,
 ) -> float:
-    """Cap the `weights` in place, at the scale up to `limit` at which they fill their bounds. Return their deviation."""
+    """Cap the `weights` in place, at the scale up to `limit` that fills their bounds. Return their deviation."""
     multipliers = np.zeros(design[2])
     low, high = 0.0, np.inf
     last_scale = last_load = 0.0

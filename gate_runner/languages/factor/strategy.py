@@ -67,15 +67,6 @@ class Strategy:
         return self.signal.text, self.portfolio.model_dump_json(), self.calendar or str(self.rebalance_days), *steps
 
     @property
-    def trading_words(self) -> str:
-        """Return a brief form of everything but its signal, such as "top 5, long, gross 2, monthly"."""
-        weighting = self.portfolio
-        method = f"top {weighting.k}" if isinstance(weighting, TopK) else weighting.method
-        steps = (words for step in self.steps for words in step.words)
-        schedule = self.calendar or f"every {self.rebalance_days}"
-        return ", ".join([method, weighting.direction.replace("_", " "), *steps, schedule])
-
-    @property
     def formulas(self) -> tuple[Part, ...]:
         """Return all that it reads: its signal, and the formulas and groups to which it is neutral."""
         return self.signal, *(formula for step in self.steps for formula in step.formulas)

@@ -225,7 +225,6 @@ def test_keys_words_and_what_is_read(panel):
     assert parsed().key_parts == parsed(gross=1, neutral=[]).key_parts == today
     hedged = parsed("monthly", neutral=["sector", "log( volume )", "beta"], gross=2)
     assert hedged.key_parts == parsed("monthly", gross=2.0, neutral=["beta", "(log(volume))", "sector"]).key_parts
-    assert hedged.trading_words.endswith("neutral to beta and log(volume) and sector, gross 2, monthly")
     assert [part.text for part in hedged.formulas] == ["returns", "log(volume)", "sector"] and hedged.lookback == 126
     others = [parsed(**{key: 0.5}) for key in ("gross", "max_weight", "target_volatility", "max_turnover")]
     assert len({each.key_parts for each in (*others, parsed(), parsed("weekly"), hedged)}) == 7
