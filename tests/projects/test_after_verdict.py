@@ -71,13 +71,19 @@ def test_trades_lead_from_the_holdings_to_the_targets(looked):
         ({"holdings": pl.DataFrame({"symbol": ["IBM"], "shares": [1]}), "capital": 1e5}, "no prices for"),
         ({"holdings": pl.DataFrame({"symbol": ["S00"], "worth": [1]}), "capital": 1e5}, "one of shares"),
         ({"prices": pl.DataFrame({"symbol": ["S00"], "close": [-1.0]}), "capital": 1e5}, "above 0"),
-        ({"prices": pl.DataFrame({"symbol": ["S00"], "close": [1.0]}), "capital": 1e5}, "no recent price"),
     ],
 )
 def test_bad_input_gives_up_no_date(looked, unchanged, options, words):
     looked.update(until(720))
     with unchanged(looked.folder, words):
         looked.weights(1, sealed_dates="seen", **options)
+
+
+def test_an_error_that_names_the_targets_gives_the_dates_up(looked):
+    looked.update(until(720))
+    with pytest.raises(GateRunnerError, match="no recent price"):
+        looked.weights(1, sealed_dates="seen", capital=1e5, prices=pl.DataFrame({"symbol": ["S00"], "close": [1.0]}))
+    assert looked.holdout.sessions == 0
 
 
 def test_nothing_is_shown_before_the_round_ends(tmp_path, unchanged):
@@ -189,7 +195,7 @@ def test_the_commands(looked, tmp_path):
     trades, page = tmp_path / "trades.csv", tmp_path / "report.html"
     cli("project", "weights", looked.folder, "--look", 1, "--holdings", held, "--capital", 1e6, "--output", trades)
     assert pl.read_csv(trades).filter(symbol="S00")["held"].to_list() == [10]
-    cli("project", "weights", looked.folder, "--look", 1, "--holdings", held, "--output", held, status=1)
+    cli("project", "weights", looked.folder, "--look", 1, "--holdings", held, "--output", held, status=2)
     cli("project", "monitor", looked.folder, "--look", 1)
     cli("project", "report", looked.folder, "--output", page)
     cli("project", "unseal", looked.folder)
