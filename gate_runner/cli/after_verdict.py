@@ -59,7 +59,7 @@ def weights(
         columns=columns,
     )
     show_paragraphs(found.text)
-    show_table("Targets" if capital is None else "Trades", found.shown())
+    show_table("Targets" if capital is None else "Trades", found.shown(), found.table.column_names[1:])
     _warn(found.warnings)
     if output and output.suffix.lower() == ".csv":
         with replacing(output) as draft:

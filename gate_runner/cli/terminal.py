@@ -42,13 +42,14 @@ def show(line: object = "") -> None:
     typer.echo(printable(str(line)))
 
 
-def show_table(title: str, rows: Iterable[Mapping[str, Any]]) -> None:
+def show_table(title: str, rows: Iterable[Mapping[str, Any]], figures: Iterable[str] = ()) -> None:
+    """Print the `rows`. Columns that look like numbers, and those named in `figures`, are set to the right."""
     if not (listed := list(rows)):
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in listed[0]:
         value = next((row[name] for row in listed if row[name] not in (None, "-")), None)
-        is_figure = isinstance(value, int | float) or _FIGURE.fullmatch(str(value))
+        is_figure = name in figures or isinstance(value, int | float) or _FIGURE.fullmatch(str(value))
         table.add_column(name.replace("_", " "), justify="right" if is_figure else "left", overflow="fold")
     for row in listed:
         table.add_row(*(Text(_cell(value)) for value in row.values()))

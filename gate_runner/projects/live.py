@@ -8,8 +8,9 @@ import numpy as np
 
 from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.backtesting.panel import Panel
-from gate_runner.errors import GateRunnerError, require_choice
+from gate_runner.errors import GateRunnerError, quoted, require_choice
 from gate_runner.languages.base import Written
+from gate_runner.languages.factor.sizing import BETA
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.sandbox import ProgramError
 from gate_runner.languages.program.strategy import ProgramStrategy
@@ -22,6 +23,7 @@ from gate_runner.projects.events import Look, Seen
 from gate_runner.projects.old_faults import require_sound
 from gate_runner.projects.seal import Seal, SealedFile
 from gate_runner.projects.simulator import Simulator
+from gate_runner.projects.terms import BenchmarkTerm, Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +34,29 @@ class LiveRun:
     is_confirmed: bool
     simulator: Simulator
     first_row: int
+    is_as_traded: bool  # As it is known now. The simulator's market keeps what was known at the look.
 
     @classmethod
     def of(cls, seal: Seal, file: SealedFile, look: Look, last_date: str) -> "LiveRun":
-        """Return the run of a `look` up to `last_date`. A program is sent no feature that was added since the look."""
+        """Return the run of a `look` up to `last_date`.
+
+        It is the strategy that was tested, so it sees no later feature or statement, and hedges the same benchmark.
+        """
         looks = seal.looks()
         simulator, first_row = file.rows(looks, look.first_date)
-        known = seal.rows_of(file, look)[0].data.market
+        tested = seal.rows_of(file, look)[0]
+        known, terms = tested.data.market, simulator.terms
         data = simulator.data.before(int(simulator.data.market.dates.searchsorted(np.datetime64(last_date), "right")))
         added = data.market.features.keys() - known.features.keys()
         features = {name: grid for name, grid in data.market.features.items() if name not in added}
-        data = replace(data, market=replace(data.market, features=features, groups=data.market.groups - added))
-        return cls(look, bool(looks.outcome(look.look)), replace(simulator, data=data), first_row)
+        market = replace(
+            data.market, features=features, groups=data.market.groups - added, is_as_traded=known.is_as_traded
+        )
+        sizing = parsed_strategy(f"look {look.look}", json.loads(look.strategy), tested).sizing
+        if sizing and BETA in sizing.neutral:
+            terms = replace(terms, benchmarks=[_still_given(tested.terms.hedged_term, terms)._asdict()])
+        simulator = replace(simulator, terms=terms, data=replace(data, market=market))
+        return cls(look, bool(looks.outcome(look.look)), simulator, first_row, data.market.is_as_traded)
 
     @cached_property
     def written(self) -> Written:
@@ -97,6 +110,17 @@ class LiveRun:
         if terms.capital is not None and capital is not None:
             bps = bps + np.sqrt(sizes) * MarketImpact(capital).bps(fields)[-1]
         return np.where(sizes > 0, sizes * bps / 10_000, 0.0)
+
+
+def _still_given(hedged: BenchmarkTerm, terms: Terms) -> BenchmarkTerm:
+    """Return a benchmark that was `hedged` as the present `terms` have it. Updates extend only the tables in those."""
+    same = (one for one in terms.benchmark_terms if (one.name, one.kind) == (hedged.name, hedged.kind))
+    if (found := hedged if hedged.kind != "table" else next(same, None)) is None:
+        raise GateRunnerError(
+            f"the strategy is neutral to {quoted(hedged.name)}, which is no longer a benchmark: give it again with "
+            "gate-runner project state --against"
+        )
+    return found
 
 
 def latest_run(seal: Seal, file: SealedFile, number: int, sealed_dates: str | None) -> LiveRun:

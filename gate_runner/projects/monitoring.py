@@ -66,7 +66,7 @@ def record_of_run(run: LiveRun) -> LiveRecord:
         strategy, backtest = backtest_of(run.written, run.panel)
         if isinstance(strategy, ProgramStrategy):
             warnings += run.walk(backtest.decided_rows(strategy))[1]
-        history = simulator.compared(simulator.backtest({"strategy": run.written}, run.first_row))
+        history = simulator.with_cash(simulator.backtest({"strategy": run.written}, run.first_row))
         own = history.returns[0].copy()
         # A backtest pays to close its positions at its end, but this run goes on.
         own[-1] += run.cost_of(next(backtest.each_holdings([strategy])).closed, simulator.terms.capital).sum()

@@ -44,9 +44,8 @@ class Simulator:
     @cached_property
     def panel(self) -> Panel:
         terms = self.terms
-        # A trial may itself be neutral to beta, so beta is to the first benchmark that is no trial.
-        first = next((one for one in terms.benchmark_terms if one.kind != "trial"), None)
-        market = replace(self.data.market, benchmark=self._given(first) if first and first.kind != "default" else None)
+        first = terms.hedged_term
+        market = replace(self.data.market, benchmark=None if first.kind == "default" else self._given(first))
         dataset = SharedMarket(
             terms.dataset,
             "a project's panel",
@@ -106,15 +105,20 @@ class Simulator:
             History(dates[1:], names, returns[:, 1:], self.terms.periods_per_year, "", opening=dates[0])
         )
 
+    def with_cash(self, history: History) -> History:
+        """Return a `history` of these rows with any interest on cash."""
+        if self.cash is None:
+            return history
+        rows = self.data.market.dates.searchsorted(history.dates)
+        return history.with_cash(Benchmark(str(self.terms.cash), self.cash[rows]))
+
     def compared(self, history: History, *, notes_costs: bool = False) -> History:
         """Return a `history` of these rows with the benchmarks and cash. Periods that a benchmark lacks are left out.
 
         A trial among them starts flat when the history does. With `notes_costs`, it is also run without its costs.
         """
         rows = self.data.market.dates.searchsorted(history.dates)
-        if self.cash is not None:
-            history = history.with_cash(Benchmark(str(self.terms.cash), self.cash[rows]))
-        benchmarks = []
+        history, benchmarks = self.with_cash(history), []
         for term in self.terms.benchmark_terms:
             whole = self._benchmark(term, int(rows[0]))
             returns = whole.returns[rows]

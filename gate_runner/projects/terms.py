@@ -45,6 +45,13 @@ class Terms:
     benchmarks: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def hedged_term(self) -> BenchmarkTerm:
+        """Return the benchmark to which portfolios measure beta. A trial may itself be neutral, so it is no trial."""
+        return next(
+            (one for one in self.benchmark_terms if one.kind != "trial"), BenchmarkTerm(EQUAL_WEIGHT, "default")
+        )
+
+    @property
     def benchmark_terms(self) -> list[BenchmarkTerm]:
         """Return the benchmarks, in order."""
         if self.benchmarks or (self.against == NONE and "against" not in self.tables):

@@ -88,7 +88,7 @@ def _real_closes(run: LiveRun) -> Floats:
     way_out = "give today's prices as --prices, in a table of symbol and close"
     if market.rates is not None or run.panel.lacks_interest:
         raise GateRunnerError(f"the closes are exchange rates, and not what a share costs: {way_out}")
-    if not market.is_as_traded or (run.simulator.data.is_rescaled and UNADJUSTED not in market.columns):
+    if not run.is_as_traded or (run.simulator.data.is_rescaled and UNADJUSTED not in market.columns):
         can_state = run.simulator.terms.closes is None and not run.simulator.data.is_rescaled
         raise GateRunnerError(
             f"the closes may be adjusted, and would then give wrong numbers of shares: {way_out}"
@@ -127,6 +127,10 @@ def trade_list(run: LiveRun, book: Book | None) -> TradeList:
     ]
     if book is None and np.isfinite(strategy.max_turnover):
         sentences.append("Its max_turnover is not applied, as that takes --holdings and --capital.")
+    elif held is not None and np.abs(weights - held).sum() >= strategy.max_turnover * (1 - _ROUNDING):
+        sentences.append(
+            f"Its max_turnover of {strategy.max_turnover:g} takes your holdings only this far towards its aim."
+        )
     columns, is_listed, cost = {"weight": weights}, weights != 0, None
     if book is not None:
         _require_prices(market.symbols, book.prices, is_listed)

@@ -125,6 +125,21 @@ def test_the_record_continues_the_look(looked, tmp_path):
     assert "fallen short" in looked.report().headline
 
 
+def test_the_record_keeps_dates_that_a_benchmark_lacks(tmp_path):
+    index = pl.DataFrame({"date": DATES, "index": CLOSES.mean(axis=1)})
+    project = made(tmp_path, against=index, against_values="equity")
+    project.confirm(TOP, claim=1)
+    project.update(PANEL, against=index[:-10])
+    assert project.monitor(1, sealed_dates="seen").sessions == 300
+
+
+def test_trades_keep_to_max_turnover(tmp_path):
+    project = made(tmp_path)
+    project.confirm(TOP | {"portfolio": TOP["portfolio"] | {"max_turnover": 0.4}}, claim=1)
+    found = project.weights(1, capital=1e6)
+    assert np.abs(found.table["weight"]).tolist() == pytest.approx([0.1] * 4) and "max_turnover of 0.4" in found.text
+
+
 def test_a_true_claim_is_seldom_short_and_a_dead_one_is_caught():
     for draw in list(NOISES.values())[:2]:
         noise = draw(np.random.default_rng(9), 600)

@@ -83,6 +83,7 @@ def test_beta_is_hedged_to_the_benchmark_and_is_one_figure_everywhere(tmp_path):
     project = Project.create(tmp_path, PANEL, against=["S03", "S04"], cash="USD", closes="as-traded")
     assert project.study("ts_return(close, 20)").summary["beta"] == project.trials()["beta"]
     project.confirm(written(neutral=["beta"]), claim=1)
+    project.state(against="S05")  # The strategy that was tested stays as it was.
     closes = PANEL["close"].to_numpy().reshape(-1, 10)[-253:]
     returns = closes[1:] / closes[:-1] - 1
     weights = pl.DataFrame(project.weights(1)).sort("symbol")["weight"].to_numpy()
