@@ -1,12 +1,9 @@
 """A project's report is gathered here. It holds only what `status`, `confirm --look` and `monitor` show for free."""
 
-import hashlib
 import json
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -144,7 +141,7 @@ def report_of(seal: Seal, opened: Simulator, sealed_path: Location | None) -> Pr
         "Open dates": f"{len(market.dates):,}, from {market.dates[0]} to {market.dates[-1]}",
         "Symbols": f"{len(market.symbols):,}",
         "Fields": ", ".join((*vocabulary.fields, *vocabulary.groups)),
-        "SHA-256 of the open rows": hash_of(opened.data),
+        "Hash of the open rows": _hash_of(opened.data),
     }
     return ProjectReport(
         seal.folder.name,
@@ -157,22 +154,10 @@ def report_of(seal: Seal, opened: Simulator, sealed_path: Location | None) -> Pr
     )
 
 
-def hash_of(data: Data) -> str:
-    """Return the SHA-256 of the dates, symbols and numbers in the `data`, which is the same however they are stored."""
-    market = data.market
-    grids = {
-        "close": market.close,
-        "spread in bp": market.spread_bps,
-        **market.columns,
-        **market.features,
-        **data.series,
-    }
-    grids |= {} if market.rates is None else {"base rate": market.rates.base, "quote rate": market.rates.quote}
-    names = [market.dates.astype(str).tolist(), market.symbols, sorted(grids), market.group_labels, market.delistings]
-    digest = hashlib.sha256(json.dumps(names, sort_keys=True, default=dict).encode())
-    for name in sorted(grids):
-        digest.update(np.nan_to_num(grids[name] + 0.0, nan=math.inf).astype("<f8").tobytes())
-    return digest.hexdigest()
+def _hash_of(data: Data) -> str:
+    """Return the hash of the `data`'s market, with its tables of benchmarks and cash."""
+    series = {name: values[:, None] for name, values in data.series.items()}
+    return replace(data.market, features={**data.market.features, **series}).content_hash()
 
 
 def _headline(trials: int, parts: list[LookReport]) -> str:
@@ -215,7 +200,7 @@ def _look_report(seal: Seal, file: SealedFile, look: Look, opened: Simulator) ->
         verdict,
         next((term.name for term in sealed.terms.benchmark_terms), None),
         sealed.terms.periods_per_year,
-        hash_of(sealed.data),
+        _hash_of(sealed.data),
         years.to_arrow(compat_level=pl.CompatLevel.oldest()),
         record,
         tuple(notes),

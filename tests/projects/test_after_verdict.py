@@ -173,7 +173,7 @@ def test_spent_dates_open_to_research(looked, tmp_path):
     longer = Project.create(tmp_path / "q", PANEL, holdout_from=str(DATES[700]), cash="none", spread_bps=5)
     longer.backtest(TOP)
     assert looked.returns() == longer.returns() and looked.holdout == longer.holdout
-    assert looked.report().data["SHA-256 of the open rows"] == longer.report().data["SHA-256 of the open rows"]
+    assert looked.report().data["Hash of the open rows"] == longer.report().data["Hash of the open rows"]
     assert looked.confirm(look=1).periods == verdict.periods
     assert looked.confirm(strategy("returns"), claim=1).holdout.first_date == DATES[700]
 
