@@ -72,7 +72,11 @@ class StudyTrial(Trial):
 
     @classmethod
     def run_again(cls, trials: Sequence[Self], simulator: Simulator, *, in_full: bool) -> Sequence[NewTrial | None]:
-        outcomes = cache(lambda lag: Outcomes.of(simulator.panel.fields, simulator.terms.periods_per_year, lag, [1]))
+        # The longest horizon decides which dates the IC covers, so figures need the usual ones.
+        horizons = None if in_full else [1]
+        outcomes = cache(
+            lambda lag: Outcomes.of(simulator.panel.fields, simulator.terms.periods_per_year, lag, horizons)
+        )
         runs = []
         for trial in trials:
             signal = read_signal(trial.name, trial.source, simulator, trial.lag, ReadOptions())
