@@ -157,7 +157,7 @@ def require_independent(history: History) -> None:
             f"{excess.shape[1]}: give fewer, or longer ones"
         )
     centred = (excess - excess.mean(axis=1, keepdims=True)).T
-    own = np.abs(np.linalg.qr(centred, "r").diagonal())
+    own = np.abs(np.linalg.qr(centred).R.diagonal())
     for place in np.flatnonzero(own <= _MIN_OWN_SHARE * np.linalg.norm(centred, axis=0))[:1]:
         name = quoted(history.benchmarks[place].name)
         raise GateRunnerError(f"the benchmark {name} only repeats those before it, or a blend of them: leave it out")
@@ -180,7 +180,7 @@ def with_benchmarks(history: History, given: list[GivenBenchmark], blanks: str |
         raise GateRunnerError("the benchmarks share no dates: give them for the same years")
     history, parts = shared(history), list(map(shared, parts))
     if (is_unknown := np.isnan([part.returns[0] for part in parts]).any(axis=0)).any():
-        history = history.without(is_unknown)
+        history = history.without(np.asarray(is_unknown))
     history = history.with_benchmarks(
         [
             replace(

@@ -74,7 +74,7 @@ def _of_files(prices: Path | None, options: dict[str, Any], holdout_from: str | 
     sources = Sources.given(prices, options, ("periods_per_year",))
     if holdout_from is None:
         market = Panel.open(sources.settings, OWN_DATA_RULES, None, None).market
-        sources.tables(market.symbols)
+        sources.tables(market)
         return ["Nothing is refused.", *_described(market)]
     opened, whole, _ = sources.divided(holdout_from)
     return _divided(opened.market, whole.market)
@@ -118,7 +118,7 @@ def _divided(opened: "Market", whole: "Market") -> list[str]:
 
     rows = len(opened.dates)
     if rows == len(whole.dates):
-        return "No date is sealed."
+        return ["Nothing is refused, and no date is sealed.", *_described(opened)]
     cells = [f"{whole.symbols[jump.asset]} on {whole.dates[jump.row]}" for jump in whole.jumps if jump.row >= rows]
     jumps = f" They have suspect jumps, which may be splits or bad prices: {listing(cells)}." if cells else ""
     sealed = f"The {len(whole.dates) - rows:,} dates from {whole.dates[rows]} to {whole.dates[-1]} are sealed.{jumps}"

@@ -31,9 +31,8 @@ def read_holdings(source: object, symbols: tuple[str, ...], reading: ReadOptions
             if not name and shares[row] and not _is_summary(sheet, row):
                 raise sheet.error("the symbol is missing", row)
             continue
-        if not np.isfinite(shares[row] if shares[row] is not None else np.nan):
+        if (count := shares[row]) is None or not np.isfinite(count):
             raise sheet.error(f"{quoted(name)} has no number of shares: give one, or delete the row", row)
-        count = shares[row] or 0.0
         if asset is None:
             unknown += [name] * (count != 0)
             continue

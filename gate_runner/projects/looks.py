@@ -117,7 +117,7 @@ class Looks:
         Dates that only a copy has used do not count, since that copy's round may go on.
         """
         ended = [look for look in self.made if self.has_ended(look.round)]
-        return max(["", *(use.last_date for use in (*ended, *self.of_kind(Seen)))])
+        return max(["", *(look.last_date for look in ended), *(seen.last_date for seen in self.of_kind(Seen))])
 
     @property
     def version(self) -> int:

@@ -7,7 +7,6 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from gate_runner import __version__
 from gate_runner.analysis.audits.plots import capacity_picture, record_pictures
 from gate_runner.analysis.audits.tables import curve_table
 from gate_runner.analysis.plots import image_source
@@ -119,9 +118,7 @@ class ProjectReport:
         """Return one page, which needs no network and runs no script."""
         columns = ["trial", "description", "author", "sharpe", "residual_sharpe", "max_drawdown"]
         best = self.status.ranking.slice(0, _BEST_SHOWN).select(columns)
-        return page_template("tear_sheets/project.html").render(
-            report=self, best=best, shown=shown, version=__version__
-        )
+        return page_template("tear_sheets/project.html").render(report=self, best=best, shown=shown)
 
 
 def report_of(seal: Seal, opened: Simulator, sealed_path: Location | None) -> ProjectReport:

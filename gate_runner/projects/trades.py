@@ -94,7 +94,7 @@ def _real_closes(run: LiveRun) -> Floats:
             f"the closes may be adjusted, and would then give wrong numbers of shares: {way_out}"
             + ", or run gate-runner project state --closes as-traded if they never were" * can_state
         )
-    return fields.grid(UNADJUSTED if UNADJUSTED in market.columns else "close")[-1].copy()
+    return np.array(fields.grid(UNADJUSTED if UNADJUSTED in market.columns else "close")[-1])
 
 
 def _require_prices(symbols: tuple[str, ...], prices: Floats, is_needed: np.ndarray) -> None:

@@ -151,9 +151,8 @@ class Updater:
         if terms.dataset != USER_DATASET:
             raise GateRunnerError("--features-path applies to your own panel, and this project has a dataset")
         require_sound(self.file.label, old, looks)
-        settings = Settings(
-            features_path=source, **{name: terms.reading.get(name) for name in READING_SETTINGS} | given
-        )
+        reading: dict[str, Any] = {name: terms.reading.get(name) for name in READING_SETTINGS} | given
+        settings = Settings(features_path=source, **reading)
         opened = self._opened_with(settings, self._opened.market)
         if opened is None:
             raise GateRunnerError(f"the table has no new field with a value before {looks.first_sealed}")

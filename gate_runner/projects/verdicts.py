@@ -268,7 +268,7 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
             "withheld until the last is, or one confirms, because a later look could build on them."
         )
         finding = LookResult(NOT_CONFIRMED, reason, {})
-    figures = dict(finding.figures)
+    figures: Figures = {name: float(one) if isinstance(one, float) else one for name, one in finding.figures.items()}
     if "loadings" in figures:
         figures["loadings"] = pa.Table.from_pylist(figures["loadings"], LOADINGS)
     if figures.get("capacity"):
@@ -283,5 +283,5 @@ def verdict_of(look: Look, finding: LookResult, looks: Looks, simulator: Simulat
         look.look,
         " ".join(basis),
         tuple(warnings),
-        **{name: float(value) if isinstance(value, float) else value for name, value in figures.items()},
+        **figures,
     )

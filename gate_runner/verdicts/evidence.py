@@ -53,7 +53,8 @@ class Evidence(NamedTuple):
     @property
     def beta(self) -> Floats:
         """Return each strategy's loading on the first benchmark, or 0 if there is none."""
-        return self.loadings[:, :1].sum(axis=1)
+        first: Floats = self.loadings[:, :1].sum(axis=1)
+        return first
 
 
 def block_starts(periods: int) -> range:
@@ -178,7 +179,8 @@ class _Fit(NamedTuple):
     def errors_of(self, weights: Floats) -> Floats:
         """Return the standard errors of slopes, or sums of slopes, in which the returns have these `weights`."""
         periods, regressors = self.solver.shape
-        return np.sqrt(np.square(self.residuals) @ np.square(weights) * periods / (periods - 1 - regressors))
+        variances: Floats = np.square(self.residuals) @ np.square(weights) * periods / (periods - 1 - regressors)
+        return np.sqrt(variances)
 
 
 def _fit(returns: Floats, regressors: Floats) -> _Fit:

@@ -214,6 +214,7 @@ def test_the_commands(looked, tmp_path):
     cli("project", "monitor", looked.folder, "--look", 1)
     cli("project", "report", looked.folder, "--output", page)
     cli("project", "unseal", looked.folder)
+    assert "no date is sealed" in cli("data", "check", "--project", looked.folder).stdout
     assert "Look 1: not confirmed" in page.read_text() and len(Project(looked.folder).market.dates) == 700
 
 

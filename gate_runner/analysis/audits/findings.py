@@ -39,6 +39,7 @@ class Audit:
     basis: str  # How the returns were read or made.
     warnings: tuple[str, ...]  # What else to know of the best and the search.
     notes: tuple[str, ...]  # Findings about the files, which were also raised as Python warnings.
+    caps: str  # How often each of the best's caps was binding, and the exposures that were left.
     summary: pa.Table  # One row.
     strategies: pa.Table  # The best first.
     periods: pa.Table  # The best's returns, equity and drawdown, and the first benchmark's.
@@ -48,7 +49,6 @@ class Audit:
     events: pa.Table  # Every suspect jump in a panel, and each asset that the best held when it ended.
     capacity: pa.Table  # The best's Sharpe by capital, where there are volumes.
     loadings: pa.Table  # The best's loading on each benchmark, with its t-statistic.
-    caps: str  # How often each of the best's caps was binding, and the exposures that were left.
 
     def __repr__(self) -> str:
         return self.verdict
@@ -126,7 +126,7 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
         judgement.history.basis,
         tuple(wording.cautions(judgement, row, events)),
         tuple(notes),
+        " ".join(caps.sentences) if caps else "",
         *(frame.to_arrow() for frame in frames),
         pa.Table.from_pylist(loadings_of(judgement.history, judgement.evidence, judgement.best), LOADINGS),
-        " ".join(caps.sentences) if caps else "",
     )
