@@ -115,6 +115,7 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
     row = summary.row(0, named=True)
     frames = [summary, strategies, periods, tables.year_table(periods), tables.split_table(judgement, splits)]
     frames += [pl.DataFrame(verdict.outcomes, _OUTCOMES, orient="row"), events, capacity]
+    loadings = pa.Table.from_pylist(loadings_of(judgement.history, judgement.evidence, judgement.best), LOADINGS)
     caps = best and best.caps
     reasons = wording.reasons(row, verdict)
     if line := wording.first_line(verdict):
@@ -127,6 +128,5 @@ def findings_of(verdict: Decision, hurdle: float, notes: list[str], delayed: Rea
         tuple(wording.cautions(judgement, row, events)),
         tuple(notes),
         " ".join(caps.sentences) if caps else "",
-        *(frame.to_arrow() for frame in frames),
-        pa.Table.from_pylist(loadings_of(judgement.history, judgement.evidence, judgement.best), LOADINGS),
+        *[*(frame.to_arrow() for frame in frames), loadings],
     )
