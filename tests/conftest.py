@@ -17,9 +17,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_docs.py")
 
 
-@pytest.fixture(scope="session")
-def working_sandbox():
+@pytest.fixture
+def working_sandbox(no_outside_world, monkeypatch, pytestconfig):
     from support import sandbox_problem  # At the top, it would be imported before its asserts can be rewritten.
 
+    # With a cache of its own, each test would compile the sandbox's libraries again.
+    monkeypatch.setenv("GATE_RUNNER_CACHE", str(pytestconfig.rootpath / ".pytest_cache" / "sandbox"))
     if problem := sandbox_problem():
         pytest.skip(problem)
