@@ -38,23 +38,26 @@ MODELS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
 }
 TRUE_FORMULA = "the true formula"
+# Trees split differently where the last bit of a float breaks a tie, so their inputs are rounded.
+DECIMALS = {"boosted trees": 8}
 _FITTED = """
 from {module} import {model}
 
 def fit(past, **parameters):
     rows = past["panel"].drop_nulls([*{columns}, "target"])
-    return {model}(**parameters).fit(rows[{columns}].to_numpy(), rows["target"].to_numpy())
+    return {model}(**parameters).fit(rows[{columns}].to_numpy(){rounding}, rows["target"].to_numpy())
 
 def predict(past, model):
     today = past["today"].drop_nulls({columns})
-    return dict(zip(today["symbol"], model.predict(today[{columns}].to_numpy())))
+    return dict(zip(today["symbol"], model.predict(today[{columns}].to_numpy(){rounding})))
 """
 
 
 def fitted(model: str, columns: dict[str, str], **keys: Any) -> dict[str, Any]:
     """Return the strategy that trades one of the `MODELS`, fitted on these `columns`."""
     module, name, parameters = MODELS[model]
-    source = _FITTED.format(module=module, model=name, columns=list(columns))
+    rounding = f".round({DECIMALS[model]})" if model in DECIMALS else ""
+    source = _FITTED.format(module=module, model=name, columns=list(columns), rounding=rounding)
     return {"source": source, "columns": columns, "parameters": parameters, "portfolio": NEUTRAL} | keys
 
 
@@ -82,6 +85,8 @@ def gap_to_plain_loop(project: Project, prices: Any, model: str) -> float:
     estimator = getattr(__import__(module, fromlist=[name]), name)
     prices = prices[: len(signal)].sort_index(axis=1)
     inputs = np.stack([prices / prices.shift(252) - 1, -prices.pct_change().rolling(63).std(ddof=0)], axis=-1)
+    if model in DECIMALS:
+        inputs = inputs.round(DECIMALS[model])
     targets = (prices.shift(-22) / prices.shift(-1) - 1).to_numpy()
     expected = np.full(signal.shape, np.nan)
     for number, row in enumerate(range(504, len(signal) - 2, 21)):
