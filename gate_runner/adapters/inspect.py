@@ -76,7 +76,10 @@ def _rollouts(environment: "Environment", group_size: int, as_sent: bool) -> Sol
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         first = (state.epoch - 1) * group_size
         names = [rollout_name(state.sample_id, number) for number in range(first, first + group_size)]
-        episodes = {name: environment.episode(state.metadata["as_of_index"]) for name in names if environment.tools}
+        cutoff = state.metadata["as_of_index"]
+        episodes = {
+            name: await anyio.to_thread.run_sync(environment.episode, cutoff) for name in names if environment.tools
+        }
         rollouts = await collect(
             *(roll_out(get_model(), state.messages, name, episodes.get(name), is_answer) for name in names)
         )

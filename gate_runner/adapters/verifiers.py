@@ -1,4 +1,7 @@
-"""This module adapts Prime Verifiers' `verifiers.v1` interface. What it calls an episode is one group of rollouts."""
+"""This module adapts Prime Verifiers' `verifiers.v1` interface. What it calls an episode is one group of rollouts.
+
+It runs on Verifiers 0.4, and on the earlier commit that prime-rl pins.
+"""
 
 from gate_runner.errors import GateRunnerError, printable, require_extra
 
@@ -16,7 +19,9 @@ import verifiers.v1 as vf
 from openai import AsyncOpenAI
 from pydantic import Field, create_model
 from verifiers.v1.clients import ModelContext
-from verifiers.v1.configs.retries import RetryConfig, RetryRule
+from verifiers.v1.configs import retries as retry_configs
+from verifiers.v1.configs.retries import RetryConfig
+from verifiers.v1.errors import HarnessError
 from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeConfig, SubprocessConfig
 
 from gate_runner.adapters.common import answer_in, budget_used, headline_first, score_groups
@@ -40,8 +45,22 @@ _SETTINGS: dict[str, Any] = {
 _SettingsConfig: Any = create_model("SettingsConfig", __base__=vf.TasksetConfig, **_SETTINGS)
 # In a trace's info while its last reply is one that the server spoilt.
 _FAULT = "gate_runner_fault"
-# In the message of an error for which the rollout is not run again.
-_LASTING = "the rollout is left unfinished"
+
+
+class LastingFaultError(HarnessError):
+    """The rollout is not run again. Verifiers records its own kinds of error under the name of their class."""
+
+
+def _retry_policy() -> Any:
+    """A failed rollout is run again, unless its fault lasts or the server has refused the request itself."""
+    lasting = LastingFaultError.__name__
+    if not hasattr(retry_configs, "RetryRule"):  # prime-rl's Verifiers tells errors apart only by their class.
+        return RetryConfig(max_retries=3, exclude=[lasting])
+    rules = [
+        retry_configs.RetryRule(status_code=[400, 401, 402, 403, 404, 413, 422], max_retries=0),
+        retry_configs.RetryRule(type=lasting, max_retries=0),
+    ]
+    return RetryConfig(max_retries=3, rules=rules)
 
 
 class GateRunnerTasksetConfig(_SettingsConfig):
@@ -103,7 +122,7 @@ class GateRunnerHarness(vf.Harness[vf.HarnessConfig]):
             if self.open_episode is None:
                 await chat.next_choice(messages)
             else:
-                await _research(chat, messages, self.open_episode(), trace)
+                await _research(chat, messages, await asyncio.to_thread(self.open_episode), trace)
         return ProgramResult(exit_code=0, stdout="", stderr="")
 
 
@@ -123,7 +142,7 @@ class _RolloutChat:
             return await retrying(DEFAULT_RETRIES if fields else 0, ParserError)(self._attempt, messages, fields)
         except (ParserError, RefusalError) as fault:
             is_lasting = fields or isinstance(fault, RefusalError)
-            raise GateRunnerError(f"{_LASTING}: {fault.with_remedy}" if is_lasting else fault.with_remedy) from None
+            raise (LastingFaultError if is_lasting else GateRunnerError)(fault.with_remedy) from None
 
     async def _attempt(self, messages: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
         response = await self.client.chat.completions.create(model=self.ctx.model, messages=messages, **fields)
@@ -161,14 +180,7 @@ class GateRunnerAgentConfig(vf.AgentConfig):
     # Defaults of the class, so that setting any one field of the agent does not bring back the remote sandbox.
     runtime: RuntimeConfig = SubprocessConfig()
     max_turns: int | None = 1
-    # A failed rollout is run again, unless the server has refused the request itself.
-    retries: RetryConfig = RetryConfig(
-        max_retries=3,
-        rules=[
-            RetryRule(status_code=[400, 401, 402, 403, 404, 413, 422], max_retries=0),
-            RetryRule(message=_LASTING, max_retries=0),
-        ],
-    )
+    retries: RetryConfig = _retry_policy()
 
 
 class GateRunnerEnvConfig(vf.EnvConfig):
@@ -235,7 +247,15 @@ def _seeded(agent: vf.Agent, rollout: str) -> vf.Agent:
 
 def _require_whole(episode: vf.Episode) -> None:
     """Fail the episode if a rollout has no answer from the model: the rest cannot be scored without it."""
-    failed = [trace for trace in episode.traces if not trace.ok or not trace.assistant_messages or _FAULT in trace.info]
+    failed = [
+        trace
+        for trace in episode.traces
+        # prime-rl's Verifiers takes a full context for a clean end.
+        if not trace.ok
+        or not trace.assistant_messages
+        or _FAULT in trace.info
+        or trace.stop_condition == "context_length"
+    ]
     if not failed:
         return
     first = failed[0]

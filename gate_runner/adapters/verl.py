@@ -1,12 +1,13 @@
 """This module offers dataset rows and a `compute_score` for verl. It imports nothing of verl's.
 
 verl shows a reward function one sample, never its group. That is enough only where a reward depends on the group's
-size at most, so each row states the size, and all other rule sets are refused.
+size at most, so each row states the size, and all other rule sets are refused. A row with tools is played and scored by
+the agent loop in `verl_agent`.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,15 @@ from gate_runner.errors import GateRunnerError, quoted, require_integer
 from gate_runner.grading.gates import Scheme
 from gate_runner.grading.groups import group_metrics
 from gate_runner.grading.metrics import MetricValues
+from gate_runner.grading.rewards import Standing
 from gate_runner.scoring.environment import Environment
 from gate_runner.scoring.rebuilding import identity_in, recent_environment
 from gate_runner.scoring.records import MAX_COMPLETIONS, info_field
 from gate_runner.settings import DECLARATIONS, Settings
 
 __all__ = ["compute_score"]
+# As configs/verl/agent_loop.yaml registers it.
+AGENT_NAME = "gate_runner"
 
 
 def compute_score(
@@ -44,22 +48,39 @@ def compute_score(
         >>> scored["score"], scored["binding_gate"]
         (0.0, 'validity')
     """
+    environment = row_environment(data_source, ground_truth, options)
+    if environment.tools:
+        raise GateRunnerError(f"a row of {quoted(data_source)} has tools, so its agent_name must stay {AGENT_NAME}")
+    return sample_score(environment, ground_truth, solution_str)
+
+
+def row_environment(data_source: str, ground_truth: str, options: Mapping[str, Any]) -> Environment:
+    """Return the environment that made a row. Of the `options`, only the benchmark's arguments are read."""
     identity = identity_in(ground_truth)
     group_size = info_field({"info": ground_truth}, "group_size")
     if identity is None or group_size is None:
         raise GateRunnerError(f"a row of {quoted(data_source)} was not written by gate-runner export verl")
-    # verl adds arguments of its own.
     environment = recent_environment(
         identity, Settings(**{name: options[name] for name in options.keys() & DECLARATIONS})
     )
     _require_exact(environment, group_size)
+    return environment
+
+
+def sample_score(environment: Environment, ground_truth: str, answer: str | None) -> dict[str, float | str]:
+    """Return the `score` of one `answer` to a row's task, and each metric that is exact without its group."""
+    info = json.loads(ground_truth)
+    group_size, scheme = info["group_size"], environment.grader.scheme
     # An unanswered rollout counts as a trial, and does nothing else to its group.
-    result = score_groups(environment, [(json.loads(ground_truth), [solution_str, *[None] * (group_size - 1)])])[0]
+    result = score_groups(environment, [(info, [answer, *[None] * (group_size - 1)])])[0]
     # verl logs the score as "reward" itself.
-    left_out = {"reward", *_metrics_of_the_others(environment.grader.scheme, group_size)}
+    left_out = {"reward", *_metrics_of_the_others(scheme, group_size)}
+    gated: dict[str, float | str] = {"acc": result.score.passed, "binding_gate": result.binding_gate}
+    if not scheme.reward.reads_gates:
+        # Here the gates decide nothing, and may need the group.
+        left_out, gated = left_out | {"passed"}, {}
     metrics = {name: value for name, value in headline_first(result).items() if name not in left_out}
-    outcome = {"error": result.error, "binding_gate": result.binding_gate}
-    return {"score": result.reward, "acc": result.score.passed, **metrics, **outcome}
+    return {"score": result.reward, **gated, **metrics, "error": result.error}
 
 
 def dataset_rows(environment: Environment, split: str, examples: int, group_size: int) -> Iterator[dict[str, Any]]:
@@ -75,8 +96,10 @@ def dataset_rows(environment: Environment, split: str, examples: int, group_size
         Rows as verl's `RLHFDataset` reads them.
     """
     _require_exact(environment, group_size)
+    agent = {"agent_name": AGENT_NAME} if environment.tools else {}
     return (
         {
+            **agent,
             "data_source": f"gate_runner/{environment.dataset.name}",
             "prompt": [{"role": "user", "content": task.question}],
             # As text, so that every export has the same columns, and verl can concatenate them.
@@ -89,8 +112,6 @@ def dataset_rows(environment: Environment, split: str, examples: int, group_size
 
 def _require_exact(environment: Environment, group_size: int) -> None:
     require_integer("group_size", group_size, 1, MAX_COMPLETIONS)
-    if environment.tools:
-        raise GateRunnerError(f"the rules {environment.rules.name} give the model tools, which these rows cannot offer")
     scheme = environment.grader.scheme
     if shared := _metrics_behind_the_verdict(scheme) & _metrics_of_the_others(scheme, group_size):
         raise GateRunnerError(
@@ -101,9 +122,12 @@ def _require_exact(environment: Environment, group_size: int) -> None:
 
 
 def _metrics_behind_the_verdict(scheme: Scheme) -> set[str]:
-    """Return all that the gates and the reward look up, found by judging no strategies."""
+    """Return all that the reward and any gates that it reads look up, found by judging no strategies."""
     looked_up: MetricValues = defaultdict(lambda: np.zeros(0))
-    scheme.judge(looked_up)
+    if scheme.reward.reads_gates:
+        scheme.judge(looked_up)
+    else:
+        scheme.reward.pay(looked_up, Standing(np.zeros(0, dtype=bool), np.zeros(0), np.zeros(0)), scheme.max_parameters)
     return set(looked_up)
 
 

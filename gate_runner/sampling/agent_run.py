@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gate_runner.errors import GateRunnerError
+from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.research.episode import Episode
 from gate_runner.sampling.journal import Journal, open_journal, sole_writer
 from gate_runner.sampling.tool_calls import kept_message, tool_message
@@ -29,6 +29,8 @@ _SPLIT = "eval"
 @dataclass
 class _OpenTask:
     episode: Episode
+    # By this an agent names the task. It is random, so it tells nothing of the market.
+    handle: str = field(default_factory=lambda: f"task-{secrets.token_hex(4)}")
     calls: list[dict[str, str]] = field(default_factory=list)  # Each one's `name`, `arguments` and `reply`.
 
 
@@ -50,6 +52,7 @@ class AgentRun:
         for cutoff, step in self._own_records(steps.source):
             if cutoff not in self._finished:
                 self._open = self._open or _OpenTask(environment.episode(cutoff))
+                self._open.handle = step.get("handle", self._open.handle)
                 if call := step.get("call"):
                     # The reply is known. This spends the budget again.
                     self._open.episode.call(call["name"], call["arguments"])
@@ -70,10 +73,12 @@ class AgentRun:
         if self._open is None:
             # In a fixed order, a task's place would tell which market it is.
             episode = self._environment.episode(secrets.choice([*self._numbers.keys() - self._finished.keys()]))
-            self._log(episode)
-            self._open = _OpenTask(episode)
+            task = _OpenTask(episode)
+            self._log(task)
+            self._open = task
         episode = self._open.episode
         standing = {
+            "task": self._open.handle,
             "how_to_answer": "Give your answer to the tool submit, and not in a message.",
             "tasks_left": self.tasks_left,
             "trials_left": episode.trials_left,
@@ -82,20 +87,26 @@ class AgentRun:
         }
         return [episode.question, json.dumps(standing)]
 
-    def call(self, name: str, arguments: str) -> str:
-        """Run the tool `name` on the open task, with `arguments` as JSON text, and return its reply."""
-        task = self._require_open()
+    def call(self, name: str, arguments: str, handle: object = None) -> str:
+        """Run the tool `name` on the open task, with `arguments` as JSON text, and return its reply.
+
+        A `handle` that is not the open task's is refused, at no cost.
+        """
+        task = self._require_open(handle)
         is_charged = task.episode.calls_left > 0
         reply = task.episode.call(name, arguments)
         if is_charged:
             call = {"name": name, "arguments": arguments, "reply": reply}
-            self._log(task.episode, call=call)
+            self._log(task, call=call)
             task.calls.append(call)
         return reply
 
-    def submit(self, answer: str) -> str:
-        """Record `answer` for good, and return JSON text with the tasks left. It does not say if that is valid."""
-        task = self._require_open()
+    def submit(self, answer: str, handle: object = None) -> str:
+        """Record `answer` for good, and return JSON text with the tasks left. It does not say if that is valid.
+
+        A `handle` that is not the open task's is refused, so an answer that is sent twice cannot close the next task.
+        """
+        task = self._require_open(handle)
         if len(answer) > MAX_ANSWER_CHARACTERS:
             raise GateRunnerError(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
         cutoff = task.episode.as_of_index
@@ -108,14 +119,16 @@ class AgentRun:
         self._steps.clear()
         return json.dumps({"recorded": True, "tasks_left": self.tasks_left})
 
-    def _require_open(self) -> _OpenTask:
+    def _require_open(self, handle: object) -> _OpenTask:
         if self._open is None:
             raise GateRunnerError("no task is open: call next_task" if self.tasks_left else "every task is answered")
+        if handle not in (None, self._open.handle):
+            raise GateRunnerError(f"the task {quoted(handle)} is answered or unknown: call next_task for the open one")
         return self._open
 
-    def _log(self, episode: Episode, **step: object) -> None:
-        info = {"as_of_index": episode.as_of_index, "benchmark": self._environment.identity}
-        self._steps.append({**self._stamp, "info": info, **step})
+    def _log(self, task: _OpenTask, **step: object) -> None:
+        info = {"as_of_index": task.episode.as_of_index, "benchmark": self._environment.identity}
+        self._steps.append({**self._stamp, "info": info, "handle": task.handle, **step})
 
     def _own_records(self, source: Source) -> Iterator[tuple[int, Record]]:
         """Yield the records of `source` with their cutoffs.

@@ -10,7 +10,7 @@ from support import ROOT, benchmark_for
 
 from gate_runner.benchmark import environment_of
 from gate_runner.scoring.environment import reference_transcript
-from gate_runner.settings import DECLARATIONS
+from gate_runner.settings import DECLARATIONS, Settings
 
 CHAT_TEMPLATE_TOKENS = 64
 # The longest answer that a config must have room for is a strategy, after this many tokens of thought.
@@ -44,21 +44,32 @@ def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
         assert CHAT_TEMPLATE_TOKENS + brief_tokens + answer_tokens <= config["seq_len"]
         strategies = [str(environment_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
         assert THOUGHT_TOKENS + max(map(max_tokens, strategies)) <= answer_tokens
-        assert taskset["answer_format"] == "final"
+        assert taskset["answer_format"] == ("last" if taskset["dataset"] == "wild" else "final")
         if environment_of(benchmark).tools:
             assert_room_for_an_episode(source["env"], answer_tokens, config["seq_len"])
     assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
     assert "ckpt" in config and config["orchestrator"]["algo"] == {"type": "grpo"}
 
 
-def test_the_recommended_recipe_is_research():
+@pytest.mark.parametrize("config", configs("rl"))
+def test_a_recipe_evaluates_each_checkpoint_as_it_trains_but_on_other_markets(config):
+    train, evaluation = config["orchestrator"]["train"], config["orchestrator"]["eval"]
+    (trained,), (evaluated,) = ([source["env"] for source in part["source"]] for part in (train, evaluation))
+    assert evaluation["interval"] == config["ckpt"]["interval"] and evaluation["sampling"] == train["sampling"]
+    assert evaluated.get("agent") == trained.get("agent")
+    assert all(evaluated["taskset"][name] == trained["taskset"][name] for name in ("dataset", "rules", "answer_format"))
+    assert evaluated["taskset"]["split"] == "eval" and evaluated["taskset"]["seed"] != Settings().seed
+
+
+def test_the_recommended_recipe_trains_on_wild():
     config = tomllib.loads((ROOT / "configs/rl/recommended.toml").read_text())
-    assert {source["env"]["taskset"]["rules"] for source in config["orchestrator"]["train"]["source"]} == {"research"}
+    assert {source["env"]["taskset"]["dataset"] for source in config["orchestrator"]["train"]["source"]} == {"wild"}
 
 
 @pytest.mark.parametrize("config", configs("eval"))
 def test_an_eval_config_takes_the_final_answer(config):
-    assert config["env"]["taskset"]["answer_format"] == "final"
+    taskset = config["env"]["taskset"]
+    assert taskset["answer_format"] == ("last" if taskset.get("dataset") == "wild" else "final")
 
 
 @pytest.mark.parametrize("dataset", ["lab", "wild"])

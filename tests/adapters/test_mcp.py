@@ -7,8 +7,8 @@ import sys
 from contextlib import asynccontextmanager
 
 import pytest
-from research_script import ANSWER, GOOD, MALFORMED, SETTINGS, TURNS, call, expected, tool_replies
-from support import COMMAND, benchmark_for, cli, read_jsonl, refusal
+from research_script import ANSWER, GOOD, MALFORMED, SETTINGS, TURNS, UNKNOWN_TOOL, call, expected, tool_replies
+from support import COMMAND, benchmark_for, cli, read_jsonl, refusal, write_jsonl
 
 from gate_runner.analysis import report
 from gate_runner.errors import GateRunnerError
@@ -20,8 +20,8 @@ mcp = pytest.importorskip("mcp", reason="the mcp extra is not installed")
 
 FIRST_TASK = 2_000_000
 SCORE = ("score", "--dataset", "lab", "--rules", "research", "--answer-format", "final")
-# The protocol cannot carry arguments that are not JSON.
-SENDABLE_TURNS = [[call("study", signal="x3")] if turn is MALFORMED else turn for turn in TURNS]
+# The protocol cannot carry arguments that are not JSON, and itself refuses an unknown tool.
+SENDABLE_TURNS = [[call("study", signal="x3")] if turn in (MALFORMED, UNKNOWN_TOOL) else turn for turn in TURNS]
 RECORDING_ITS_ID = "import os, sys; open(sys.argv[1], 'w').write(str(os.getpid())); os.execv(sys.argv[2], sys.argv[2:])"
 
 
@@ -55,10 +55,15 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
         seen.append(result.model_dump_json())
         return result
 
-    async def play(client, turns):
+    async def play(client, turns, **handle):
         for turn in turns:
-            results = await asyncio.gather(*(ask(client, name, json.loads(arguments)) for name, arguments in turn))
+            results = await asyncio.gather(*(ask(client, name, json.loads(text) | handle) for name, text in turn))
             replies.extend(result.content[0].text for result in results)
+
+    async def assert_unknown(client):
+        with pytest.raises(mcp.MCPError, match="unknown tool 'peek'") as refused:
+            await client.call_tool("peek")
+        assert refused.value.code == -32602
 
     def kill():
         os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
@@ -67,9 +72,17 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
         async with connected(tmp_path, "legacy") as client:
             tools = (await client.list_tools()).tools
             assert [tool.name for tool in tools] == ["next_task", "study", "backtest", "submit"]
+            hints = [tool.annotations for tool in tools]
+            assert {(hint.read_only_hint, hint.destructive_hint, hint.open_world_hint) for hint in hints} == {
+                (False,) * 3
+            }
+            assert [hint.idempotent_hint for hint in hints] == [True, False, False, False]
+            assert all(tool.input_schema["properties"].pop("task") for tool in tools[1:])
             assert tools[1].input_schema == benchmark.episode(FIRST_TASK).tools[0]["function"]["parameters"]
             assert (await ask(client, "study", {"signals": ["x1"]})).is_error
-            brief = (await ask(client, "next_task")).content[0].text
+            brief, opened = (part.text for part in (await ask(client, "next_task")).content)
+            handle = json.loads(opened)["task"]
+            await assert_unknown(client)
             assert "Call the tool submit" in brief and "last message" not in brief
             assert brief.split("## Answer")[0] == benchmark.episode(FIRST_TASK).question.split("## Answer")[0]
             await play(client, SENDABLE_TURNS[:3])
@@ -78,7 +91,10 @@ def test_an_agent_plays_the_script_as_an_episode_does_though_the_server_is_kille
         async with connected(tmp_path, "auto") as client:
             standing = json.loads((await ask(client, "next_task")).content[1].text)
             assert [earlier["reply"] for earlier in standing["earlier_calls"]] == replies
-            await play(client, SENDABLE_TURNS[3:])
+            assert standing["task"] == handle
+            await assert_unknown(client)
+            assert (await ask(client, "study", {"signals": ["x1"], "task": "another"})).is_error
+            await play(client, SENDABLE_TURNS[3:], task=handle)
             assert (await ask(client, "submit", json.loads(ANSWER))).is_error
             receipt = await ask(client, "submit", {"answer": json.loads(ANSWER)})
             assert json.loads(receipt.content[0].text) == {"recorded": True, "tasks_left": 0}
@@ -105,6 +121,29 @@ def test_a_restart_gives_no_other_task_and_no_new_budget(tmp_path, environment):
             replies.append(json.loads(agent_run.call(*GOOD[0])))
     assert [reply["trials_left"] for reply in replies] == [61, 58, 55, 52]
     assert all(reply["results"] == replies[0]["results"] for reply in replies)
+
+
+def test_an_answer_that_is_sent_twice_does_not_close_the_next_task(tmp_path, environment):
+    with open_agent_run(environment, "lab-v1", 2, "agent", tmp_path / "out.jsonl") as agent_run:
+        handle = json.loads(agent_run.next_task()[1])["task"]
+        agent_run.submit(ANSWER, handle)
+        assert json.loads(agent_run.next_task()[1])["task"] != handle
+        with pytest.raises(GateRunnerError, match="answered or unknown"):
+            agent_run.submit(ANSWER, handle)
+        assert agent_run.tasks_left == 1
+
+
+def test_steps_that_were_kept_without_a_handle_resume(tmp_path, environment):
+    with open_agent_run(environment, "lab-v1", 400, "agent", tmp_path / "out.jsonl") as agent_run:
+        agent_run.next_task()
+        agent_run.call("study", "{}")
+    steps = read_jsonl(tmp_path / "out.jsonl.steps")
+    write_jsonl(
+        tmp_path / "out.jsonl.steps", [{name: step[name] for name in step.keys() - {"handle"}} for step in steps]
+    )
+    with open_agent_run(environment, "lab-v1", 400, "agent", tmp_path / "out.jsonl") as agent_run:
+        handle = json.loads(agent_run.next_task()[1])["task"]
+        assert json.loads(agent_run.call("study", "{}", handle))["calls_left"] == 10
 
 
 def test_the_order_of_tasks_does_not_tell_which_market_is_open(tmp_path, environment):

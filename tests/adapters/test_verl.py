@@ -110,7 +110,7 @@ def test_a_generated_row_ignores_the_options_of_a_panel(export, tmp_path, name):
     assert (returned["score"], returned["raw_sharpe"]) == (expected.reward, expected.score.raw_sharpe)
 
 
-def test_rules_with_tools_are_refused(tmp_path):
-    options = ("--dataset", "lab", "--rules", "research", "--group-size", 1)
-    assert "give the model tools" in refusal("export", "verl", "--output", tmp_path / "t.parquet", *options)
-    assert not list(tmp_path.iterdir())
+def test_a_row_with_tools_is_not_scored_without_its_agent_loop(export):
+    row = export(8, "--dataset", "lab").to_pylist()[0]
+    with pytest.raises(GateRunnerError, match="agent_name must stay gate_runner"):
+        scored(row, '{"abstain": true}')

@@ -77,8 +77,9 @@ def test_an_agent_proposes_over_mcp_and_its_owner_confirms(project, tmp_path):
     async def work():
         with (tmp_path / "stderr").open("w") as errors:
             async with mcp.Client(mcp.stdio_client(server, errors)) as client:
-                names = [tool.name for tool in (await client.list_tools()).tools]
-                assert names == ["brief", "study", "backtest", "trials", "propose"]
+                tools = (await client.list_tools()).tools
+                assert [tool.name for tool in tools] == ["brief", "study", "backtest", "trials", "propose"]
+                assert [tool.name for tool in tools if tool.annotations.read_only_hint] == ["brief", "trials"]
                 assert "call propose" in (await client.call_tool("brief")).content[0].text
                 assert not (await client.call_tool("backtest", {"strategies": [strategy("close")]})).is_error
                 assert (await client.call_tool("study", {"signals": ["close", "volume"]})).is_error
