@@ -157,7 +157,8 @@ async def play_group(config: Any, split: str, source: Any, folder: str) -> str:
     running.cancel()
     await asyncio.wait([running])
 
-    require(episode.ok, f"the group was not scored: {episode.errors}")
+    causes = [error.traceback or error.message for holder in (episode, *episode.traces) for error in holder.errors]
+    require(episode.ok, "the group was not scored:\n" + "\n".join(causes[:2]))
     traces = episode.traces
     answers = [trace.assistant_messages[-1].content for trace in traces]
     written = [chat[-1]["content"], SPOILT] * source.env.n

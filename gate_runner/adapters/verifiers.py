@@ -70,6 +70,7 @@ class GateRunnerTasksetConfig(_SettingsConfig):
 
 
 class GateRunnerData(vf.TaskData):
+    id: str | None = None  # prime-rl's Verifiers lacks it.
     info: dict[str, Any]
 
 
@@ -206,7 +207,7 @@ class GateRunnerEnv(vf.Env[GateRunnerEnvConfig]):
         agent = self._equipped(agents.agent, task)
         async with asyncio.TaskGroup() as rollouts:
             for number in range(self.config.n):
-                rollouts.create_task(_seeded(agent, rollout_name(task.data.id, number)).run(task))
+                rollouts.create_task(_seeded(agent, rollout_name(str(task.data.id), number)).run(task))
 
     def _equipped(self, agent: vf.Agent, task: GateRunnerTask) -> vf.Agent:
         if not isinstance(agent.harness, GateRunnerHarness):
