@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from stub_server import chat_server
-from support import METRICS, ROOT, needs_sandbox
+from support import METRICS, ROOT
 
 import gate_runner
 from gate_runner import analysis, datasets
@@ -32,7 +32,7 @@ def examples():
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
         if plain := [(language, code) for mark, _, language, code in blocks if not mark]:
-            yield pytest.param(plain, id=page.name, marks=[needs_sandbox] * ('"program":' in str(plain)))
+            yield pytest.param(plain, id=page.name)
         for mark, needs, language, code in blocks:
             if mark == "needs":
                 skip = pytest.mark.skipif(not all(map(is_installed, needs.split())), reason=f"needs {needs}")
@@ -41,7 +41,9 @@ def examples():
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 @pytest.mark.parametrize("blocks", list(examples()))
-def test_examples_run(tmp_path, blocks):
+def test_examples_run(tmp_path, blocks, request):
+    if '"program":' in str(blocks):
+        request.getfixturevalue("working_sandbox")
     for folder in ("configs", "scripts"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
