@@ -168,9 +168,11 @@ def with_benchmarks(history: History, given: list[GivenBenchmark], blanks: str |
     if not given:
         return history
     require_distinct([one.name for one in given])
-    # One row stands for all the strategies, so that a large table is not copied for each benchmark.
-    lives = np.where(np.isnan(history.returns).all(axis=0, keepdims=True), np.nan, 0.0)
-    parts = [with_benchmark(replace(history, returns=lives), one.series, one.values, blanks, reading) for one in given]
+    # Their mean stands for all the strategies, so that a large table is not copied for each benchmark.
+    is_known = ~np.isnan(history.returns)
+    with np.errstate(invalid="ignore"):
+        means = history.returns.sum(axis=0, keepdims=True, where=is_known) / is_known.sum(axis=0)
+    parts = [with_benchmark(replace(history, returns=means), one.series, one.values, blanks, reading) for one in given]
     first, last = max(part.dates[0] for part in parts), min(part.dates[-1] for part in parts)
 
     def shared(whole: History) -> History:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gate_runner._runtime.kernels import Integers
 from gate_runner._runtime.threads import in_parallel
 from gate_runner.backtesting.rebasing import rebased
-from gate_runner.errors import GateRunnerError
+from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.program.feed import Feed
 from gate_runner.languages.program.sandbox import Sandbox
 from gate_runner.languages.program.strategy import Program
@@ -73,6 +73,8 @@ class ProgramRunner:
 
 def chosen_sandbox(kind: str | None, python: str | None, hidden: Sequence[str] = ()) -> Sandbox:
     """Return the sandbox that a user has asked for, in which the `hidden` paths cannot be read."""
+    if not isinstance(python, str | os.PathLike | None):
+        raise GateRunnerError(f"python must be the path of an interpreter, not {quoted(python)}")
     return Sandbox(Sandbox.kind if kind is None else kind, python and os.fspath(python), tuple(hidden))
 
 

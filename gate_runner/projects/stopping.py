@@ -11,7 +11,6 @@ it varies its stake, which needs a little more evidence.
 import math
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.special import ndtr, ndtri
 
 from gate_runner.backtesting.history import MIN_PERIODS
@@ -60,6 +59,8 @@ def holds_under_stopping(judgement: Judgement) -> bool:
     returns = returns[returns.astype(bool).argmax() :]
     squares = np.square(returns)
     counts = np.arange(1, len(returns) + 1)
+    from scipy.signal import lfilter  # It takes half a second to import.
+
     recent = lfilter([1 - _MEMORY], [1, -_MEMORY], squares) / (1 - _MEMORY**counts)
     deviations = np.sqrt((squares.cumsum() / counts + recent) / 2)
     steps = returns[_WARM_UP:] / deviations[_WARM_UP - 1 : -1]

@@ -57,7 +57,9 @@ def test_other_columns_become_fields_and_survive_import(tmp_path):
     assert [market.columns[name][60, 0] for name in fields] == [number + 0.125 for number in range(6)]
     assert market.groups == {"sector"} and market.columns["sector"][60].tolist() == [1, 0, 1]
     assert market.columns["member"][60].tolist() == [1, 0, 0]
-    np.testing.assert_array_equal(market.columns["open"], CLOSES * 3 * 0.5)
+    # Prices are adjusted forwards from the closes as traded.
+    np.testing.assert_array_equal(market.columns["open"], CLOSES * 3)
+    np.testing.assert_array_equal(market.close, CLOSES * 2)
     cli("data", "import", tmp_path / "panel.csv", "--output", tmp_path / "panel.parquet")
     assert market_of(tmp_path / "panel.parquet").content_hash() == market.content_hash()
 

@@ -235,9 +235,9 @@ def test_estimated_spreads_can_be_had_with_no_cap():
 
 def test_files_are_read_as_if_they_ended_before_a_day():
     def read(source, actions, features, before=None):
-        settings = Settings(data_path=source, actions_path=actions, features_path=features, for_verdicts=True)
+        settings = Settings(data_path=source, actions_path=actions, features_path=features)
         with warnings.catch_warnings(record=True, action="always") as said:
-            market = user_market(settings, any_panel=True, before=before)
+            market = user_market(settings, any_panel=True, for_verdicts=True, before=before)
         return market.content_hash(), market.group_labels, market.jumps, [str(warning.message) for warning in said]
 
     day = DATES[350].item()

@@ -41,10 +41,8 @@ def test_an_audit_is_no_more_easily_fooled(case):
 
 
 def test_an_ordinary_neutral_edge_needs_no_option(tmp_path):
-    panel, chosen = (
-        long(close=prices(np.random.default_rng(0), 3), quality=QUALITY),
-        top("quality", 10, "market_neutral"),
-    )
+    # The stocks' drifts last, so a formula on prices finds them. A further column would need its owner's word.
+    panel, chosen = long(close=prices(np.random.default_rng(0), 4)), top("ts_return(close, 750)", 10, "market_neutral")
     assert Project.create(tmp_path / "p", panel).confirm(chosen, 1).confirmed
     assert audit(strategies=chosen, data_path=panel).summary["significant"].to_pylist() == [True]
 
@@ -90,6 +88,7 @@ def test_a_feature_that_ends_at_the_seal_costs_no_look(tmp_path, sealed_rows):
     verdict = project.confirm(strategy("forecast"), 1)
     assert verdict.look is None and "forecast does not cover" in verdict.reason
     project.update(panel, features_path=forecasts(slice(0, 1_000)), replace="sealed")
+    project.state(features="point-in-time")
     assert project.confirm(strategy("forecast"), 1).look == 1
 
 

@@ -87,7 +87,7 @@ def test_a_look_is_spent_before_its_strategy_is_tested(project, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("gate_runner.projects.project.examine", killed)
+        patch.setattr("gate_runner.projects.verdicts.examine", killed)
         project.confirm(strategy("close"), 1)
     with pytest.raises(GateRunnerError, match="no look"):
         project.confirm(strategy("-close"), 1)
@@ -99,6 +99,7 @@ def test_a_look_says_one_thing_until_its_round_ends(tmp_path, holdout_from):
     panel = with_edge(strength=0.0015).with_columns(gate=(pl.col("date") < pl.lit(holdout_from).str.to_date()) * 1.0)
     panel = panel.with_columns(gate=pl.when(pl.col("date").rank("dense") > OPEN_ROWS - 5).then(0.0).otherwise("gate"))
     project = Project.create(tmp_path / "p", panel, holdout_from=holdout_from, looks=4, **FREE)
+    project.state(features="point-in-time")
     early = [project.confirm(strategy(signal), 1) for signal in ("-x", "close * gate")]
     assert [(verdict.outcome, verdict.p_value, verdict.periods) for verdict in early] == [
         ("not confirmed", None, None)
@@ -121,6 +122,7 @@ def test_an_outcome_shows_in_no_other_output(tmp_path, holdout_from):
             pl.col("x") * pl.when(pl.col("date").rank("dense") > OPEN_ROWS).then(sign).otherwise(1)
         )
         project = Project.create(tmp_path / name, panel, holdout_from=holdout_from, looks=2, **FREE)
+        project.state(features="point-in-time")
         assert project.confirm(strategy("x"), 1).confirmed == (sign > 0)
         agent = AgentTools(project)
         outputs.append((cli("project", "status", project.folder).output, agent.brief(), agent.call("trials", {})))
@@ -169,6 +171,7 @@ def test_a_split_that_hides_in_the_sealed_rows_costs_no_look(tmp_path, holdout_f
     panel = panel.with_columns(pl.col("close") * pl.when(symbol="S00").then(0.5**steps).otherwise(1))
     panel = panel.with_columns(first=(pl.col("symbol") == "S00") * -1.0)
     project = Project.create(tmp_path / "p", panel, holdout_from=holdout_from, cash="none")
+    project.state(features="point-in-time")
     verdict = project.confirm(strategy("first"), 1)
     assert (verdict.outcome, verdict.look, verdict.p_value) == ("no verdict", None, None)
     assert "looks like a split" in verdict.reason and "S00" not in verdict.reason

@@ -68,7 +68,9 @@ def test_cash_is_charged_on_the_net_weight(weights):
     rates = cash_returns("BRL", weekdays(ROWS)[:-1], weekdays(ROWS)[1:])
     held = np.array([weights.get(symbol, 0) for symbol in SYMBOLS])
     excess = MOVES @ held - held.sum() * rates
-    found = audited(weights=always(**weights), data_path=PANEL, cash="BRL", against="none", borrow_bps=0, **FREE)
+    found = audited(
+        weights=always(**weights), data_path=PANEL, cash="BRL", against="none", borrow_bps=0, financing_bps=0, **FREE
+    )
     np.testing.assert_allclose(found.periods["return"], excess + rates, atol=1e-12)
     assert found.summary["sharpe"][0].as_py() == pytest.approx(excess.mean() / excess.std(ddof=1) * 252**0.5)
 

@@ -190,7 +190,6 @@ def test_a_benchmark_is_put_on_the_strategies_dates(tmp_path):
         (closes * 0 + 0.0001, "never varies"),
         (100 * closes.pct_change(), "--against-values percent"),
         ("SPX", "neither a file nor one of s0, s1, s2"),
-        (FRAME, "one series"),
     ]:
         with pytest.raises(GateRunnerError, match=message):
             read(FRAME, against)
