@@ -188,7 +188,7 @@ class Child:
             with suppress(OSError, ValueError):
                 self._supervisor.communicate()
             if self._supervisor.wait():  # It may not have cleaned up.
-                shutil.rmtree(self._plan["scratch"], ignore_errors=True)
+                shutil.rmtree(str(self._plan["scratch"]), ignore_errors=True)
 
 
 def _kills_for_memory() -> int:
