@@ -39,8 +39,8 @@ ATTENTION_WINDOW = 32
 
 
 def random_research(random: Random, question: str, call: Call) -> dict[str, Any]:
-    """Study one characteristic, and then abstain or claim anything."""
-    signal = f"x{random.randint(1, 6)}"
+    """Study the return over one window, and then abstain or claim anything."""
+    signal = f"ts_return(close, {random.choice([5, 20, 60, 120])})"
     call("study", {"signals": [signal]})
     portfolio = {"method": "proportional", "direction": "market_neutral"}
     strategy = {"signal": signal, "portfolio": portfolio, "expected_sharpe": random.randrange(1, 20) / 10}
@@ -95,22 +95,25 @@ def tiny_model(benchmark: GateRunnerBenchmark) -> tuple[Any, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a chat model's hub name or folder, in place of the tiny one")
-    parser.add_argument("--research", action="store_true", help="play research episodes on lab, in place of planted")
+    parser.add_argument("--research", action="store_true", help="play research episodes on wild, in place of planted")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--group-size", type=int, default=8)
+    parser.add_argument("--eval-examples", type=int, default=2)
     parser.add_argument("--output", type=Path, default=Path("outputs/grpo"))
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    dataset, rules = ("lab", "research") if options.research else ("planted", "strict")
-    benchmark = GateRunnerBenchmark(dataset=dataset, rules=rules, answer_format="final")
-    rows = grpo_dataset(
-        benchmark, "train", max(64, options.steps), conversational=bool(options.model) or options.research
-    )
+    dataset, rules, form = ("wild", "research", "last") if options.research else ("planted", "strict", "final")
+    benchmark = GateRunnerBenchmark(dataset=dataset, rules=rules, answer_format=form)
+    is_chat = bool(options.model) or options.research
+    rows = grpo_dataset(benchmark, "train", max(64, options.steps), conversational=is_chat)
+    # Other markets than the suite's, so that choosing a checkpoint here does not flatter its rank.
+    held_out = GateRunnerBenchmark(dataset=dataset, rules=rules, answer_format=form, seed=1)
+    eval_rows = grpo_dataset(held_out, "eval", options.eval_examples, conversational=is_chat)
     reward = GateRunnerReward(benchmark, num_generations=options.group_size)
     # For research, the length holds every turn, and the tools' replies too.
     if options.research:
-        length = 20_480 if options.model else 400
+        length = 24_576 if options.model else 400
         tool_turns = max_turns(benchmark.episode(rows[0]["info"]["as_of_index"])) - 1
     else:
         length = 2_048 if options.model else 200
@@ -121,6 +124,9 @@ def main() -> None:
         max_steps=options.steps,
         num_generations=options.group_size,
         per_device_train_batch_size=options.group_size,
+        per_device_eval_batch_size=options.group_size,
+        eval_strategy="steps",
+        eval_steps=min(100, options.steps),
         max_completion_length=length,
         max_tool_calling_iterations=tool_turns,
         # Dividing by a group's deviation would stop the reward paying most for a true claim.
@@ -137,6 +143,7 @@ def main() -> None:
         processing_class=tokenizer,
         args=config,
         train_dataset=rows,
+        eval_dataset=eval_rows,
         reward_funcs=reward,
         environment_factory=reward.environment if options.research else None,
     )
