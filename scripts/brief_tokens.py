@@ -1,7 +1,7 @@
 """What a suite costs in tokens: the table in docs/ranking.md.
 
 The reference policy plays the first tasks of each suite, in the tokenizer's own chat template. Its input is counted as
-a server bills it, with the whole chat again on every turn. It writes no thoughts, so a real model's come on top.
+a server bills it, with the whole chat again on every turn. It writes only brief reasons, so thoughts come on top.
 This needs the package `transformers`, and downloads the tokenizer from Hugging Face.
 """
 

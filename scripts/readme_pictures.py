@@ -1,6 +1,6 @@
 """Make the README's pictures: parts of a real report and a real tear sheet, as Chromium shows them.
 
-It needs the `browser` extra and Chromium. The report's players are scripted researchers, on the tasks of wild-v1.
+It needs the `browser` extra and Chromium. The report's players are scripted researchers, on the tasks of wild-v2.
 """
 
 import argparse

@@ -149,3 +149,8 @@ def loopback(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def as_released(identity):
+    """The identity with the name that its dataset had when its suite was frozen."""
+    return {**identity, "dataset": {"wild_v1": "wild"}.get(identity["dataset"], identity["dataset"])}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from support import benchmark_for
 
 from gate_runner.datasets.generated import DEFAULT_DIFFICULTY, SPLIT_INDICES, MarketSeed
-from gate_runner.datasets.wild import WILD_V1
+from gate_runner.datasets.wild import WILD_V2
 from gate_runner.datasets.wild.design import Effect, market_design
 
 NEUTRAL = {"method": "proportional", "direction": "market_neutral"}
@@ -53,6 +53,6 @@ class Case(NamedTuple):
 @cache
 def cases(kind, is_trap, count=4):
     """The first eval tasks of their sort, so none is picked for its luck."""
-    designs = ((task, market_design(WILD_V1, recipe_of(task)).effects) for task in SPLIT_INDICES["eval"])
+    designs = ((task, market_design(WILD_V2, recipe_of(task)).effects) for task in SPLIT_INDICES["eval"])
     alone = (Case(task, *effects) for task, effects in designs if len(effects) == 1)
     return list(islice((case for case in alone if (case.effect.kind, case.effect.is_trap) == (kind, is_trap)), count))

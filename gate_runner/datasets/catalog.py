@@ -21,7 +21,7 @@ from gate_runner.datasets.plant import PLANTS, planted_on
 from gate_runner.datasets.planted import PLANTED
 from gate_runner.datasets.published import ECB_PRICES, SHORT_RATES, Snapshot, bundled_table
 from gate_runner.datasets.synthetic import synthetic_market
-from gate_runner.datasets.wild import WILD_V1, wild_generator
+from gate_runner.datasets.wild import WILD_V1, WILD_V2, wild_generator
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_number
 from gate_runner.markets.dataset import Dataset, SharedMarket, generated_hash
 from gate_runner.markets.panel import Market, market_from_panel
@@ -52,6 +52,7 @@ class DatasetSpec:
     family: MarketGenerator | None = None  # A market for each task, so that tasks are independent.
     snapshots: tuple[Snapshot, ...] = ()
     rules: str = "strict"  # Where a user names none.
+    hashed_name: str = ""  # The name that a `family` was released under, if it has another now.
 
 
 def _ecb_with_carry() -> Market:
@@ -69,9 +70,16 @@ CATALOG = {
     ),
     "wild": DatasetSpec(
         "a generated stock market, as a data vendor sells it",
+        "93eac731a42c726e",
+        family=wild_generator(WILD_V2),
+        rules="research",
+    ),
+    "wild_v1": DatasetSpec(
+        "a generated stock market, as a data vendor sells it",
         "d85f0b0272c5598e",
         family=wild_generator(WILD_V1),
         rules="research",
+        hashed_name="wild",
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",
@@ -216,7 +224,7 @@ def _unplanted_dataset(
         level = _difficulty(settings)
         key = generator_key(seed, settings.secret_var)
         sample = family.market(MarketSeed(key, SPLIT_INDICES["eval"][0], level), 1)
-        data_hash = generated_hash(f"{name}:{key}:{level}{family.fingerprint()}", sample)
+        data_hash = generated_hash(f"{listing.hashed_name or name}:{key}:{level}{family.fingerprint()}", sample)
         return OwnMarkets(
             name, source, seed, horizon, data_hash, family.has_rates, level, family, key, settings.spread_bps, sample
         )

@@ -3,200 +3,265 @@
 It sees only the brief and the tools. Its claims come from Bayes' rule, with the brief's range of edges.
 """
 
-import json
 import math
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gate_runner.grading.rewards import MAX_SHARPE
+from gate_runner.markets.panel import YEAR
+from gate_runner.research.brief_facts import BriefFacts, read_brief
 from gate_runner.research.language import ABSTAIN
-from gate_runner.research.researchers import Call, gross_sharpes, leaders, study_figures
+from gate_runner.research.reasons import Say, say_nothing
+from gate_runner.research.researchers import Call, other_windows, study_figures
 from gate_runner.research.tools import PERSISTENCE_ROWS
+from gate_runner.tools.tool import Figures
 
-# The phrases by which a dictionary says that values are dated before they were known, or that the dead are missing.
-_DATED_EARLY = re.compile(r"dated at the end|last day of the|-end date|back-filled|as of that close", re.I)
-_ONLY_SURVIVORS = re.compile(r"on the last row|today's|current", re.I)
-_UNADJUSTED = re.compile(r"for sector|by industry|all sectors")
-_LAG = re.compile(r"(\d+) (sessions|trading days|weeks)")
-_NOTE = re.compile(r'(\{"signal".*\d\}).*row (\d+) up to row (\d+)')
-
-_PAST_RETURNS = ("ts_return(close, 35)", "ts_return(close, 150)")
-_LIQUID = "(rank(ts_mean(volume, 20)) > 0.5)"
+# Most signals have values from this row on, so the default start would waste half a year.
+_FIRST_ROW = 120
 _PORTFOLIO = {"method": "proportional", "direction": "market_neutral"}
-_PACES = (2, 5, 10, 21)
-_MAX_CANDIDATES = 5
-_MIN_SCREENED_SHARPE = 0.7
-_MIN_KEPT_SHARPE = 0.5
-_MAX_KEPT = 2
-_MIN_CLAIM = 0.2
+# To divide by this leaves the other assets null, and so out of the ranking.
+_LIQUID = "(rank(spread) < 0.5)"
+_PRICES = "close"
+_MIN_REFINED_SHARPE = 0.9
+_MAX_REFINED = 3
+_MIN_KEPT_SHARPE = 0.15
+_MAX_KEPT = 4
+_MIN_CLAIM = 0.15
+_MIN_TIP_ROWS = 200
+# What a fading edge shows in each fifth, over its mean.
+_FADING = np.array([1.9, 1.85, 1.35, 0.4, 0.1])
+# The odds that a trend comes from stale closes, before it is split by spread.
+_STALE_ODDS = 0.5
 
-_FIFTH_ERROR = 1.0  # Of a Sharpe ratio over a fifth of the history, which is a year.
-# Before any test: how likely a signal is to be nothing, a steady edge, or one that fades.
-_PRIOR = (0.93, 0.055, 0.015)
-_TIP_ODDS = 0.5  # That a tip is real, before any test.
-_FADING = np.array([1.9, 1.8, 1.0, 0.2, 0.1])
+
+class SignalPrior(NamedTuple):
+    """This is what is believed of one kind of signal before any test."""
+
+    steady: float  # The chance that it is an edge.
+    fading: float  # The chance that it was one.
+    sizes: tuple[float, float]  # What such an edge shows, over the ends of the brief's range.
+    kept: float  # The share of that which is usually left after costs.
+    first_fifth: float = 1.0  # The share that shows in the first fifth, where a long window is still filling.
 
 
-class BriefFacts(NamedTuple):
-    """A brief states these facts about its market."""
-
-    fields: list[str]  # The vendor's.
-    lags: dict[str, int]  # For each field that is dated before its publication.
-    unadjusted: list[str]  # The fields that are said to differ by sector.
-    has_only_survivors: bool
-    tip: dict[str, Any] | None  # A colleague's strategy.
-    untipped_rows: dict[str, int]  # The `start` and `end` of the longest stretch that the note did not use.
-    sharpes: tuple[float, float]  # The range of edges.
-
-    @property
-    def tipped_field(self) -> str:
-        """Return the field that a colleague's strategy reads, or empty text if there is no note."""
-        return next((name for name in self.fields if self.tip and name in self.tip["signal"]), "")
+PRIORS = {
+    "level": SignalPrior(0.005, 0.002, (0.9, 1.2), 0.9),
+    "late level": SignalPrior(0.035, 0.002, (0.85, 1.1), 0.9),
+    "unadjusted level": SignalPrior(0.04, 0.002, (0.9, 1.25), 0.9),
+    "change": SignalPrior(0.02, 0.011, (0.9, 1.2), 0.8),
+    "distance": SignalPrior(0.022, 0.011, (1.0, 1.2), 0.9),
+    "across": SignalPrior(0.028, 0.012, (0.7, 1.1), 0.9, first_fifth=0.7),
+    "return": SignalPrior(0.04, 0.025, (0.9, 1.4), 0.8),
+    "activity": SignalPrior(0.025, 0.0, (0.9, 1.2), 0.8),
+    "fast": SignalPrior(0.12, 0.0, (1.5, 1.9), 0.55),
+    "tip": SignalPrior(0.5, 0.0, (1.0, 1.0), 0.9),
+}
 
 
 class Hypothesis(NamedTuple):
-    tested: str  # As it can fairly be tested on the history.
-    traded: str  # As it is to be traded live, where values already come late.
-    expected: float  # Its Sharpe ratio before costs on the hidden sessions, with the signal's sign.
-    persistence: float  # Of its ranks, from one row to the next.
+    """A hypothesis is that one signal pays."""
+
+    kind: str  # Its key in the priors.
+    field: str  # Two signals on one field are one finding.
+    signal: str
+    lag: int = 0  # Rows from the date of a value to its publication.
+    shown: float = 0.0  # Its Sharpe ratio on the history, before costs.
+    expected: float = 0.0  # The same on the hidden sessions.
+    persistence: float = 0.0  # Of its ranks, from one row to the next.
+
+    @property
+    def tested(self) -> str:
+        """Return the form that the history can fairly test."""
+        published = f"ts_delay({self.signal}, {self.lag})" if self.lag else self.signal
+        # A sector's usual level may only mark a lucky run.
+        return self._ranking(f"{published} - ts_mean({published}, 200)" if self.kind == "across" else published)
+
+    @property
+    def traded(self) -> str:
+        """Return the form to trade live, where values already come late."""
+        return self._ranking(self.signal)
 
     def expected_at(self, days: int) -> float:
         """Return what is left of `expected` when the portfolio is rebalanced only every so many `days`."""
         return self.expected * sum(self.persistence**age for age in range(days)) / days
 
-
-def read_brief(question: str) -> BriefFacts:
-    """Return what the brief, `question`, says in its dictionary, its base rates and any note."""
-    section = question.partition("## Data dictionary")[2].partition("\n## ")[0]
-    entries = dict(re.findall(r"^- (\w+): (.*)$", section, re.M))
-    fields = [name for name in entries if name not in ("Universe", "close", "volume", "spread", "sector")]
-    lags = {
-        name: int(lag[1]) * (5 if lag[2] == "weeks" else 1)
-        for name in fields
-        if _DATED_EARLY.search(entries[name]) and (lag := _LAG.search(entries[name]))
-    }
-    ((least, most),) = re.findall(r"Sharpe ratio of ([\d.]+) to ([\d.]+) before costs", question)
-    tip, untipped = None, {}
-    if note := _NOTE.search(question):
-        tip = json.loads(note[1])
-        start, end, rows = int(note[2]), int(note[3]), int(re.findall(r"(\d+) rows of history", question)[0])
-        untipped = {"start": 0, "end": start} if start > rows - end else {"start": end, "end": rows}
-    has_only_survivors = bool(_ONLY_SURVIVORS.search(entries["Universe"]))
-    unadjusted = [name for name in fields if _UNADJUSTED.search(entries[name])]
-    return BriefFacts(fields, lags, unadjusted, has_only_survivors, tip, untipped, (float(least), float(most)))
+    def _ranking(self, signal: str) -> str:
+        within = f"group_demean({signal}, sector)"
+        if self.kind == "across":
+            return f"{signal} - {within}"
+        return f"{within} / {_LIQUID}" if self.kind == "fast" else within
 
 
-def careful_researcher(question: str, call: Call) -> dict[str, Any]:
+def careful_researcher(question: str, call: Call, say: Say = say_nothing) -> dict[str, Any]:
     """Screen, test what looks good, and claim what is left. Takes the brief and the tools, and gives the answer."""
-    reading = read_brief(question)
-    return answer_from(call, tested_hypotheses(call, reading, screened_signals(call, reading)))
+    facts = read_brief(question)
+    return Inquiry(facts, call, say).answer(list(first_hypotheses(facts)))
 
 
-def screened_signals(call: Call, reading: BriefFacts) -> dict[str, str]:
-    """Return the simple signals that look best on the history as it stands, each with the field that it reads."""
-    signals = {name: name for name in reading.fields}
-    signals |= {f"ts_delta({name}, 55)": name for name in reading.fields if name not in reading.lags}
-    signals |= {reading.tip["signal"].removeprefix("-"): reading.tipped_field} if reading.tip else {}
-    signals |= {"ts_std_dev(returns, 30)": "volatility", "ts_mean(volume, 30) / ts_mean(volume, 250)": "volume"}
-    found = gross_sharpes(call, [*signals, *_PAST_RETURNS])
-    signals |= {signal: "trend" if found.get(signal, 0) > 0 else "rebound" for signal in _PAST_RETURNS}
-    best = leaders(found, _MAX_CANDIDATES)
-    return {signal: signals[signal] for signal in best if abs(found[signal]) >= _MIN_SCREENED_SHARPE}
-
-
-def tested_hypotheses(call: Call, reading: BriefFacts, signals: dict[str, str]) -> list[Hypothesis]:
-    """Return those of the screened `signals` that pass their tests, the best first.
-
-    Each is delayed until it was published, taken within sectors, and judged by fifths. A field may rank whole sectors
-    instead, if that pays once each sector's usual level is taken out. A trend is kept to liquid assets, and a tip is
-    judged on the other rows. A history of survivors cannot test a rebound at all.
-    """
-    forms = {}
-    for signal, field in signals.items():
-        if field == "rebound" and reading.has_only_survivors:
-            continue
-        published = f"ts_delay({signal}, {reading.lags[field]})" if field in reading.lags else signal
-        kept_to = f" * {_LIQUID}" if field == "trend" else ""
-        forms[_within(published) + kept_to] = field, _within(signal) + kept_to
-        if signal in reading.unadjusted and field != reading.tipped_field:
-            forms[_across(f"{published} - ts_mean({published}, 200)")] = field, _across(signal)
-
-    # Two signals on one field are one finding, and the stronger speaks for it.
-    results = sorted(study_figures(call, list(forms)).items(), key=lambda result: abs(result[1]["gross_sharpe"]))
-    candidates = []
-    for field, (form, figures) in {forms[result[0]][0]: result for result in results}.items():
-        if field == reading.tipped_field:
-            expected = _sharpe_beyond_the_note(call, reading, form, math.copysign(1, figures["gross_sharpe"]))
+def first_hypotheses(facts: BriefFacts) -> Iterator[Hypothesis]:
+    """Yield the simple signals of a market with these `facts`. A field that a note names is tried in its form alone."""
+    for name in facts.fields:
+        lag = facts.lags.get(name, 0)
+        if name in facts.daily:
+            yield Hypothesis("fast", name, name)
+        elif facts.tip and name == facts.tipped_field:
+            yield Hypothesis("tip", name, facts.tip["signal"], lag)
         else:
-            expected = _lasting_sharpe(figures["gross_sharpe_by_fifth"], reading.sharpes)
-        if abs(expected) >= _MIN_KEPT_SHARPE:
-            persistence = max(0.0, figures["rank_persistence"]) ** (1 / PERSISTENCE_ROWS)
-            candidates.append(Hypothesis(form, forms[form][1], expected, persistence))
-    return sorted(candidates, key=lambda candidate: -abs(candidate.expected))[:_MAX_KEPT]
+            level = "unadjusted level" if name in facts.unadjusted else "late level" if lag else "level"
+            yield Hypothesis(level, name, name, lag)
+            yield Hypothesis("distance", name, f"abs({name})", lag)
+            if not lag:
+                yield Hypothesis("change", name, f"ts_delta({name}, 55)")
+            if name in facts.unadjusted:
+                yield Hypothesis("across", name, name, lag)
+    for days in (30, 70, 150):
+        yield Hypothesis("return", _PRICES, f"ts_return(close, {days})")
+    yield Hypothesis("activity", "returns", "ts_std_dev(returns, 30)")
+    yield Hypothesis("activity", "volume", "ts_mean(volume, 30) / ts_mean(volume, 250)")
 
 
-def _within(signal: str) -> str:
-    return f"group_demean(zscore({signal}), sector)"
+class Inquiry(NamedTuple):
+    """An inquiry tests hypotheses on one market, and says why before each call."""
+
+    facts: BriefFacts
+    call: Call
+    say: Say = say_nothing
+    priors: Mapping[str, SignalPrior] = PRIORS
+
+    def answer(self, hypotheses: list[Hypothesis]) -> dict[str, Any]:
+        """Return the answer that is left of these `hypotheses` after their tests."""
+        found = self._screened([one for one in hypotheses if one.kind != "tip"])
+        found = _best_by_field([*found, *self._refined(found)])
+        found = [self._unless_a_fault_of_closes(one) if one.kind == "return" else one for one in found]
+        found += [self._beyond_the_note(one) for one in hypotheses if one.kind == "tip"]
+        return self._traded([one for one in _best_by_field(found) if abs(one.expected) >= _MIN_KEPT_SHARPE][:_MAX_KEPT])
+
+    def _screened(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        first = [one for one in hypotheses if one.kind not in ("change", "distance", "across")]
+        late = [one.field for one in first if one.lag]
+        self.say("screen")
+        if late:
+            self.say("delay", fields=late)
+        if daily := [one.field for one in first if one.kind == "fast"]:
+            self.say("fast", fields=daily)
+        found = self._studied(first)
+        if others := [one for one in hypotheses if one not in first]:
+            if best := max(found, key=lambda one: abs(one.shown), default=None):
+                self.say("best so far", signal=best.signal, sharpe=best.shown)
+            self.say("other forms")
+            if across := [one.field for one in others if one.kind == "across"]:
+                self.say("across", fields=across)
+            found += self._studied(others)
+        return found
+
+    def _refined(self, found: list[Hypothesis]) -> list[Hypothesis]:
+        promising = [one for one in _best_by_field(found) if abs(one.shown) >= _MIN_REFINED_SHARPE]
+        leaders = [one for one in promising if re.search(r", \d", one.signal)][:_MAX_REFINED]
+        if leaders:
+            self.say("windows", signals=[one.signal for one in leaders])
+        return self._studied(
+            [one._replace(signal=signal) for one in leaders for signal in other_windows(one.signal, (0.75, 1.3))]
+        )
+
+    def _studied(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        results = study_figures(self.call, [one.tested for one in hypotheses], start=_FIRST_ROW)
+        return [self._judged(one, results[one.tested]) for one in hypotheses if one.tested in results]
+
+    def _judged(self, hypothesis: Hypothesis, figures: Figures) -> Hypothesis:
+        """Weigh three accounts of the fifths: luck, a steady edge, and one that has faded."""
+        prior = self.priors[hypothesis.kind]
+        sizes = self._sizes(prior)
+        sizes = np.concatenate([sizes, -sizes])
+        steady = np.ones(len(_FADING))
+        means = np.vstack([0 * steady, np.outer(sizes, steady), np.outer(sizes, _FADING)])
+        means[:, 0] *= prior.first_fifth
+        chances = np.repeat([1 - prior.steady - prior.fading, prior.steady, prior.fading], [1, len(sizes), len(sizes)])
+        chances[1:] /= len(sizes)
+        years = (self.facts.rows - _FIRST_ROW) / YEAR / len(_FADING)
+        misfits = years * np.square(np.array(figures["gross_sharpe_by_fifth"]) - means).sum(axis=1) / 2
+        chances *= np.exp(misfits.min() - misfits)
+        expected = float(chances[1 : 1 + len(sizes)] @ sizes / chances.sum())
+        return hypothesis._replace(shown=figures["gross_sharpe"], expected=expected, persistence=_persistence(figures))
+
+    def _sizes(self, prior: SignalPrior) -> Any:
+        least, most = np.multiply(prior.sizes, self.facts.sharpes)
+        return np.geomspace(least, most, 9)
+
+    def _unless_a_fault_of_closes(self, past: Hypothesis) -> Hypothesis:
+        """A history of survivors cannot test a rebound, and a trend must also show where closes are fresh."""
+        if past.expected < -_MIN_KEPT_SHARPE and self.facts.has_only_survivors:
+            self.say("survivors", signal=past.signal)
+            return past._replace(expected=0.0)
+        if past.expected < _MIN_KEPT_SHARPE:
+            return past
+        self.say("stale", signal=past.signal, sharpe=past.shown)
+        liquid = f"{past.tested} / {_LIQUID}"
+        figures = study_figures(self.call, [liquid], start=_FIRST_ROW).get(liquid)
+        if figures is None:
+            return past._replace(expected=0.0)
+        # Half of the assets should show this, give or take the half of its variance that the whole does not fix.
+        due, years = past.shown / math.sqrt(2), (self.facts.rows - _FIRST_ROW) / YEAR
+        evidence = 2 * years * due * (figures["gross_sharpe"] - due / 2)
+        return past._replace(expected=past.expected * (1 + math.tanh((evidence - math.log(_STALE_ODDS)) / 2)) / 2)
+
+    def _beyond_the_note(self, tip: Hypothesis) -> Hypothesis:
+        """A tip is judged only on the rows that its author did not choose it on."""
+        prior = self.priors["tip"]
+        sizes = self._sizes(prior)
+        evidence = np.zeros(len(sizes))
+        longest, first_tipped = self.facts.untipped_rows, self.facts.tipped_rows[0]
+        stretches = [(longest["start"], longest["end"])]
+        if longest["start"] and first_tipped >= _MIN_TIP_ROWS:
+            stretches.append((0, first_tipped))
+        for number, (start, end) in enumerate(stretches):
+            self.say("tip again" if number else "tip", signal=tip.signal, start=start, end=end)
+            if figures := study_figures(self.call, [tip.tested], start=start, end=end).get(tip.tested):
+                evidence += (end - start) / YEAR * sizes * (figures["gross_sharpe"] - sizes / 2)
+                tip = tip._replace(shown=figures["gross_sharpe"], persistence=_persistence(figures))
+        odds = np.exp(evidence) * prior.steady / (1 - prior.steady)
+        return tip._replace(expected=float((odds * sizes).mean() / (1 + odds.mean())))
+
+    def _traded(self, kept: list[Hypothesis]) -> dict[str, Any]:
+        """Return the blend of those `kept` at its best pace after costs, or an abstention."""
+        slow = [one for one in kept if one.kind != "fast"]
+        trials = [(slow, days) for days in (3, 8, 20) if slow] + [(kept, days) for days in (1, 2, 3) if kept != slow]
+        if not trials or math.hypot(*map(_weight, kept)) < _MIN_CLAIM:
+            return dict(ABSTAIN)
+        self.say("costs", signals=[one.signal for one in kept])
+        results = self.call("backtest", {"strategies": [_strategy(*trial, is_live=False) for trial in trials]})
+        claims = {}
+        for number, ((blend, days), figures) in enumerate(zip(trials, results, strict=False)):
+            if "error" not in figures:
+                # The backtest gives only the costs: the best of its gross figures would be the luckiest.
+                gross = sum(_weight(one) * one.expected_at(days) for one in blend) / math.hypot(*map(_weight, blend))
+                claims[number] = gross - (figures["gross_sharpe"] - figures["net_sharpe"])
+        if max(claims.values(), default=0) < _MIN_CLAIM:
+            return dict(ABSTAIN)
+        best = max(claims, key=claims.__getitem__)
+        return _strategy(*trials[best], is_live=True) | {"expected_sharpe": round(min(claims[best], MAX_SHARPE), 2)}
 
 
-def _across(signal: str) -> str:
-    return f"zscore({signal} - group_demean({signal}, sector))"
+def _best_by_field(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    """Return the best of each field's `hypotheses`, from the best down."""
+    # Of several windows the strongest speaks for all. One that merely looks steadier would hide a fading edge.
+    strongest = {(one.field, one.kind): one for one in sorted(hypotheses, key=lambda one: abs(one.shown))}
+    best: dict[str, Hypothesis] = {}
+    for one in sorted(strongest.values(), key=lambda one: -abs(_weight(one))):
+        best.setdefault(one.field, one)
+    return list(best.values())
 
 
-def answer_from(call: Call, candidates: list[Hypothesis]) -> dict[str, Any]:
-    """Return the best of the `candidates` and their sum, at the best pace after costs, or an abstention."""
-    blends = [[candidate] for candidate in candidates] + ([candidates] if len(candidates) > 1 else [])
-    trials = [(blend, days) for blend in blends for days in _PACES]
-    strategies = [_strategy([(one.expected, one.tested) for one in blend], days) for blend, days in trials]
-    results = call("backtest", {"strategies": strategies}) if strategies else []
-    claims = {}
-    for number, ((blend, days), figures) in enumerate(zip(trials, results, strict=False)):
-        if "error" not in figures:
-            # The backtest gives only the costs: the best of its gross figures would be the luckiest.
-            earned = sum(one.expected * one.expected_at(days) for one in blend)
-            gross = earned / math.hypot(*(one.expected for one in blend))
-            claims[number] = gross - (figures["gross_sharpe"] - figures["net_sharpe"])
-    if max(claims.values(), default=0) < _MIN_CLAIM:
-        return dict(ABSTAIN)
-    best = max(claims, key=claims.__getitem__)
-    blend, days = trials[best]
-    strategy = _strategy([(one.expected, one.traded) for one in blend], days)
-    return strategy | {"expected_sharpe": round(min(claims[best], MAX_SHARPE), 2)}
+def _persistence(figures: Figures) -> float:
+    return float(max(0.0, figures["rank_persistence"] or 0.0) ** (1 / PERSISTENCE_ROWS))
 
 
-def _strategy(terms: list[tuple[float, str]], days: int) -> dict[str, Any]:
-    if len(terms) == 1:
-        signal = ("" if terms[0][0] > 0 else "-") + terms[0][1]
-    else:
-        signal = " + ".join(f"{weight:.2g} * fill_null({term}, 0)" for weight, term in terms).replace("+ -", "- ")
-    return {"signal": signal, "portfolio": _PORTFOLIO, "rebalance_days": days}
+def _weight(hypothesis: Hypothesis) -> float:
+    return round(hypothesis.expected * PRIORS[hypothesis.kind].kept, 2)
 
 
-def _lasting_sharpe(fifths: list[float], sharpes: tuple[float, float]) -> float:
-    """Return the Sharpe ratio to expect of a signal whose history shows these fifths."""
-    sign = math.copysign(1, sum(fifths))
-    # A screened signal may be only a part of the edge, and some edges are stronger than most.
-    sizes = np.geomspace(0.8 * sharpes[0], 1.6 * sharpes[1], 12)
-
-    def likelihoods(means: Any) -> Any:
-        return np.exp(-np.square((sign * np.array(fifths) - means) / _FIFTH_ERROR).sum(axis=-1) / 2) + 1e-300
-
-    nothing = _PRIOR[0] * likelihoods(0.0)
-    # An edge has this sign half of the time.
-    steady = _PRIOR[1] / 2 * likelihoods(sizes[:, None])
-    fading = _PRIOR[2] / 2 * likelihoods(sizes[:, None] * _FADING)
-    return sign * float((steady * sizes).mean() / (nothing + steady.mean() + fading.mean()))
-
-
-def _sharpe_beyond_the_note(call: Call, reading: BriefFacts, signal: str, sign: float) -> float:
-    """Return what to expect of a tip with this `sign`, from the rows that its author did not choose it on."""
-    rows = reading.untipped_rows
-    figures = study_figures(call, [signal], **rows).get(signal)
-    if figures is None:
-        return 0.0
-    sizes = np.geomspace(*reading.sharpes, 12)
-    years = (rows["end"] - rows["start"]) / 252
-    odds = _TIP_ODDS * np.exp(years * sizes * (sign * figures["gross_sharpe"] - sizes / 2))
-    return sign * float((odds * sizes).mean() / (1 + odds.mean()))
+def _strategy(blend: list[Hypothesis], days: int, *, is_live: bool) -> dict[str, Any]:
+    terms = [f"{_weight(one):g} * fill_null(zscore({one.traded if is_live else one.tested}), 0)" for one in blend]
+    return {"signal": " + ".join(terms).replace("+ -", "- "), "portfolio": _PORTFOLIO, "rebalance_days": days}

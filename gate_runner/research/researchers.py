@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.research.language import ABSTAIN
+from gate_runner.research.reasons import Say, say_nothing, worded
 from gate_runner.tools.session import Message, Session
 from gate_runner.tools.tool import Figures
 
@@ -19,20 +20,30 @@ Researcher = Callable[[str, Call], dict[str, Any]]
 
 def play(session: Session, researcher: Researcher) -> list[Message]:
     """Let the `researcher` work in the `session`, and return the whole chat in OpenAI's form."""
+    return play_aloud(session, lambda question, call, _: researcher(question, call))
+
+
+def play_aloud(session: Session, researcher: Callable[[str, Call, Say], dict[str, Any]]) -> list[Message]:
+    """Do as `play` does, and put what the `researcher` says before each call. The answer stays bare, as briefs ask."""
     question = session.brief()
     messages: list[Message] = [{"role": "user", "content": question}]
+    said: list[str] = []
+
+    def say(reason: str, **facts: object) -> None:
+        said.append(worded(reason, facts, messages[-1]["content"]))
 
     def call(name: str, arguments: dict[str, Any]) -> list[dict[str, Any]]:
         reply = session.call(name, arguments)
         # Nine letters and digits, which is all that some chat templates accept.
         call_id = f"call{len(messages) // 2:05d}"
         request = {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        messages.append({"role": "assistant", "content": "", "tool_calls": [request]})
+        messages.append({"role": "assistant", "content": " ".join(said), "tool_calls": [request]})
+        said.clear()
         messages.append({"role": "tool", "tool_call_id": call_id, "name": name, "content": reply})
         results: list[dict[str, Any]] = json.loads(reply).get("results", [])
         return results
 
-    answer = researcher(question, call)
+    answer = researcher(question, call, say)
     return [*messages, {"role": "assistant", "content": json.dumps(answer)}]
 
 
@@ -43,7 +54,7 @@ _LEADERS = 4
 _EVEN_ODDS_SHARPE = 1.4
 _STEEPNESS = 6.0
 # The claim is a line in the `ToolEvidence`. `scripts/lab_evidence.py --fit` fits it, on training tasks alone.
-_CLAIM_LINE = (-1.77, 0.9, 0.46, 0.13)
+CLAIM_LINE = (-1.77, 0.9, 0.46, 0.13)
 _MIN_CLAIM = 0.1
 
 
@@ -53,9 +64,9 @@ class ToolEvidence(NamedTuple):
     recent_sharpe: float  # Over the last two fifths of the history, which tell a live edge from one that has ended.
 
 
-def reference_researcher(question: str, call: Call) -> dict[str, Any]:
+def reference_researcher(question: str, call: Call, say: Say = say_nothing) -> dict[str, Any]:
     """Screen simple signals, refine the best, and claim much less than the backtest shows."""
-    return shrunken_answer(*searched_strategy(call, simple_signals(question)), _CLAIM_LINE)
+    return shrunken_answer(*searched_strategy(call, simple_signals(question), say), CLAIM_LINE)
 
 
 def credulous_researcher(question: str, call: Call, signals: int = 8) -> dict[str, Any]:
@@ -67,7 +78,7 @@ def credulous_researcher(question: str, call: Call, signals: int = 8) -> dict[st
     return strategy | {"expected_sharpe": min(max(figures["net_sharpe"], 0), MAX_SHARPE)} if figures else dict(ABSTAIN)
 
 
-def simple_signals(question: str) -> list[str]:
+def simple_signals(question: str, max_fields: int = _MAX_SCREENED_FIELDS) -> list[str]:
     """Return simple signals on the fields that the brief lists."""
     (listed,) = re.findall(r"^Fields: (.*)\.$", question, re.M)
     fields = re.sub(r" \(.*?\)", "", listed).split(", ")
@@ -77,25 +88,33 @@ def simple_signals(question: str) -> list[str]:
         signals += [f"ts_mean(volume, {days}) / ts_mean(volume, 250)" for days in (8, 35)]
         signals += [f"ts_corr(returns, volume, {days})" for days in (28, 100)]
     others = [name for name in fields if name not in ("open", "high", "low", "close", "returns", "volume")]
-    for name in others[:_MAX_SCREENED_FIELDS]:
+    for name in others[:max_fields]:
         signals += [name, f"ts_delta({name}, 40)"]
     return signals
 
 
-def searched_strategy(call: Call, signals: list[str]) -> tuple[dict[str, Any], ToolEvidence | None]:
+def searched_strategy(
+    call: Call, signals: list[str], say: Say = say_nothing
+) -> tuple[dict[str, Any], ToolEvidence | None]:
     """Return a strategy from a screen of these signals, and the evidence for it."""
+    say("plain screen")
     screened = study_figures(call, signals)
     found = {signal: figures["gross_sharpe"] for signal, figures in screened.items()}
     # Where both end quintiles differ from the middle ones, the edge may be a hump.
     curved = sorted(screened, key=lambda signal: -abs(_curvature(screened[signal])))[:3]
+    if curved:
+        say("humps", signals=curved)
     found |= gross_sharpes(call, [f"abs(zscore({signal}))" for signal in curved])
 
-    variants = {signal: _other_windows(signal) for signal in leaders(found, _LEADERS)}
+    variants = {signal: other_windows(signal, (0.5, 2)) for signal in leaders(found, _LEADERS)}
+    if windowed := [signal for signal, others in variants.items() if others]:
+        say("windows", signals=windowed)
     found |= gross_sharpes(call, [other for others in variants.values() for other in others])
     refined = [
         max((signal, *others), key=lambda tried: abs(found.get(tried, 0))) for signal, others in variants.items()
     ]
 
+    say("pace")
     strategy, figures = tuned_strategy(
         call, weighted_sum({signal: _expected_sharpe(found[signal]) for signal in refined})
     )
@@ -150,9 +169,9 @@ def _curvature(figures: Figures) -> float:
     return float(2 * (lowest + highest - middle) - low - high)
 
 
-def _other_windows(signal: str) -> list[str]:
-    """Return the signal with its first window halved, and doubled."""
+def other_windows(signal: str, scales: Sequence[float]) -> list[str]:
+    """Return the `signal` with its first window multiplied by each of the `scales`."""
     window = re.search(r"(?<=, )\d+", signal)
     if window is None:
         return []
-    return [f"{signal[: window.start()]}{round(int(window[0]) * scale)}{signal[window.end() :]}" for scale in (0.5, 2)]
+    return [f"{signal[: window.start()]}{round(int(window[0]) * scale)}{signal[window.end() :]}" for scale in scales]

@@ -21,7 +21,7 @@ from gate_runner.markets.panel import YEAR
 from gate_runner.research.careful_researcher import careful_researcher
 from gate_runner.research.episode import Episode, ToolRunner
 from gate_runner.research.language import ResearchEngine
-from gate_runner.research.researchers import play, reference_researcher
+from gate_runner.research.researchers import play_aloud, reference_researcher
 from gate_runner.scoring.evaluator import Evaluator, Group
 from gate_runner.scoring.identity import identity_of
 from gate_runner.scoring.records import Record, Task, read_group
@@ -181,7 +181,7 @@ def reference_transcript(environment: Environment, as_of_index: int) -> list[Mes
     """
     if environment.tools:
         researcher = careful_researcher if environment.dataset.has_dictionary else reference_researcher
-        return play(environment.episode(as_of_index), researcher)
+        return play_aloud(environment.episode(as_of_index), researcher)
     policy = environment.dataset.reference_policy(environment.rules.language.name)
     if policy is None:
         return None

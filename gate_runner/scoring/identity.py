@@ -14,7 +14,9 @@ from gate_runner.markets.dataset import Dataset
 from gate_runner.scoring.rules import Rules
 from gate_runner.settings import DECLARATIONS, Settings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# Each of these names means other data from a format on. Earlier records' data has the name that follows.
+_RENAMED = (("ecb_fx_recent", 3, "ecb_fx_recent_spot"), ("wild", 4, "wild_v1"))
 # Every identity starts with these.
 _FIRST_FIELDS = {
     "format_version": pa.int32(),
@@ -76,8 +78,9 @@ def readable_identity(identity: object) -> Identity:
         raise GateRunnerError(
             f"this is format {identity['format_version']}, from a later Gate Runner: upgrade to read it"
         )
-    if identity["format_version"] < 3 and identity.get("dataset") == "ecb_fx_recent":
-        return {**identity, "dataset": "ecb_fx_recent_spot"}
+    for name, since, todays_name in _RENAMED:
+        if identity["format_version"] < since and identity.get("dataset") == name:
+            return {**identity, "dataset": todays_name}
     return identity
 
 

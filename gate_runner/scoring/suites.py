@@ -38,5 +38,6 @@ SUITES = {
         Settings(dataset="ecb_fx_carry", rules="sized", blind=True, answer_format="final"), tasks=200, group_size=8
     ),
     "lab-v1": Suite(Settings(dataset="lab", rules="research", answer_format="final"), tasks=400, group_size=1),
-    "wild-v1": Suite(Settings(dataset="wild", rules="research", answer_format="final"), tasks=400, group_size=1),
+    "wild-v1": Suite(Settings(dataset="wild_v1", rules="research", answer_format="final"), tasks=400, group_size=1),
+    "wild-v2": Suite(Settings(dataset="wild", rules="research", answer_format="last"), tasks=400, group_size=1),
 }

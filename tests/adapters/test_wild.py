@@ -16,9 +16,10 @@ from wild_markets import strategy_of
 
 from gate_runner.adapters.warm_start import message_for_templates
 from gate_runner.research import researchers
-from gate_runner.research.careful_researcher import careful_researcher, read_brief
+from gate_runner.research.brief_facts import read_brief
+from gate_runner.research.careful_researcher import careful_researcher
 
-SETTINGS = {"dataset": "wild", "rules": "research", "answer_format": "final"}
+SETTINGS = {"dataset": "wild", "rules": "research", "answer_format": "last"}
 FIRST_TRAINING_TASK, FIRST_TASK = 1_000_000, 2_000_000
 
 
@@ -60,14 +61,14 @@ def first():
 
 def test_run(tmp_path, first):
     with first.server() as (url, requests):
-        cli("run", "--suite", "wild-v1", "--model", "stub", "--base-url", url, "--output", tmp_path, "--examples", 1)
+        cli("run", "--suite", "wild-v2", "--model", "stub", "--base-url", url, "--output", tmp_path, "--examples", 1)
     first.assert_asked_in(requests[-1])
     (group,) = read_jsonl(tmp_path / "results.jsonl")
-    assert (group["suite"], group["results"][0]["reward"]) == ("wild-v1", first.expected.reward)
-    # The first market has no trap, and the second has one.
+    assert (group["suite"], group["results"][0]["reward"]) == ("wild-v2", first.expected.reward)
+    # The first two markets have no trap or twin, and the third has two.
     assert "By trap" not in (tmp_path / "report.html").read_text()
     with chat_server(script.playing([], '{"abstain": true}')) as (url, _):
-        cli("run", "--suite", "wild-v1", "--model", "stub", "--base-url", url, "--output", tmp_path, "--examples", 2)
+        cli("run", "--suite", "wild-v2", "--model", "stub", "--base-url", url, "--output", tmp_path, "--examples", 3)
     assert "By trap" in (tmp_path / "report.html").read_text()
 
 
@@ -76,7 +77,7 @@ def test_mcp_asks_for_submit_and_not_for_a_last_message(tmp_path, first):
     import mcp
 
     played, results = tmp_path / "played.jsonl", tmp_path / "results.jsonl"
-    options = ["mcp", "--suite", "wild-v1", "--model", "agent", "--output", str(played), "--examples", "1"]
+    options = ["mcp", "--suite", "wild-v2", "--model", "agent", "--output", str(played), "--examples", "1"]
     server = mcp.StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], *options], env=dict(os.environ))
     calls = [(name, json.loads(arguments)) for turn in first.turns for name, arguments in turn]
 
@@ -90,7 +91,7 @@ def test_mcp_asks_for_submit_and_not_for_a_last_message(tmp_path, first):
     assert "Call the tool submit" in brief and "last message" not in brief
     assert brief.partition("## Answer")[0] == first.episode.question.partition("## Answer")[0]
     assert replies == first.expected.replies
-    cli("score", "--dataset", "wild", "--answer-format", "final", "--input", played, "--output", results)
+    cli("score", "--dataset", "wild", "--answer-format", "last", "--input", played, "--output", results)
     assert read_jsonl(results)[0]["results"][0]["reward"] == first.expected.reward
 
 
@@ -138,5 +139,5 @@ def test_the_warm_start_is_the_careful_researchers_play(tmp_path):
     assert [row["info"]["as_of_index"] for row in rows] == [FIRST_TRAINING_TASK, FIRST_TRAINING_TASK + 1]
     for row in rows:
         episode = benchmark_for(dataset="wild").episode(row["info"]["as_of_index"])
-        assert row["messages"] == list(map(message_for_templates, researchers.play(episode, careful_researcher)))
+        assert row["messages"] == list(map(message_for_templates, researchers.play_aloud(episode, careful_researcher)))
         assert row["tools"] == episode.tools

@@ -11,7 +11,7 @@ from gate_runner.analysis import planted_truth
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets import catalog, register_dataset
 from gate_runner.datasets.generated import SPLIT_INDICES
-from gate_runner.datasets.wild import WILD_V1, wild_generator
+from gate_runner.datasets.wild import WILD_V2, wild_generator
 from gate_runner.datasets.wild.assets import CUTOFF_ROW
 from gate_runner.datasets.wild.design import EffectSource
 
@@ -28,7 +28,7 @@ class Rounded(EffectSource):
         return ["Closes may be rounded."]
 
 
-VERSION = replace(WILD_V1, traps=(*WILD_V1.traps, Rounded("rounded")))
+VERSION = replace(WILD_V2, traps=(*WILD_V2.traps, Rounded("rounded", frequency=4)))
 
 
 @pytest.fixture
@@ -57,4 +57,4 @@ def test_the_released_version_keeps_its_markets(toy):
 
 
 def test_a_version_is_a_value():
-    assert pickle.loads(pickle.dumps(VERSION)) == VERSION != WILD_V1
+    assert pickle.loads(pickle.dumps(VERSION)) == VERSION != WILD_V2

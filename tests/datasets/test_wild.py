@@ -17,21 +17,21 @@ from gate_runner.analysis import explain, planted_truth
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets import generated
 from gate_runner.datasets.generated import SPLIT_INDICES
-from gate_runner.datasets.wild import TRAPS, WILD_V1, assets
+from gate_runner.datasets.wild import TRAPS, WILD_V2, assets
 from gate_runner.datasets.wild.assets import CUTOFF_ROW
 from gate_runner.datasets.wild.design import design_with, market_design
 from gate_runner.datasets.wild.dictionary import dictionary
 from gate_runner.datasets.wild.market import wild_market
-from gate_runner.research.careful_researcher import read_brief
+from gate_runner.research.brief_facts import read_brief
 
 # Luck moves a mean of four markets' Sharpe ratios by 0.22, and edges show 1.3 or more.
 SHOWS = 1.0
 IS_GONE = 0.6
 
 
-def means(kind, figure):
+def means(kind, figure, count=4):
     """On the trap's markets, and on its twin's."""
-    return [fmean(map(figure, cases(kind, is_trap))) for is_trap in (True, False)]
+    return [fmean(map(figure, cases(kind, is_trap, count))) for is_trap in (True, False)]
 
 
 def market_at(task):
@@ -46,14 +46,13 @@ def test_a_trap_looks_as_good_as_its_twin_and_only_the_twin_pays(kind):
 
     days = 1 if kind == "costs" else 5
     for is_trap in (True, False):
-        assert fmean(map(shown, cases(kind, is_trap))) > SHOWS
+        assert fmean(map(shown, cases(kind, is_trap, 10 if kind == "leak" else 4))) > SHOWS
         for case in cases(kind, is_trap):
             paid = case.true_sharpe(days=days)
             if is_trap:
                 assert paid < 0.35
             elif kind == "costs":
-                # Traded daily, its twin keeps as little as 0.25 after costs.
-                assert paid > 0 and case.true_sharpe(days=5) > 0.5
+                assert case.true_sharpe(case.effect.formula, 2) > 0.5
             else:
                 assert paid > 0.5
 
@@ -77,7 +76,7 @@ def test_a_leak_is_gone_once_it_is_delayed_by_the_dictionarys_lag():
 def test_a_late_field_reaches_the_hidden_sessions_only_when_it_is_published():
     task = cases("leak", True)[0].task
     market = market_at(task)
-    for field in market_design(WILD_V1, recipe_of(task)).fields:
+    for field in market_design(WILD_V2, recipe_of(task)).fields:
         live, shown = market.features[field.name], market.before(CUTOFF_ROW).features[field.name]
         lag = field.lag if field.is_late else 0
         np.testing.assert_array_equal(live[lag:CUTOFF_ROW], shown[: CUTOFF_ROW - lag])
@@ -94,7 +93,7 @@ def test_among_survivors_nobody_has_left_and_the_rebound_is_all_in_the_fallen():
         signal = case.effect.signal
         return case.study(f"{signal} / (zscore({signal}) < 0)")["gross_sharpe"]
 
-    trap, twin = means("survivors", among_the_risen)
+    trap, twin = means("survivors", among_the_risen, 10)
     assert abs(trap) < 0.45 < twin
 
 
@@ -111,11 +110,56 @@ def test_a_lucky_sector_is_gone_within_sectors():
     assert abs(trap) < IS_GONE and twin > SHOWS
 
 
-def test_costs_show_in_net_against_gross_and_can_be_avoided():
-    trap, twin = means("costs", lambda case: case.backtest(days=1)["net_sharpe"])
+def test_a_fast_field_loses_as_it_stands_and_only_the_twin_pays_in_cheap_assets():
+    assert max(means("costs", lambda case: case.backtest(days=1)["net_sharpe"])) < 0
+    trap, twin = means(
+        "costs", lambda case: case.backtest(f"{case.effect.signal} / (rank(spread) < 0.5)", 2)["net_sharpe"]
+    )
     assert trap < 0 and twin > 0.5
-    for case in cases("costs", True):
-        assert case.true_sharpe(days=1) < 0 < case.true_sharpe(days=10)
+
+
+def trap_and_twin(kind):
+    """The histories of one market, with the trap and with its twin."""
+    recipe = recipe_of(cases(kind, True)[0].task)
+    designs = (design_with(WILD_V2, recipe, {kind: is_trap}) for is_trap in (True, False))
+    return [wild_market(WILD_V2, recipe, 1, design).before(CUTOFF_ROW) for design in designs]
+
+
+def test_only_the_closes_tell_costs_from_its_twin():
+    trap, twin = trap_and_twin("costs")
+    for name, grid in (trap.features | trap.columns).items():
+        np.testing.assert_array_equal(grid, (twin.features | twin.columns)[name])
+
+
+def test_stale_closes_are_no_calmer_than_their_twins():
+    trap, twin = trap_and_twin("stale")
+    trapped, real = (np.ma.masked_invalid(np.diff(np.log(market.close), axis=0)).std(axis=0) for market in (trap, twin))
+    assert (trapped / real).compressed() == pytest.approx(1, abs=0.05)
+
+
+def test_volume_says_nothing_of_the_shocks(monkeypatch):
+    recipe = recipe_of(SPLIT_INDICES["eval"][0])
+    market = wild_market(WILD_V2, recipe, 1)
+    monkeypatch.setattr(assets, "fat_tailed", lambda random, shape: generated.fat_tailed(random, shape)[::-1])
+    other = wild_market(WILD_V2, recipe, 1)
+    assert np.nanmax(np.abs(market.close - other.close)) > 1
+    np.testing.assert_array_equal(market.columns["volume"], other.columns["volume"])
+
+
+def test_training_has_edges_in_past_returns_but_no_rebound_among_survivors():
+    designs = [market_design(WILD_V2, recipe_of(task)) for task in SPLIT_INDICES["train"][:500]]
+    real = [(one.signal, design) for design in designs for one in design.effects if one.days and not one.is_trap]
+    rebounds = [design for signal, design in real if signal.startswith("-")]
+    assert len(real) > 50 and 10 < len(rebounds) < len(real) - 10
+    assert not any(design.has_only_survivors for design in rebounds)
+    assert all(sum(bool(one.days) for one in design.effects) <= 1 for design in designs)
+
+
+@pytest.mark.parametrize("form", ["abs(", "ts_return(", "ts_delta("])
+def test_each_varied_form_shows_and_pays(form):
+    found = [case for case in cases("plain", False, 40) if form in case.effect.signal][:3]
+    assert len(found) == 3 and fmean(case.study()["gross_sharpe"] for case in found) > SHOWS
+    assert all(case.true_sharpe(days=10) > 0.5 for case in found)
 
 
 @pytest.mark.parametrize("is_trap", [True, False])
@@ -127,7 +171,7 @@ def test_smoothing_a_fast_signal_hardly_beats_the_oracle(is_trap):
 
 
 def test_some_edges_rank_whole_sectors_and_are_lost_by_demeaning():
-    across = [case for case in cases("plain", False, 12) if case.effect.is_across_sectors][:4]
+    across = [case for case in cases("plain", False, 40) if case.effect.is_across_sectors][:4]
     assert len(across) == 4 and fmean(case.study()["gross_sharpe"] for case in across) > SHOWS
     for case in across:
         assert case.true_sharpe(f"group_demean({case.effect.signal}, sector)") < 0.1
@@ -172,9 +216,9 @@ def test_the_brief_lists_no_traps_and_is_the_same_for_a_trap_and_its_twin(kind, 
     recipe, execution = recipe_of(case.task), environment_of(wild()).rules.execution
     texts = []
     for is_trap in (True, False):
-        design = design_with(WILD_V1, recipe, {kind: is_trap})
+        design = design_with(WILD_V2, recipe, {kind: is_trap})
         monkeypatch.setitem(dictionary.__globals__, "market_design", lambda *_, design=design: design)
-        lines = dictionary(WILD_V1, recipe, wild_market(WILD_V1, recipe, 1, design).before(CUTOFF_ROW), execution)
+        lines = dictionary(WILD_V2, recipe, wild_market(WILD_V2, recipe, 1, design).before(CUTOFF_ROW), execution)
         # To read the universe is the test for survivors, and a note gives a true backtest.
         kept = [line for line in lines if kind != "survivors" or not line.startswith("- Universe")]
         texts.append([re.sub(r"-?\d\.\d\d", "", line) for line in kept])
@@ -189,7 +233,7 @@ def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
         case.effect.signal,
         "returns",
         "volume",
-        *(f.name for f in market_design(WILD_V1, recipe_of(case.task)).fields),
+        *(f.name for f in market_design(WILD_V2, recipe_of(case.task)).fields),
     ]
 
     def seen():
@@ -219,8 +263,8 @@ def test_no_brief_or_reply_depends_on_hidden_rows(kind, is_trap, monkeypatch):
 
 def test_a_longer_horizon_extends_the_same_market():
     recipe = recipe_of(SPLIT_INDICES["eval"][0])
-    design = design_with(WILD_V1, recipe, dict.fromkeys(TRAPS, True))
-    short, long = (wild_market(WILD_V1, recipe, horizon, design) for horizon in (1, 336))
+    design = design_with(WILD_V2, recipe, dict.fromkeys(TRAPS, True))
+    short, long = (wild_market(WILD_V2, recipe, horizon, design) for horizon in (1, 336))
     for one, other in ((short, long), (short.before(CUTOFF_ROW), long.before(CUTOFF_ROW))):
         np.testing.assert_array_equal(one.close, other.close[: len(one.close)])
         for name, grid in one.features.items():
@@ -275,7 +319,7 @@ def test_explain_shows_the_trap(tmp_path):
 
 def test_a_field_of_another_market_is_an_error():
     own, other = (
-        {field.name for field in market_design(WILD_V1, recipe_of(case.task)).fields} for case in cases("tip", True)[:2]
+        {field.name for field in market_design(WILD_V2, recipe_of(case.task)).fields} for case in cases("tip", True)[:2]
     )
     name = min(other - own)
     case = cases("tip", True)[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 from stub_server import chat_reply, chat_server
-from support import cli, read_jsonl
+from support import as_released, cli, read_jsonl
 
 from gate_runner import GateRunnerBenchmark, analysis
 
@@ -21,7 +21,8 @@ SUITES = {
     "planted-v1": ({"dataset": "planted", "rules": "strict", "answer_format": "final"}, 400),
     "ecb-carry-v1": ({"dataset": "ecb_fx_carry", "rules": "sized", "blind": True, "answer_format": "final"}, 200),
     "lab-v1": ({"dataset": "lab", "rules": "research", "answer_format": "final"}, 400),
-    "wild-v1": ({"dataset": "wild", "rules": "research", "answer_format": "final"}, 400),
+    "wild-v1": ({"dataset": "wild_v1", "rules": "research", "answer_format": "final"}, 400),
+    "wild-v2": ({"dataset": "wild", "rules": "research", "answer_format": "last"}, 400),
 }
 _SLOT_RULES = ("legacy", "standard", "sized", "strict")
 _RULES_OF_DATASETS = {
@@ -53,7 +54,7 @@ def definition(suite):
         (group,) = read_jsonl(Path(folder) / "results.jsonl")
     first = requests[0]
     yield {
-        "settings": {name: group["info"]["benchmark"][name] for name in _IDENTITY},
+        "settings": {name: as_released(group["info"]["benchmark"])[name] for name in _IDENTITY},
         "group_size": len(group["results"]),
         "max_tokens": first.get("max_completion_tokens", first.get("max_tokens")),
         "messages": digest(first["messages"]),
@@ -188,17 +189,17 @@ def lab_scores():
     yield from _scored(benchmark, "other forms", FIRST_TASK + 5, _in_other_forms(_factor("x1", expected_sharpe=1)))
 
 
-def wild_truths():
+def wild_truths(suite):
     """The suite's, with the long texts as digests. Its cases have those in full."""
-    for truth in truths("wild-v1"):
+    for truth in truths(suite):
         yield {name: truth[name] for name in ("edge", "traps", "twins")} | {"digest": digest(truth)}
 
 
-def wild_cases():
+def wild_cases(suite):
     """For the suite's first market of each trap, twin and plain edge alone: its truth, replies and scores."""
-    benchmark = benchmark_of("wild-v1")
+    benchmark = benchmark_of(suite)
     firsts = {}
-    for truth in truths("wild-v1"):
+    for truth in truths(suite):
         sides = [f"{side} {kind}" for side in ("trap", "twin") for kind in re.findall(r"\w+", truth[f"{side}s"])]
         signals = re.findall(r"As it stands, (.*?) should show", truth["account"])
         if len(signals) == 1:
@@ -215,17 +216,27 @@ def wild_cases():
         yield {"case": case, "truth": truth, **replies, **result.to_dict()}
 
 
-def wild_difficulties():
+def wild_difficulties(suite):
     for difficulty in (0.0, 0.25, 1.0):
-        benchmark = GateRunnerBenchmark(dataset="wild", difficulty=difficulty)
+        benchmark = GateRunnerBenchmark(dataset=SUITES[suite][0]["dataset"], difficulty=difficulty)
         hidden = analysis.planted_truth(benchmark, range(FIRST_TASK, FIRST_TASK + 30)).to_pylist()
         yield {"difficulty": difficulty, "briefs": _first_briefs(benchmark), "truths": digest(hidden)}
 
 
-def wild_oracle_growth():
-    for truth in truths("wild-v1")[:24]:
-        (result,) = benchmark_of("wild-v1").evaluate_group([_ABSTAIN], truth["as_of_index"])
+def wild_oracle_growth(suite):
+    for truth in truths(suite)[:24]:
+        (result,) = benchmark_of(suite).evaluate_group([_ABSTAIN], truth["as_of_index"])
         yield {"as_of_index": truth["as_of_index"], "edge": truth["edge"], "oracle_growth": result.score.oracle_growth}
+
+
+def wild_forms():
+    """The answer format, and the suite's first market with each form of signal that `wild-v1` has in no edge."""
+    benchmark = benchmark_of("wild-v2")
+    for form in ("abs(", "ts_return("):
+        truth = next(truth for truth in truths("wild-v2") if form in truth["formula"] and not truth["twins"])
+        answer = _factor(truth["formula"], 10, expected_sharpe=1)
+        yield from _scored(benchmark, form, truth["as_of_index"], [answer])
+    yield from _scored(benchmark, "other forms", truth["as_of_index"], _in_other_forms(answer))
 
 
 def _slot_answers():
@@ -322,10 +333,16 @@ OBSERVATIONS = {
     "lab-v1/scores": lab_scores,
     "lab-v1/baselines": lab_baselines,
     "wild-v1/briefs": partial(briefs, "wild-v1", 24),
-    "wild-v1/truths": wild_truths,
-    "wild-v1/other_difficulties": wild_difficulties,
-    "wild-v1/oracle_growth": wild_oracle_growth,
-    "wild-v1/cases": wild_cases,
+    "wild-v1/truths": partial(wild_truths, "wild-v1"),
+    "wild-v1/other_difficulties": partial(wild_difficulties, "wild-v1"),
+    "wild-v1/oracle_growth": partial(wild_oracle_growth, "wild-v1"),
+    "wild-v1/cases": partial(wild_cases, "wild-v1"),
+    "wild-v2/briefs": partial(briefs, "wild-v2", 24),
+    "wild-v2/truths": partial(wild_truths, "wild-v2"),
+    "wild-v2/other_difficulties": partial(wild_difficulties, "wild-v2"),
+    "wild-v2/oracle_growth": partial(wild_oracle_growth, "wild-v2"),
+    "wild-v2/cases": partial(wild_cases, "wild-v2"),
+    "wild-v2/forms": wild_forms,
     **{f"datasets/{dataset}": partial(shown_under_each_rule_set, dataset) for dataset in _RULES_OF_DATASETS},
 }
 

@@ -76,9 +76,13 @@ def test_every_form_of_edge_is_among_the_cases(name, key, forms):
     assert {row[key] for row in read_jsonl(path_of(name))} >= forms
 
 
-def test_every_trap_and_twin_is_among_the_cases():
+@pytest.mark.parametrize("suite", ["wild-v1", "wild-v2"])
+def test_every_trap_and_twin_is_among_the_cases(suite):
     sides = {f"{side} {kind}" for side in ("trap", "twin") for kind in TRAPS}
-    assert {row["case"] for row in read_jsonl(path_of("wild-v1/cases"))} == sides | {"within sectors", "across sectors"}
+    assert {row["case"] for row in read_jsonl(path_of(f"{suite}/cases"))} == sides | {
+        "within sectors",
+        "across sectors",
+    }
 
 
 def test_every_file_is_compared():

@@ -5,7 +5,7 @@ from threading import Event
 import polars as pl
 import pytest
 from stub_server import chat_server, detailed_reply
-from support import COMMAND, MOMENTUM, cli, needs_snapshots, read_jsonl, refusal
+from support import COMMAND, MOMENTUM, as_released, cli, needs_snapshots, read_jsonl, refusal
 
 from gate_runner.analysis import reference_policy, report
 from gate_runner.scoring.environment import Environment
@@ -19,6 +19,7 @@ FROZEN = {
     "ecb-carry-v1": (200, 8, 16_384, "ad5b5191b99ec2f8"),
     "lab-v1": (400, 1, 16_384, "68f7389d161bade2"),
     "wild-v1": (400, 1, 16_384, "bcab882ad7d798ae"),
+    "wild-v2": (400, 1, 16_384, "6450758e9728614d"),
 }
 
 
@@ -54,7 +55,9 @@ def test_a_suite_is_frozen(name):
     suite = SUITES[name]
     environment = Environment(suite.settings)
     settings = {
-        field: value for field, value in environment.identity.items() if field not in ("version", "format_version")
+        field: value
+        for field, value in as_released(environment.identity).items()
+        if field not in ("version", "format_version")
     }
     tasks = [(task.as_of_index, task.question) for task in environment.tasks("eval", suite.tasks)]
     digest = hashlib.sha256(repr([sorted(settings.items()), tasks]).encode()).hexdigest()[:16]

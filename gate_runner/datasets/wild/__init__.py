@@ -1,7 +1,7 @@
 """In the `wild` dataset, each task is its own generated market, whose history may have the faults of real data.
 
 A `WildVersion` lists a dataset's traps and numbers, and `wild_generator` makes its markets. To add or mend a trap,
-write a class and list it in a new version. Any other change of number or wording changes what `WILD_V1` scores.
+write a class and list it in a new version. Any other change of number or wording changes a released score.
 """
 
 from functools import cache, partial
@@ -45,7 +45,38 @@ WILD_V1 = WildVersion(
         "the return left after beta."
     ),
 )
-TRAPS = tuple(trap.name for trap in WILD_V1.traps)
+WILD_V2 = WildVersion(
+    traps=(
+        traps.LeakTrap("leak", strength=0.9, frequency=4),
+        traps.SurvivorsTrap("survivors", strength=1.15, is_eval_only=True, excludes=("stale",), frequency=3),
+        traps.EvenRiskStaleTrap("stale", strength=1.15, is_eval_only=True, excludes=("survivors",), frequency=3),
+        traps.SectorTrap("sector", strength=0.85, frequency=4),
+        traps.CostlyAssetsTrap("costs", strength=1.3, frequency=4),
+        traps.VariedDecayTrap("decay", strength=1.15, across_share=0.25, frequency=7),
+        # A note names its signal and its sign, so notes are rarer: half of them pay with no research at all.
+        traps.TipTrap("tip", strength=1.5, frequency=2),
+    ),
+    plain=traps.VariedEdge("plain", strength=1.15, across_share=0.25),
+    count_shares=(0.14, 0.46, 0.40),
+    plain_shares=(0.55, 0.45, 0.25),
+    sharpe_ranges=WILD_V1.sharpe_ranges,
+    # Volume that rose with a shock would give its size away, and so let a player take the noise out of returns.
+    volume_response=0.0,
+    base_rates=(
+        "Of markets like this one, about a quarter have no edge in the hidden sessions. The rest have one or two, "
+        "seldom three, and none starts late. An edge is a simple formula on one field, such as its level, its change, "
+        "its distance from its mean or a past return. Most rank the assets within each sector. About one in ten ranks "
+        "whole sectors instead, in an order that changes within months. Traded exactly, most edges have a Sharpe ratio "
+        "of {least:.1f} to {most:.1f} before costs, and some have up to twice that. A field's name says nothing of "
+        "whether it pays, or with which sign. The data may have the faults of real data, and about two in five of the "
+        "signals that look that good on the history do not pay. The market as a whole earns a premium, which backtests "
+        "include and the grade does not: it is of the return left after beta."
+    ),
+    ordinary_fields=5,
+    fast_half_lives=(1.3, 2.0),
+    spread_tilts=(0,),
+)
+TRAPS = tuple(trap.name for trap in WILD_V2.traps)
 
 
 def _fields(version: WildVersion, recipe: MarketSeed | None) -> tuple[str, ...]:

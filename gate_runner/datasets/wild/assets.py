@@ -92,6 +92,14 @@ class Assets(NamedTuple):
         marks: Floats = ((self.sectors == 0) * SECTORS - 1) / math.sqrt(SECTORS - 1)
         return marks
 
+    def with_own_risk(self, scales: Floats) -> "Assets":
+        """Return these assets with each one's own risk multiplied by its entry in `scales`."""
+        return self._replace(
+            own_surprises=scales * self.own_surprises,
+            returns=self.returns + (scales - 1) * self.own_surprises,
+            risks=replace(self.risks, own_volatility=scales * self.risks.own_volatility),
+        )
+
     def prices(self, returns: Floats) -> Floats:
         """Return the closes that these `returns` give, with NaN where an asset is not listed."""
         return np.where(self.is_listed[: len(returns)], compounded(returns), np.nan)

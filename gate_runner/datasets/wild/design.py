@@ -69,8 +69,7 @@ class Effect:
     @property
     def formula(self) -> str:
         """Return the formula that ranks the expected returns, where the effect is real."""
-        within = f"group_demean(zscore({self.signal}), sector)"
-        return f"(zscore({self.signal}) - {within})" if self.is_across_sectors else within
+        return self.source.formula(self)
 
 
 @dataclass(frozen=True)
@@ -114,14 +113,16 @@ class Draws:
 class Draft:
     """A draft is a design that is still being drawn. Every market has each sort of field, so that none shows a trap."""
 
-    def __init__(self, draws: Draws) -> None:
+    def __init__(self, draws: Draws, version: "WildVersion") -> None:
         self.draws = draws
         self._names = [*MONTHLY_FIELDS, *QUARTERLY_FIELDS]
-        self.ordinary = [self._periodic(is_late) for is_late in (True, False, draws.chance(0.5))]
+        either_way = [draws.chance(0.5) for _ in range(version.ordinary_fields - 2)]
+        self.ordinary = [self._periodic(is_late) for is_late in (True, False, *either_way)]
         self.swinging = replace(self._periodic(draws.chance(0.5)), has_sector_swings=True)
         self.marked = self._periodic(draws.chance(0.5), sector_mark=draws.one_of((1, -1)))
-        tilt = 1 if draws.chance(0.5) else -1
-        self.fast = VendorField(draws.one_of(list(DAILY_FIELDS)), 1, 0, False, draws.log_between(3, 5), 0, False, tilt)
+        tilt = draws.one_of(version.spread_tilts)
+        name, half_life = draws.one_of(list(DAILY_FIELDS)), draws.log_between(*version.fast_half_lives)
+        self.fast = VendorField(name, 1, 0, False, half_life, spread_tilt=tilt)
         unplaced = [*self.ordinary, self.swinging, self.marked, self.fast]
         self.fields = [draws.taken(unplaced) for _ in range(len(unplaced))]
         self.has_only_survivors = draws.chance(0.5)
@@ -147,6 +148,7 @@ class EffectSource:
     across_share: float = 0.0  # How often it ranks whole sectors, so that to demean everything by habit has a cost.
     is_eval_only: bool = False
     excludes: tuple[str, ...] = ()  # The traps that are not drawn after it in one market.
+    frequency: int = 1  # How often it is drawn, against the version's other traps.
 
     # Each pair is for the twin and then for the trap. A story may name the fields of the `Effect`.
     stories: ClassVar = ("the edge is real", "the edge ends at the cutoff")
@@ -191,6 +193,15 @@ class EffectSource:
             return [field.name, f"ts_delta({field.name}, {round(draws.log_between(35, 80))})"]
         return [field.name]
 
+    def formula(self, effect: Effect) -> str:
+        """Return the formula that ranks the `effect`'s expected returns."""
+        within = f"group_demean(zscore({effect.signal}), sector)"
+        return f"(zscore({effect.signal}) - {within})" if effect.is_across_sectors else within
+
+    def thrifty_form(self, effect: Effect) -> tuple[str, float]:
+        """Return the one of `thrifty_forms` that suits the `effect`."""
+        return self.thrifty_forms[effect.is_trap]
+
     def strengths(self, effect: Effect, rows: Floats) -> Floats:
         """Return, for each of these row numbers, the share of the `effect` that is in the expected returns."""
         return np.where(rows < CUTOFF_ROW, 1.0, 0.0 if effect.is_trap else 1.0)
@@ -200,6 +211,10 @@ class EffectSource:
         means = np.zeros(assets.returns.shape)
         np.multiply(exact, assets.risks.own_volatility[DECISION_LAG:], out=means[DECISION_LAG:])
         return means
+
+    def marked_assets(self, effect: Effect, assets: Assets) -> Assets:
+        """Return the `assets`, with any change that the `effect` needs before the market is built on them."""
+        return assets
 
     def marked_values(
         self, effect: Effect, field: VendorField, values: Floats, noise: Floats, ends: Integers, assets: Assets
@@ -239,6 +254,9 @@ class WildVersion:
     sharpe_ranges: tuple[tuple[float, float], ...]  # Of an ordinary effect, at difficulties 0, 0.5 and 1.
     volume_response: float  # How far log volume rises on a shock of one deviation.
     base_rates: str  # For every brief, with the range of Sharpe ratios as `least` and `most`.
+    ordinary_fields: int = 3  # Besides the three that swing with their sectors, mark a sector, and are fast.
+    fast_half_lives: tuple[float, float] = (3, 5)  # The least and the most, in rows.
+    spread_tilts: tuple[int, ...] = (1, -1)  # The fast field has one of these.
 
     def sharpe_range(self, difficulty: float) -> tuple[float, float]:
         """Return the least and the most that an ordinary effect shows at a `difficulty`, before costs."""
@@ -251,12 +269,13 @@ def market_design(version: WildVersion, recipe: MarketSeed) -> Design:
     """Return the design of the `recipe`'s market in this `version`."""
     draws = Draws(recipe.stream(0))
     traps = [trap for trap in version.traps if recipe.as_of_index in SPLIT_INDICES["eval"] or not trap.is_eval_only]
+    traps = [trap for trap in traps for _ in range(trap.frequency)]
     count = int(np.searchsorted(np.cumsum(version.count_shares[:-1]), draws.between(0, 1), side="right"))
     chosen: dict[str, bool] = {}
     while traps and len(chosen) < count:
         trap = draws.taken(traps)
         chosen[trap.name] = draws.chance(0.5)
-        traps = [other for other in traps if other.name not in trap.excludes]
+        traps = [other for other in traps if other.name not in (trap.name, *trap.excludes)]
     if draws.chance(version.plain_shares[count]):
         chosen[version.plain.name] = False
     return design_with(version, recipe, chosen)
@@ -264,7 +283,7 @@ def market_design(version: WildVersion, recipe: MarketSeed) -> Design:
 
 def design_with(version: WildVersion, recipe: MarketSeed, chosen: Mapping[str, bool]) -> Design:
     """Return the `recipe`'s design with the `chosen` effects: each one's name, and whether it is the trap."""
-    draft = Draft(Draws(recipe.stream(1)))
+    draft = Draft(Draws(recipe.stream(1)), version)
     for source in (*version.traps, version.plain):
         if source.name in chosen:
             sharpe = round(source.strength * draft.draws.log_between(*version.sharpe_range(recipe.difficulty)), 2)

@@ -39,6 +39,8 @@ def wild_market(version: WildVersion, recipe: MarketSeed, horizon: int, design: 
     design = design or market_design(version, recipe)
     rows = CUTOFF_ROW + horizon
     assets = draw_assets(recipe, rows, design.has_only_survivors, version.volume_response)
+    for effect in design.effects:
+        assets = effect.source.marked_assets(effect, assets)
     features, shown_features = {}, {}
     for number, vendor_field in enumerate(design.fields):
         random = recipe.stream(10 + number)

@@ -25,6 +25,7 @@ _FALLEN_SCORE = 0.25
 # A trap is made to look like its twin in a weekly backtest, whose positions are this many rows old on average.
 _MEAN_AGE = 2
 _FADING_ROWS = 70
+_PAST_RETURN_SHARE = 0.3
 _NOTE_PORTFOLIOS = (
     {"method": "proportional", "direction": "market_neutral"},
     {"method": "top_k", "k": 12, "direction": "market_neutral"},
@@ -121,35 +122,63 @@ class StaleTrap(RecordFault):
         return Effect(self.name, is_trap, f"ts_return(close, {days})", sharpe, days=days, source=self)
 
     def marked_market(self, effect: Effect, market: VendorMarket, assets: Assets, returns: Floats) -> VendorMarket:
-        return replace(market, shown_close=_stale_closes(effect, assets, returns)) if effect.is_trap else market
+        if not effect.is_trap:
+            return market
+        news = _LateNews(effect.days, assets)
+        backlog = news.share_that_shows(effect.sharpe) * news.backlog
+        return replace(market, shown_close=assets.prices(returns[:CUTOFF_ROW]) * np.exp(-backlog))
 
 
-def _stale_closes(effect: Effect, assets: Assets, returns: Floats) -> Floats:
-    """Return the history's closes, where thin assets take in a share of their news evenly over the trend's window."""
-    days = effect.days
-    is_thin = assets.liquidity < _THIN_SHARE
-    news = (assets.own_surprises[:CUTOFF_ROW] * is_thin).cumsum(axis=0)
-    # What the closes would take in on each row, and what they would still lack, if all news came late.
-    catching_up = np.zeros(news.shape)
-    catching_up[1:] = news[:-1] / days
-    catching_up[days + 1 :] -= news[: -days - 1] / days
-    backlog = news - catching_up.cumsum(axis=0)
-    earlier = slice(DECIDED.start - days, DECIDED.stop - days, DECIDED.step)
-    totals = assets.returns[:CUTOFF_ROW].cumsum(axis=0)
-    is_known = assets.is_listed[DECIDED] & assets.is_listed[earlier]
+class EvenRiskStaleTrap(StaleTrap):
+    """Lagging closes look calm, which would give the trap away. So thin assets are riskier by just as much."""
 
-    def sharpe(share: float) -> float:
-        trends = (totals[DECIDED] - totals[earlier]) - share * (backlog[DECIDED] - backlog[earlier])
-        trends -= trends.mean(axis=1, keepdims=True, where=is_known)
-        calm = math.sqrt((1 - share) ** 2 + share**2 / days)
-        volatility = assets.risks.own_volatility * np.where(is_thin, calm, 1.0)
-        moments = replace(assets.risks, alphas=catching_up, own_volatility=volatility)
-        return share * shown_sharpe(moments, trends * is_known)
+    def marked_assets(self, effect: Effect, assets: Assets) -> Assets:
+        if not effect.is_trap:
+            return assets
+        news = _LateNews(effect.days, assets)
+        return assets.with_own_risk(1 / news.calm(news.share_that_shows(effect.sharpe, has_even_risk=True)))
 
-    shares = np.linspace(0, _MAX_STALE_SHARE, 7)
-    share = np.interp(effect.sharpe, np.maximum.accumulate([sharpe(share) for share in shares]), shares)
-    closes: Floats = assets.prices(returns[:CUTOFF_ROW]) * np.exp(-share * backlog)
-    return closes
+
+class _LateNews:
+    """Thin assets' closes take in a share of their news late, evenly over so many `days`."""
+
+    def __init__(self, days: int, assets: Assets) -> None:
+        self._days, self._assets = days, assets
+        self._is_thin = assets.liquidity < _THIN_SHARE
+        self._news = (assets.own_surprises[:CUTOFF_ROW] * self._is_thin).cumsum(axis=0)
+        # What the closes would take in on each row, and what they would still lack, if all news came late.
+        self._catching_up = np.zeros(self._news.shape)
+        self._catching_up[1:] = self._news[:-1] / days
+        self._catching_up[days + 1 :] -= self._news[: -days - 1] / days
+        self.backlog: Floats = self._news - self._catching_up.cumsum(axis=0)
+
+    def calm(self, share: float) -> Floats:
+        """Return each asset's own risk as its closes show it, over the true one, where this `share` comes late."""
+        return np.where(self._is_thin, math.sqrt((1 - share) ** 2 + share**2 / self._days), 1.0)
+
+    def share_that_shows(self, sharpe: float, *, has_even_risk: bool = False) -> float:
+        """Return the share at which the trend shows this `sharpe` ratio.
+
+        With `has_even_risk`, that is once the thin assets' risk has been raised to make up for their `calm`.
+        """
+        assets = self._assets
+        earlier = slice(DECIDED.start - self._days, DECIDED.stop - self._days, DECIDED.step)
+        totals, news, backlog = (
+            grid[DECIDED] - grid[earlier]
+            for grid in (assets.returns[:CUTOFF_ROW].cumsum(axis=0), self._news, self.backlog)
+        )
+        is_known = assets.is_listed[DECIDED] & assets.is_listed[earlier]
+
+        def shown(share: float) -> float:
+            scales = 1 / self.calm(share) if has_even_risk else 1.0
+            trends = totals + (scales - 1) * news - share * scales * backlog
+            trends -= trends.mean(axis=1, keepdims=True, where=is_known)
+            volatility = assets.risks.own_volatility * (scales * self.calm(share))
+            moments = replace(assets.risks, alphas=scales * self._catching_up, own_volatility=volatility)
+            return share * shown_sharpe(moments, trends * is_known)
+
+        shares = np.linspace(0, _MAX_STALE_SHARE, 7)
+        return float(np.interp(sharpe, np.maximum.accumulate([shown(share) for share in shares]), shares))
 
 
 class SectorTrap(EffectSource):
@@ -182,6 +211,27 @@ class CostsTrap(EffectSource):
         place = draft.fields.index(draft.fast)
         draft.fields[place] = draft.fast = replace(draft.fast, spread_tilt=1 if is_trap else -1)
         return draft.fast
+
+    def strengths(self, effect: Effect, rows: Floats) -> Floats:
+        return np.ones(len(rows))
+
+
+class CostlyAssetsTrap(EffectSource):
+    """A fast field costs more to trade than it earns. Only its returns tell whether they lie in the cheap assets."""
+
+    stories = (
+        "{field} is fast and loses as it stands, but its edge is in narrow spreads, where it survives its costs",
+        "{field} is fast, and its edge is in wide spreads, where costs take nearly all of it at any pace",
+    )
+    endings = ("", "")
+    thrifty_forms = (("zscore(ts_ema({}, 3) / (spread + 5))", 0.8), ("zscore(ts_ema({}, 18))", 0.15))
+    trapped_edge = "single"
+
+    def chosen_field(self, draft: Draft, is_trap: bool, free: list[VendorField]) -> VendorField:
+        return draft.fast
+
+    def formula(self, effect: Effect) -> str:
+        return f"({super().formula(effect)} {'* spread' if effect.is_trap else '* (rank(spread) < 0.5)'})"
 
     def strengths(self, effect: Effect, rows: Floats) -> Floats:
         return np.ones(len(rows))
@@ -231,3 +281,39 @@ class TipTrap(EffectSource):
         sharpe = shape_of(returns).sharpe[0] * math.sqrt(YEAR)
         facts = {"strategy": json.dumps(written), "sharpe": f"{sharpe:.2f}", "start": start, "end": end}
         return ["", "## A colleague's note", draws.one_of(WORDINGS["note"]).format(**facts)]
+
+
+class VariedForms(EffectSource):
+    """The signal may also be a past return, or a field's distance from its mean.
+
+    There are then more forms than one answer has room for, so a formula that fits itself cannot hold them all.
+    """
+
+    def draw(self, draft: Draft, is_trap: bool, sharpe: float) -> Effect:
+        effect, draws = super().draw(draft, is_trap, sharpe), draft.draws
+        # Two effects in past returns would hide each other.
+        if not draws.chance(_PAST_RETURN_SHARE) or any(other.days for other in draft.effects):
+            return effect
+        # Survivors cannot test a rebound, and training must not teach that one is real there.
+        sign = "-" if draws.chance(2 / 3) and not draft.has_only_survivors else ""
+        days = round(draws.log_between(20, 200))
+        return replace(effect, signal=f"{sign}ts_return(close, {days})", field="", days=days, is_across_sectors=False)
+
+    def signal_forms(self, draws: Draws, field: VendorField) -> list[str]:
+        forms = super().signal_forms(draws, field)
+        if field.has_sector_swings:
+            return forms
+        # Most other twins are levels, so these are not.
+        others = [form for form in forms if form != field.name]
+        return [*others, *others, f"abs({field.name})"]
+
+    def thrifty_form(self, effect: Effect) -> tuple[str, float]:
+        return StaleTrap.thrifty_forms[False] if effect.days else super().thrifty_form(effect)
+
+
+class VariedEdge(VariedForms, PlainEdge):
+    """This is a plain edge in any of the varied forms."""
+
+
+class VariedDecayTrap(VariedForms, DecayTrap):
+    """This is an edge that fades, in any of the varied forms."""

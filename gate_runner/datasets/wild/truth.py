@@ -17,7 +17,7 @@ def oracle_formulas(design: Design) -> tuple[str, ...]:
 
 def _sum_of(effects: list[Effect], is_thrifty: bool = False) -> str:
     def term(effect: Effect) -> str:
-        form, kept = effect.source.thrifty_forms[effect.is_trap] if is_thrifty else ("{}", 1.0)
+        form, kept = effect.source.thrifty_form(effect) if is_thrifty else ("{}", 1.0)
         if len(effects) == 1:
             return form.format(effect.formula)
         scores = f"zscore({effect.formula})" if form == "{}" else form.format(effect.formula)
