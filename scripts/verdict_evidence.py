@@ -258,15 +258,17 @@ CASES = [Case(*market, number=number) for number, market in enumerate(_MARKETS)]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=400)
+    parser.add_argument("--edge-seeds", type=int, default=200, help="How many of them to run again with an edge.")
     parser.add_argument("--only", default="", help="A regular expression for the names of the markets to run.")
     options = parser.parse_args()
     print("| Market | Confirmed | Asked first | Confirmed once answered | With an edge |\n|---|---|---|---|---|")
     for case in (case for case in CASES if re.search(options.only, case.name)):
         with warnings.catch_warnings(action="ignore"):
             first, last = case.outcomes(options.seeds)
-            counts = [first[CONFIRMED], first[ASKED], last[CONFIRMED]]
-            counts += [case.outcomes(options.seeds, 1.5)[1][CONFIRMED]] if case.takes_edge else []
-        cells = [f"{count / options.seeds:.1%}" for count in counts]
+            shares = [count / options.seeds for count in (first[CONFIRMED], first[ASKED], last[CONFIRMED])]
+            if case.takes_edge:
+                shares.append(case.outcomes(options.edge_seeds, 1.5)[1][CONFIRMED] / options.edge_seeds)
+        cells = [f"{share:.1%}" for share in shares]
         print("|", " | ".join([case.name, *cells, ""][:5]), "|", flush=True)
 
 
