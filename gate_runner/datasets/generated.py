@@ -129,6 +129,7 @@ class MarketGenerator:
     dictionary: Callable[[MarketSeed, Market, Execution], list[str]] | None = None
     # Text for the `data_hash`, which changes with any part of the generator that one market's closes do not show.
     fingerprint: Callable[[], str] = str
+    has_files: bool = False  # A model gets vendors' files, and answers with a program.
 
     def truth_table(self, key: int, difficulty: float, as_of_indices: Iterable[int]) -> pa.Table:
         def row(index: int) -> dict[str, Any]:
@@ -206,6 +207,10 @@ class OwnMarkets(Dataset):
     @property
     def has_detailed_tools(self) -> bool:
         return self.family.has_detailed_tools
+
+    @property
+    def has_files(self) -> bool:
+        return self.family.has_files
 
     def reference_policy(self, language: str) -> Policy | None:
         return self.family.policies.get(language)

@@ -104,6 +104,11 @@ class Dataset(ABC):
         """Return whether its episodes get the rule set's detailed tools."""
         return False
 
+    @property
+    def has_files(self) -> bool:
+        """Return whether its tasks are folders of vendors' files, which only a program can read."""
+        return False
+
     def reference_policy(self, language: str) -> Policy | None:
         """Return a small policy that answers from the brief alone, if the dataset has one for this language."""
         return None
