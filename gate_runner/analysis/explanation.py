@@ -17,6 +17,7 @@ from gate_runner._runtime.files import replacing
 from gate_runner._runtime.forks import require_polars
 from gate_runner.analysis.replay import Replay, replay
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
+from gate_runner.desk.language import ProgramAnswer
 from gate_runner.errors import GateRunnerError, quoted, require_choice, require_integer
 from gate_runner.grading.gates import Scheme
 from gate_runner.grading.track import WORST_SESSION, drawdowns
@@ -262,6 +263,10 @@ def explain_in(
         notes.append("Scored alone, as one trial, so its Sharpe is not deflated. In a group it may earn less.")
     if floored := (sessions["scored_return"] != sessions["net_return"]).sum():
         notes.append(f"Sessions that lost more than 99% are scored at -99% ({floored} in all).")
+    if isinstance(parsed, ProgramAnswer):
+        notes.append("It ran with " + ", ".join(map(" ".join, parsed.run.libraries.items())) + ".")
+        if parsed.run.failure:
+            notes += ["It crashed, so it kept its last signal and earns at most 0:", *parsed.run.failure.splitlines()]
     notes += [f"Data: {note}." for note in notes_in(environment.identity)]
     scheduled = (
         (pl.DataFrame(), pl.DataFrame()) if environment.engine.closes_each_window else rebalances_of(ledger, calendar)

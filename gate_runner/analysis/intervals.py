@@ -111,7 +111,7 @@ def task_means(rows: pl.DataFrame) -> pl.DataFrame:
     """Return each model's mean figures on each task. A task is the unit of evidence: its rollouts share one hidden
     future.
     """
-    known = [name for name in ("passed", "reward", "oracle_growth") if name in rows.columns]
+    known = [name for name in ("passed", "reward", "oracle_growth", "informed_growth") if name in rows.columns]
     growth = [] if reward_behind(rows.columns).reads_gates else [GROWTH.mean()]
     return rows.group_by(MODEL, TASK).agg(pl.col(known).mean(), *growth).sort(MODEL, TASK)
 

@@ -87,6 +87,10 @@ def _start_export(environment: Environment, folder: Path, split: str, examples: 
         raise GateRunnerError(
             f"all {dataset.name} tasks share one market: give plant (--plant edges), or a dataset such as lab"
         )
+    if dataset.has_files:
+        raise GateRunnerError(
+            f"{dataset.name} has vendors' files, and no clean panel: use export files or export harbor"
+        )
     require_integer("examples", examples, 1)
     as_of_indices = list(dataset.first_cutoffs(require_choice("split", split, SPLITS), examples))
     market, cutoff = dataset.locate(as_of_indices[0])

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ from gate_runner.scoring.identity import (
 from gate_runner.scoring.record_files import Source, as_text, file_sources, text_column
 from gate_runner.scoring.records import Record, info_field
 from gate_runner.scoring.replies import REPLY_FIELDS, by_rollout
-from gate_runner.scoring.results import METRIC_TYPES
+from gate_runner.scoring.results import METRIC_TYPES, RUN_FIELD
 from gate_runner.scoring.rules import RULE_SETS
 from gate_runner.scoring.suites import RUN_COMPLETIONS, RUN_RESULTS
 
@@ -199,6 +200,18 @@ def chats_in(results: object) -> Iterator[Chat]:
 def transcript_at(path: Path, position: int) -> list[Any] | None:
     """Return the messages of the episode on the row at `position` of `read_results(path)`, if they were kept."""
     return nth(chats_in(path), position, Chat(None, None)).messages
+
+
+def runs_at(path: Path, first: int, count: int) -> list[object]:
+    """Return the programs' runs on `count` rows of `read_results(path)`, from the row `first` on."""
+
+    def runs() -> Iterator[object]:
+        for _, _, rows in _inputs(path):
+            assert isinstance(rows, Source)
+            for _, record in rows.whole_records():
+                yield from (result.get(RUN_FIELD) for result in ([record] if rows.parquet else record["results"]))
+
+    return list(islice(runs(), first, first + count))
 
 
 def single_identity(results: pl.DataFrame) -> Identity:

@@ -61,8 +61,9 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
     from gate_runner import analysis
     from gate_runner.analysis.explanation import explain_in
     from gate_runner.analysis.replay import replay
-    from gate_runner.analysis.results import single_identity, transcript_at
+    from gate_runner.analysis.results import runs_at, single_identity, transcript_at
     from gate_runner.cli.terminal import show_replay
+    from gate_runner.desk.language import DeskEngine
     from gate_runner.grading.rewards import reward_behind
     from gate_runner.scoring.rebuilding import rebuilt_environment
 
@@ -85,9 +86,13 @@ def _explain_row(settings: Settings, path: Path, row: int, filters: dict[str, st
         raise GateRunnerError(f"{path}: {error}") from None
     if chosen["error"]:
         # How an episode came to an invalid answer is worth seeing.
-        show_replay(replay(environment, chosen["as_of_index"], transcript, {"answer": chosen["completion"]}))
+        answer = None if environment.engine.runs_code else chosen["completion"]
+        show_replay(replay(environment, chosen["as_of_index"], transcript, {"answer": answer}))
         raise invalid
     completions = [None if error else text for text, error in group.select("completion", "error").iter_rows()]
+    if isinstance(environment.engine, DeskEngine):
+        for text, run in zip(completions, runs_at(path, group["position"][0], group.height), strict=True):
+            environment.engine.restore_run(environment.evaluator.answer_in(text), chosen["as_of_index"], run)
     explanation = explain_in(environment, completions, chosen["as_of_index"], chosen["completion_index"], transcript)
     if abs(explanation.result.reward - chosen["reward"]) > 1e-9:
         say(f"warning: the file records a reward of {quoted(chosen['reward'])}, which is not what it scores now")

@@ -56,9 +56,19 @@ def demo(settings: Settings) -> None:
 def _show_episode(environment: "Environment", cutoff: int) -> None:
     from gate_runner.analysis.replay import replay
     from gate_runner.cli.terminal import show_replay
+    from gate_runner.desk.demo import demo_chat
+    from gate_runner.desk.episode import DeskEpisode
     from gate_runner.research.researchers import credulous_researcher, play
     from gate_runner.scoring.environment import reference_transcript
 
+    if isinstance(episode := environment.episode(cutoff), DeskEpisode):
+        typer.echo(
+            "These are the calls of the informed player, a script that is given clean tables and hypotheses.\n"
+            "It backtests the program of one who trusts the files, and then its own. Both run in the sandbox."
+        )
+        chat, trusting = demo_chat(episode)
+        show_replay(replay(environment, cutoff, chat, {"its program": chat, "trusting": trusting}))
+        return
     typer.echo(
         "These are the calls of the reference researcher, a script that claims much less than its backtest shows.\n"
         "At the end it stands beside a credulous one, which adds up its best signals and believes the result."

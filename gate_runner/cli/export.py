@@ -1,4 +1,4 @@
-"""This module holds the commands `export markets`, `export verl` and `export warm-start`."""
+"""This module holds the commands under `export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +27,27 @@ def markets(
     analysis.export_markets(
         GateRunnerBenchmark(**vars(settings)), output, split, examples, workers=workers, scheduler=scheduler
     )
+
+
+def files(
+    settings: Settings,
+    output: Annotated[Path, typer.Option(help="A new folder.")],
+    split: Annotated[str, typer.Option(help="train or eval.")] = "eval",
+    examples: Examples = 1,
+) -> None:
+    """Write the brief and the files of each task of desk, as a model gets them."""
+    from gate_runner._runtime.progress import progress
+    from gate_runner.desk.episode import DeskRunner
+
+    environment = open_environment(settings)
+    if not isinstance(environment.runner, DeskRunner):
+        raise GateRunnerError(f"{environment.dataset.name} has no files: give --dataset desk, or use export markets")
+    if output.exists():
+        raise GateRunnerError(f"{output} exists: name a new folder")
+    with progress("writing", "tasks", examples, environment.tasks(split, examples)) as tasks:
+        for task in tasks:
+            environment.runner.write_files(task.as_of_index, output / task.task_id / "data")
+            (output / task.task_id / "brief.md").write_text(task.question, encoding="utf-8")
 
 
 def verl(
@@ -69,4 +90,4 @@ def warm_start(
         write_jsonl(output, rows)
 
 
-COMMANDS: dict[str, Command] = {"markets": markets, "verl": verl, "warm-start": warm_start}
+COMMANDS: dict[str, Command] = {"markets": markets, "files": files, "verl": verl, "warm-start": warm_start}

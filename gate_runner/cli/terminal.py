@@ -26,6 +26,7 @@ from gate_runner.analysis.reports.contents import (
     TOO_LITTLE_DATA,
     count,
     figure,
+    informed_note,
     interval,
     pairs_note,
     settings_line,
@@ -72,6 +73,7 @@ def picked(row: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 _LONGEST_TRIAL = 400
+_MAX_CODE_LINES = 14
 
 
 def show_replay(replay: Replay) -> None:
@@ -105,6 +107,10 @@ def _show_call(number: int, trials: list[dict[str, Any]]) -> None:
         show()
         show(f"Call {number} was refused: {first['error']}")
         return
+    if "printed" in first:
+        for trial in trials:
+            _show_code(f"Call {number}: {first['tool']}", trial)
+        return
     rows = [
         {
             "sharpe": None if trial["sharpe"] is None else f"{trial['sharpe']:.2f}",
@@ -116,6 +122,22 @@ def _show_call(number: int, trials: list[dict[str, Any]]) -> None:
     show_table(f"Call {number}: {first['tool']}, rows {first['start']:,} to {first['end']:,}", rows)
 
 
+def _show_code(title: str, trial: Mapping[str, Any]) -> None:
+    """Show the end of a script or a program, where its own work is, and what came of it."""
+    show()
+    show(title)
+    parts = {"|": trial["trial"], ">": trial["printed"], "!": trial["error"]}
+    if trial["sharpe"] is not None:
+        fifths = " ".join(f"{sharpe or 0:.2f}" for sharpe in trial["sharpe_by_fifth"] or ())
+        parts[">"] = f"Net Sharpe ratio {trial['sharpe']:.2f}; by fifth {fifths}"
+    for mark, text in parts.items():
+        lines = (text or "").rstrip().splitlines()
+        if len(lines) > _MAX_CODE_LINES:
+            show(f"  {mark} ({len(lines) - _MAX_CODE_LINES:,} earlier lines are in the report's transcript)")
+        for line in lines[-_MAX_CODE_LINES:]:
+            show(f"  {mark} {line}")
+
+
 def _trial_in_words(trial: Mapping[str, Any]) -> str:
     text: str = trial["trial"]
     if trial["error"]:
@@ -125,6 +147,8 @@ def _trial_in_words(trial: Mapping[str, Any]) -> str:
 
 def _in_words(valid_answer: str) -> str:
     written = json.loads(valid_answer)
+    if "source" in written:
+        return f"a program of {len(written['source'].splitlines()):,} lines"
     if "signal" not in written:
         return "abstains"
     portfolio = " ".join(map(str, written["portfolio"].values()))
@@ -212,13 +236,15 @@ def show_report(report: Report) -> None:
         "Models (95% intervals)",
         (
             picked(row, "model")
-            | rates(row, report.headline, "reward")
+            | rates(row, report.headline, *(["informed_share"] if "informed_share" in row else []), "reward")
             | ({"tokens": count(row, "completion_tokens")} if has_tokens else {})
             | {"valid": f"{row['validity']:.1%}", "tasks": row["tasks"], "effective": round(row["effective_tasks"], 1)}
             | {"distinct": f"{row['distinct_share']:.0%}"}
             for row in models
         ),
     )
+    if note := informed_note(models):
+        show(note)
     if any(row["pass_rate_low"] is None for row in models):
         show(f"Where none is shown, there is {TOO_LITTLE_DATA}.")
     if report.has_claims:

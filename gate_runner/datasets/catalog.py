@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 import polars as pl
 
+from gate_runner.datasets.desk import DESK_V1, desk_generator
 from gate_runner.datasets.generated import (
     DEFAULT_DIFFICULTY,
     SPLIT_INDICES,
@@ -80,6 +81,9 @@ CATALOG = {
         family=wild_generator(WILD_V1),
         rules="research",
         hashed_name="wild",
+    ),
+    "desk": DatasetSpec(
+        "a generated stock market, in vendors' raw files", "", family=desk_generator(DESK_V1), rules="desk"
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",

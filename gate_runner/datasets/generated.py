@@ -160,7 +160,7 @@ class OwnMarkets(Dataset):
         return require_integer("as_of_index", as_of_index, SPLIT_INDICES["train"][0], SPLIT_INDICES["eval"][-1])
 
     def locate(self, as_of_index: int) -> tuple[Market, int]:
-        recipe = self._recipe(as_of_index)
+        recipe = self.seed_of(as_of_index)
         return _recent_market(self.family.market, recipe, self.horizon, self.spread_bps), self.family.cutoff_row
 
     def any_market(self) -> Market:
@@ -184,7 +184,7 @@ class OwnMarkets(Dataset):
     def task_fields(self, as_of_index: int | None) -> tuple[str, ...]:
         if self.family.fields is None:
             return ()
-        return self.family.fields(None if as_of_index is None else self._recipe(as_of_index))
+        return self.family.fields(None if as_of_index is None else self.seed_of(as_of_index))
 
     @property
     def has_dictionary(self) -> bool:
@@ -193,7 +193,7 @@ class OwnMarkets(Dataset):
     def dictionary(self, as_of_index: int, execution: Execution) -> list[str]:
         if self.family.dictionary is None:
             return []
-        return self.family.dictionary(self._recipe(as_of_index), self.history(as_of_index)[0], execution)
+        return self.family.dictionary(self.seed_of(as_of_index), self.history(as_of_index)[0], execution)
 
     def evidence(self, as_of_index: int) -> list[str]:
         return self.family.evidence(*self.locate(as_of_index)) if self.family.evidence else []
@@ -215,7 +215,8 @@ class OwnMarkets(Dataset):
     def reference_policy(self, language: str) -> Policy | None:
         return self.family.policies.get(language)
 
-    def _recipe(self, as_of_index: int) -> MarketSeed:
+    def seed_of(self, as_of_index: int) -> MarketSeed:
+        """Return the seed of a task's market."""
         return MarketSeed(self.key, as_of_index, self.difficulty)
 
 

@@ -59,6 +59,7 @@ MIN_VOLATILITY = 0.02
 _ABSTENTION_REWARD = 0.1
 _REWARD_FOR_GROWTH = 0.1
 
+Growth = TypeVar("Growth", float, Floats)
 Rewards = TypeVar("Rewards", float, pl.Expr)
 
 
@@ -77,12 +78,19 @@ def _graded_sharpe(track: TrackRecord, measures: MetricValues, periods_per_year:
 
 
 def _growth(track: TrackRecord, measures: MetricValues, periods_per_year: int) -> Floats:
-    return growth(measures["expected_sharpe"], measures["graded_sharpe"]) + 0.0  # An abstention's is 0, never −0.
+    earned = growth(measures["expected_sharpe"], measures["graded_sharpe"]) + 0.0  # An abstention's is 0, never −0.
+    # A program that crashes earns no more than an invalid answer, and cannot escape a boast either.
+    return np.where(track.facts.get("crashed", 0), np.minimum(earned, growth_paid(0.0)), earned)
 
 
 def _pay(metrics: Mapping[str, Floats], standing: Standing, max_parameters: int) -> Floats:
     """Return the reward for growth. It is never clipped, which would make gambling pay."""
-    return _ABSTENTION_REWARD + _REWARD_FOR_GROWTH * metrics["growth"]
+    return reward_for(metrics["growth"])
+
+
+def reward_for(growth: Growth) -> Growth:
+    """Return the reward that this `growth` earns."""
+    return _ABSTENTION_REWARD + _REWARD_FOR_GROWTH * growth
 
 
 def growth_paid(reward: Rewards) -> Rewards:
@@ -107,6 +115,12 @@ GROWTH = Reward(
     reads_gates=False,
     metrics=CLAIM_METRICS,
     headline="growth",
+)
+# A backtest of a program's whole history would cost several times its hidden run, so none is made.
+PROGRAM_METRICS = (
+    *(metric for metric in CLAIM_METRICS if metric.name != "in_sample_sharpe"),
+    Metric("informed_growth", is_of_truth=True),
+    Metric("crashed", "flag"),
 )
 
 

@@ -35,8 +35,15 @@ class Engine(Protocol):
     def closes_each_window(self) -> bool:
         """Return whether each window starts and ends flat. If not, there is one run, which rebalances on a schedule."""
 
+    @property
+    def runs_code(self) -> bool:
+        """Return whether `parse` runs an answer's program, which is slow, and raises an error if the sandbox fails."""
+
+    def run_text(self, strategy: Parsed) -> str | None:
+        """Return what a result keeps of the run of a strategy's program, if it has one."""
+
     def parse(self, answer: object, as_of_index: int | None = None) -> Parsed | str:
-        """Return the strategy, or a short error that names why the answer is invalid. It never raises.
+        """Return the strategy, or a short error that names why the answer is invalid. No answer makes it raise.
 
         With no task, it may read only the fields that all the tasks' markets have.
         """
@@ -87,6 +94,10 @@ class Language(Protocol):
 
         If not, it needs daily closes with no hole.
         """
+
+    @property
+    def reads_files(self) -> bool:
+        """Return whether its strategies are programs that read vendors' files, and not a market's fields."""
 
     def json_schema(self) -> dict[str, Any]: ...
 

@@ -25,15 +25,24 @@ class ToolRunner:
     budget: Budget
     tools: tuple[Tool, ...]
 
-    def tools_section(self) -> str:
-        """Return the section of a brief that states the budget and describes the tools."""
-        portfolios = self.engine.vocabulary.portfolios
+    def episode(self, as_of_index: int, brief: Callable[[int], str]) -> "Episode":
+        """Return a new episode on a task, whose question comes from `brief`."""
+        return Episode(self, as_of_index, brief)
+
+    def budget_words(self) -> str:
+        """Return the sentences of a brief that state the budget."""
         return (
-            f"## Tools\nYou have {self.budget.trials} trials, in at most {self.budget.calls} calls. Each signal or "
+            f"You have {self.budget.trials} trials, in at most {self.budget.calls} calls. Each signal or "
             "strategy is one trial, valid or not. A call tests the rows from start (by default "
             f"{self.engine.first_studied_row}) up to end (by default all), so you can keep some rows back. The best of "
             "many trials looks better than it is."
-        ) + "".join(f"\n- {tool.name}({', '.join(tool.parameters(portfolios))}): {tool.meaning}" for tool in self.tools)
+        )
+
+    def tools_section(self) -> str:
+        """Return the section of a brief that states the budget and describes the tools."""
+        portfolios = self.engine.vocabulary.portfolios
+        lines = (f"- {tool.name}({', '.join(tool.parameters(portfolios))}): {tool.meaning}" for tool in self.tools)
+        return "\n".join(["## Tools", self.budget_words(), *lines])
 
     @fork_safe
     def run(self, as_of_index: int, measure: Measure, trials: Sequence[object], start: int, end: int) -> Figures:
@@ -76,16 +85,25 @@ class Episode(Session):
         """Return how many more trials the budget allows."""
         return self.runner.budget.trials - self.trials_used
 
+    @property
+    def budget_left(self) -> dict[str, int]:
+        """Return what is left of the budget, as each reply gives it."""
+        return {"trials_left": self.trials_left, "calls_left": self.calls_left}
+
     def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
         """Run the tool `name` on `arguments`, and return JSON text. A mistake gets an `error`, and uses only a call."""
         with self._lock:
             try:
                 tool, given = self._charged(name, arguments)
             except GateRunnerError as error:
-                return reply_text({"error": str(error), "trials_left": self.trials_left, "calls_left": self.calls_left})
-            left = {"trials_left": self.trials_left, "calls_left": self.calls_left}
+                return reply_text({"error": str(error)} | self.budget_left)
+            left = self.budget_left
         # A failure from here on is not the model's, so it is raised and not scored.
-        return reply_text(tool.run(self, **given) | left)
+        return reply_text(tool.run(self, **given) | self._left_after(left))
+
+    def _left_after(self, left: dict[str, int]) -> dict[str, int]:
+        """Return the budget for a reply, given what was `left` once its call was charged."""
+        return left
 
     def checked_rows(self, given: Mapping[str, Any]) -> tuple[int, int]:
         """Return the `start` and `end` of the rows that the `given` arguments ask for, or refuse them."""

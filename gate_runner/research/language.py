@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from random import Random
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 from more_itertools import chunked
 from pydantic import Field
 
+from gate_runner._runtime.kernels import Floats
 from gate_runner.grading.rewards import MAX_SHARPE, MIN_VOLATILITY
 from gate_runner.grading.sharpe import shape_of
 from gate_runner.grading.track import TrackRecord
@@ -33,8 +34,11 @@ from gate_runner.research.truth import oracle_answer, true_sharpe
 ABSTAIN = {"abstain": True}
 
 
+Claim = Annotated[float, Field(ge=0, le=MAX_SHARPE)]
+
+
 class ClaimedStrategy(FactorStrategy):
-    expected_sharpe: float = Field(ge=0, le=MAX_SHARPE)
+    expected_sharpe: Claim
 
 
 @dataclass(frozen=True)
@@ -100,18 +104,21 @@ class ResearchEngine(FactorEngine):
     def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
         track = super().track_task(strategies, as_of_index)
         answers = [answer for answer in strategies if isinstance(answer, Answer)]
+        facts = {
+            "expected_sharpe": np.array([answer.claim for answer in answers]),
+            "abstained": np.array([float(answer.abstains) for answer in answers]),
+        }
+        return replace(track, facts={**track.facts, **facts, **self.claim_facts(answers, as_of_index)})
+
+    def claim_facts(self, answers: Sequence[Answer], as_of_index: int) -> dict[str, Floats]:
+        """Return what else the rule set's metrics read of these `answers`."""
         history = self.history(as_of_index)
         in_sample = np.zeros(len(answers))
         if history.rows - self.first_studied_row > 1:
             backtest = Backtest(history, self.first_studied_row, history.rows, self.execution)
             sharpes = [shape_of(backtest.track(some).returns).sharpe for some in chunked(answers, _ANSWERS_AT_ONCE)]
             in_sample = np.concatenate(sharpes) * math.sqrt(self.dataset.periods_per_year)
-        facts = {
-            "expected_sharpe": np.array([answer.claim for answer in answers]),
-            "abstained": np.array([float(answer.abstains) for answer in answers]),
-            "in_sample_sharpe": in_sample,
-        }
-        return replace(track, facts={**track.facts, **facts})
+        return {"in_sample_sharpe": in_sample}
 
     def observer(self, backtest: Backtest) -> Observer | None:
         if not self.dataset.knows_true_sharpe:

@@ -75,7 +75,7 @@ class Period:
         """Return each strategy's figures, or its error. A whole answer may be tried as it is."""
         written = map(unclaimed_strategy, strategies)
         read = [one if isinstance(one, str) else read_strategy(one, self.vocabulary) for one in written]
-        return results_in_place(read, self._run)
+        return results_in_place(read, self.figures)
 
     def yearly_percent(self, returns: Floats) -> Any:
         """Return mean `returns` for one session as percent a year, rounded."""
@@ -85,7 +85,8 @@ class Period:
         signal = parse_signal(text, self.vocabulary) if isinstance(text, str) else "a signal must be text"
         return shortened(signal) if isinstance(signal, str) else applied(FUNCTIONS["rank"], signal.root)
 
-    def _run(self, strategies: list[Strategy]) -> list[Figures]:
+    def figures(self, strategies: list[Strategy]) -> list[Figures]:
+        """Return the figures of `strategies` that are valid."""
         track = self.backtest.track(strategies)
         columns = {
             "net_sharpe": self._sharpes(track.returns),

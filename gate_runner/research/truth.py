@@ -11,7 +11,7 @@ from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.parser import Vocabulary
 from gate_runner.languages.factor.strategy import read_strategy
 
-_ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
+ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
 
 
 def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
@@ -37,7 +37,7 @@ def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
     choices = [
         {"signal": formula, "portfolio": portfolio, "rebalance_days": days}
         for formula in truth.formulas
-        for days in _ORACLE_REBALANCE_DAYS
+        for days in ORACLE_REBALANCE_DAYS
     ]
     strategies = [strategy for choice in choices if not isinstance(strategy := read_strategy(choice, vocabulary), str)]
     sharpes = backtest.track(strategies, lambda holdings: {"sharpe": true_sharpe(backtest, holdings)}).facts["sharpe"]

@@ -82,6 +82,11 @@ class Environment:
                 f"{self.dataset.name} has listings and named fields, which {self.rules.name} cannot read: "
                 "use the rule set research or factor"
             )
+        if self.dataset.has_files != self.rules.language.reads_files:
+            raise GateRunnerError(
+                f"the rules {self.rules.name} cannot be used with {self.dataset.name}: the dataset desk takes the "
+                "rules desk, which no other dataset does"
+            )
         self.dataset = replace(self.dataset, stated_periods_per_year=settings.periods_per_year)
         self.engine = self.rules.language.engine(self.dataset, self.rules.execution, settings.window_days)
         if self.rules.language.takes_any_panel:
@@ -96,7 +101,7 @@ class Environment:
         self.runner = None
         if self.rules.budget is not None and isinstance(self.engine, ResearchEngine):
             tools = self.rules.detailed_tools if self.dataset.has_detailed_tools else self.rules.tools
-            self.runner = ToolRunner(self.engine, self.rules.budget, tools)
+            self.runner = self.rules.runner(self.engine, self.rules.budget, tools)
         has_own_fields = bool(self.dataset.task_fields(None))
         self.brief = Brief(self.rules, self.engine, self.runner, blind=settings.blind, has_own_fields=has_own_fields)
         self.identity = identity_of(settings, self.dataset, self.rules)
@@ -110,7 +115,7 @@ class Environment:
     def episode(self, as_of_index: object) -> Episode:
         if self.runner is None:
             raise GateRunnerError(f"the rules {self.rules.name} have no tools: use the rule set research")
-        return Episode(self.runner, self.dataset.checked_cutoff(as_of_index), self.brief.text)
+        return self.runner.episode(self.dataset.checked_cutoff(as_of_index), self.brief.text)
 
     def tasks(self, split: str, examples: int) -> Iterator[Task]:
         """Return the first tasks of a split. The arguments are checked at once, and the briefs made one by one."""
@@ -179,6 +184,8 @@ def reference_transcript(environment: Environment, as_of_index: int) -> list[Mes
     """Return the chat, from the brief to the answer, or None where the dataset has no reference policy under these
     rules.
     """
+    if environment.dataset.has_files:  # Its scripts are told what a model is not, so none can teach one.
+        return None
     if environment.tools:
         researcher = careful_researcher if environment.dataset.has_dictionary else reference_researcher
         return play_aloud(environment.episode(as_of_index), researcher)

@@ -33,6 +33,7 @@ class Scores:
     values: Floats
     errors: list[str]
     binding_gates: list[str]
+    runs: list[str | None] | None = None  # Where answers are programs: what each did in the hidden sessions.
 
 
 class Evaluator:
@@ -43,9 +44,13 @@ class Evaluator:
         self._answer_format = answer_format
         self._of_truth = [metric.name for metric in grader.scheme.metrics if metric.is_of_truth]
 
+    def answer_in(self, completion: object) -> object:
+        """Return the part of a completion that the answer format takes as its answer."""
+        return ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
+
     def parse(self, completion: object, as_of_index: int | None = None) -> Parsed | str:
         """Return the strategy in a completion's text, or why there is none."""
-        answer = ANSWER_FORMATS[self._answer_format](completion) if isinstance(completion, str) else completion
+        answer = self.answer_in(completion)
         return answer.reason if isinstance(answer, NoAnswer) else self._engine.parse(answer, as_of_index)
 
     @fork_safe
@@ -58,6 +63,7 @@ class Evaluator:
             np.concatenate([part.values for part in parts], axis=1),
             [error for part in parts for error in part.errors],
             [gate for part in parts for gate in part.binding_gates],
+            [run for part in parts for run in part.runs or ()] if self._engine.runs_code else None,
         )
 
     def _batches(self, groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
@@ -77,7 +83,8 @@ class Evaluator:
     def _score_together(self, groups: Sequence[Group]) -> Scores:
         scheme = self._grader.scheme
         names = [metric.name for metric in scheme.metrics]
-        parsed = [self.parse(completion, group.as_of_index) for group in groups for completion in group.completions]
+        answers = [(completion, group.as_of_index) for group in groups for completion in group.completions]
+        parsed = list((in_parallel if self._engine.runs_code else map)(lambda answer: self.parse(*answer), answers))
         errors = [outcome if isinstance(outcome, str) else "" for outcome in parsed]
         valid = np.array([position for position, error in enumerate(errors) if not error], dtype=np.int64)
         trials = np.array([len(group.completions) for group in groups], dtype=np.int64)
@@ -97,4 +104,9 @@ class Evaluator:
             values[:, valid] = [graded[name] for name in names]
             for position, gate in zip(valid.tolist(), verdict.binding_gate.tolist(), strict=True):
                 binding_gates[position] = scheme.gate_names[gate]
-        return Scores(scheme.metrics, values, errors, binding_gates)
+        runs = (
+            [None if isinstance(one, str) else self._engine.run_text(one) for one in parsed]
+            if self._engine.runs_code
+            else None
+        )
+        return Scores(scheme.metrics, values, errors, binding_gates, runs)

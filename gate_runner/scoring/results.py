@@ -16,6 +16,7 @@ from gate_runner.scoring.passthrough import Passthrough
 from gate_runner.scoring.record_files import text_column
 from gate_runner.scoring.records import INFO_FIELDS, Record, was_blind
 
+RUN_FIELD = "program_run"
 # The column's type, for each kind of metric.
 METRIC_TYPES = {"number": np.float64, "count": np.int32, "flag": np.bool_}
 
@@ -60,6 +61,7 @@ class ScoredBatch:
     def to_records(self) -> Iterator[dict[str, Any]]:
         """Yield one JSONL record for each group: the input record, with its `info` completed and `results` added."""
         scored = iter(to_results(self.scores))
+        runs = iter(self.scores.runs or ())
         for record, group in zip(self.records, self.groups, strict=True):
             kept = {name: value for name, value in record.items() if name not in INFO_FIELDS}
             info = kept.pop("info", None)
@@ -73,6 +75,8 @@ class ScoredBatch:
                 "benchmark": {**self.identity, "blind": was_blind(record, self.identity)},
             }
             results = [result_record(result) for result in islice(scored, len(group.completions))]
+            for result, run in zip(results, runs, strict=False):
+                result[RUN_FIELD] = run
             yield {"task_id": None, "info": info, **kept, "results": results}
 
     def to_table(self, passed_through: pa.Table, passthrough: Passthrough) -> pa.Table:
@@ -103,5 +107,7 @@ class ScoredBatch:
             "data_source": pa.repeat(self.dataset.source, len(owners)),
             "benchmark": identities.take(blind[owners]),
         }
+        if self.scores.runs is not None:
+            ours[RUN_FIELD] = pa.array(self.scores.runs, pa.large_string())
         theirs = passthrough.columns(passed_through, sizes, ours)
         return pa.table({"task_id": pa.nulls(len(owners), pa.string())} | theirs | ours)

@@ -14,23 +14,28 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from gate_runner.datasets.catalog import default_rules
+from gate_runner.desk.episode import DeskRunner
+from gate_runner.desk.language import DeskLanguage
+from gate_runner.desk.tools import BACKTEST_PROGRAMS, PYTHON
 from gate_runner.errors import GateRunnerError, printable, quoted, require_choice
 from gate_runner.grading import gates
 from gate_runner.grading.gates import GATES, Scheme
 from gate_runner.grading.metrics import CORE_METRICS, MARKET_METRICS
-from gate_runner.grading.rewards import GROWTH, LINEAR, TIERED
+from gate_runner.grading.rewards import GROWTH, LINEAR, PROGRAM_METRICS, TIERED
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Language
 from gate_runner.languages.factor.language import FactorLanguage
 from gate_runner.languages.factor.operators import declared
 from gate_runner.languages.factor.parser import MAX_PARTS
-from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS
+from gate_runner.languages.factor.portfolios import BASIC_PORTFOLIOS, Portfolios
+from gate_runner.languages.factor.sizing import Sizing, TurnoverLimit
 from gate_runner.languages.slot import primitives
 from gate_runner.languages.slot.grammar import Grammar
 from gate_runner.languages.slot.language import SlotLanguage
 from gate_runner.languages.strict_json import read_object
 from gate_runner.markets.costs import Execution
 from gate_runner.research.detailed_study import DETAILED_STUDY
+from gate_runner.research.episode import ToolRunner
 from gate_runner.research.language import ResearchLanguage
 from gate_runner.research.tools import BACKTEST, STUDY, Budget
 from gate_runner.settings import RulesSource, Settings
@@ -47,8 +52,10 @@ class Rules:
     tools: tuple[Tool, ...] = ()
     detailed_tools: tuple[Tool, ...] = ()  # In their place, where a dataset asks for them.
     overrides: str = ""  # How it differs from the named set, as JSON.
+    runner: type[ToolRunner] = ToolRunner  # It opens the episodes.
 
 
+_MAX_BUDGET = 4_096
 _BASE_GRAMMAR = Grammar(
     entry=(primitives.MomentumThreshold, primitives.MeanReversionZscore, primitives.ChannelBreakout),
     exit=(primitives.StopLoss, primitives.TrailingStop, primitives.TimeExit),
@@ -128,11 +135,19 @@ _RESEARCH = Rules(
     tools=(STUDY, BACKTEST),
     detailed_tools=(DETAILED_STUDY, BACKTEST),
 )
+_DESK = Rules(
+    "desk",
+    DeskLanguage((), Portfolios(BASIC_PORTFOLIOS.weightings, (Sizing, TurnoverLimit), has_calendars=True)),
+    replace(_FACTOR.execution, cost_bps=1.0),
+    replace(_RESEARCH.grading, metrics=(*_FACTOR.grading.metrics, *PROGRAM_METRICS)),
+    # Code can try any number of ideas, so there is no limit on trials that a model could reach.
+    Budget(trials=_MAX_BUDGET, calls=24),
+    tools=(PYTHON, BACKTEST_PROGRAMS),
+    runner=DeskRunner,
+)
 
-RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR, _RESEARCH)}
+RULE_SETS = {rules.name: rules for rules in (_LEGACY, _STANDARD, _SIZED, _STRICT, _FACTOR, _RESEARCH, _DESK)}
 
-
-_MAX_BUDGET = 4_096
 _STRICTLY = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -146,14 +161,21 @@ def rules_of_language(strategy: object) -> Rules | None:
     written = read_object(strategy_text(strategy))
     if isinstance(written, str):
         return None
-    telling_keys = {"expected_sharpe": _RESEARCH, "abstain": _RESEARCH, "signal": _FACTOR, "entry": _STRICT}
+    telling_keys = {
+        "source": _DESK,
+        "expected_sharpe": _RESEARCH,
+        "abstain": _RESEARCH,
+        "signal": _FACTOR,
+        "entry": _STRICT,
+    }
     return next((rules for key, rules in telling_keys.items() if key in written), None)
 
 
 def suited_settings(settings: Settings, strategy: object) -> Settings:
     """Return the `settings`, with the `strategy`'s rules if they name none and the dataset's cannot read it."""
     suited = rules_of_language(strategy) if settings.rules is None else None
-    if suited is None or suited.language.name == rules_in(settings).language.name:
+    own = rules_in(settings).language
+    if suited is None or suited.language.name == own.name or own.reads_files or suited.language.reads_files:
         return settings
     return replace(settings, rules=suited.name)
 

@@ -40,4 +40,5 @@ SUITES = {
     "lab-v1": Suite(Settings(dataset="lab", rules="research", answer_format="final"), tasks=400, group_size=1),
     "wild-v1": Suite(Settings(dataset="wild_v1", rules="research", answer_format="final"), tasks=400, group_size=1),
     "wild-v2": Suite(Settings(dataset="wild", rules="research", answer_format="last"), tasks=400, group_size=1),
+    "desk-v1": Suite(Settings(dataset="desk", rules="desk", answer_format="last"), tasks=300, group_size=1),
 }

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -28,7 +29,11 @@ class Session(ABC):
         self.portfolios = portfolios
         self.calls_left = calls
         self.calls_used = 0
+        self.failure: Exception | None = None  # The machine's, in a call. Some trainers show one to the model.
         self._lock = Lock()
+
+    def keep_in(self, folder: Path) -> None:  # noqa: B027
+        """Keep in this `folder` whatever a later session needs in order to go on from this one. Most need nothing."""
 
     @abstractmethod
     def brief(self) -> str:

@@ -216,6 +216,8 @@ def report(
     edges = pl.DataFrame() if truth is None else tables.edge_table(tasks, truth)
     claims = calibration = traps = episodes = pl.DataFrame()
     if not reward_behind(rows.columns).reads_gates:
+        if "in_sample_sharpe" not in rows.columns:  # A program's history is not run when it is scored.
+            rows = rows.with_columns(in_sample_sharpe=pl.lit(None, pl.Float64))
         claims = claim_table(rows)
         calibration = calibration_table(claims)
         models = models.join(claim_figures(rows, ["model"]), on="model", maintain_order="left")

@@ -1,7 +1,7 @@
 """This module defines what a report holds, and how its figures are written, on the page and in the terminal alike."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,7 @@ class ReportContents:
 TOO_LITTLE_DATA = "too little independent data for an interval"
 _FORMATS = {
     **dict.fromkeys(("pass_rate", "oracle_share", "abstention_rate", "false_discovery_rate"), "{:z.1%}"),
-    **dict.fromkeys(("bold_claim_rate", "fall_rate"), "{:z.1%}"),
+    **dict.fromkeys(("bold_claim_rate", "fall_rate", "informed_share"), "{:z.1%}"),
     **dict.fromkeys(("pass_rate_gap", "oracle_share_gap"), "{:+.1%}"),
     **dict.fromkeys(("reward", "growth"), "{:z.3f}"),
     **dict.fromkeys(("reward_gap", "growth_gap"), "{:+.3f}"),
@@ -95,6 +95,16 @@ def count(row: Mapping[str, Any], name: str) -> str | None:
 
 def suite_label(row: Mapping[str, Any]) -> str | None:
     return f"{row['suite']} (partial)" if row["partial"] else row["suite"]
+
+
+def informed_note(models: Sequence[Mapping[str, Any]]) -> str:
+    """Return what the informed share means, if these rows of `models` have one, and otherwise ""."""
+    if "informed_share" not in models[0]:
+        return ""
+    return (
+        "The informed share is what a script earns of the oracle's growth on the same tasks, when it is given clean "
+        "tables and the sensible hypotheses. It is about as much as a model could reach."
+    )
 
 
 def pairs_note(models: int, pairs: int) -> str:

@@ -34,7 +34,7 @@ def model_table(rows: pl.DataFrame, by_model: TasksByModel, horizon: int) -> pl.
         reward = estimate(tasks, "reward", horizon)
         counts = {"tasks": tasks.height, "effective_tasks": reward.effective_tasks}
         estimates.append(
-            {"model": model, **growth_figures(tasks, horizon)}
+            {"model": model, **growth_figures(tasks, horizon), **_informed_share(tasks, horizon)}
             | {**with_bounds("pass_rate", pass_rate), **with_bounds("reward", reward), **counts}
         )
     groups = (
@@ -57,6 +57,14 @@ def model_table(rows: pl.DataFrame, by_model: TasksByModel, horizon: int) -> pl.
     )
     ranked = sorted(estimates, key=lambda row: (rank_key(row), row["model"]))
     return frame_of(ranked).join(groups, on="model", maintain_order="left")
+
+
+def _informed_share(tasks: pl.DataFrame, horizon: int) -> dict[str, float | None]:
+    """Return the informed player's share of the oracle's growth on these `tasks`, where the dataset has that player."""
+    if "informed_growth" not in tasks.columns:
+        return {}
+    figures = growth_figures(tasks.with_columns(growth="informed_growth"), horizon)
+    return {name.replace("oracle", "informed"): value for name, value in figures.items() if "oracle" in name}
 
 
 def gate_table(rows: pl.DataFrame) -> pl.DataFrame:

@@ -12,6 +12,8 @@ from gate_runner._runtime.files import replacing
 from gate_runner.analysis.reports.contents import ReportContents, figure, sharpe_names
 from gate_runner.analysis.reports.page import page_template
 from gate_runner.analysis.results import Chat
+from gate_runner.languages.answers import ANSWER_FORMATS
+from gate_runner.languages.strict_json import read_object
 from gate_runner.sampling.failures import REASONING_FIELDS
 from gate_runner.scoring.record_files import to_json
 
@@ -60,11 +62,24 @@ def _parts(chat: Chat) -> Iterator[tuple[str, str]]:
         yield from (("reasoning", _text(message[name])) for name in REASONING_FIELDS if message.get(name))
         if message.get("content"):
             yield "reply of the tool" if message.get("role") == "tool" else "model", _text(message["content"])
+            is_reply = message.get("role") == "tool"
+            yield from (("printed" if is_reply else "code", code) for code in _codes(message["content"]))
         calls = message.get("tool_calls")
         for call in calls if isinstance(calls, Sequence) else ():
             function = call.get("function") if isinstance(call, Mapping) else None
             if isinstance(function, Mapping):
                 yield "call", f"{function.get('name')} {_text(function.get('arguments'))}"
+                yield from (("code", code) for code in _codes(function.get("arguments")))
+
+
+def _codes(text: object) -> list[str]:
+    """Return the scripts, programs and printed output in a `text`'s last JSON object, where they are hard to read."""
+    found = read_object(ANSWER_FORMATS["last"](text)) if isinstance(text, str) else text
+    if not isinstance(found, dict):
+        return []
+    holders = [found, *(strategies if isinstance(strategies := found.get("strategies"), list) else ())]
+    values = [one.get(key) for one in holders if isinstance(one, dict) for key in ("code", "source", "printed")]
+    return [value for value in values if isinstance(value, str) and value]
 
 
 def _text(value: object) -> str:

@@ -38,9 +38,8 @@ def _truth(version: DeskVersion, seed: MarketSeed) -> dict[str, Any]:
         for case in design.cases
     ]
     if design.colleague:
-        stories.append(
-            f"The colleague trades {design.colleague.name}, which is {'real' if design.colleague == edge else 'not real'}."
-        )
+        soundness = "real" if design.colleague == edge else "not real"
+        stories.append(f"The colleague trades {design.colleague.name}, which is {soundness}.")
     return {
         "edge": next(iter(kinds), "prices" if edge else "none"),
         "hypothesis": edge.name if edge else "",
@@ -73,7 +72,7 @@ def _fingerprint(version: DeskVersion) -> str:
 
 
 def desk_generator(version: DeskVersion) -> MarketGenerator:
-    """Return the generator of a `version`'s markets, for the catalog or for `register_dataset` with the rules `desk`."""
+    """Return the generator of a `version`'s markets, for `register_dataset` with the rules `desk`."""
     return MarketGenerator(
         CUTOFF_ROW,
         has_rates=False,

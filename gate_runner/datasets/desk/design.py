@@ -1,4 +1,4 @@
-"""A market's *design* is all that is chosen before any row is drawn: its tables, their layouts, its edge and its faults."""
+"""A market's *design* is chosen before any row is drawn: its tables, their layouts, its edge and its faults."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +37,7 @@ class DeskVersion:
 
 @dataclass(frozen=True, eq=False)
 class DeskDesign:
+    version: DeskVersion
     seed: MarketSeed
     listed: int  # About how many companies are listed at a time.
     tables: tuple[TableKind, ...]
@@ -47,6 +48,10 @@ class DeskDesign:
     cases: tuple[Case, ...]
     possible_faults: tuple[Fault, ...]  # Those of its split.
     colleague: Hypothesis | None  # What a colleague's program trades, if the task has one.
+
+    def of_seed(self, seed: MarketSeed) -> "DeskDesign":
+        """Return the design of another market of the same version."""
+        return draw_design(self.version, seed)
 
     @property
     def files(self) -> dict[str, VendorFile]:
@@ -105,7 +110,17 @@ def draw_design(version: DeskVersion, seed: MarketSeed) -> DeskDesign:
     layouts = {name: draw_layout(file, Draws(seed, f"layout {name}").traits()) for name, file in files.items()}
     sharpe = random.uniform(*sharpes) if edge else 0.0
     return DeskDesign(
-        seed, round(listed), tuple(tables.values()), layouts, hypotheses, edge, sharpe, tuple(cases), faults, colleague
+        version,
+        seed,
+        round(listed),
+        tuple(tables.values()),
+        layouts,
+        hypotheses,
+        edge,
+        sharpe,
+        tuple(cases),
+        faults,
+        colleague,
     )
 
 

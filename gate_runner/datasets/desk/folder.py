@@ -24,7 +24,7 @@ def folder_contents(data: VendorData) -> dict[str, bytes]:
 
 
 def colleague_source(data: VendorData) -> str | None:
-    """Return the colleague's program, if the task has one. It trusts the files, and quotes the backtest that they give."""
+    """Return the colleague's program, if the task has one. It trusts the files, and quotes their backtest."""
     design = data.market.design
     if design.colleague is None:
         return None

@@ -1,4 +1,4 @@
-"""This module measures how a signal did in the history, traded once a week. It sets the strengths of edges and faults."""
+"""This module measures how a signal did in the history, when it was traded once a week."""
 
 import math
 

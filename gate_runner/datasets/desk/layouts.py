@@ -145,7 +145,8 @@ class FileLayout:
             header: "id" if name == "key" else name for name, header in headers.items() if name not in ("item", "value")
         }
         if self.shape == "wide":
-            yield f'table = table.unpivot(index="{headers["stamp"]}", variable_name="id", value_name="{self.file.columns[0].name}")'
+            names = f'variable_name="id", value_name="{self.file.columns[0].name}"'
+            yield f'table = table.unpivot(index="{headers["stamp"]}", {names})'
             ours = {headers["stamp"]: "stamp"}
         elif self.shape == "tall":
             yield f'table = table.pivot("{headers["item"]}", values="{headers["value"]}")'

@@ -1,6 +1,6 @@
-"""Programs that are written for a task's files are made of these functions. They are copied as text, and never imported.
+"""Programs that are written for a task's files are made of these functions.
 
-Every table here has been given the columns `day` and `id`.
+They are copied as text, and never imported. Every table here has been given the columns `day` and `id`.
 """
 
 from datetime import date, timedelta

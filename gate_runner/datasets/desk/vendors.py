@@ -29,7 +29,7 @@ class VendorData:
 
     @cached_property
     def tables(self) -> Records:
-        """Return the vendors' tables under our names. A row is `stamped` with one session, and really `known` on one."""
+        """Return the vendors' tables under our names. A row may be `stamped` before it is really `known`."""
         market, design = self.market, self.market.design
         tables = {
             name: _as_stored(layout.in_units(market.records[name]), layout.file, market.draws.part(f"vendor {name}"))
@@ -78,7 +78,7 @@ class VendorData:
         return View(records, companies.is_listed & is_shown, companies.sectors)
 
     def _with_tickers(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Add the ticker that each row's company had on its stamp. A company that the list has dropped has its first."""
+        """Add the ticker that each row's company had on its stamp. One that the list has dropped has its first."""
         tickers = self.tables["securities"].select("key", "ticker", stamped="known")
         dated = table.sort("stamped", maintain_order=True).join_asof(
             tickers, on="stamped", by="key", check_sortedness=False

@@ -112,7 +112,7 @@ def language_section(vocabulary: Vocabulary, *, is_detailed: bool = False) -> st
         "## Strategies",
         'A strategy is a JSON object with "signal" (text), "portfolio" and, optionally, "rebalance_days" (an integer, '
         f'1 to {MAX_REBALANCE_DAYS}; by default 1). A null signal gets no weight. "portfolio" is one of:',
-        *_portfolios(vocabulary),
+        *portfolio_lines(vocabulary),
         "v is the signal's positive part (long), its negative part (short), the signal less its mean (market_neutral), "
         "or the signal itself (both).",
     ]
@@ -131,7 +131,8 @@ def _functions(vocabulary: Vocabulary, axis: str) -> str:
     return "; ".join(f"{function.usage} {function.meaning}" for function in functions if function.axis == axis)
 
 
-def _portfolios(vocabulary: Vocabulary) -> Iterator[str]:
+def portfolio_lines(vocabulary: Vocabulary) -> Iterator[str]:
+    """Yield a line on each portfolio of the `vocabulary`."""
     for portfolio in vocabulary.portfolios.weightings:
         members = []
         for name, schema in portfolio.model_json_schema()["properties"].items():

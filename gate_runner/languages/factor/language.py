@@ -47,6 +47,7 @@ class FactorLanguage:
     name: str = "factors"
     parameters: str = "A signal's parts"
     takes_any_panel: bool = True
+    reads_files: bool = False
 
     def json_schema(self) -> dict[str, Any]:
         return json_schema_of(with_weightings(FactorStrategy, self.portfolios))
@@ -58,6 +59,7 @@ class FactorLanguage:
 class FactorEngine:
     batch_size = 64
     closes_each_window = False
+    runs_code = False
 
     def __init__(self, language: FactorLanguage, dataset: Dataset, execution: Execution, window_days: int) -> None:
         execution.require_chargeable("factor", CHARGED_BASES)
@@ -95,11 +97,14 @@ class FactorEngine:
         written = read_object(answer)
         return written if isinstance(written, str) else read_strategy(written, self.vocabulary_of(as_of_index))
 
+    def run_text(self, strategy: Any) -> str | None:
+        return None
+
     def pack(self, strategies: Sequence[Strategy]) -> list[Strategy]:
         return list(strategies)
 
-    def hidden_backtest(self, as_of_index: int) -> Backtest:
-        """Return the backtest over a task's hidden sessions."""
+    def hidden_backtest(self, as_of_index: int, strategies: Sequence[Strategy] = ()) -> Backtest:
+        """Return the backtest over a task's hidden sessions, with any fields that the `strategies` bring."""
         market, cutoff = self.dataset.locate(as_of_index)
         return Backtest(self._fields_of(market), cutoff, cutoff + self.dataset.horizon, self.execution)
 
@@ -109,7 +114,7 @@ class FactorEngine:
                 yield self.track_task(strategies[stop - count : stop], as_of_index)
 
     def track_task(self, strategies: Sequence[Strategy], as_of_index: int) -> TrackRecord:
-        backtest = self.hidden_backtest(as_of_index)
+        backtest = self.hidden_backtest(as_of_index, strategies)
         track = backtest.track(strategies, self.observer(backtest))
         returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
         market_returns, deviations = _market_moves(frozen_grid(returns), frozen_grid(backtest.sessions.spot))
@@ -130,7 +135,7 @@ class FactorEngine:
         return {}
 
     def ledger(self, strategies: Sequence[Strategy], as_of_index: int) -> pl.LazyFrame:
-        return ledger_of(self.hidden_backtest(as_of_index), strategies, self.window_days)
+        return ledger_of(self.hidden_backtest(as_of_index, strategies), strategies, self.window_days)
 
     def signals(self, expressions: Mapping[str, str], as_of_index: int | None) -> pl.LazyFrame:
         """Return signals' values for a user, with real nulls and with no row for an asset that has no close."""

@@ -66,6 +66,7 @@ class LoadedProgram:
     def __init__(self) -> None:
         self.panel, self.targets = GrowingTable(), GrowingTable()
         self.today = pl.DataFrame()
+        self.files: dict[str, GrowingTable] = {}  # In place of the panel, where a task has raw files.
         self.labels: dict[str, pl.Series] = {}
         self.module = types.ModuleType("program")
         self.parameters: dict[str, Any] = {}
@@ -97,17 +98,30 @@ class LoadedProgram:
             self.today = rows[dates.search_sorted(dates[-1], side="left") :]
         self.panel.add(rows)
 
-    def fit(self, targets: pl.DataFrame) -> dict[str, Any]:
+    def take_files(self, names: list[str], frames: list[pl.DataFrame]) -> None:
+        """Add new rows to the files with these `names`."""
+        for name, rows in zip(names, frames):  # noqa: B905
+            self.files.setdefault(name, GrowingTable()).add(rows)
+
+    def past(self) -> Past:
+        if self.files:
+            return Past(**{name: table.whole for name, table in sorted(self.files.items())})
+        return Past(panel=self.panel.whole, today=self.today.clone)
+
+    def past_with(self, targets: pl.DataFrame) -> Past:
+        """Return the past for `fit`, given the `targets` that have become known since the last one."""
         self.targets.add(targets)
         panel, known = self.panel.whole(), self.targets.whole()["target"]
         panel = panel.with_columns(known.extend_constant(None, panel.height - len(known)))
+        return Past(panel=panel.clone, today=lambda: panel.tail(self.today.height))
+
+    def fit(self, past: Past) -> dict[str, Any]:
         self.model = None
-        past = Past(panel=panel.clone, today=lambda: panel.tail(self.today.height))
         self.model = self.module.fit(past, **self.parameters)
         return {}
 
     def predict(self) -> dict[str, Any]:
-        signal = self.module.predict(Past(panel=self.panel.whole, today=self.today.clone), self.model)
+        signal = self.module.predict(self.past(), self.model)
         if {"symbol", "value"} <= set(getattr(signal, "columns", ())):
             symbols, values = list(signal["symbol"]), list(signal["value"])
         elif hasattr(signal, "items") and not hasattr(signal, "columns"):
@@ -147,13 +161,17 @@ def main(receive: Callable[[], bytes | None], send: Callable[[bytes], None]) -> 
         stream = io.BytesIO(message)
         request = json.loads(stream.readline())
         frames = [pl.read_ipc_stream(stream.read(size)) for size in request["sizes"]]
-        if frames:
+        if "tables" in request:
+            program.take_files(request["tables"], frames)
+        elif frames:
             program.take(frames[0], request["labels"])
         try:
             if request["step"] == "load":
                 reply = program.load(**request["program"])
+            elif request["step"] == "fit":
+                reply = program.fit(program.past() if program.files else program.past_with(frames[1]))
             else:
-                reply = program.fit(frames[1]) if request["step"] == "fit" else program.predict()
+                reply = program.predict()
         except (Exception, SystemExit) as error:
             reply = {"error": _traceback(error)}
         send(json.dumps(reply).encode())

@@ -64,7 +64,12 @@ class Feed:
             for name, (texts, appearances) in self._labels.items()
         }
         # A slice would be written with the rest of its last byte of flags for nulls, which belongs to later rows.
-        return _arrow(self._table[np.arange(first, last)]), labels
+        return arrow_bytes(self._table[np.arange(first, last)]), labels
+
+    def message(self, start: int, stop: int) -> tuple[list[bytes], dict[str, object]]:
+        """Return the frames and the details of a request that brings the rows from `start` up to `stop`."""
+        rows, labels = self.rows(start, stop)
+        return [rows], {"labels": labels}
 
     def targets(self, horizon: int, start: int, stop: int) -> bytes:
         """Return, as Arrow, what each asset earns in `horizon` sessions from the fill after each of these rows."""
@@ -73,7 +78,7 @@ class Feed:
         with np.errstate(invalid="ignore", divide="ignore"):
             earned = self._values[fills + horizon, assets] / self._values[fills, assets] - 1
         earned[~self.fields.quoted[fills, assets]] = np.nan
-        return _arrow(pl.Series("target", earned, nan_to_null=True).to_frame())
+        return arrow_bytes(pl.Series("target", earned, nan_to_null=True).to_frame())
 
     def asset_of(self, symbol: str, row: int) -> int | None:
         """Return the asset that a program calls `symbol`, or None if it had not been sent that symbol by this `row`."""
@@ -111,6 +116,7 @@ class Feed:
         return hmac.new(str(self._secret).encode(), f"{column}\0{text}".encode(), hashlib.sha256).hexdigest()
 
 
-def _arrow(frame: pl.DataFrame) -> bytes:
-    frame.write_ipc_stream(file := io.BytesIO())
+def arrow_bytes(frame: pl.DataFrame) -> bytes:
+    """Return a `frame` as an Arrow stream. In the oldest format, a text column holds no text but its own rows'."""
+    frame.write_ipc_stream(file := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
     return file.getvalue()

@@ -110,7 +110,7 @@ def read_program_strategy(written: Written, vocabulary: Vocabulary) -> ProgramSt
         if isinstance(parsed := parse_signal(formula, vocabulary), str):
             return shortened(f"the column {name}, {parsed}")
         columns[name] = parsed.root
-    rest = read_strategy({key: written[key] for key in written if key not in own} | {"signal": "close"}, vocabulary)
+    rest = read_strategy({key: written[key] for key in written if key not in own} | {"signal": "returns"}, vocabulary)
     if isinstance(rest, str):
         return rest
     return ProgramStrategy(**vars(replace(rest, signal=field(PROGRAM_SIGNAL))), program=Program(keys, columns))

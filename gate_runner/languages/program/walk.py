@@ -5,20 +5,34 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from pydantic import Field, ValidationError
 
 from gate_runner._runtime.kernels import Floats
 from gate_runner.errors import printable, quoted
-from gate_runner.languages.program.feed import Feed
 from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from gate_runner.languages.program.strategy import Program
 from gate_runner.languages.strict_json import StrictModel
+from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import Dates
 
 _MAX_SHOWN = 4_000  # Of a traceback, or of what was printed, in characters.
 _MAX_LIBRARIES = 100
+
+
+class RowSource(Protocol):
+    """A source lays out the rows that a program is sent. `Feed` documents its methods."""
+
+    fields: Fields
+    dates: Dates
+
+    def message(self, start: int, stop: int) -> tuple[list[bytes], dict[str, object]]: ...
+
+    def targets(self, horizon: int, start: int, stop: int) -> bytes | None: ...
+
+    def asset_of(self, symbol: str, row: int) -> int | None: ...
 
 
 class Walk(NamedTuple):
@@ -28,6 +42,7 @@ class Walk(NamedTuple):
     first_row: int  # That of its first decision, after any rows that it was trained on.
     libraries: dict[str, str]  # Their versions, by name.
     failures: int  # How many decisions failed, and so held cash.
+    cpu_seconds: float
 
 
 class _ChildReply(StrictModel):
@@ -53,40 +68,48 @@ class TracebackError(ProgramError):
     """A program failed on open rows. The message has the date, its traceback and what it printed."""
 
     has_lines = True
+    walk: Walk  # As far as it got.
+    row: int  # That of the decision that failed, or -1 if there was none yet.
+    cause: str  # The last line of the error.
 
 
 class _RaisedError(ProgramError):
     """The program raised an error or gave a bad answer, but can still be called."""
 
 
-def walk(program: Program, feed: Feed, rows: Sequence[int], sandbox: Sandbox, *, is_sealed: bool) -> Walk:
+def walk(program: Program, feed: RowSource, rows: Sequence[int], sandbox: Sandbox, *, is_sealed: bool) -> Walk:
     """Run a `program` in the `sandbox`, and have it decide at the close of each of the `feed`'s `rows`.
 
     A fault of the program raises `ProgramError`, with its traceback and the date. But where the rows are sealed, an
     error could carry them out, so a decision that fails holds cash and nothing of it is kept.
     """
     walker = _Walker(program, feed, list(rows))
+    failure = None
     with sandbox.start(_script()) as child:
         try:
             walker.run(child, forgives=is_sealed)
         except ProgramError as error:
             if not is_sealed:
                 printed = f"\nIt printed:\n{_shown(child.printed)}" if child.printed.strip() else ""
-                raise TracebackError(
-                    f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}"
-                ) from None
+                failure = TracebackError(f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}")
+                failure.cause = str(error).rpartition("\n")[2]
     first_row = walker.rows[0] if walker.rows else feed.fields.rows
-    return Walk(walker.signal, first_row, walker.libraries, len(walker.rows) - walker.successes)
+    walked = Walk(walker.signal, first_row, walker.libraries, len(walker.rows) - walker.successes, child.cpu_seconds)
+    if failure:
+        failure.walk, failure.row = walked, walker.row
+        raise failure
+    return walked
 
 
 class _Walker:
     """A walker keeps the state of one walk, which outlasts a program that dies."""
 
-    def __init__(self, program: Program, feed: Feed, rows: list[int]) -> None:
+    def __init__(self, program: Program, feed: RowSource, rows: list[int]) -> None:
         self.keys, self.feed, self.rows = program.keys, feed, rows
         self.signal = np.full((feed.fields.rows, feed.fields.assets), np.nan)
         self.libraries: dict[str, str] = {}
         self.successes = 0
+        self.row = -1
         self.doing = "as it was loaded"
         self._rows_sent = self._targets_sent = 0
 
@@ -100,6 +123,7 @@ class _Walker:
                 raise ProgramError(f"no decision comes after its train_days of {keys.train_days:,}: lower that")
         next_fit, has_model = 0, not loaded.fits
         for row in self.rows:
+            self.row = row
             with suppress(*([_RaisedError] if forgives else [])):
                 if loaded.fits and row >= next_fit:
                     next_fit, has_model = row + keys.refit_days, False
@@ -115,13 +139,13 @@ class _Walker:
         known = max(0, row - self.keys.horizon)
         targets = self.feed.targets(self.keys.horizon, self._targets_sent, known)
         self._targets_sent = known
-        rows, labels = self._new_rows(row)
-        _ask(child, _ChildReply, "fit", rows, targets, labels=labels)
+        frames, details = self._new_rows(row)
+        _ask(child, _ChildReply, "fit", *frames, *filter(None, [targets]), **details)
 
     def _predict(self, child: Child, row: int) -> None:
         self.doing = f"in predict on {self.feed.dates[row]}"
-        rows, labels = self._new_rows(row)
-        reply = _ask(child, _Prediction, "predict", rows, labels=labels)
+        frames, details = self._new_rows(row)
+        reply = _ask(child, _Prediction, "predict", *frames, **details)
         assets = [self.feed.asset_of(symbol, row) for symbol in reply.symbols]
         if None in assets:
             raise _RaisedError(f"it gave a value for {quoted(reply.symbols[assets.index(None)])}, which is no symbol")
@@ -130,9 +154,9 @@ class _Walker:
         self.signal[row, np.array(assets, np.int64)] = np.array(reply.values, np.float64)
         self.signal[row, np.isnan(self.feed.fields.grid("close")[row])] = np.nan
 
-    def _new_rows(self, row: int) -> tuple[bytes, dict[str, list[str]]]:
+    def _new_rows(self, row: int) -> tuple[list[bytes], dict[str, object]]:
         start, self._rows_sent = self._rows_sent, row + 1
-        return self.feed.rows(start, row + 1)
+        return self.feed.message(start, row + 1)
 
 
 def _ask(child: Child, expected: type[_Expected], step: str, *frames: bytes, **details: Any) -> _Expected:

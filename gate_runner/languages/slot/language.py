@@ -34,6 +34,7 @@ class SlotLanguage:
     name: str = "slots"
     parameters: str = "Numeric fields"
     takes_any_panel: bool = False
+    reads_files: bool = False
 
     def json_schema(self) -> dict[str, Any]:
         return self.grammar.json_schema()
@@ -46,6 +47,7 @@ class SlotLanguage:
 class SlotEngine:
     closes_each_window = True
     gains_from_threads = True
+    runs_code = False
 
     def __init__(self, grammar: Grammar, dataset: Dataset, plan: SlotPlan) -> None:
         self.grammar = grammar
@@ -61,6 +63,9 @@ class SlotEngine:
 
     def parse(self, answer: object, as_of_index: int | None = None) -> SlotStrategy | str:
         return parse(answer, self.grammar)
+
+    def run_text(self, strategy: SlotStrategy) -> None:
+        return None
 
     def pack(self, strategies: Sequence[SlotStrategy]) -> Strategies:
         return to_columns(strategies)

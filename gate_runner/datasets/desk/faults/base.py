@@ -85,9 +85,10 @@ class Fault(ABC):
 def own_sources(files: Mapping[str, VendorFile], hypotheses: Sequence[Hypothesis]) -> Iterator[Place]:
     """Yield each hypothesis that is measured on a vendor's rows about the company itself, with the column it reads."""
     for hypothesis in hypotheses:
-        if (source := hypothesis.form.source) and (file := files[source.table]).is_feed:
-            if (column := file.column(source.first_column)).unit != "count":
-                yield Place(file, column, hypothesis)
+        if (source := hypothesis.form.source) is None or not (file := files[source.table]).is_feed:
+            continue
+        if (column := file.column(source.first_column)).unit != "count":
+            yield Place(file, column, hypothesis)
 
 
 def source_of(case: Case) -> Measure:

@@ -1,4 +1,4 @@
-"""A *kind of table* is a product that a vendor sells. It declares its files, draws their rows, and lists its hypotheses."""
+"""A *kind of table* is a product that a vendor sells. It has files, draws their rows, and lists hypotheses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
