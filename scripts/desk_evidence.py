@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from gate_runner.datasets.desk.informed import Judgement, expected_sharpes, informed_judgement, judge, mixed
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import Ridge
@@ -43,6 +42,7 @@ from gate_runner.datasets.desk.history import WEEKLY_ROWS, returns_ahead, return
 from gate_runner.datasets.desk.programs import reader_source, with_parts
 from gate_runner.datasets.desk.tables.base import COMPANY
 from gate_runner.datasets.desk.vendors import VendorData
+from gate_runner.desk.informed import Judgement, expected_sharpes, informed_judgement, judge, mixed
 from gate_runner.desk.language import DeskEngine
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.scoring.environment import Environment
@@ -337,7 +337,7 @@ def main() -> None:
             seen[name, is_there].append(is_seen == is_there)
     print_players(train, held_out, np.array(oracle))
     print(
-        f"\nThe oracle's mean growth is {np.mean(oracle):.3f}. The search weighs {np.median(FORM_COUNTS or [0]):,.0f} forms."
+        f"\nThe oracle's growth is {np.mean(oracle):.3f}. The search weighs {np.median(FORM_COUNTS or [0]):,.0f} forms."
     )
     print("\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared |\n|---|---|---|---|---|---|")
     for name, both in sorted(pairs.items()):
