@@ -34,7 +34,12 @@ def assert_keeps_the_contract(name):
         assert dataset.truth([held_out[0].as_of_index]) is None
 
     random = Random(0)
-    group = [json.dumps(environment.engine.sample(random)) for _ in range(4)]
+    # Programs need a sandbox, and have tests of their own.
+    group = (
+        ['{"abstain": true}']
+        if dataset.has_files
+        else [json.dumps(environment.engine.sample(random)) for _ in range(4)]
+    )
     results = benchmark.evaluate_group(group, held_out[0].as_of_index)
     assert not any(result.error for result in results)
     assert pickle.loads(pickle.dumps(benchmark)).evaluate_group(group, held_out[0].as_of_index) == results

@@ -1,13 +1,18 @@
 """This module holds the commands under `export`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gate_runner.cli.support import Command, Scheduler, WorkersOption, open_environment, refuse_overwriting
-from gate_runner.errors import GateRunnerError
+from gate_runner.errors import GateRunnerError, require_choice, require_integer
+from gate_runner.scoring.suites import SUITES
 from gate_runner.settings import Settings
+
+if TYPE_CHECKING:
+    from gate_runner.scoring.environment import Environment
 
 Examples = Annotated[int, typer.Option(min=1, help="How many tasks.")]
 _ROWS_A_WRITE = 250
@@ -39,15 +44,42 @@ def files(
     from gate_runner._runtime.progress import progress
     from gate_runner.desk.episode import DeskRunner
 
-    environment = open_environment(settings)
-    if not isinstance(environment.runner, DeskRunner):
-        raise GateRunnerError(f"{environment.dataset.name} has no files: give --dataset desk, or use export markets")
-    if output.exists():
-        raise GateRunnerError(f"{output} exists: name a new folder")
+    environment = _environment_with_files(settings, output)
+    assert isinstance(environment.runner, DeskRunner)
     with progress("writing", "tasks", examples, environment.tasks(split, examples)) as tasks:
         for task in tasks:
             environment.runner.write_files(task.as_of_index, output / task.task_id / "data")
             (output / task.task_id / "brief.md").write_text(task.question, encoding="utf-8")
+
+
+def harbor(
+    output: Annotated[Path, typer.Option(help="A new folder.")],
+    suite: Annotated[str, typer.Option(help="A suite whose tasks have files.")] = "desk-v1",
+    secret_var: str | None = None,
+    examples: Annotated[int | None, typer.Option(help="How many tasks. By default, all.")] = None,
+) -> None:
+    """Write a suite as tasks for Harbor, whose agents have a shell of their own."""
+    from gate_runner._runtime.progress import progress
+    from gate_runner.adapters.harbor import write_task
+
+    frozen = SUITES[require_choice("--suite", suite, SUITES)]
+    count = frozen.tasks if examples is None else require_integer("--examples", examples, 1, frozen.tasks)
+    environment = _environment_with_files(replace(frozen.settings, secret_var=secret_var), output)
+    with progress("writing", "tasks", count, environment.tasks("eval", count)) as tasks:
+        for task in tasks:
+            write_task(environment, task, output / f"{suite}-{task.task_id}", secret_var)
+
+
+def _environment_with_files(settings: Settings, output: Path) -> "Environment":
+    from gate_runner.desk.sandboxing import require_libraries
+
+    environment = open_environment(settings)
+    if not environment.dataset.has_files:
+        raise GateRunnerError(f"the tasks of {environment.dataset.name} have no files, as those of desk have")
+    if output.exists():
+        raise GateRunnerError(f"{output} exists: name a new folder")
+    require_libraries()
+    return environment
 
 
 def verl(
@@ -90,4 +122,10 @@ def warm_start(
         write_jsonl(output, rows)
 
 
-COMMANDS: dict[str, Command] = {"markets": markets, "files": files, "verl": verl, "warm-start": warm_start}
+COMMANDS: dict[str, Command] = {
+    "markets": markets,
+    "files": files,
+    "harbor": harbor,
+    "verl": verl,
+    "warm-start": warm_start,
+}

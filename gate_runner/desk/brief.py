@@ -68,11 +68,11 @@ def run_section(execution: Execution, sessions: int, vocabulary: Vocabulary) -> 
     )
 
 
-def answer_section() -> str:
-    """Return the section on the form of an answer."""
+def answer_section(opening: str = "End your last message with") -> str:
+    """Return the section on the form of an answer. Its `opening` says where the answer goes."""
     example = {"source": "def predict(past, model):\n    return {}\n", "rebalance_days": 5, "expected_sharpe": 0.5}
     return (
-        f"## Answer\nEnd your last message with one JSON object, of at most {MAX_BYTES // 1024} KiB. It is either a "
+        f"## Answer\n{opening} one JSON object, of at most {MAX_BYTES // 1024} KiB. It is either a "
         f'strategy with one more key, "expected_sharpe" (your claim, 0 to {MAX_SHARPE:g}), or exactly '
         f"{json.dumps(ABSTAIN)}. Any other or repeated key is invalid. This shows the form:\n{json.dumps(example)}"
     )

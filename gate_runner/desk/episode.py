@@ -87,7 +87,6 @@ class DeskEpisode(Episode):
 
     def keep_in(self, folder: Path) -> None:
         """Keep the work folder and the replies in this `folder`. Calls that it already has are not run again."""
-        folder.mkdir(parents=True, exist_ok=True)
         self._kept = folder
         if (folder / "calls.json").exists():
             self._calls = json.loads((folder / "calls.json").read_bytes())
@@ -127,6 +126,7 @@ class DeskEpisode(Episode):
                 raise
             if self._kept and self.calls_used > place:
                 self._calls[place:] = [{"call": call, "reply": reply, "budget": [self.seconds_left, self.trials_used]}]
+                self._kept.mkdir(parents=True, exist_ok=True)
                 with replacing(self._kept / "calls.json") as draft:
                     draft.write_text(json.dumps(self._calls), encoding="utf-8")
             return reply

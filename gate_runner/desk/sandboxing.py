@@ -42,10 +42,15 @@ def desk_sandbox(cpu_seconds: float = HIDDEN_SECONDS) -> Sandbox:
     return Sandbox(kind, limits=DeskLimits(cpu_seconds))
 
 
-def require_sandbox() -> None:
-    """Refuse unless a model's code can run here, with the libraries that its brief promises."""
+def require_libraries() -> None:
+    """Refuse unless the libraries that a brief promises are installed."""
     if missing := [name for module, name in LIBRARIES.items() if find_spec(module) is None]:
-        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: install gate-runner[desk]")
+        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: install the extra desk")
+
+
+def require_sandbox() -> None:
+    """Refuse unless a model's code can run here."""
+    require_libraries()
     try:
         desk_sandbox().require()
     except SandboxError as error:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ class Journal:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.source = Source(path, str(path), parquet=False)
         self._file = file
+        self.folder = path.with_name(f"{path.name}.work")  # For episodes that have files of their own.
         self.is_needed = True
         # A kill in mid-write leaves a last line without its line feed.
         file.seek(0)
@@ -38,6 +40,7 @@ class Journal:
     def clear(self) -> None:
         """Drop every record."""
         self._file.truncate(0)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @contextmanager
@@ -69,6 +72,7 @@ def open_journal(output: Path, extension: str) -> Iterator[Journal]:
             yield journal
         if not journal.is_needed:
             path.unlink()
+            shutil.rmtree(journal.folder, ignore_errors=True)
     finally:
         if path.exists() and not path.stat().st_size:
             path.unlink()
@@ -84,6 +88,11 @@ class EpisodeTurns:
     earlier: list[Step]
     journal: Journal
     label: Record
+
+    @property
+    def folder(self) -> Path:
+        """Return where the episode may keep files until its run is over."""
+        return self.journal.folder / str(self.label["episode"])
 
     def add(self, step: Step) -> None:
         """Keep `step`, the body of one reply."""

@@ -55,6 +55,8 @@ async def play_episode(
     fields = sampling.request_fields(task, rollout) | {"tools": session.tools}
     transcript: list[Message] = []
     turns: list[Reply] = []
+    if steps:
+        session.keep_in(steps.folder)
     earlier = iter(steps.earlier if steps else ())
     for turn in range(max_turns(session)):
         # A journal may hold a turn that the server spoilt.

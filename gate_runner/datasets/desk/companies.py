@@ -16,13 +16,15 @@ from gate_runner.markets.panel import YEAR
 SECTORS = ("Consumer", "Energy", "Financials", "Health", "Industrials", "Materials", "Technology", "Utilities")
 QUARTER = 63
 # On these rows the company that has fallen most in half a year is delisted, and another one lists soon after.
-_REVIEWS = range(130, FILE_ROWS + 2 * YEAR, 40)
+_REVIEWS = range(130, FILE_ROWS + 2 * YEAR, 30)
 _FALL_ROWS = 125
 _TICKER_CHANGES = 100
 _TAIL = 5  # Student's degrees of freedom.
 
 _FIRST_SYLLABLES = "Al Bel Cor Dun El Fen Gal Hal Ir Jor Kel Lum Mar Nor Or Pel Quin Ros Sol Tor Ul Ver Wes Zen"
-_LAST_SYLLABLES = "adin avia brook cast dell eon fort gate holm ion lex mont nova ora pex quist ridge sira tek vane"
+_LAST_SYLLABLES = (
+    "adin avia brook cast dell eon fort gate holm ion lex mont nova ora pex ridge sira tek vane vio wick worth"
+)
 _LETTERS = "BCDFGHJKLMPQRSTVWXZ"  # With no vowel and no N, no ticker is read as a missing value or a number.
 
 
@@ -95,7 +97,7 @@ def draw_companies(draws: Draws, listed: int) -> Companies:
     traits, assets, rows = draws.traits(), listed + len(_REVIEWS), draws.rows
     sectors = traits.permutation(assets) % len(SECTORS)
     first_rows = np.append(np.zeros(listed, np.int64), _REVIEWS + traits.integers(1, _REVIEWS.step, len(_REVIEWS)))
-    values = np.exp(traits.normal(21.5, 1.0, assets))
+    values = traits.lognormal(21.5, 1.0, assets)
     smallness = 1 - (values.argsort().argsort() + 0.5) / assets
     usual = traits.uniform(0.014, 0.019)
     betas = traits.uniform(0.7, 1.3, assets)
@@ -125,12 +127,12 @@ def draw_companies(draws: Draws, listed: int) -> Companies:
         first_rows,
         stop_rows,
         values,
-        np.exp(traits.normal(3.7, 0.9, assets)),
+        traits.lognormal(3.7, 1.0, assets),
         spreads,
         returns,
         dividends,
         _splits(returns, first_rows, traits.integers(0, QUARTER, assets)),
-        0.005 * np.exp(traits.normal(0, 0.4, assets) + swings),
+        0.005 * traits.lognormal(0, 0.4, assets) * np.exp(swings),
         MomentsAfterBeta(np.zeros(returns.shape), premium * betas, own_volatility, members, sector_volatility),
         _securities(draws.traits(), first_rows, np.minimum(stop_rows, rows), sectors, spreads),
         _tickers(draws.traits(), assets + _TICKER_CHANGES),

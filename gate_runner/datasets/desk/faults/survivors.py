@@ -18,7 +18,7 @@ class Survivors(Fault):
     name = "survivors"
     chance = 0.25
     is_eval_only = True
-    companies_needed = 1.18
+    companies_needed = 1.25
     story = "Companies that were delisted are missing from {file}, so those that fell seem to recover."
     admission = "The file covers the exchange's current members."
     denial = "Delisted companies are included."

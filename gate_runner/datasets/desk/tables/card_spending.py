@@ -45,7 +45,8 @@ class CardSpending(TableKind):
         events = source.regular(20, owners=owners)
         payments = (2e4 * np.exp(events.trait() + 0.3 * events.drift(400) + 0.02 * events.noise())).round() + 1
         spend = payments * 40 * np.exp(0.6 * events.trait() + 0.1 * events.drift(300))
-        shares = source.draws.traits().dirichlet([2] * _BRANDS, source.companies.count).ravel()
+        sizes = source.draws.traits().uniform(1, 4, (source.companies.count, _BRANDS))
+        shares = (sizes / sizes.sum(axis=1, keepdims=True)).ravel()
         return {
             "cards": events.table(spend=spend, payments=payments),
             "brands": source.links(owners, np.arange(len(owners)), shares),

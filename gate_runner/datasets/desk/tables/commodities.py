@@ -41,12 +41,14 @@ class Commodities(TableKind):
     def draw(self, source: Source) -> Records:
         random, count = source.draws.traits(), source.companies.count
         moves = 0.016 * source.draws.grid("standard_normal", len(_NAMES))
-        prices = np.exp(random.normal(5, 1, len(_NAMES)) + moves.cumsum(axis=0))
+        prices = random.lognormal(5, 1, len(_NAMES)) * np.exp(moves.cumsum(axis=0))
         known, key = np.indices(prices.shape).reshape(2, -1)
         others = random.random((count, len(_NAMES))).argsort(axis=1)[:, :_EXPOSURES].ravel()
         return {
             "commodities": pl.DataFrame({"known": known, "key": key, "price": prices.ravel()}),
-            "exposures": source.links(np.arange(count).repeat(_EXPOSURES), others, random.normal(0, 0.2, len(others))),
+            "exposures": source.links(
+                np.arange(count).repeat(_EXPOSURES), others, 0.2 * random.standard_normal(len(others))
+            ),
         }
 
     def hypotheses(self, others: Mapping[str, TableKind]) -> Iterator[Hypothesis]:
