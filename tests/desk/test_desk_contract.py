@@ -17,6 +17,7 @@ from gate_runner.datasets.desk.faults import FAULTS
 from gate_runner.datasets.desk.folder import folder_contents
 from gate_runner.datasets.desk.programs import program_source
 from gate_runner.datasets.desk.tables import TABLES
+from gate_runner.datasets.desk.vendors import VendorData
 from gate_runner.datasets.generated import MarketSeed
 from gate_runner.desk.feed import FilesFeed
 
@@ -37,6 +38,7 @@ def tables_read_back(faults):
     return read_back(with_every_table(faults))
 
 
+@cache
 def designs(first):
     return [draw_design(DESK_V1, MarketSeed(5, first + number, 0.5)) for number in range(120)]
 
@@ -68,10 +70,26 @@ def test_each_file_reads_as_the_frame_that_a_program_is_sent():
     parts, details = feed.message(0, FILE_ROWS)
     sent = dict(zip(details["tables"], map(pl.read_ipc_stream, parts), strict=True))
     layouts = data.market.design.layouts.values()
-    assert {layout.shape for layout in layouts} >= {"long", "tall"} and len({layout.reader for layout in layouts}) == 5
-    for layout in layouts:
-        read = eval(layout.reader, {"pl": pl, "path": io.BytesIO(contents[layout.file_name])})
-        assert read.schema == sent[layout.file_name].schema and read.equals(sent[layout.file_name]), layout.file_name
+    assert {layout.shape for layout in layouts} >= {"long", "tall"}
+    cases = [(layout, sent[layout.file_name], contents[layout.file_name]) for layout in layouts]
+    wide = replace(data.market.design.layouts["commodities"], shape="wide")
+    wide_data = VendorData(
+        replace(
+            data.market, design=replace(data.market.design, layouts=data.market.design.layouts | {"commodities": wide})
+        )
+    )
+    for extension in ("csv", "tsv", "txt", "jsonl", "parquet"):
+        for layout, frame in ((wide, wide_data.history()[wide.file_name]), cases[0][:2]):
+            other = replace(layout, file_name=f"file.{extension}")
+            cases.append((other, frame, other.content(frame)))
+    for layout, frame, content in cases:
+        read = eval(layout.reader, {"pl": pl, "path": io.BytesIO(content)})
+        assert read.schema == frame.schema and read.equals(frame), layout.file_name
+    assert (
+        read_back(wide_data)["commodities"]
+        .sort("day", "id")["price"]
+        .equals(tables_read_back(FAULTS)["commodities"]["price"])
+    )
 
 
 def test_drawing_the_hidden_sessions_anew_changes_no_byte_of_the_files():

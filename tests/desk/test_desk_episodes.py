@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from desk_support import TASK, answer, benchmark, engine, holding_two, prices_name
@@ -223,7 +224,7 @@ def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
     for script in ("solution/solve.sh", "tests/test.sh"):
         subprocess.run(
             [task / script],
-            env=os.environ | paths | {"PYTHONSAFEPATH": "1", "PATH": f"{os.path.dirname(sys.executable)}:{os.defpath}"},
+            env=os.environ | paths | {"PYTHONSAFEPATH": "1", "PATH": f"{Path(sys.executable).parent}:{os.defpath}"},
             check=True,
         )
     (result,) = GateRunnerBenchmark(dataset="desk", secret_var="BOARD").evaluate_group(

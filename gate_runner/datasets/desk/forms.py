@@ -179,7 +179,9 @@ class Through(Form):
         values = np.pad(values, ((0, 0), (0, max(0, others.max() + 1 - values.shape[1]))))[:, others]
         sums = np.zeros((len(view.sectors), len(rows)))
         np.add.at(sums, keys, np.where(np.isfinite(values) & (np.array(rows)[:, None] >= known), values * weights, 0).T)
-        return sums.T
+        first_rows = np.full(len(sums), np.inf)
+        np.minimum.at(first_rows, keys, known)
+        return np.where(np.array(rows)[:, None] >= first_rows, sums.T, np.nan)
 
     def code(self) -> str:
         return f"through({self.links}, {self.form.code()})"

@@ -64,7 +64,8 @@ def holding_two(first_lines="", task=TASK):
     """Return a program that buys one company and sells another."""
     market = engine().market(task)
     first, second = [symbol for symbol, close in zip(market.symbols, market.close[-1], strict=True) if close > 0][:2]
-    return f"calls = []\ndef predict(past, model):\n    calls.append(1)\n    {first_lines}\n    return {{{first!r}: 1, {second!r}: -1}}\n"
+    lines = ["calls.append(1)", first_lines, f"return {{{first!r}: 1, {second!r}: -1}}"]
+    return "\n    ".join(["calls = []\ndef predict(past, model):", *lines])
 
 
 def answer(source, claim=0.5, **more):
