@@ -71,7 +71,7 @@ set -eu
 # On a kernel with no Landlock, the sandbox's user must find no folder that it can write to.
 for folder in ${{SHARED_FOLDERS:-}}; do if [ -d "$folder" ]; then chmod o-w "$folder"; fi; done
 cd "$(dirname "$0")"
-{SANDBOX_VARIABLE}=user python -m gate_runner.adapters.harbor task.json \\
+{SANDBOX_VARIABLE}="${{{SANDBOX_VARIABLE}:-user}}" python -m gate_runner.adapters.harbor task.json \\
   "${{ANSWER_PATH:-{_ANSWER}}}" "${{REWARD_PATH:-/logs/verifier/reward.json}}"
 """
 

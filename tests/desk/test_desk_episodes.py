@@ -61,8 +61,8 @@ def test_the_rules_and_the_dataset_go_only_with_each_other():
 
 
 def test_with_no_sandbox_no_model_is_called(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(Sandbox, "require", lambda self: self.start("").__enter__())
+    no_sandbox(monkeypatch)
+    monkeypatch.setattr(Sandbox, "require", lambda self: self.start(""))
     with chat_server(lambda *_: chat_reply(ABSTAIN)) as (url, requests):
         said = refusal(
             "run",
@@ -217,8 +217,8 @@ def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
     )
     assert {path.name for path in (task / "environment").iterdir()} == {"Dockerfile", "requirements.txt", "data"}
     assert not any(secret.encode() in path.read_bytes() for path in task.rglob("*") if path.is_file())
-    if os.geteuid():
-        pytest.skip("the verifier's sandbox needs root")
+    # The sandbox user needs root, and a Python that every user can read.
+    monkeypatch.setenv("GATE_RUNNER_SANDBOX", "bubblewrap")
     paths = {"ANSWER_PATH": str(tmp_path / "answer.json"), "REWARD_PATH": str(tmp_path / "reward.json")}
     # The copy of the package would have to compile its kernels anew, so the installed one stands in.
     for script in ("solution/solve.sh", "tests/test.sh"):
