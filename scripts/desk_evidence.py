@@ -23,6 +23,7 @@ from gate_runner._runtime.kernels import Floats
 from gate_runner.analysis.intervals import estimate_ratio
 from gate_runner.datasets.desk.design import DeskDesign
 from gate_runner.datasets.desk.draws import WEEK
+from gate_runner.datasets.desk.folder import folder_contents
 from gate_runner.datasets.desk.forms import (
     MARKET_VALUE,
     Among,
@@ -180,11 +181,16 @@ class Task:
                 self.engine.sharpe_of(self.index, signal, WEEK),
             )
 
-    def sightings(self) -> Iterator[tuple[str, bool, bool]]:
-        """Yield a fault's name, whether it is there, and whether its test sees it, for each case and each twin."""
+    def sightings(self) -> Iterator[tuple[str, str, bool, bool]]:
+        """Yield a fault's name and file, whether it is there, and whether its test sees it, for cases and twins."""
         design, tables = self.design, read_back(self.data)
         for case in design.cases:
-            yield case.fault.name, True, case.fault.is_seen(case.place, tables)
+            yield (
+                case.fault.name,
+                design.layouts[case.place.file.name].file_name,
+                True,
+                case.fault.is_seen(case.place, tables),
+            )
         present = [case.fault for case in design.cases]
         for fault in design.possible_faults:
             hypotheses = (
@@ -195,7 +201,7 @@ class Task:
                 else []
             )
             if hypotheses and fault not in present and (place := next(fault.places(design.files, hypotheses), None)):
-                yield fault.name, False, fault.is_seen(place, tables)
+                yield fault.name, design.layouts[place.file.name].file_name, False, fault.is_seen(place, tables)
 
 
 FORM_COUNTS: list[int] = []
@@ -326,24 +332,30 @@ def main() -> None:
     if options.fit:
         return
     held_out, oracle = [], []
-    pairs, seen = defaultdict(list), defaultdict(list)
+    pairs, seen, sizes = defaultdict(list), defaultdict(list), defaultdict(list)
     for index in dataset.first_cutoffs("eval", options.eval):
         task = Task(engine, index)
         held_out.append(task.plays(is_quick=options.quick))
         oracle.append(engine.yardsticks(index)["oracle"].growth)
         for name, *both in task.realised_and_true():
             pairs[name].append(both)
-        for name, is_there, is_seen in task.sightings():
+        contents = folder_contents(task.data)
+        for name, file_name, is_there, is_seen in task.sightings():
+            sizes[name, is_there].append(len(contents[file_name]))
             seen[name, is_there].append(is_seen == is_there)
     print_players(train, held_out, np.array(oracle))
     print(
         f"\nThe oracle's growth is {np.mean(oracle):.3f}. The search weighs {np.median(FORM_COUNTS or [0]):,.0f} forms."
     )
-    print("\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared | Larger file |\n|---|---|---|---|---|---|---|"
+    )
     for name, both in sorted(pairs.items()):
         realised, true = np.array(both).T
         error = (realised - true).std() / math.sqrt(len(true))
         tests = [f"{sum(own)} of {len(own)}" for own in (seen[name, True], seen[name, False])]
+        gaps = np.subtract.outer(sizes[name, True], sizes[name, False])
+        tests.append(f"{(gaps > 0).mean():.0%}" if gaps.size else "")
         print(
             f"| {name} | {len(true)} | {true.mean():.2f} | {realised.mean():.2f} ± {error:.2f} | {' | '.join(tests)} |"
         )

@@ -16,6 +16,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from gate_runner import __version__
+from gate_runner.desk.brief import IN_THE_LAST_MESSAGE
 from gate_runner.sampling.agent_run import AgentRun
 from gate_runner.tools.session import Session
 
@@ -120,7 +121,13 @@ def _replies(agent_run: AgentRun, name: str, arguments: Mapping[str, Any]) -> li
     """Return the texts that answer one call. The last is always a JSON object."""
     if name == _NEXT_TASK.name:
         *briefs, standing = agent_run.next_task()
-        return [*(brief.replace(_IN_A_MESSAGE, _BY_SUBMIT) for brief in briefs), standing]
+        return [
+            *(
+                brief.replace(_IN_A_MESSAGE, _BY_SUBMIT).replace(IN_THE_LAST_MESSAGE, "Call the tool submit with")
+                for brief in briefs
+            ),
+            standing,
+        ]
     arguments = dict(arguments)
     handle = arguments.pop("task", None)
     if name != _SUBMIT.name:

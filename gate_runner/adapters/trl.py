@@ -181,7 +181,11 @@ class GateRunnerReward:
         Returns:
             A reward for each completion.
         """
-        used = [budget_used(own.episode) for own in environments if isinstance(own, ResearchEnvironment)]
+        episodes = [own.episode for own in environments if isinstance(own, ResearchEnvironment)]
+        # TRL shows the model any error of a tool, and plays on.
+        if failure := next((episode.failure for episode in episodes if episode.failure), None):
+            raise failure
+        used = list(map(budget_used, episodes))
         if self._rules.budget is not None and len(used) != len(completions):
             raise GateRunnerError(
                 f"the rules {self._rules.name} promise the model tools: "

@@ -15,6 +15,7 @@ from gate_runner.languages.strict_json import MAX_BYTES
 from gate_runner.markets.costs import Execution
 from gate_runner.research.language import ABSTAIN
 
+IN_THE_LAST_MESSAGE = "End your last message with"
 DEFAULT_KEYS = {"portfolio": {"method": "proportional", "direction": "market_neutral"}, "rebalance_days": 5}
 
 
@@ -68,7 +69,7 @@ def run_section(execution: Execution, sessions: int, vocabulary: Vocabulary) -> 
     )
 
 
-def answer_section(opening: str = "End your last message with") -> str:
+def answer_section(opening: str = IN_THE_LAST_MESSAGE) -> str:
     """Return the section on the form of an answer. Its `opening` says where the answer goes."""
     example = {"source": "def predict(past, model):\n    return {}\n", "rebalance_days": 5, "expected_sharpe": 0.5}
     return (

@@ -45,7 +45,7 @@ def desk_sandbox(cpu_seconds: float = HIDDEN_SECONDS) -> Sandbox:
 def require_libraries() -> None:
     """Refuse unless the libraries that a brief promises are installed."""
     if missing := [name for module, name in LIBRARIES.items() if find_spec(module) is None]:
-        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: install the extra desk")
+        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: install the extra programs")
 
 
 def require_sandbox() -> None:

@@ -36,6 +36,7 @@ def _python(episode: DeskEpisode, code: str) -> Figures:
             _cell(), {"data": episode.data_folder}, episode.work_folder
         ) as child:
             child.exchange(code.encode(errors="replace"))
+            child.require_within_limits()
     except ProgramError as error:
         failure = {"error": str(error)}
     assert child

@@ -51,7 +51,7 @@ class AgentRun:
         self._open: _OpenTask | None = None
         for cutoff, step in self._own_records(steps.source):
             if cutoff not in self._finished:
-                self._open = self._open or _OpenTask(environment.episode(cutoff))
+                self._open = self._open or _OpenTask(self._episode(cutoff))
                 self._open.handle = step.get("handle", self._open.handle)
                 if call := step.get("call"):
                     # The reply is known. This spends the budget again.
@@ -72,7 +72,7 @@ class AgentRun:
             return [json.dumps({"tasks_left": 0})]
         if self._open is None:
             # In a fixed order, a task's place would tell which market it is.
-            episode = self._environment.episode(secrets.choice([*self._numbers.keys() - self._finished.keys()]))
+            episode = self._episode(secrets.choice([*self._numbers.keys() - self._finished.keys()]))
             task = _OpenTask(episode)
             self._log(task)
             self._open = task
@@ -81,8 +81,7 @@ class AgentRun:
             "task": self._open.handle,
             "how_to_answer": "Give your answer to the tool submit, and not in a message.",
             "tasks_left": self.tasks_left,
-            "trials_left": episode.trials_left,
-            "calls_left": episode.calls_left,
+            **episode.budget_left,
             "earlier_calls": self._open.calls,
         }
         return [episode.question, json.dumps(standing)]
@@ -118,6 +117,11 @@ class AgentRun:
         self._open = None
         self._steps.clear()
         return json.dumps({"recorded": True, "tasks_left": self.tasks_left})
+
+    def _episode(self, cutoff: int) -> Episode:
+        episode = self._environment.episode(cutoff)
+        episode.keep_in(self._steps.folder / str(cutoff))
+        return episode
 
     def _require_open(self, handle: object) -> _OpenTask:
         if self._open is None:

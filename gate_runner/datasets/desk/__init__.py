@@ -61,7 +61,7 @@ def _truth_in_words(truth: Mapping[str, Any]) -> str:
 def _base_rates(difficulty: float) -> str:
     return (
         "Edges are weak, and often absent. About a quarter of such markets have none. The rest have one, which lasts, "
-        "has an economic reason, and has a Sharpe ratio of about {:.1f} to {:.1f} before costs if it is traded exactly."
+        "has an economic reason, and has a Sharpe ratio of about {:.2f} to {:.2f} before costs if it is traded exactly."
     ).format(*sharpe_range(difficulty))
 
 

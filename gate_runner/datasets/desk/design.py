@@ -19,8 +19,8 @@ NO_EDGE_SHARE = 0.25
 # An edge is this often one that nobody would think of, so that a list of hypotheses is never certain.
 _ODD_SHARE = 0.04
 _DIFFICULTIES = (0, 0.5, 1)
-# Before costs, traded weekly, at each of those difficulties. Costs take about a tenth.
-_LEAST_SHARPES, _MOST_SHARPES = (2.0, 1.1, 0.8), (3.0, 1.6, 1.2)
+# Before costs, traded weekly, at each of those difficulties. Costs take about 0.15.
+_LEAST_SHARPES, _MOST_SHARPES = (2.0, 1.15, 0.8), (3.0, 1.65, 1.2)
 _FAULT_RATES = (0.3, 1.0, 1.3)
 _COLLEAGUE_SHARE, _SOUND_SHARE = 0.35, 0.25
 
