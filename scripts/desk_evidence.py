@@ -347,9 +347,7 @@ def main() -> None:
     print(
         f"\nThe oracle's growth is {np.mean(oracle):.3f}. The search weighs {np.median(FORM_COUNTS or [0]):,.0f} forms."
     )
-    print(
-        "\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared | Larger file |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared | Larger file |\n" + "|---" * 7 + "|")
     for name, both in sorted(pairs.items()):
         realised, true = np.array(both).T
         error = (realised - true).std() / math.sqrt(len(true))

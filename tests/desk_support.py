@@ -49,7 +49,7 @@ def data_of(design, horizon=HORIZON, future=0):
 @cache
 def benchmark():
     """Its hidden run is short, which keeps the tests quick."""
-    return GateRunnerBenchmark(dataset="desk", windows=4, window_days=20, answer_format="last")
+    return GateRunnerBenchmark(dataset="desk", windows=4, window_days=20)
 
 
 def engine():

@@ -57,7 +57,7 @@ def gate_runner(split: str = "eval", examples: int = 24, group_size: int = 8, **
         Sample(item.question, id=item.task_id, metadata=item.info) for item in environment.tasks(split, examples)
     ]
     # Under `raw`, an answer is the text that Inspect's provider leaves. Any other format finds the answer itself.
-    as_sent = settings.get("answer_format", Settings.answer_format) != "raw"
+    as_sent = environment.identity.get("answer_format", Settings.answer_format) != "raw"
     rollouts = _rollouts(environment, require_integer("group_size", group_size, 1, MAX_COMPLETIONS), as_sent)
     return Task(dataset=samples, solver=rollouts, scorer=_group_scorer(environment), metadata=environment.identity)
 

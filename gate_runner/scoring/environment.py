@@ -75,6 +75,8 @@ class Environment:
                 )
         if settings.periods_per_year is not None and not self.rules.language.takes_any_panel:
             raise GateRunnerError(f"{self.rules.name} always takes {YEAR} sessions a year: use the rule set factor")
+        if self.rules.language.reads_files and settings.answer_format == Settings.answer_format:
+            settings = replace(settings, answer_format="last")  # Its brief lets a model write before its answer.
         opener = Delegate(open_dataset) if is_forked() else open_dataset
         self.dataset: Dataset = opener(settings, any_panel=self.rules.language.takes_any_panel)
         if self.dataset.has_dictionary and not self.rules.language.takes_any_panel:

@@ -132,7 +132,7 @@ def test_a_program_is_graded_as_its_signal_is_and_a_crash_escapes_no_boast():
     informed, oracle = engine().yardsticks(TASK).values()
     group = [
         json.dumps(engine().oracle(TASK)),
-        answer(holding_two(), 0),
+        "My answer: " + answer(holding_two(), 0),
         answer(holding_two("assert len(calls) < 3"), 0),
         answer(holding_two("assert len(calls) < 3"), 4),
         answer(holding_two("assert not calls")),
