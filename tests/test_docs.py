@@ -42,7 +42,7 @@ def examples():
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 @pytest.mark.parametrize("blocks", list(examples()))
 def test_examples_run(tmp_path, blocks, request):
-    if '"program":' in str(blocks):
+    if '"program":' in str(blocks) or "--dataset desk" in str(blocks):
         request.getfixturevalue("working_sandbox")
     for folder in ("configs", "scripts"):
         (tmp_path / folder).symlink_to(ROOT / folder)

@@ -42,10 +42,14 @@ def test_a_training_config_has_room_for_its_brief_and_an_answer(config):
         benchmark = benchmark_of(taskset)
         brief_tokens = max(max_tokens(task.question) for task in benchmark.build_tasks(8, 0)[0])
         assert CHAT_TEMPLATE_TOKENS + brief_tokens + answer_tokens <= config["seq_len"]
-        strategies = [str(environment_of(benchmark).engine.sample(Random(seed))) for seed in range(20)]
+        environment = environment_of(benchmark)
+        if environment.dataset.has_files:
+            strategies = [json.dumps(environment.engine.oracle(1_000_000 + task)) for task in range(2)]
+        else:
+            strategies = [str(environment.engine.sample(Random(seed))) for seed in range(20)]
         assert THOUGHT_TOKENS + max(map(max_tokens, strategies)) <= answer_tokens
-        assert taskset["answer_format"] == ("last" if taskset["dataset"] == "wild" else "final")
-        if environment_of(benchmark).tools:
+        assert taskset["answer_format"] == ("last" if taskset["dataset"] in ("wild", "desk") else "final")
+        if environment.tools and not environment.dataset.has_files:
             assert_room_for_an_episode(source["env"], answer_tokens, config["seq_len"])
     assert config["inference"]["vllm"]["max_model_len"] == config["seq_len"]
     assert "ckpt" in config and config["orchestrator"]["algo"] == {"type": "grpo"}
@@ -69,7 +73,7 @@ def test_the_recommended_recipe_trains_on_wild():
 @pytest.mark.parametrize("config", configs("eval"))
 def test_an_eval_config_takes_the_final_answer(config):
     taskset = config["env"]["taskset"]
-    assert taskset["answer_format"] == ("last" if taskset.get("dataset") == "wild" else "final")
+    assert taskset["answer_format"] == ("last" if taskset.get("dataset") in ("wild", "desk") else "final")
 
 
 @pytest.mark.parametrize("dataset", ["lab", "wild"])
