@@ -8,7 +8,7 @@ import argparse
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ from gate_runner.datasets.desk.tables.base import COMPANY
 from gate_runner.datasets.desk.vendors import VendorData
 from gate_runner.desk.informed import Judgement, expected_sharpes, informed_judgement, judge, mixed
 from gate_runner.desk.language import DeskEngine
+from gate_runner.grading.rewards import growth
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.scoring.environment import Environment
 from gate_runner.settings import Settings
@@ -275,8 +276,8 @@ def conditions_of(design: DeskDesign) -> list[Form]:
     return [MARKET_VALUE, past_return(13), Latest("prices", "volume"), *own]
 
 
-def share(growth: Iterable[float], oracle: Floats) -> str:
-    found = estimate_ratio(np.array(list(growth)), oracle, np.arange(len(oracle)), 1)
+def share(earned: Floats, oracle: Floats) -> str:
+    found = estimate_ratio(earned, oracle, np.arange(len(oracle)), 1)
     return f"{found.mean:.1%}" + (f" ({found.low:.1%} to {found.high:.1%})" if found.low is not None else "")
 
 
@@ -288,7 +289,7 @@ def print_players(train: list[dict[str, Play]], held_out: list[dict[str, Play]],
         fit = IsotonicRegression(y_min=0, out_of_bounds="clip").fit(*columns(train, name))
         evidence, sharpes = columns(held_out, name)
         claims: Floats = fit.predict(evidence) * (evidence > -9)
-        return claims * sharpes - claims**2 / 2
+        return growth(claims, sharpes)
 
     def with_best_claim(name: str) -> Floats:
         """The one claim is chosen with hindsight, so this is a bound."""
@@ -298,7 +299,7 @@ def print_players(train: list[dict[str, Play]], held_out: list[dict[str, Play]],
 
     print("| Player | Share of the oracle |\n|---|---|")
     claims = np.array([Judgement({}, task["informed"].evidence).claim for task in held_out])
-    print(f"| informed | {share(claims * columns(held_out, 'informed')[1] - claims**2 / 2, oracle)} |")
+    print(f"| informed | {share(growth(claims, columns(held_out, 'informed')[1]), oracle)} |")
     for name in ("trusting", "search", "ridge", "trees", "colleague", "no new tables", "no new faults"):
         if name in train[0]:
             print(f"| {name} | {share(with_fitted_claims(name), oracle)} |")
@@ -348,8 +349,8 @@ def main() -> None:
         f"\nThe oracle's growth is {np.mean(oracle):.3f}. The search weighs {np.median(FORM_COUNTS or [0]):,.0f} forms."
     )
     print("\n| Trades | Tasks | True | Realised | Fault seen | Twin cleared | Larger file |\n" + "|---" * 7 + "|")
-    for name, both in sorted(pairs.items()):
-        realised, true = np.array(both).T
+    for name, sharpes in sorted(pairs.items()):
+        realised, true = np.array(sharpes).T
         error = (realised - true).std() / math.sqrt(len(true))
         tests = [f"{sum(own)} of {len(own)}" for own in (seen[name, True], seen[name, False])]
         gaps = np.subtract.outer(sizes[name, True], sizes[name, False])

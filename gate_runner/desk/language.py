@@ -142,7 +142,8 @@ class DeskEngine(ResearchEngine):
             return Answer(**parts)
         name = _run_name(strategy, as_of_index)
         run = self._runs.get(name, lambda: self._run(strategy, as_of_index))
-        return run if isinstance(run, str) else ProgramAnswer(**parts | {"signal": field(name)}, run=run)
+        parts["signal"] = field(name)
+        return run if isinstance(run, str) else ProgramAnswer(**parts, run=run)
 
     def run_text(self, strategy: Answer) -> str | None:
         """Return what a result keeps of a valid answer's run."""

@@ -205,7 +205,7 @@ def test_a_run_resumes_and_is_explained_with_no_code_run_again(tmp_path, monkeyp
 
 @needs_sandbox
 def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
-    monkeypatch.setenv("BOARD", secret := "5f1c9e0a7b3d42e8a6c4")
+    monkeypatch.setenv("BOARD", secret := "5f1c9e0a7b3d42e8a6c5")
     cli("export", "harbor", "--output", tmp_path / "tasks", "--examples", 1, "--secret-var", "BOARD")
     (task,) = (tmp_path / "tasks").iterdir()
     config = tomllib.loads((task / "task.toml").read_text())

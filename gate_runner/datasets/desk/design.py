@@ -125,4 +125,4 @@ def draw_design(version: DeskVersion, seed: MarketSeed) -> DeskDesign:
 
 
 def _one_of(random: np.random.Generator, options: Sequence[_Option]) -> _Option:
-    return options[random.integers(len(options))]
+    return options[int(random.integers(len(options)))]

@@ -39,4 +39,4 @@ class Restated(Fault):
 
     def is_seen(self, place: Place, tables: Records) -> bool:
         table = tables[place.file.name]
-        return 0.1 < table.select((pl.col("loaded") > pl.col("day")).mean()).item() < 0.45
+        return 0.1 < float((table["loaded"] > table["day"]).to_numpy().mean()) < 0.45
