@@ -56,15 +56,15 @@ def run_section(execution: Execution, sessions: int, vocabulary: Vocabulary) -> 
             "",
             "## The hidden run",
             f"- Your program runs over the {sessions} sessions after the files end. It starts with the files' rows, "
-            "and each new row arrives when it is really published.",
-            "- A decision uses one close, and its trades fill at the next. In between rebalances, weights drift with "
-            "prices. A delisted company is sold at its last close.",
-            f"- Every purchase and every sale costs {execution.cost_bps:g} bp plus the company's spread.",
+            "and each new row arrives when it is really published, from the same vendor. No earlier row changes.",
+            "- A decision uses one close, and its trades fill at the next, at the real price, whatever a file says. In "
+            "between rebalances, weights drift with prices. A delisted company is sold at its last close.",
+            f"- Every purchase and every sale costs {execution.cost_bps:g} bp plus the company's spread. Shorts pay no fee.",
             f"- The whole run may use {HIDDEN_SECONDS} seconds of processor time and {DeskLimits.memory_mb:,.0f} MB. "
             "A program that fails on its first decision is invalid. One that fails later keeps its last signal, and "
             "earns at most 0.",
             "- The Sharpe ratio that is graded is the true one: what your positions are expected to earn after beta "
-            "and costs, over their true risk.",
+            "and costs, over all their true risk but that of beta.",
         ]
     )
 

@@ -21,6 +21,7 @@ from gate_runner.datasets.desk.tables.base import VendorFile
 
 CLOSING_MINUTE = 16 * 60  # In UTC.
 _LATE_SHARE = 0.7
+_LARGEST_MOVE = 0.015  # In each session, for news of the usual size.
 
 
 class AfterClose(Fault):
@@ -53,6 +54,8 @@ class AfterClose(Fault):
         size = strength_for(
             case.sharpe, lambda size: scene.shown_sharpe(hypothesis, early, scene.returns + size * moves[:-1])
         )
+        # Where news is rare, its own risk would keep the Sharpe ratio from rising, however large the moves were.
+        size = min(abs(size), _LARGEST_MOVE) * hypothesis.sign
         return size * moves[:-1], size**2 * variances[:-1]
 
     def spoil(self, case: Case, scene: Scene, tables: Records) -> Records:
