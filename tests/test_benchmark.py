@@ -94,7 +94,7 @@ def test_score_takes_string_views_and_an_empty_table():
         (lambda b: GateRunnerBenchmark(seed=True), "seed"),
         (lambda b: GateRunnerBenchmark(dataset="fx"), "ecb_fx_carry"),
         (lambda b: GateRunnerBenchmark(rules="new"), "strict"),
-        (lambda b: GateRunnerBenchmark(difficulty=0.1), "planted, wild and wild_v1 alone"),
+        (lambda b: GateRunnerBenchmark(difficulty=0.1), "desk, lab, planted, wild and wild_v1 alone"),
         (lambda b: GateRunnerBenchmark(dataset="planted", difficulty=float("nan")), "from 0 to 1"),
         (lambda b: GateRunnerBenchmark(dataset="ecb_fx", data_path="x.csv"), "not both"),
         (lambda b: GateRunnerBenchmark(rates_path="x.csv"), "data_path too"),

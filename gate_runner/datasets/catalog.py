@@ -83,7 +83,10 @@ CATALOG = {
         hashed_name="wild",
     ),
     "desk": DatasetSpec(
-        "a generated stock market, in vendors' raw files", "", family=desk_generator(DESK_V1), rules="desk"
+        "a generated stock market, in vendors' raw files",
+        "8cad590ea47153f3",
+        family=desk_generator(DESK_V1),
+        rules="desk",
     ),
     "ecb_fx": DatasetSpec(
         "ECB euro reference exchange rates, spot only",

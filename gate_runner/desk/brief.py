@@ -59,7 +59,8 @@ def run_section(execution: Execution, sessions: int, vocabulary: Vocabulary) -> 
             "and each new row arrives when it is really published, from the same vendor. No earlier row changes.",
             "- A decision uses one close, and its trades fill at the next, at the real price, whatever a file says. In "
             "between rebalances, weights drift with prices. A delisted company is sold at its last close.",
-            f"- Every purchase and every sale costs {execution.cost_bps:g} bp plus the company's spread. Shorts pay no fee.",
+            f"- Every purchase and every sale costs {execution.cost_bps:g} bp plus the company's spread. Shorts "
+            "pay no fee.",
             f"- The whole run may use {HIDDEN_SECONDS} seconds of processor time and {DeskLimits.memory_mb:,.0f} MB. "
             "A program that fails on its first decision is invalid. One that fails later keeps its last signal, and "
             "earns at most 0.",

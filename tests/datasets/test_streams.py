@@ -62,7 +62,9 @@ def test_every_method_that_makes_a_task_has_a_probe(monkeypatch):
     monkeypatch.setattr("gate_runner.scoring.environment.require_known_streams", lambda: None)
     for dataset, listing in CATALOG.items():
         for rules in {rules.language.name: name for name, rules in RULE_SETS.items()}.values():
-            if listing.load is None and (not dataset.startswith("wild") or RULE_SETS[rules].language.takes_any_panel):
+            language = RULE_SETS[rules].language
+            suits = language.reads_files == (dataset == "desk") and (language.takes_any_panel or "wild" not in dataset)
+            if listing.load is None and suits:
                 GateRunnerBenchmark(seed=8_191, dataset=dataset, rules=rules, blind=True).build_tasks(1, 1)
     assert {"permutation", "uniform", "lognormal"} <= used
     assert {name for name in used if not name.startswith("_")} <= {*METHODS, "bit_generator"}

@@ -12,6 +12,8 @@ from stub_server import chat_reply, chat_server
 from support import as_released, cli, read_jsonl
 
 from gate_runner import GateRunnerBenchmark, analysis
+from gate_runner.benchmark import environment_of
+from gate_runner.datasets.desk.folder import colleague_source, notes_of
 
 FOLDER = Path(__file__).parent
 FIRST_TASK = 2_000_000
@@ -23,6 +25,7 @@ SUITES = {
     "lab-v1": ({"dataset": "lab", "rules": "research", "answer_format": "final"}, 400),
     "wild-v1": ({"dataset": "wild_v1", "rules": "research", "answer_format": "final"}, 400),
     "wild-v2": ({"dataset": "wild", "rules": "research", "answer_format": "last"}, 400),
+    "desk-v1": ({"dataset": "desk", "rules": "desk", "answer_format": "last"}, 300),
 }
 _SLOT_RULES = ("legacy", "standard", "sized", "strict")
 _RULES_OF_DATASETS = {
@@ -239,6 +242,39 @@ def wild_forms():
     yield from _scored(benchmark, "other forms", truth["as_of_index"], _in_other_forms(answer))
 
 
+def desk_markets():
+    """The first markets that have every table and fault between them: their files, and what the yardsticks earn."""
+    engine = environment_of(benchmark_of("desk-v1")).engine
+    seen = set()
+    for truth in truths("desk-v1"):
+        index, kinds = truth["as_of_index"], {*truth["tables"].split(","), *truth["traps"].split(",")}
+        if kinds <= seen:
+            continue
+        seen |= kinds
+        (result,) = benchmark_of("desk-v1").evaluate_group([_ABSTAIN], index)
+        yield truth | {name: result.score.metrics()[name] for name in ("oracle_growth", "informed_growth")}
+        data = engine.vendor_data(index)
+        yield {"notes": digest(list(notes_of(data.market.design))), "colleague": digest(colleague_source(data))}
+        for name, frame in data.frames.items():
+            # The last bits of `exp` differ between processors, which can move a last digit, so numbers are summed.
+            numbers = frame.select(pl.selectors.numeric().cast(pl.Float64).abs().log1p().mean().round(6))
+            texts = frame.select(pl.selectors.string()).gather_every(97).rows()
+            yield {"file": name, "rows": frame.height, "texts": digest(texts), "numbers": numbers.row(0, named=True)}
+
+
+def desk_scores():
+    """The oracle's program, the colleague's, and one that crashes."""
+    engine = environment_of(benchmark_of("desk-v1")).engine
+    colleague = colleague_source(engine.vendor_data(FIRST_TASK))
+    crashing = f"{colleague}\ncalls = [predict]\ndef predict(past, model):\n    return calls.pop()(past, model)\n"
+    answers = [engine.oracle(FIRST_TASK), *({"source": one, "expected_sharpe": 1} for one in (colleague, crashing))]
+    for answer in answers:
+        (result,) = benchmark_of("desk-v1").evaluate_group([json.dumps(answer | {"rebalance_days": 42})], FIRST_TASK)
+        # A program's signal is kept to seven digits.
+        names = ("reward", "graded_sharpe", "crashed")
+        yield {"source": digest(answer["source"])} | {name: round(result.score.metrics()[name], 5) for name in names}
+
+
 def _slot_answers():
     momentum = {"type": "momentum_threshold", "lookback_days": 60, "threshold": 0.0}
     reversion = {"type": "mean_reversion_zscore", "lookback_days": 15, "entry_z": 0.8}
@@ -343,6 +379,10 @@ OBSERVATIONS = {
     "wild-v2/oracle_growth": partial(wild_oracle_growth, "wild-v2"),
     "wild-v2/cases": partial(wild_cases, "wild-v2"),
     "wild-v2/forms": wild_forms,
+    "desk-v1/briefs": partial(briefs, "desk-v1", 24),
+    "desk-v1/truths": partial(wild_truths, "desk-v1"),
+    "desk-v1/markets": desk_markets,
+    "desk-v1/scores": desk_scores,
     **{f"datasets/{dataset}": partial(shown_under_each_rule_set, dataset) for dataset in _RULES_OF_DATASETS},
 }
 

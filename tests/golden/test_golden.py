@@ -51,6 +51,8 @@ def filled_cache(tmp_path_factory):
     "name", [pytest.param(name, marks=[needs_snapshots] * (name in FROM_SNAPSHOTS)) for name in OBSERVATIONS]
 )
 def test_it_is_as_released(name, request, monkeypatch):
+    if name in ("desk-v1/definition", "desk-v1/scores"):
+        request.getfixturevalue("working_sandbox")
     if name in FROM_SNAPSHOTS:
         monkeypatch.setenv("GATE_RUNNER_CACHE", str(request.getfixturevalue("filled_cache")))
         monkeypatch.delenv("GATE_RUNNER_DATA")

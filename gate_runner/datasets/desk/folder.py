@@ -17,7 +17,7 @@ def folder_contents(data: VendorData) -> dict[str, bytes]:
     """Return each file of a task's folder, by name."""
     design, frames = data.market.design, data.history()
     contents = {layout.file_name: layout.content(frames[layout.file_name]) for layout in design.layouts.values()}
-    contents[NOTES_FILE] = "\n".join(_notes(design)).encode()
+    contents[NOTES_FILE] = "\n".join(notes_of(design)).encode()
     if source := colleague_source(data):
         contents[COLLEAGUE_FILE] = source.encode()
     return contents
@@ -36,7 +36,8 @@ def colleague_source(data: VendorData) -> str | None:
     return f'"""{remark}\n"""\n\n{program_source(design, {design.colleague: 1}, is_careful=False)}'
 
 
-def _notes(design: DeskDesign) -> Iterator[str]:
+def notes_of(design: DeskDesign) -> Iterator[str]:
+    """Yield the lines of the vendors' notes."""
     random = Draws(design.seed, "notes").traits()
     remarks: dict[str, list[str]] = {name: [] for name in design.layouts}
     for fault in design.possible_faults:
