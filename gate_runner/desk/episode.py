@@ -21,7 +21,7 @@ from gate_runner.errors import GateRunnerError
 from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
 from gate_runner.languages.program.strategy import PROGRAM_SIGNAL, ProgramStrategy
 from gate_runner.languages.program.walk import TracebackError, walk
-from gate_runner.research.episode import Episode, ToolRunner
+from gate_runner.research.episode import MIN_ROWS, Episode, ToolRunner
 from gate_runner.research.tools import Period
 from gate_runner.tools.tool import Figures
 
@@ -63,6 +63,8 @@ class DeskRunner(ToolRunner):
             walked = walk(strategy.program, feed, rows.tolist(), desk_sandbox(seconds), is_sealed=False)
         except TracebackError as error:
             return {"error": str(error)}, error.walk.cpu_seconds
+        if feed.fields.rows - walked.first_row - DECISION_LAG < MIN_ROWS:
+            return {"error": f"its train_days leave fewer than {MIN_ROWS} sessions to trade"}, walked.cpu_seconds
         fields = feed.fields.with_grid(PROGRAM_SIGNAL, walked.signal)
         backtest = Backtest(fields, walked.first_row + DECISION_LAG, fields.rows, engine.execution)
         period = Period(backtest, engine.vocabulary, engine.dataset.periods_per_year)

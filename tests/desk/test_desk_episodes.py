@@ -121,9 +121,11 @@ def test_a_backtest_takes_a_file_of_the_work_folder_and_no_other(tmp_path):
     (tmp_path / "ours.py").write_text(holding_two())
     names = ["two.py", str(tmp_path / "ours.py"), "../data/NOTES.md"]
     strategies = [{"program": name, "rebalance_days": 250} for name in names] + [{"source": holding_two("past['no']")}]
-    own, *others, broken = json.loads(episode.call("backtest", {"strategies": strategies}))["results"]
+    strategies.append({"source": holding_two() + "\nfit = len", "train_days": 1_508, "rebalance_days": 1})
+    own, *others, broken, late = json.loads(episode.call("backtest", {"strategies": strategies}))["results"]
     assert own["decisions"] == 6 and own["net_sharpe"] <= own["gross_sharpe"] and own["turnover"] > 0
     assert all("a file in the work folder" in result["error"] for result in others)
+    assert "fewer than 10 sessions" in late["error"]
     assert "in predict on 2001-12" in broken["error"] and "KeyError: 'no'" in broken["error"]
 
 
