@@ -168,7 +168,8 @@ def played(seed: int, task: int, with_habits: bool) -> Record:
     # The careful one goes first, so that its whole budget is charged.
     answers = {"careful": answer_of(careful_researcher)}
     searches = {"refitted": search_of(screen_of(question))}
-    answers["reference"] = shrunken_answer(*searches["refitted"], CLAIM_LINE)
+    strategy, evidence = searches["refitted"]
+    answers["reference"] = shrunken_answer(strategy, evidence, CLAIM_LINE)
     if with_habits:
         answers["avoids and tests"] = answer_of(avoids_and_tests)
         answers["ignores"] = answer_of(ignores_past_returns)

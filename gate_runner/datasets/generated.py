@@ -89,7 +89,7 @@ class MarketSeed(NamedTuple):
         return np.random.default_rng(np.random.SeedSequence(self.key, spawn_key=(self.as_of_index, number)))
 
 
-def _listed_truth(truth: Mapping[str, Any]) -> str:
+def _listed(truth: Mapping[str, Any]) -> str:
     others = (
         f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
         for name, value in truth.items()
@@ -121,7 +121,7 @@ class MarketGenerator:
     evidence: Callable[[Market, int], list[str]] | None = None  # Lines for a brief, from the rows before the cutoff.
     base_rates: Callable[[float], str] | None = None  # At a difficulty.
     policies: Mapping[str, Policy] = field(default_factory=dict)
-    truth_in_words: Callable[[Mapping[str, Any]], str] = _listed_truth  # For `explain`.
+    truth_in_words: Callable[[Mapping[str, Any]], str] = _listed  # For `explain`.
     has_detailed_tools: bool = False
     # Where markets differ in their numeric fields: one market's or, for None, those that all have.
     fields: Callable[[MarketSeed | None], tuple[str, ...]] | None = None
