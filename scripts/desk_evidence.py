@@ -43,7 +43,7 @@ from gate_runner.datasets.desk.history import WEEKLY_ROWS, returns_ahead, return
 from gate_runner.datasets.desk.programs import reader_source, with_parts
 from gate_runner.datasets.desk.tables.base import COMPANY
 from gate_runner.datasets.desk.vendors import VendorData
-from gate_runner.desk.informed import Judgement, expected_sharpes, informed_judgement, judge, mixed
+from gate_runner.desk.informed import Weighing, expected_sharpes, informed_judgement, judge, mixed
 from gate_runner.desk.language import DeskEngine
 from gate_runner.grading.rewards import growth
 from gate_runner.languages.factor.backtest import Backtest
@@ -70,7 +70,7 @@ class Task:
         self.hidden = engine.decision_rows(as_of_index, WEEK)
         self.live_view = self.data.trusting_view(len(self.market.dates))
 
-    def graded(self, judgement: Judgement, view: View) -> Play:
+    def graded(self, judgement: Weighing, view: View) -> Play:
         return Play(judgement.expected, self.engine.sharpe_of(self.index, judgement.scores(view, self.hidden), WEEK))
 
     def plays(self, *, is_quick: bool) -> dict[str, Play]:
@@ -91,7 +91,7 @@ class Task:
             "trained": self.graded(judge(market, view, partly.shown_market.close, known, self.fee), live),
             "colleague": self.colleague(),
         }
-        plays |= {f"fixed {one.name}": self.graded(Judgement({one: 1}, 0), self.live_view) for one in design.hypotheses}
+        plays |= {f"fixed {one.name}": self.graded(Weighing({one: 1}, 0), self.live_view) for one in design.hypotheses}
         return plays if is_quick else plays | {"search": self.graded(self.search(), market.view)} | self.generic()
 
     def colleague(self) -> Play:
@@ -99,9 +99,9 @@ class Task:
             return Play(-9, 0)
         ahead = returns_ahead(returns_of(self.data.shown_market.close), WEEK)
         quoted = weekly_sharpe(one.scores(self.data.trusting_view(), WEEKLY_ROWS), ahead)
-        return self.graded(Judgement({one: 1}, quoted), self.live_view)
+        return self.graded(Weighing({one: 1}, quoted), self.live_view)
 
-    def search(self) -> Judgement:
+    def search(self) -> Weighing:
         """Weigh every form, with either sign, as the informed player weighs its hypotheses."""
         view = self.market.view
         forms = list(dict.fromkeys(plain_forms(self.design)))
@@ -171,7 +171,7 @@ class Task:
         backtest = self.engine.hidden_backtest(self.index)
         trades = {case.fault.name: case.place.hypothesis or self.design.edge for case in self.design.cases}
         signals = {
-            name: Judgement({one: 1}, 0).scores(self.live_view, self.hidden) for name, one in trades.items() if one
+            name: Weighing({one: 1}, 0).scores(self.live_view, self.hidden) for name, one in trades.items() if one
         }
         if self.design.edge:
             signals["oracle"] = np.where(self.market.companies.is_listed, self.market.edge_scores, np.nan)[self.hidden]
@@ -298,7 +298,7 @@ def print_players(train: list[dict[str, Play]], held_out: list[dict[str, Play]],
         return claim * sharpes - claim**2 / 2
 
     print("| Player | Share of the oracle |\n|---|---|")
-    claims = np.array([Judgement({}, task["informed"].evidence).claim for task in held_out])
+    claims = np.array([Weighing({}, task["informed"].evidence).claim for task in held_out])
     print(f"| informed | {share(growth(claims, columns(held_out, 'informed')[1]), oracle)} |")
     for name in ("trusting", "search", "ridge", "trees", "colleague", "no new tables", "no new faults"):
         if name in train[0]:

@@ -17,7 +17,13 @@ from gate_runner.datasets.generated import DEFAULT_DIFFICULTY, MarketSeed
 from gate_runner.datasets.wild import WILD_V1, WILD_V2
 from gate_runner.datasets.wild.design import Effect, market_design
 from gate_runner.research.brief_facts import read_brief
-from gate_runner.research.careful_researcher import PRIORS, Hypothesis, Inquiry, careful_researcher, first_hypotheses
+from gate_runner.research.careful_researcher import (
+    PRIORS,
+    Inquiry,
+    SignalHypothesis,
+    careful_researcher,
+    first_hypotheses,
+)
 from gate_runner.research.researchers import (
     CLAIM_LINE,
     Call,
@@ -80,15 +86,15 @@ def told_the_signals(effects: tuple[Effect, ...], question: str, call: Call) -> 
     """The careful researcher, told each signal that looks good on the history, but not whether it is a trap."""
     facts = read_brief(question)
 
-    def hypothesis_of(effect: Effect) -> Hypothesis:
+    def hypothesis_of(effect: Effect) -> SignalHypothesis:
         signal = effect.signal if effect.kind == "tip" else effect.signal.removeprefix("-")
 
-        def is_alike(one: Hypothesis) -> bool:
+        def is_alike(one: SignalHypothesis) -> bool:
             forms = {re.sub(r", \d+", "", text) for text in (signal, one.signal)}
             return len(forms) == 1 and (effect.kind == "tip" or (one.kind == "across") == effect.is_across_sectors)
 
         alike = next(filter(is_alike, first_hypotheses(facts)), None)
-        return (alike or Hypothesis("distance", effect.field, "", facts.lags.get(effect.field, 0)))._replace(
+        return (alike or SignalHypothesis("distance", effect.field, "", facts.lags.get(effect.field, 0)))._replace(
             signal=signal
         )
 

@@ -8,7 +8,7 @@ from gate_runner import GateRunnerBenchmark
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets.desk import DESK_V1
 from gate_runner.datasets.desk.design import draw_design
-from gate_runner.datasets.desk.draws import Draws
+from gate_runner.datasets.desk.draws import MarketDraws
 from gate_runner.datasets.desk.faults.base import Case
 from gate_runner.datasets.desk.layouts import draw_layout
 from gate_runner.datasets.desk.market import build_market
@@ -33,7 +33,7 @@ def design_with(tables, faults=(), number=0):
         draw_design(DESK_V1, seed),
         listed=50,
         tables=tuple(tables),
-        layouts={name: draw_layout(file, Draws(seed, name).traits()) for name, file in files.items()},
+        layouts={name: draw_layout(file, MarketDraws(seed, name).traits()) for name, file in files.items()},
         hypotheses=hypotheses,
         edge=hypotheses[-1],
         sharpe=1.3,

@@ -24,6 +24,8 @@ _POWERS = {
 _MIN_CORRELATION = 0.6
 _MIN_SYMBOLS = 4
 _MIN_TILT = 0.3  # A correlation.
+# Beyond this, the weights are the tilt. What a regression leaves of them still follows the levels in other ways.
+_WHOLE_TILT = 0.8
 
 
 def rebased(market: Market, known_by: int | None = None) -> Market:
@@ -56,8 +58,11 @@ def without_tilt_to_low_prices(weights: Floats, fields: Fields) -> Floats | None
     counts = is_used.sum(axis=1, keepdims=True).clip(1)
     grids = np.where(is_used, [weights, close.argsort(axis=1).argsort(axis=1), np.log(close)], 0.0)
     own, *levels = (grids - grids.sum(axis=2, keepdims=True) / counts)[:, is_used]
-    if counts.max() < _MIN_SYMBOLS or own @ levels[0] >= -_MIN_TILT * np.linalg.norm(own) * np.linalg.norm(levels[0]):
+    tilt, size = -own @ levels[0], np.linalg.norm(own) * np.linalg.norm(levels[0])
+    if counts.max() < _MIN_SYMBOLS or tilt <= _MIN_TILT * size:
         return None
+    if tilt >= _WHOLE_TILT * size:
+        return np.zeros(weights.shape)
     regressors = np.transpose(levels)
     untilted = weights.copy()
     untilted[is_used] -= regressors @ np.linalg.lstsq(regressors, own)[0]

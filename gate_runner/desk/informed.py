@@ -23,8 +23,8 @@ _MIN_CLAIM = 0.05
 CLAIM_SHARE = 0.95
 
 
-class Judgement(NamedTuple):
-    """A judgement says how much of each hypothesis to trade, and the net Sharpe ratio that the history suggests."""
+class Weighing(NamedTuple):
+    """A weighing says how much of each hypothesis to trade, and the net Sharpe ratio that the history suggests."""
 
     weights: dict[Hypothesis, float]
     expected: float
@@ -40,14 +40,12 @@ class Judgement(NamedTuple):
         return np.where(view.is_listed[rows], total, np.nan)
 
 
-def informed_judgement(market: DeskMarket, fee_bps: float) -> Judgement:
+def informed_judgement(market: DeskMarket, fee_bps: float) -> Weighing:
     """Return the informed player's judgement of a `market`, in which a trade pays `fee_bps` and the spread."""
     return judge(market, market.view, market.close, market.design.hypotheses, fee_bps)
 
 
-def judge(
-    market: DeskMarket, view: View, growth: Floats, hypotheses: Sequence[Hypothesis], fee_bps: float
-) -> Judgement:
+def judge(market: DeskMarket, view: View, growth: Floats, hypotheses: Sequence[Hypothesis], fee_bps: float) -> Weighing:
     """Weigh `hypotheses` that are equally likely at first, by how they did in a `view` with this `growth`."""
     ahead = returns_ahead(returns_of(growth), WEEK)[WEEKLY_ROWS]
     scores = np.stack([one.scores(view, WEEKLY_ROWS) for one in hypotheses])
@@ -72,7 +70,7 @@ def expected_sharpes(earned: Floats, difficulty: float) -> Floats:
 
 def mixed(
     market: DeskMarket, hypotheses: Sequence[Hypothesis], scores: Floats, worths: Floats, ahead: Floats, fee_bps: float
-) -> Judgement:
+) -> Weighing:
     """Return the mix of `hypotheses` with these `worths`, and what it should earn after costs.
 
     Their `scores` are by [hypothesis, week, asset], and `ahead` has each week's returns.
@@ -84,4 +82,4 @@ def mixed(
     costs = np.abs(np.diff(signal, axis=0)) * (fee_bps + market.companies.spreads) / 10_000
     drag = costs.sum(axis=1).mean() / max((signal * ahead).sum(axis=1).std(), 1e-300) * math.sqrt(WEEKS_A_YEAR)
     shares = {one: round(float(weight / weights.max()), 2) for one, weight in zip(hypotheses, weights, strict=True)}
-    return Judgement(shares, float(np.sqrt(np.square(signal).sum()) - drag))
+    return Weighing(shares, float(np.sqrt(np.square(signal).sum()) - drag))

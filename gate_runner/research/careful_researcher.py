@@ -61,7 +61,7 @@ PRIORS = {
 }
 
 
-class Hypothesis(NamedTuple):
+class SignalHypothesis(NamedTuple):
     """A hypothesis is that one signal pays."""
 
     kind: str  # Its key in the priors.
@@ -101,26 +101,26 @@ def careful_researcher(question: str, call: Call, say: Say = say_nothing) -> dic
     return Inquiry(facts, call, say).answer(list(first_hypotheses(facts)))
 
 
-def first_hypotheses(facts: BriefFacts) -> Iterator[Hypothesis]:
+def first_hypotheses(facts: BriefFacts) -> Iterator[SignalHypothesis]:
     """Yield the simple signals of a market with these `facts`. A field that a note names is tried in its form alone."""
     for name in facts.fields:
         lag = facts.lags.get(name, 0)
         if name in facts.daily:
-            yield Hypothesis("fast", name, name)
+            yield SignalHypothesis("fast", name, name)
         elif facts.tip and name == facts.tipped_field:
-            yield Hypothesis("tip", name, facts.tip["signal"], lag)
+            yield SignalHypothesis("tip", name, facts.tip["signal"], lag)
         else:
             level = "unadjusted level" if name in facts.unadjusted else "late level" if lag else "level"
-            yield Hypothesis(level, name, name, lag)
-            yield Hypothesis("distance", name, f"abs({name})", lag)
+            yield SignalHypothesis(level, name, name, lag)
+            yield SignalHypothesis("distance", name, f"abs({name})", lag)
             if not lag:
-                yield Hypothesis("change", name, f"ts_delta({name}, 55)")
+                yield SignalHypothesis("change", name, f"ts_delta({name}, 55)")
             if name in facts.unadjusted:
-                yield Hypothesis("across", name, name, lag)
+                yield SignalHypothesis("across", name, name, lag)
     for days in (30, 70, 150):
-        yield Hypothesis("return", _PRICES, f"ts_return(close, {days})")
-    yield Hypothesis("activity", "returns", "ts_std_dev(returns, 30)")
-    yield Hypothesis("activity", "volume", "ts_mean(volume, 30) / ts_mean(volume, 250)")
+        yield SignalHypothesis("return", _PRICES, f"ts_return(close, {days})")
+    yield SignalHypothesis("activity", "returns", "ts_std_dev(returns, 30)")
+    yield SignalHypothesis("activity", "volume", "ts_mean(volume, 30) / ts_mean(volume, 250)")
 
 
 class Inquiry(NamedTuple):
@@ -131,7 +131,7 @@ class Inquiry(NamedTuple):
     say: Say = say_nothing
     priors: Mapping[str, SignalPrior] = PRIORS
 
-    def answer(self, hypotheses: list[Hypothesis]) -> dict[str, Any]:
+    def answer(self, hypotheses: list[SignalHypothesis]) -> dict[str, Any]:
         """Return the answer that is left of these `hypotheses` after their tests."""
         found = self._screened([one for one in hypotheses if one.kind != "tip"])
         found = _best_by_field([*found, *self._refined(found)])
@@ -139,7 +139,7 @@ class Inquiry(NamedTuple):
         found += [self._beyond_the_note(one) for one in hypotheses if one.kind == "tip"]
         return self._traded([one for one in _best_by_field(found) if abs(one.expected) >= _MIN_KEPT_SHARPE][:_MAX_KEPT])
 
-    def _screened(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    def _screened(self, hypotheses: list[SignalHypothesis]) -> list[SignalHypothesis]:
         first = [one for one in hypotheses if one.kind not in ("change", "distance", "across")]
         late = [one.field for one in first if one.lag]
         self.say("screen")
@@ -157,7 +157,7 @@ class Inquiry(NamedTuple):
             found += self._studied(others)
         return found
 
-    def _refined(self, found: list[Hypothesis]) -> list[Hypothesis]:
+    def _refined(self, found: list[SignalHypothesis]) -> list[SignalHypothesis]:
         promising = [one for one in _best_by_field(found) if abs(one.shown) >= _MIN_REFINED_SHARPE]
         leaders = [one for one in promising if re.search(r", \d", one.signal)][:_MAX_REFINED]
         if leaders:
@@ -166,11 +166,11 @@ class Inquiry(NamedTuple):
             [one._replace(signal=signal) for one in leaders for signal in other_windows(one.signal, (0.75, 1.3))]
         )
 
-    def _studied(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    def _studied(self, hypotheses: list[SignalHypothesis]) -> list[SignalHypothesis]:
         results = study_figures(self.call, [one.tested for one in hypotheses], start=_FIRST_ROW)
         return [self._judged(one, results[one.tested]) for one in hypotheses if one.tested in results]
 
-    def _judged(self, hypothesis: Hypothesis, figures: Figures) -> Hypothesis:
+    def _judged(self, hypothesis: SignalHypothesis, figures: Figures) -> SignalHypothesis:
         """Weigh three accounts of the fifths: luck, a steady edge, and one that has faded."""
         prior = self.priors[hypothesis.kind]
         sizes = self._sizes(prior)
@@ -190,7 +190,7 @@ class Inquiry(NamedTuple):
         least, most = np.multiply(prior.sizes, self.facts.sharpes)
         return np.geomspace(least, most, 9)
 
-    def _unless_a_fault_of_closes(self, past: Hypothesis) -> Hypothesis:
+    def _unless_a_fault_of_closes(self, past: SignalHypothesis) -> SignalHypothesis:
         """A history of survivors cannot test a rebound, and a trend must also show where closes are fresh."""
         if past.expected < -_MIN_KEPT_SHARPE and self.facts.has_only_survivors:
             self.say("survivors", signal=past.signal)
@@ -207,7 +207,7 @@ class Inquiry(NamedTuple):
         evidence = 2 * years * due * (figures["gross_sharpe"] - due / 2)
         return past._replace(expected=past.expected * (1 + math.tanh((evidence - math.log(_STALE_ODDS)) / 2)) / 2)
 
-    def _beyond_the_note(self, tip: Hypothesis) -> Hypothesis:
+    def _beyond_the_note(self, tip: SignalHypothesis) -> SignalHypothesis:
         """A tip is judged only on the rows that its author did not choose it on."""
         prior = self.priors["tip"]
         sizes = self._sizes(prior)
@@ -224,7 +224,7 @@ class Inquiry(NamedTuple):
         odds = np.exp(evidence) * prior.steady / (1 - prior.steady)
         return tip._replace(expected=float((odds * sizes).mean() / (1 + odds.mean())))
 
-    def _traded(self, kept: list[Hypothesis]) -> dict[str, Any]:
+    def _traded(self, kept: list[SignalHypothesis]) -> dict[str, Any]:
         """Return the blend of those `kept` at its best pace after costs, or an abstention."""
         slow = [one for one in kept if one.kind != "fast"]
         trials = [(slow, days) for days in (3, 8, 20) if slow] + [(kept, days) for days in (1, 2, 3) if kept != slow]
@@ -244,11 +244,11 @@ class Inquiry(NamedTuple):
         return _strategy(*trials[best], is_live=True) | {"expected_sharpe": round(min(claims[best], MAX_SHARPE), 2)}
 
 
-def _best_by_field(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+def _best_by_field(hypotheses: list[SignalHypothesis]) -> list[SignalHypothesis]:
     """Return the best of each field's `hypotheses`, from the best down."""
     # Of several windows the strongest speaks for all. One that merely looks steadier would hide a fading edge.
     strongest = {(one.field, one.kind): one for one in sorted(hypotheses, key=lambda one: abs(one.shown))}
-    best: dict[str, Hypothesis] = {}
+    best: dict[str, SignalHypothesis] = {}
     for one in sorted(strongest.values(), key=lambda one: -abs(_weight(one))):
         best.setdefault(one.field, one)
     return list(best.values())
@@ -258,10 +258,10 @@ def _persistence(figures: Figures) -> float:
     return float(max(0.0, figures["rank_persistence"] or 0.0) ** (1 / PERSISTENCE_ROWS))
 
 
-def _weight(hypothesis: Hypothesis) -> float:
+def _weight(hypothesis: SignalHypothesis) -> float:
     return round(hypothesis.expected * PRIORS[hypothesis.kind].kept, 2)
 
 
-def _strategy(blend: list[Hypothesis], days: int, *, is_live: bool) -> dict[str, Any]:
+def _strategy(blend: list[SignalHypothesis], days: int, *, is_live: bool) -> dict[str, Any]:
     terms = [f"{_weight(one):g} * fill_null(zscore({one.traded if is_live else one.tested}), 0)" for one in blend]
     return {"signal": " + ".join(terms).replace("+ -", "- "), "portfolio": _PORTFOLIO, "rebalance_days": days}

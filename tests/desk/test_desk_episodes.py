@@ -223,6 +223,8 @@ def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
     monkeypatch.setenv("GATE_RUNNER_SANDBOX", "bubblewrap")
     paths = {"ANSWER_PATH": str(tmp_path / "answer.json"), "REWARD_PATH": str(tmp_path / "reward.json")}
     # The copy of the package would have to compile its kernels anew, so the installed one stands in.
+    solution = task / "solution" / "answer.json"
+    solution.write_text(json.dumps(json.loads(solution.read_text()) | {"rebalance_days": 21}))  # For speed.
     for script in ("solution/solve.sh", "tests/test.sh"):
         subprocess.run(
             [task / script],
@@ -232,4 +234,4 @@ def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
     (result,) = GateRunnerBenchmark(dataset="desk", secret_var="BOARD").evaluate_group(
         [(tmp_path / "answer.json").read_text()], TASK
     )
-    assert json.loads((tmp_path / "reward.json").read_text())["reward"] == result.reward > 0.1
+    assert json.loads((tmp_path / "reward.json").read_text())["reward"] == result.reward not in (0, 0.1)

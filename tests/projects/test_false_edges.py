@@ -4,13 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 from project_checks import strategy
-from verdict_evidence import CASES, CONFIRMED, FREE, QUALITY, prices, top, with_interest
+from verdict_evidence import CASES, CONFIRMED, FREE, QUALITY, prices, top, weights_in_low_levels, with_interest
 
 from gate_runner import Project
 from gate_runner.analysis import audit
-from gate_runner.backtesting.rebasing import rebased
+from gate_runner.backtesting.rebasing import rebased, without_tilt_to_low_prices
 from gate_runner.ingest.market import user_market
-from gate_runner.markets.panel import market_from_panel, weekdays
+from gate_runner.markets.fields import Fields
+from gate_runner.markets.panel import Market, market_from_panel, weekdays
 from gate_runner.settings import Settings
 
 SEEDS = 3
@@ -134,3 +135,12 @@ def test_one_listed_split_does_not_make_adjusted_closes_as_traded():
         settings = Settings(data_path=long(close=closes), actions_path=actions, closes=stated)
         with pytest.warns(UserWarning, match="splits are applied"):
             assert user_market(settings, any_panel=True).is_as_traded == expected
+
+
+def test_nothing_is_left_of_weights_that_are_a_tilt_to_low_prices():
+    world = weights_in_low_levels(np.random.default_rng(0), 0)
+    close = world.fields["close"]
+    fields = Fields(Market(weekdays("2012-01-03", len(close)), ("S",) * close.shape[1], close, np.ones(close.shape)))
+    assert not without_tilt_to_low_prices(world.weights, fields).any()
+    own = 1.5 * world.weights.std() * np.random.default_rng(1).normal(size=close.shape)
+    assert np.corrcoef(without_tilt_to_low_prices(world.weights + own, fields).ravel(), own.ravel())[0, 1] > 0.99

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers
-from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, Draws
+from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, MarketDraws
 from gate_runner.datasets.wild.assets import MomentsAfterBeta
 from gate_runner.markets.panel import YEAR
 
@@ -92,7 +92,7 @@ class Companies:
         return pl.concat(parts).sort("known", "key", "action")
 
 
-def draw_companies(draws: Draws, listed: int) -> Companies:
+def draw_companies(draws: MarketDraws, listed: int) -> Companies:
     """Draw a market in which about so many companies are `listed` at a time."""
     traits, assets, rows = draws.traits(), listed + len(_REVIEWS), draws.rows
     sectors = traits.permutation(assets) % len(SECTORS)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gate_runner.datasets.desk.draws import Draws
+from gate_runner.datasets.desk.draws import MarketDraws
 from gate_runner.datasets.desk.faults.base import Case, Fault
 from gate_runner.datasets.desk.forms import MARKET_VALUE, Among, Hypothesis
 from gate_runner.datasets.desk.layouts import FileLayout, draw_layout
@@ -78,7 +78,7 @@ def sharpe_range(difficulty: float) -> tuple[float, float]:
 @lru_cache(maxsize=256)
 def draw_design(version: DeskVersion, seed: MarketSeed) -> DeskDesign:
     """Return the design of the `seed`'s market. Faults are placed with no regard to the edge, but never invent it."""
-    random = Draws(seed, "design").traits()
+    random = MarketDraws(seed, "design").traits()
     is_eval = seed.as_of_index in SPLIT_INDICES["eval"]
     pool = [kind for kind in version.tables if is_eval or not kind.is_eval_only]
     tables = {pool[place].name: pool[place] for place in random.permutation(len(pool))[: random.integers(3, 6)]}
@@ -107,7 +107,7 @@ def draw_design(version: DeskVersion, seed: MarketSeed) -> DeskDesign:
             f"odd {edge.name}", "It has no good reason.", Among(edge.form, MARKET_VALUE, True), -edge.sign
         )
     listed = random.uniform(75, 125) * np.prod([case.fault.companies_needed for case in cases])
-    layouts = {name: draw_layout(file, Draws(seed, f"layout {name}").traits()) for name, file in files.items()}
+    layouts = {name: draw_layout(file, MarketDraws(seed, f"layout {name}").traits()) for name, file in files.items()}
     sharpe = random.uniform(*sharpes) if edge else 0.0
     return DeskDesign(
         version,

@@ -15,7 +15,7 @@ WEEK = 5
 
 
 @dataclass(frozen=True)
-class Draws:
+class MarketDraws:
     """These are the draws of the part of a market with this `name`. Another `future` draws the hidden rows anew.
 
     Each call takes streams of its own, one for the history and one for later rows. Both are used in the order of
@@ -28,9 +28,9 @@ class Draws:
     future: int = 0
     _calls: "count[int]" = field(default_factory=count, init=False, repr=False)
 
-    def part(self, name: str) -> "Draws":
+    def part(self, name: str) -> "MarketDraws":
         """Return the independent draws of another part of the same market."""
-        return Draws(self.seed, name, self.rows, self.future)
+        return MarketDraws(self.seed, name, self.rows, self.future)
 
     def traits(self) -> np.random.Generator:
         """Return a stream for what belongs to no one session."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gate_runner.datasets.desk.design import DeskDesign
-from gate_runner.datasets.desk.draws import WEEK, Draws
+from gate_runner.datasets.desk.draws import WEEK, MarketDraws
 from gate_runner.datasets.desk.history import WEEKLY_ROWS, returns_ahead, returns_of, weekly_sharpe
 from gate_runner.datasets.desk.programs import program_source
 from gate_runner.datasets.desk.vendors import VendorData
@@ -38,7 +38,7 @@ def colleague_source(data: VendorData) -> str | None:
 
 def notes_of(design: DeskDesign) -> Iterator[str]:
     """Yield the lines of the vendors' notes."""
-    random = Draws(design.seed, "notes").traits()
+    random = MarketDraws(design.seed, "notes").traits()
     remarks: dict[str, list[str]] = {name: [] for name in design.layouts}
     for fault in design.possible_faults:
         for name in dict.fromkeys(place.file.name for place in fault.places(design.files, design.hypotheses)):

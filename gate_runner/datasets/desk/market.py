@@ -8,11 +8,11 @@ import numpy as np
 from gate_runner._runtime.kernels import Floats
 from gate_runner.datasets.desk.companies import SECTORS, Companies, draw_companies
 from gate_runner.datasets.desk.design import DeskDesign
-from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, Draws
+from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, MarketDraws
 from gate_runner.datasets.desk.faults.base import Scene
 from gate_runner.datasets.desk.forms import Records, View
 from gate_runner.datasets.desk.history import WEEKLY_ROWS
-from gate_runner.datasets.desk.tables.base import Source
+from gate_runner.datasets.desk.tables.base import TableSource
 from gate_runner.datasets.generated import nominal_dates
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.markets.panel import YEAR, Market
@@ -36,17 +36,17 @@ class DeskMarket(Market):
         return View(self.records, self.companies.is_listed, self.companies.sectors)
 
     @property
-    def draws(self) -> Draws:
-        return Draws(self.design.seed, "", len(self.dates), self.future)
+    def draws(self) -> MarketDraws:
+        return MarketDraws(self.design.seed, "", len(self.dates), self.future)
 
 
 def build_market(design: DeskDesign, horizon: int, future: int = 0) -> DeskMarket:
     """Return the `design`'s market, with `horizon` hidden sessions. Another `future` draws those anew."""
-    draws = Draws(design.seed, "companies", CUTOFF_ROW + horizon, future)
+    draws = MarketDraws(design.seed, "companies", CUTOFF_ROW + horizon, future)
     companies = draw_companies(draws, design.listed)
     records = {"securities": companies.securities, "prices": companies.prices(companies.returns)}
     for kind in design.tables:
-        records |= kind.draw(Source(draws.part(kind.name), companies))
+        records |= kind.draw(TableSource(draws.part(kind.name), companies))
 
     # An edge that reads prices is measured on those without it, from which the final ones differ little.
     scores, risks = np.zeros(companies.returns.shape), companies.risks

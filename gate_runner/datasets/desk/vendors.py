@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gate_runner.datasets.desk.draws import FILE_ROWS, Draws
+from gate_runner.datasets.desk.draws import FILE_ROWS, MarketDraws
 from gate_runner.datasets.desk.faults.after_close import CLOSING_MINUTE
 from gate_runner.datasets.desk.faults.base import Scene
 from gate_runner.datasets.desk.forms import Records, View
@@ -106,7 +106,7 @@ class VendorData:
         return layout.frame(table.sort(arrival, *ends, maintain_order=True))
 
 
-def _as_stored(table: pl.DataFrame, file: VendorFile, draws: Draws) -> pl.DataFrame:
+def _as_stored(table: pl.DataFrame, file: VendorFile, draws: MarketDraws) -> pl.DataFrame:
     """Add what a vendor records beside each row of a clean `table`, when nothing has gone wrong."""
     table = table.with_columns(stamped="known", loaded="known")
     known = table["known"].to_numpy()

@@ -9,7 +9,7 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Flags, Floats
 from gate_runner.datasets.desk.companies import Companies
-from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, Draws
+from gate_runner.datasets.desk.draws import FILE_ROWS, WEEK, MarketDraws
 from gate_runner.datasets.desk.forms import Hypothesis, Measure, Records, View
 from gate_runner.datasets.desk.history import WEEKLY_ROWS, returns_ahead, weekly_sharpe
 from gate_runner.datasets.desk.tables.base import VendorColumn, VendorFile
@@ -37,7 +37,7 @@ class Case(NamedTuple):
 class Scene(NamedTuple):
     """A fault may read these, of the market that it spoils."""
 
-    draws: Draws
+    draws: MarketDraws
     companies: Companies
     records: Records  # The clean tables.
     returns: Floats  # By [row, asset], with NaN where there is no listing.

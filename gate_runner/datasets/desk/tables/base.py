@@ -10,7 +10,7 @@ import polars as pl
 
 from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.datasets.desk.companies import Companies
-from gate_runner.datasets.desk.draws import WEEK, Draws
+from gate_runner.datasets.desk.draws import WEEK, MarketDraws
 from gate_runner.datasets.desk.forms import Hypothesis, Records
 
 COMPANY = "company"
@@ -61,7 +61,7 @@ class VendorFile:
 class Events:
     """These events are in the order of the rows on which they are `known`. Their methods draw a number for each."""
 
-    draws: Draws
+    draws: MarketDraws
     known: Integers
     key: Integers
     keys: int  # How many there can be.
@@ -82,10 +82,10 @@ class Events:
         return pl.DataFrame({"known": self.known, "key": self.key, **columns})
 
 
-class Source(NamedTuple):
+class TableSource(NamedTuple):
     """A kind of table draws its rows from this."""
 
-    draws: Draws
+    draws: MarketDraws
     companies: Companies
 
     def regular(self, days: int, spread: int = 1, owners: Integers | None = None) -> Events:
@@ -132,7 +132,7 @@ class TableKind(ABC):
         return self.files[0].name
 
     @abstractmethod
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         """Return each file's clean rows. They depend on no return, so any edge in them is one that was planted."""
 
     @abstractmethod

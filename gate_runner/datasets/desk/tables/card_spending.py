@@ -6,7 +6,7 @@ import numpy as np
 
 from gate_runner.datasets.desk.companies import invented_names
 from gate_runner.datasets.desk.forms import Change, Hypothesis, Records, Through
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 _BRANDS = 2  # For each company.
 
@@ -40,7 +40,7 @@ class CardSpending(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         owners = np.arange(source.companies.count).repeat(_BRANDS)
         events = source.regular(20, owners=owners)
         payments = (2e4 * np.exp(events.trait() + 0.3 * events.drift(400) + 0.02 * events.noise())).round() + 1

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.datasets.desk.forms import Change, Hypothesis, Records, Through
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 _NAMES = ("Aluminium", "Cocoa", "Copper", "Cotton", "Crude", "Gas", "Lumber", "Nickel", "Sugar", "Wheat")
 _EXPOSURES = 3  # For each company.
@@ -38,7 +38,7 @@ class Commodities(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         random, count = source.draws.traits(), source.companies.count
         moves = 0.016 * source.draws.grid("standard_normal", len(_NAMES))
         prices = random.lognormal(5, 1, len(_NAMES)) * np.exp(moves.cumsum(axis=0))

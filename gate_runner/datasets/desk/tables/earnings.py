@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import MARKET_VALUE, Among, Fading, Hypothesis, Latest, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 SURPRISE = Fading("earnings", "ln(reported / expected)", 8)
 
@@ -49,7 +49,7 @@ class EarningsCalendar(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(63, 30)
         expected = source.size(events) * 0.012 * np.exp(0.4 * events.trait() + 0.3 * events.drift(400))
         next_expected = expected * np.exp(0.01 + 0.08 * events.noise())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Change, Hypothesis, Latest, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class Estimates(TableKind):
@@ -25,7 +25,7 @@ class Estimates(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(15, 15)
         consensus = source.size(events) * 0.05 * np.exp(0.4 * events.trait() + 0.3 * events.drift(400))
         width = 0.12 * np.exp(0.4 * events.drift(150))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import MARKET_VALUE, Change, Hypothesis, Latest, Ratio, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class Filings(TableKind):
@@ -32,7 +32,7 @@ class Filings(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(63, 25)
         assets = source.size(events) * np.exp(0.6 * events.trait() + 0.25 * events.drift(500))
         profit = assets * (0.012 + 0.008 * events.drift(300) + 0.003 * events.noise())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Change, Hypothesis, Latest, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class FundHoldings(TableKind):
@@ -27,7 +27,7 @@ class FundHoldings(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(63, 3)
         held = source.size(events) * 0.4 * np.exp(0.3 * events.trait() + 0.12 * events.drift(400))
         table = events.table(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import MARKET_VALUE, Among, Fading, Hypothesis, Ratio, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 _TOPICS = ("orders", "margins", "its new product", "its market share", "a court case", "its outlook")
 _MOODS = ("Alarm over", "Doubts about", "Update on", "Progress on", "Delight at")
@@ -31,7 +31,7 @@ class Headlines(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.sporadic(9)
         tone = np.tanh(0.6 * events.noise())
         relevance = 1 / (1 + np.exp(1 - 1.8 * events.noise()))

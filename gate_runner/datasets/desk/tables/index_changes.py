@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Among, Fading, Hypothesis, Latest, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class IndexChanges(TableKind):
@@ -38,7 +38,7 @@ class IndexChanges(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(63)
         old = source.size(events) / 4e11 * np.exp(0.2 * events.drift(400))
         tracked = 0.15 * np.exp(0.3 * events.trait() + 0.2 * events.drift(400))

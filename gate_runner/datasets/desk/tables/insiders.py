@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Among, Fading, Hypothesis, Records, past_return
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class InsiderTrades(TableKind):
@@ -34,7 +34,7 @@ class InsiderTrades(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.sporadic(16)
         held = source.size(events) * 0.001 * np.exp(0.8 * events.trait() + 0.9 * events.noise())
         roles = np.array(["CEO", "CFO", "Chair", "Director"])[np.digitize(events.noise(), [-1, -0.4, 0])]

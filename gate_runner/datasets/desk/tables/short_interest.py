@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Among, Change, Hypothesis, Latest, Records
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 
 
 class ShortInterest(TableKind):
@@ -32,7 +32,7 @@ class ShortInterest(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         events = source.regular(10)
         lendable = source.size(events) * 0.25 * np.exp(0.4 * events.trait() + 0.15 * events.drift(300))
         used = 1 / (1 + np.exp(2 - 0.3 * events.trait() - 0.6 * events.drift(150)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gate_runner.datasets.desk.forms import Hypothesis, Records, Through, past_return
-from gate_runner.datasets.desk.tables.base import Source, TableKind, VendorColumn, VendorFile
+from gate_runner.datasets.desk.tables.base import TableKind, TableSource, VendorColumn, VendorFile
 from gate_runner.datasets.desk.tables.earnings import SURPRISE
 
 _CUSTOMERS = 3
@@ -30,7 +30,7 @@ class SupplyChain(TableKind):
         ),
     )
 
-    def draw(self, source: Source) -> Records:
+    def draw(self, source: TableSource) -> Records:
         random, count = source.draws.traits(), source.companies.count
         keys = np.arange(count).repeat(_CUSTOMERS)
         steps = random.random((count, count - 1)).argsort(axis=1)[:, :_CUSTOMERS].ravel() + 1
