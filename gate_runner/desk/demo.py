@@ -13,7 +13,7 @@ _LOOK = """import os
 for name in sorted(os.listdir("data")):
     print(f"{name:28}{os.path.getsize(f'data/{name}'):>12,} bytes")
 print(*[line for line in open("data/NOTES.md") if line[0] not in "-\\n"], sep="")"""
-_DEMO_DAYS = 21
+_DEMO_DAYS = 42
 
 
 def demo_chat(episode: DeskEpisode) -> tuple[list[Message], str]:
