@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from gate_runner.datasets.desk.draws import FILE_ROWS
-from gate_runner.datasets.desk.vendors import VendorData
+from gate_runner.datasets.desk.vendors import ARRIVAL, VendorData
 from gate_runner.languages.program.feed import arrow_bytes
 from gate_runner.markets.fields import Fields
 
@@ -22,9 +22,8 @@ class FilesFeed:
         self._assets = {symbol: asset for asset, symbol in enumerate(market.symbols)}
         self._frames = {}
         for name, frame in data.frames.items():
-            is_in_files = pl.col("known") < FILE_ROWS
-            frame = frame.filter(is_in_files) if is_history else frame
-            due = frame.select(pl.when(is_in_files).then("stamped").otherwise("known")).to_series().to_numpy()
+            frame = frame.filter(pl.col("known") < FILE_ROWS) if is_history else frame
+            due = frame.select(ARRIVAL).to_series().to_numpy()
             self._frames[name] = frame.drop("known", "stamped"), due
 
     def message(self, start: int, stop: int) -> tuple[list[bytes], dict[str, object]]:

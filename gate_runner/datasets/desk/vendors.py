@@ -16,6 +16,8 @@ from gate_runner.datasets.desk.market import DeskMarket
 from gate_runner.datasets.desk.tables.base import COMPANY, VendorFile
 from gate_runner.markets.panel import Market
 
+# A row of the history arrives on the session of its stamp, and a later one when it is really published.
+ARRIVAL = pl.when(pl.col("known") < FILE_ROWS).then("stamped").otherwise("known")
 _RESTATED_SHARE = 0.3
 _PERIOD_LAG, _RESTATEMENT_LAG = 8, 60
 _TRADING_MINUTES = 8 * 60
@@ -71,9 +73,7 @@ class VendorData:
             if layout.identifier == "ticker" and layout.company_columns:
                 key = pl.col("ticker").replace_strict(owners["ticker"], owners["key"], default=None)
                 table = self._with_tickers(table).with_columns(key=key).drop_nulls("key")
-            records[name] = table.with_columns(
-                known=pl.when(pl.col("known") < FILE_ROWS).then("stamped").otherwise("known")
-            )
+            records[name] = table.with_columns(known=ARRIVAL)
         is_shown = np.isin(np.arange(companies.count), self.tables["securities"]["key"])
         return View(records, companies.is_listed & is_shown, companies.sectors)
 
@@ -102,8 +102,7 @@ class VendorData:
         if file.name == "securities":
             table = table.with_columns(companies.tickers.gather(table["ticker"]))
         # Keys are sorted as texts, since their numbers tell which companies list later.
-        arrival = pl.when(pl.col("known") < FILE_ROWS).then("stamped").otherwise("known")
-        return layout.frame(table.sort(arrival, *ends, maintain_order=True))
+        return layout.frame(table.sort(ARRIVAL, *ends, maintain_order=True))
 
 
 def _as_stored(table: pl.DataFrame, file: VendorFile, draws: MarketDraws) -> pl.DataFrame:
