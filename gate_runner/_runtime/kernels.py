@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gate_runner._runtime.compiling import KERNELS
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
@@ -40,10 +42,13 @@ def frozen_grid(values: Floats) -> Floats:
 def compiled(function: Function) -> Function:
     """Compile a `function` without fast-math, so that every sum keeps the order in which it is written.
 
-    A kernel must call no kernel of another file, or its cached code could go stale.
+    A kernel must call no kernel of another file, or its cached code could go stale. To compile quickly, it should be
+    handed its arrays and not fill them with `np.zeros` or `np.full`. To assign one array to another costs seconds.
     """
     function.__qualname__ = f"{function.__name__}.v{_CACHE_VERSION}"  # Numba names the cache's files by it.
     try:
-        return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+        kernel = numba.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # No folder for the cache can be written to, so each process compiles for itself.
-        return cast(Function, numba.njit(function, nogil=True, error_model="numpy"))
+        kernel = numba.njit(function, nogil=True, error_model="numpy")
+    KERNELS.append(kernel)
+    return cast(Function, kernel)

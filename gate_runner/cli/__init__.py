@@ -8,8 +8,9 @@ import sys
 import typer
 
 from gate_runner import __version__
+from gate_runner._runtime.compiling import when_compiling
 from gate_runner.cli import after_verdict, analysis, audit, core, data, data_check, export, mcp, project, sampling
-from gate_runner.cli.support import plainly
+from gate_runner.cli.support import plainly, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -65,4 +66,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As on standard error, a character that the encoding lacks is written as its escape.
         sys.stdout.reconfigure(errors="backslashreplace")
+    when_compiling(
+        lambda: say("compiling part of the engine for this machine, which takes some seconds the first time")
+    )
     app(prog_name="gate-runner")

@@ -49,19 +49,19 @@ def compounded(returns: Floats) -> Floats:
 
 def smoothed(shocks: Floats, half_life: float) -> Floats:
     """Return an AR(1) of each column, which keeps its unit variance."""
-    return _smoothed(frozen_grid(shocks), 0.5 ** (1 / half_life))
+    values: Floats = np.empty(shocks.shape)
+    values[:1] = shocks[:1]
+    _fill_smoothed(frozen_grid(shocks), 0.5 ** (1 / half_life), values)
+    return values
 
 
 @compiled
-def _smoothed(shocks: Floats, decay: float) -> Floats:
-    values: Floats = np.empty(shocks.shape)
+def _fill_smoothed(shocks: Floats, decay: float, values: Floats) -> None:
     fresh = math.sqrt(1 - decay * decay)
-    values[:1] = shocks[:1]
     for row in range(1, len(values)):
         earlier, own, shock = values[row - 1], values[row], shocks[row]  # As views, the loop is vectorised.
         for column in range(len(own)):
             own[column] = decay * earlier[column] + fresh * shock[column]
-    return values
 
 
 DEFAULT_DIFFICULTY = 0.5

@@ -104,7 +104,10 @@ def pbo_contributions(window_sharpes: Floats, *, first_winner_only: bool) -> Flo
     earnings = np.zeros((groups, members))
     splits = _splits(windows)
     if members > 1:
-        _fill_earnings(np.ascontiguousarray(window_sharpes.transpose(0, 2, 1)), splits, first_winner_only, earnings)
+        sharpes = np.ascontiguousarray(window_sharpes.transpose(0, 2, 1))
+        # Subset sums of the early and of the late windows, so that any split's mean is one addition.
+        partial = np.zeros((2, 1 << windows // 2, members))
+        _fill_earnings(sharpes, splits, first_winner_only, partial, np.empty(members), earnings)
     return earnings / len(splits)
 
 
@@ -115,13 +118,12 @@ def _splits(windows: int) -> Integers:
 
 
 @compiled
-def _fill_earnings(sharpes: Floats, splits: Integers, first_winner_only: bool, earnings: Floats) -> None:
+def _fill_earnings(
+    sharpes: Floats, splits: Integers, first_winner_only: bool, partial: Floats, inside: Floats, earnings: Floats
+) -> None:
     groups, windows, members = sharpes.shape
     half = windows // 2
     full = (1 << half) - 1
-    # Subset sums of the early and of the late windows, so that any split's mean is one addition.
-    partial = np.zeros((2, full + 1, members))
-    inside = np.zeros(members)
     for group in range(groups):
         for side in range(2):
             for window in range(half):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from gate_runner._runtime.kernels import Floats, compiled
+from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
 
 # A deviation at or below this is rounding noise.
 NO_MOVEMENT = 1e-12
@@ -27,7 +27,7 @@ def shape_of(returns: Floats) -> Shape:
 
     Where nothing moves, all but the deviation are 0.
     """
-    series = returns.reshape(-1, returns.shape[-1])
+    series = frozen_grid(returns.reshape(-1, returns.shape[-1]))
     moments = np.zeros((len(Shape._fields), len(series)))
     _fill_shapes(series, moments)
     return Shape(*moments.reshape(-1, *returns.shape[:-1]))

@@ -27,12 +27,12 @@ def screen(close: Floats, weekdays: Integers, other_order: Integers) -> Screen:
     rows in the order for `reordered_steps`.
     """
     assets = close.shape[1]
-    whole, steps, large, largest, still, reordered = np.zeros((6, assets))
+    whole, steps, large, largest, still, longest_still, reordered = np.zeros((7, assets))
     by_weekday = np.zeros((7, assets))
     _count_closes(close, weekdays.astype(np.int64), by_weekday, whole)
-    _measure_steps(close, steps, large, largest, still)
-    _sum_steps(close, other_order.astype(np.int64), reordered)
-    return Screen(by_weekday.sum(axis=0), whole, steps, large, largest, still, by_weekday, reordered)
+    _measure_steps(close, np.full(assets, np.nan), still, steps, large, largest, longest_still)
+    _sum_steps(close, other_order.astype(np.int64), np.full(assets, np.nan), reordered)
+    return Screen(by_weekday.sum(axis=0), whole, steps, large, largest, longest_still, by_weekday, reordered)
 
 
 # The loops over assets have no branches, so that they are vectorised.
@@ -47,9 +47,9 @@ def _count_closes(close: Floats, weekdays: Integers, by_weekday: Floats, whole: 
 
 
 @compiled
-def _measure_steps(close: Floats, steps: Floats, large: Floats, largest: Floats, longest_still: Floats) -> None:
-    latest = np.full(close.shape[1], np.nan)
-    still = np.zeros(close.shape[1])
+def _measure_steps(
+    close: Floats, latest: Floats, still: Floats, steps: Floats, large: Floats, largest: Floats, longest_still: Floats
+) -> None:
     for values in close:
         for asset in range(len(values)):
             value = values[asset]
@@ -64,8 +64,7 @@ def _measure_steps(close: Floats, steps: Floats, large: Floats, largest: Floats,
 
 
 @compiled
-def _sum_steps(close: Floats, order: Integers, steps: Floats) -> None:
-    latest = np.full(close.shape[1], np.nan)
+def _sum_steps(close: Floats, order: Integers, latest: Floats, steps: Floats) -> None:
     for row in order:
         values = close[row]
         for asset in range(len(values)):

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
+from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled, frozen_grid
 from gate_runner.markets.panel import Market
 
 STANDING_ROWS = 10
@@ -121,15 +121,17 @@ class Fields:
         )
 
 
-@compiled
 def _carried_forward(values: Floats, max_rows: int) -> Floats:
     filled = np.empty(values.shape)
-    latest = np.full(values.shape[1], np.nan)
-    ages = np.zeros(values.shape[1])
+    _fill_forward(frozen_grid(values), max_rows, np.full(values.shape[1], np.nan), np.zeros(values.shape[1]), filled)
+    return filled
+
+
+@compiled
+def _fill_forward(values: Floats, max_rows: int, latest: Floats, ages: Floats, filled: Floats) -> None:
     for row in range(len(values)):
         for asset in range(values.shape[1]):
             value = values[row, asset]
             ages[asset] = ages[asset] + 1 if np.isnan(value) else 0.0
             latest[asset] = latest[asset] if np.isnan(value) else value
             filled[row, asset] = latest[asset] if ages[asset] <= max_rows else np.nan
-    return filled

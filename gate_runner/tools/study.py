@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats, Integers, compiled
+from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner._runtime.threads import in_parallel
 from gate_runner.errors import GateRunnerError, require_integer
 from gate_runner.markets.fields import Fields
@@ -166,10 +166,14 @@ class Outcomes:
         def at_horizon(place: int) -> tuple[Floats, ...]:
             horizon = self.horizons[place]
             earlier = rows.searchsorted(rows - horizon, "right") - 1
-            return (
-                *_against_returns(ranks, quantiles, members, groups, rows + self.lag, horizon, levels, orders[place]),
-                *_against_earlier(ranks, quantiles, members, groups, earlier),
+            ic, correlations = np.full((2, count, groups), np.nan)
+            means, turnover = np.full((2, count, groups, QUANTILES), np.nan)
+            room = _room_to_line_up(values.shape[1], groups)
+            _against_returns(
+                ranks, quantiles, members, rows + self.lag, horizon, levels, orders[place], *room, ic, means
             )
+            _against_earlier(ranks, quantiles, members, earlier, turnover, correlations)
+            return ic, means, turnover, correlations
 
         levels, orders = self.levels, self.orders
         figures = in_parallel(at_horizon, range(len(self.horizons)))
@@ -193,43 +197,57 @@ def _order(values: Floats) -> Integers:
     return np.where(np.isnan(values), np.inf, values).argsort(axis=1).astype(np.int32)
 
 
-@compiled
 def _ranked(values: Floats, order: Integers, members: Integers, groups: int) -> tuple[Floats, Integers, Integers]:
     """Return each asset's centred rank and quantile within its group, and the groups' sizes.
 
     A member of −1 is left out.
     """
-    ranks = np.zeros(values.shape)
-    quantiles = np.full(values.shape, -1, np.int8)
+    ranks, quantiles = np.zeros(values.shape), np.full(values.shape, -1, np.int8)
     sizes = np.zeros((len(values), groups), np.int64)
-    lined = np.empty(values.shape[1], np.int32)
-    starts = np.empty(groups + 1, np.int64)
+    _rank_groups(values, order, members, *_room_to_line_up(values.shape[1], groups), ranks, quantiles, sizes)
+    return ranks, quantiles, sizes
+
+
+def _room_to_line_up(assets: int, groups: int) -> tuple[Integers, Integers]:
+    return np.empty(assets, np.int32), np.empty(groups + 2, np.int64)
+
+
+@compiled
+def _rank_groups(
+    values: Floats,
+    order: Integers,
+    members: Integers,
+    lined: Integers,
+    starts: Integers,
+    ranks: Floats,
+    quantiles: Integers,
+    sizes: Integers,
+) -> None:
     for row in range(len(values)):
         _line_up(order[row], members[row], lined, starts)
-        for group in range(groups):
+        for group in range(sizes.shape[1]):
             assets = lined[starts[group] : starts[group + 1]]
             sizes[row, group] = len(assets)
             _fill_ranks(values[row], assets, ranks[row])
             if len(assets) and values[row, assets[0]] < values[row, assets[-1]]:
                 _fill_quantiles(values[row], assets, ranks[row], quantiles[row])
-    return ranks, quantiles, sizes
 
 
 @compiled
 def _line_up(order: Integers, members: Integers, lined: Integers, starts: Integers) -> None:
     """Put the assets in `lined` by group, each group in the given `order` and from its place in `starts`."""
+    # Each start is first worked out one place late. Filling its group then moves it on to be the next one's.
     starts[:] = 0
     for group in members:
         if group >= 0:
-            starts[group + 1] += 1
+            starts[group + 2] += 1
     for group in range(1, len(starts)):
         starts[group] += starts[group - 1]
-    places = starts.copy()
     for asset in order:
         group = members[asset]
         if group >= 0:
-            lined[places[group]] = asset
-            places[group] += 1
+            lined[starts[group + 1]] = asset
+            starts[group + 1] += 1
 
 
 @compiled
@@ -271,16 +289,17 @@ def _against_returns(
     ranks: Floats,
     quantiles: Integers,
     members: Integers,
-    groups: int,
     fills: Integers,
     horizon: int,
     levels: Floats,
     orders: Integers,
-) -> tuple[Floats, Floats]:
-    ic = np.full((len(fills), groups), np.nan)
-    means = np.full((len(fills), groups, QUANTILES), np.nan)
-    lined = np.empty(ranks.shape[1], np.int32)
-    starts = np.empty(groups + 1, np.int64)
+    lined: Integers,
+    starts: Integers,
+    ic: Floats,
+    means: Floats,
+) -> None:
+    """Fill in the `ic` and each quantile's mean return, by date and group."""
+    groups = ic.shape[1]
     growth, return_ranks = np.empty(ranks.shape[1]), np.empty(ranks.shape[1])
     totals, counts = np.empty(QUANTILES), np.empty(QUANTILES)
     for date, fill in enumerate(fills):
@@ -297,24 +316,22 @@ def _against_returns(
             counts[:] = 0.0
             for asset in assets:
                 products += ranks[date, asset] * return_ranks[asset]
-                signal_squares += ranks[date, asset] ** 2
-                return_squares += return_ranks[asset] ** 2
+                signal_squares += ranks[date, asset] * ranks[date, asset]
+                return_squares += return_ranks[asset] * return_ranks[asset]
                 totals[quantiles[date, asset]] += growth[asset] - 1
                 counts[quantiles[date, asset]] += 1
             ic[date, group] = products / np.sqrt(signal_squares * return_squares)
-            mean = totals.sum() / len(assets)
+            mean = sum(totals) / len(assets)
             for quantile in range(QUANTILES):
                 means[date, group, quantile] = totals[quantile] / counts[quantile] - mean
-    return ic, means
 
 
 @compiled
 def _against_earlier(
-    ranks: Floats, quantiles: Integers, members: Integers, groups: int, earlier: Integers
-) -> tuple[Floats, Floats]:
-    """Return turnover and the ranks' autocorrelation. `earlier` has each date's place a horizon before, or −1."""
-    turnover = np.full((len(earlier), groups, QUANTILES), np.nan)
-    correlations = np.full((len(earlier), groups), np.nan)
+    ranks: Floats, quantiles: Integers, members: Integers, earlier: Integers, turnover: Floats, correlations: Floats
+) -> None:
+    """Fill in `turnover` and the ranks' `correlations`. `earlier` has each date's place a horizon before, or −1."""
+    groups = correlations.shape[1]
     sums = np.empty((groups, 6))
     held, new = np.empty((groups, QUANTILES)), np.empty((groups, QUANTILES))
     for date, past in enumerate(earlier):
@@ -340,16 +357,20 @@ def _against_earlier(
             correlations[date, group] = (count * products - now * then) / np.sqrt(variances)
             for quantile in range(QUANTILES):
                 turnover[date, group, quantile] = new[group, quantile] / held[group, quantile]
-    return turnover, correlations
 
 
-@compiled
 def rank_returns(ranks: Floats, middle: float, dates: Integers, returns: Floats) -> Floats:
     """Return what each session earns from weights that follow the `ranks` less their `middle`, at a gross weight of 1.
 
     `dates` has the row of `ranks` that each session holds, and `returns` is by [session, asset].
     """
-    earnings = np.zeros(len(dates))
+    earnings = np.empty(len(dates))
+    _fill_rank_returns(frozen_grid(ranks), middle, dates, frozen_grid(returns), earnings)
+    return earnings
+
+
+@compiled
+def _fill_rank_returns(ranks: Floats, middle: float, dates: Integers, returns: Floats, earnings: Floats) -> None:
     for session, date in enumerate(dates):
         earned = gross = 0.0
         for asset in range(ranks.shape[1]):
@@ -358,20 +379,23 @@ def rank_returns(ranks: Floats, middle: float, dates: Integers, returns: Floats)
                 earned += weight * returns[session, asset]
                 gross += abs(weight)
         earnings[session] = earned / gross if gross > 0 else 0.0
-    return earnings
+
+
+def quintile_sums(ranks: Floats, returns: Floats) -> tuple[Floats, Floats]:
+    """Return the summed `returns` and the count of assets, by [quintile, session], for `ranks` from 0 to 1."""
+    totals, counts = np.zeros((2, QUANTILES, len(ranks)))
+    _add_to_quintiles(ranks, returns, totals, counts)
+    return totals, counts
 
 
 @compiled
-def quintile_sums(ranks: Floats, returns: Floats) -> tuple[Floats, Floats]:
-    """Return the summed `returns` and the count of assets, by [quintile, session], for `ranks` from 0 to 1."""
-    totals, counts = np.zeros((QUANTILES, len(ranks))), np.zeros((QUANTILES, len(ranks)))
+def _add_to_quintiles(ranks: Floats, returns: Floats, totals: Floats, counts: Floats) -> None:
     for session in range(len(ranks)):
         for asset in range(ranks.shape[1]):
             if np.isfinite(ranks[session, asset]):
                 quintile = min(QUANTILES - 1, int(QUANTILES * ranks[session, asset]))
                 totals[quintile, session] += returns[session, asset]
                 counts[quintile, session] += 1
-    return totals, counts
 
 
 @compiled

@@ -117,7 +117,7 @@ class FactorEngine:
         backtest = self.hidden_backtest(as_of_index, strategies)
         track = backtest.track(strategies, self.observer(backtest))
         returns = backtest.fields.grid("returns")[backtest.start : backtest.stop]
-        market_returns, deviations = _market_moves(frozen_grid(returns), frozen_grid(backtest.sessions.spot))
+        market_returns, deviations = _market_moves(returns, backtest.sessions.spot)
         risk = reference_window_risk(deviations, self.window_days)
         facts = {
             "reference_window_risk": np.full(len(strategies), risk),
@@ -200,16 +200,20 @@ class FactorEngine:
         return f"{brief.language_section(self.vocabulary_of(as_of_index))}\n\n{brief.answer_section(example)}"
 
 
-@compiled
 def _market_moves(returns: Floats, spot: Floats) -> tuple[Floats, Floats]:
     """Return each session's mean of the `returns`, and each asset's sample deviation of `spot` (or NaN), both over the
     cells where `returns` are known.
     """
+    means = np.empty(len(returns))
+    counts, totals, squares = np.zeros((3, returns.shape[1]))
+    _sum_moves(frozen_grid(returns), frozen_grid(spot), means, counts, totals, squares)
+    with np.errstate(invalid="ignore"):
+        return means, np.sqrt(squares / (counts - 1))
+
+
+@compiled
+def _sum_moves(returns: Floats, spot: Floats, means: Floats, counts: Floats, totals: Floats, squares: Floats) -> None:
     sessions, assets = returns.shape
-    means = np.zeros(sessions)
-    counts = np.zeros(assets)
-    totals = np.zeros(assets)
-    squares = np.zeros(assets)
     for session in range(sessions):
         total = known = 0.0
         for asset in range(assets):
@@ -219,9 +223,7 @@ def _market_moves(returns: Floats, spot: Floats) -> tuple[Floats, Floats]:
                 totals[asset] += spot[session, asset]
                 counts[asset] += 1
         means[session] = total / max(1.0, known)
-    centres = totals / counts
     for session in range(sessions):
         for asset in range(assets):
-            gap = spot[session, asset] - centres[asset]
+            gap = spot[session, asset] - totals[asset] / counts[asset]
             squares[asset] += gap * gap if np.isfinite(returns[session, asset]) else 0.0
-    return means, np.sqrt(squares / (counts - 1))

@@ -86,7 +86,9 @@ class TopK(Weighting):
 
     def targets(self, signal: Floats) -> Floats:
         long_share = {"long": 1.0, "short": 0.0, "market_neutral": 0.5}[self.direction]
-        return _top_weights(*ranking(frozen_grid(signal)), self.k, long_share)
+        weights = np.zeros(signal.shape)
+        _add_top_weights(*ranking(frozen_grid(signal)), self.k, long_share, weights)
+        return weights
 
 
 class Proportional(Weighting):
@@ -144,9 +146,10 @@ BASIC_PORTFOLIOS = Portfolios((TopK, Proportional, Direct))
 
 
 @compiled
-def _top_weights(order: Integers, doubled: Integers, counts: Integers, k: int, long_share: float) -> Floats:
-    """Return the top-k weights from a signal's ranking. Assets tied at the edge share the places that are left."""
-    weights = np.zeros(order.shape)
+def _add_top_weights(
+    order: Integers, doubled: Integers, counts: Integers, k: int, long_share: float, weights: Floats
+) -> None:
+    """Add the top-k `weights` from a signal's ranking. Assets tied at the edge share the places that are left."""
     for row in range(len(order)):
         known = counts[row]
         places = min(k, known // 2 if long_share == 0.5 else known)
@@ -165,7 +168,6 @@ def _top_weights(order: Integers, doubled: Integers, counts: Integers, k: int, l
             tied = abs(edge - 2 * first_tied) + 1
             for step in range(tied):
                 weights[row, order[row, first_tied - sign * step]] += full * ((places - inside) / tied)
-    return weights
 
 
 def _scaled_weights(signal: Floats, direction: str, *, min_gross: float) -> Floats:

@@ -26,9 +26,11 @@ def ranking(x: Floats) -> Ranking:
     same order, whose last bits are its column. Values whose keys agree in the rest are then compared exactly.
     """
     column_bits = (x.shape[1] - 1).bit_length()
-    keys, counts = _rough_keys(x, column_bits)
-    keys.sort(axis=1)
-    return Ranking(keys, _settle_order(x, column_bits, counts, keys), counts)
+    ranked = Ranking(np.empty(x.shape, np.int32), np.full(x.shape, -1, np.int32), np.empty(len(x), np.int64))
+    _fill_rough_keys(x, column_bits, ranked.order, ranked.counts)
+    ranked.order.sort(axis=1)
+    _settle_order(x, column_bits, *ranked)
+    return ranked
 
 
 _MANTISSA_BITS = 52
@@ -38,12 +40,10 @@ _NULL_KEY = np.iinfo(np.int32).max
 
 
 @compiled
-def _rough_keys(x: Floats, column_bits: int) -> tuple[Integers, Integers]:
-    """Return a sort key for each cell, and each row's count of values. A key is the leading bits of the distance from
+def _fill_rough_keys(x: Floats, column_bits: int, keys: Integers, counts: Integers) -> None:
+    """Fill in a sort key for each cell, and each row's count of values. A key is the leading bits of the distance from
     one of the row's values. A float's bits rise with its size.
     """
-    keys = np.empty(x.shape, np.int32)
-    counts = np.empty(len(x), np.int64)
     dropped_bits = _MANTISSA_BITS + _EXPONENT_BITS + column_bits - 31
     max_size = (1 << (31 - column_bits)) - 2
     for row in range(len(x)):
@@ -65,13 +65,11 @@ def _rough_keys(x: Floats, column_bits: int) -> tuple[Integers, Integers]:
             size = max(np.int64(0), (np.float64(abs(value - origin)).view(np.int64) >> dropped_bits) - smallest)
             key = ((size if value > origin else -size) << column_bits) | column
             keys[row, column] = key if abs(value) < np.inf else _NULL_KEY
-    return keys, counts
 
 
 @compiled
-def _settle_order(x: Floats, column_bits: int, counts: Integers, keys: Integers) -> Integers:
-    """Turn sorted keys into a ranking's `order`, and return its `doubled`."""
-    doubled = np.full(x.shape, -1, np.int32)
+def _settle_order(x: Floats, column_bits: int, keys: Integers, doubled: Integers, counts: Integers) -> None:
+    """Turn sorted `keys` into a ranking's `order`, and fill in its `doubled`."""
     mask = (1 << column_bits) - 1
     for row in range(len(x)):
         count = counts[row]
@@ -102,7 +100,6 @@ def _settle_order(x: Floats, column_bits: int, counts: Integers, keys: Integers)
     for row in range(len(x)):
         for place in range(x.shape[1]):
             keys[row, place] &= mask
-    return doubled
 
 
 @compiled

@@ -5,7 +5,7 @@ Sums run in the assets' order.
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats, compiled, frozen_grid
+from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.languages.factor.window_kernels import FLAT
 
 # Each addition to a row's sum waits for the last. So this many rows are summed side by side.
@@ -90,16 +90,15 @@ def group_count(groups: Floats) -> int:
 
 
 def group_demean(x: Floats, groups: Floats) -> Floats:
-    return _group_centred(x, groups, group_count(groups))
+    out = np.full(x.shape, np.nan)
+    _centre_groups(x, groups, *np.zeros((3, group_count(groups))), np.empty(x.shape[1], np.int64), out)
+    return out
 
 
 @compiled
-def _group_centred(x: Floats, groups: Floats, kinds: int) -> Floats:
-    out = np.full(x.shape, np.nan)
-    totals = np.zeros(kinds)
-    counts = np.zeros(kinds)
-    squares = np.zeros(kinds)
-    places = np.empty(x.shape[1], np.int64)
+def _centre_groups(
+    x: Floats, groups: Floats, totals: Floats, counts: Floats, squares: Floats, places: Integers, out: Floats
+) -> None:
     for row in range(len(x)):
         count = 0
         for asset in range(x.shape[1]):
@@ -113,7 +112,7 @@ def _group_centred(x: Floats, groups: Floats, kinds: int) -> Floats:
         for asset in members:
             group = int(groups[row, asset])
             out[row, asset] = x[row, asset] - totals[group] / counts[group]
-            squares[group] += out[row, asset] ** 2
+            squares[group] += out[row, asset] * out[row, asset]
         for asset in members:
             group = int(groups[row, asset])
             if np.sqrt(squares[group] / counts[group]) <= FLAT * abs(totals[group] / counts[group]):
@@ -121,7 +120,6 @@ def _group_centred(x: Floats, groups: Floats, kinds: int) -> Floats:
         for asset in members:
             group = int(groups[row, asset])
             totals[group] = counts[group] = squares[group] = 0.0
-    return out
 
 
 def group_mean(x: Floats, groups: Floats) -> Floats:

@@ -53,11 +53,17 @@ def ts_ema(x: Floats, days: int, rows: Integers) -> Floats:
     return _decayed_sums(x, 3 * days, rows, decay, (1 - decay ** (3 * days)) / (1 - decay), 1.0)
 
 
-@compiled
 def _decayed_sums(x: Floats, days: int, rows: Integers, decay: float, divisor: float, of_ones: float) -> Floats:
     """Return `Σ decay^age × x ÷ divisor`. Equal values give x × `of_ones`, the result for ones: see
     `_settle_flat_windows`.
     """
+    out = _rounded_decayed_sums(x, days, rows, decay, divisor)
+    _settle_flat_windows(x, days, rows, of_ones, out)
+    return out
+
+
+@compiled
+def _rounded_decayed_sums(x: Floats, days: int, rows: Integers, decay: float, divisor: float) -> Floats:
     assets = x.shape[1]
     out = np.empty((len(rows), assets))
     tails = np.empty((days, assets))
@@ -84,7 +90,6 @@ def _decayed_sums(x: Floats, days: int, rows: Integers, decay: float, divisor: f
         back = days - 1 - (row - anchor)
         for asset in range(assets):
             out[place, asset] = (weight * tails[back, asset] + head[asset]) / divisor
-    _settle_flat_windows(x, days, rows, of_ones, out)
     return out
 
 

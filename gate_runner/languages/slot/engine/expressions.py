@@ -146,19 +146,18 @@ def steady_rises(values: Floats, longest: int) -> Floats:
     """Return, by [n − 1, cell], the largest g for which `value ≥ |the value before| × g` on each of the last n rows."""
     limits = np.empty((longest, len(values)))
     limits[:, 0] = -np.inf
-    _fill_rise_limits(values[:-1], values[1:], limits[0, 1:])
+    _fill_rise_limits(values[:-1], values[1:], limits[0, 1:], limits[0, 1:].view(np.int64))
     for earlier in range(1, longest):
         np.minimum(limits[0, 1:], limits[earlier - 1, :-1], out=limits[earlier, 1:])
     return limits
 
 
 @compiled
-def _fill_rise_limits(befores: Floats, values: Floats, limits: Floats) -> None:
+def _fill_rise_limits(befores: Floats, values: Floats, limits: Floats, bits: Integers) -> None:
     """Fill in each exact limit. A quotient may be a bit or two off, and round prices meet round buffers exactly."""
     for cell in range(len(values)):
         limits[cell] = values[cell] / abs(befores[cell])
-    # Floats of one sign are ordered as their bits are, so adding 1 to the bits gives a neighbour.
-    bits = limits.view(np.int64)
+    # `bits` is a view of `limits`. Floats of one sign are ordered as their bits are, so adding 1 gives a neighbour.
     for cell in range(len(values)):
         up = 1 if bits[cell] >= 0 else -1
         limit = bits[cell] - _MAX_ERROR * up

@@ -38,22 +38,22 @@ def ranked_assets(market: Market, first_row: int) -> Integers:
         keys.append(np.ascontiguousarray(market.rates.differential[first_row:]))
     ranked = np.empty((len(keys), 2, MAX_RANKS, len(close) - first_row), np.int64)
     for key, ends in zip(keys, ranked, strict=True):
-        _fill_ends(key, ends)
+        _fill_ends(key, np.arange(key.shape[1]), np.empty(key.shape[1]), ends)
     return ranked
 
 
 @compiled
-def _fill_ends(keys: Floats, ends: Integers) -> None:
-    """Sort each row by key, then by asset. Rankings change slowly, so it is quickest to mend the last row's order."""
+def _fill_ends(keys: Floats, order: Integers, ascending: Floats, ends: Integers) -> None:
+    """Sort each row by key, then by asset. Rankings change slowly, so it is quickest to mend the last row's `order`."""
     rows, assets = keys.shape
-    order = np.arange(assets)
-    ascending = np.empty(assets)
     for row in range(rows):
         for unsorted in range(assets):
             asset = order[unsorted]
             key = keys[row, asset]
             place = unsorted
-            while place > 0 and (ascending[place - 1], order[place - 1]) > (key, asset):
+            while place > 0 and (
+                order[place - 1] > asset if ascending[place - 1] == key else ascending[place - 1] > key
+            ):
                 ascending[place] = ascending[place - 1]
                 order[place] = order[place - 1]
                 place -= 1
@@ -167,15 +167,19 @@ def _fill_blocks(values: Floats, assets: Integers, blocks: Integers, cells: Floa
         block[filled:] = values[-1, assets[number]]
 
 
-@compiled
 def _cells_of(members: Integers, blocks: Integers, offsets: Integers, first_cells: Integers) -> Integers:
     """Return assets by [..., row] as cells, given each row's block and offset, and each [asset, block]'s first cell."""
     assets = members.reshape(-1, len(blocks))
     cells = np.empty(assets.shape, np.uint32)
+    _fill_cells(assets, blocks, offsets, first_cells, cells)
+    return cells.reshape(members.shape)
+
+
+@compiled
+def _fill_cells(assets: Integers, blocks: Integers, offsets: Integers, first_cells: Integers, cells: Integers) -> None:
     for rank in range(len(assets)):
         for row in range(len(blocks)):
             cells[rank, row] = first_cells[assets[rank, row], blocks[row]] + offsets[row]
-    return cells.reshape(members.shape)
 
 
 def _blocks_in_reach(market: Market, members: Integers, first_row: int, window_days: int) -> Flags:
