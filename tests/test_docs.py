@@ -1,6 +1,7 @@
 """The docs' examples run as written, a page at a time, with a stub in place of the model server."""
 
 import inspect
+import json
 import os
 import re
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from stub_server import chat_server
+from stub_server import chat_reply, chat_server
 from support import METRICS, ROOT
 
 import gate_runner
@@ -19,7 +20,16 @@ from gate_runner.languages.slot.grammar import Number, fields_of, selector_value
 from gate_runner.languages.slot.primitives import PARTS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"(?:<!-- (not run|needs): (.*?) -->\n)?```(sh|python)\n((?s:.*?))\n```")
+BLOCK = re.compile(r"(?:<!-- (not run|needs|printed)(?:: (.*?))? -->\n)?```(sh|python|text)\n((?s:.*?))\n```")
+# The stub's reply to every request. docs/ranking.md shows what it scores.
+FIXED_ANSWER = json.dumps(
+    {
+        "signal": "ts_return(close, 126)",
+        "portfolio": {"method": "proportional", "direction": "market_neutral"},
+        "rebalance_days": 21,
+        "expected_sharpe": 0.5,
+    }
+)
 
 
 def is_installed(text):
@@ -28,10 +38,11 @@ def is_installed(text):
 
 
 def examples():
-    """A page's plain blocks run in order in one folder. A block that needs a platform stands alone."""
+    """A page's plain blocks run in order in one empty folder. A block that needs a platform stands alone."""
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
-        if plain := [(language, code) for mark, _, language, code in blocks if not mark]:
+        wanted = {("", "sh"), ("", "python"), ("printed", "text")}
+        if plain := [(language, code) for mark, _, language, code in blocks if (mark, language) in wanted]:
             yield pytest.param(plain, id=page.name)
         for mark, needs, language, code in blocks:
             if mark == "needs":
@@ -44,32 +55,42 @@ def examples():
 def test_examples_run(tmp_path, blocks, request):
     if '"program":' in str(blocks) or "--dataset desk" in str(blocks):
         request.getfixturevalue("working_sandbox")
-    for folder in ("configs", "scripts"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    with chat_server() as (url, _):
+    printed = ""
+    with chat_server(lambda number, request: chat_reply(FIXED_ANSWER)) as (url, _):
         for language, code in blocks:
+            if language == "text":
+                # A page shows some lines of what the block before it printed, and may wrap them differently.
+                assert [line for line in code.splitlines() if " ".join(line.split()) not in printed] == [], printed
+                continue
             command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
             script = code.replace("http://127.0.0.1:8000/v1", url)
             done = subprocess.run([*command, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+            printed = " ".join(f"{done.stdout} {done.stderr}".split())
 
 
-def test_the_notebook_runs_and_draws(tmp_path):
+def test_the_notebook_runs_and_draws(tmp_path, request):
     nbclient = pytest.importorskip("nbclient", reason="the notebook extra is not installed")
     import nbformat
 
-    notebook = nbclient.execute(nbformat.read(ROOT / "docs/tour.ipynb", 4), cwd=tmp_path)
+    notebook = nbformat.read(ROOT / "docs/tour.ipynb", 4)
+    try:
+        request.getfixturevalue("working_sandbox")
+    except pytest.skip.Exception:
+        notebook.cells = [cell for cell in notebook.cells if "needs-sandbox" not in cell.metadata.get("tags", [])]
+    nbclient.execute(notebook, cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.M)
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
