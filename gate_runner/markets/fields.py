@@ -75,7 +75,8 @@ class Fields:
         if self._is_complete:
             return self.market.spot
         spot = np.zeros(self.market.close.shape)
-        spot[1:] = self.last_close[1:] / self.last_close[:-1] - 1
+        np.divide(self.last_close[1:], self.last_close[:-1], out=spot[1:])
+        spot[1:] -= 1
         spot[np.isnan(spot)] = 0.0
         for row, asset, value in self.market.delistings:
             spot[row, asset] = value
@@ -101,7 +102,8 @@ class Fields:
         if name == "close":
             return market.close if self._is_complete else _carried_forward(market.close, STANDING_ROWS)
         if name == "returns":
-            values = (1 + self.spot) * (1 + market.carry) - 1
+            values = 1 + self.spot if market.rates is None else (1 + self.spot) * (1 + market.carry)
+            values -= 1
             values[0] = np.nan
             values[1:][np.isnan(self.last_close[:-1])] = np.nan
         elif name == "carry" and market.rates is not None:
@@ -114,11 +116,11 @@ class Fields:
             values = np.where(self.quoted, market.columns[name], 0.0 if name == "volume" else self.grid("close"))
         else:
             values = _carried_forward(market.columns[name], STANDING_ROWS)
-        return (
-            np.ascontiguousarray(values)
-            if self._is_complete
-            else np.where(np.isnan(self.grid("close")), np.nan, values)
-        )
+        if self._is_complete:
+            return np.ascontiguousarray(values)
+        # This is 0 or NaN, and to subtract it is several times faster than `np.where`.
+        nulls: Floats = np.multiply(self.grid("close"), 0, order="C")
+        return np.subtract(values, nulls, out=nulls)
 
 
 def _carried_forward(values: Floats, max_rows: int) -> Floats:
@@ -130,8 +132,12 @@ def _carried_forward(values: Floats, max_rows: int) -> Floats:
 @compiled
 def _fill_forward(values: Floats, max_rows: int, latest: Floats, ages: Floats, filled: Floats) -> None:
     for row in range(len(values)):
-        for asset in range(values.shape[1]):
-            value = values[row, asset]
-            ages[asset] = ages[asset] + 1 if np.isnan(value) else 0.0
-            latest[asset] = latest[asset] if np.isnan(value) else value
-            filled[row, asset] = latest[asset] if ages[asset] <= max_rows else np.nan
+        own, out = values[row], filled[row]  # With views, and no branches, the loops are vectorised.
+        for asset in range(len(own)):
+            ages[asset] = (ages[asset] + 1) * (own[asset] != own[asset])
+        for asset in range(len(own)):
+            value, earlier = own[asset], latest[asset]
+            latest[asset] = value if value == value else earlier
+        for asset in range(len(own)):
+            value = latest[asset]
+            out[asset] = value if ages[asset] <= max_rows else np.nan

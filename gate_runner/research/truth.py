@@ -1,8 +1,7 @@
 """The true Sharpe ratio has no luck in it. The *oracle* is a player who is told a market's formula."""
 
 import math
-
-import numpy as np
+from dataclasses import replace
 
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.languages.base import Written
@@ -20,7 +19,7 @@ def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
     """
     truth = backtest.fields.market.truth
     assert truth is not None
-    largest = float(np.abs(holdings.weight).max())
+    largest = max(holdings.weight.max(), -holdings.weight.min())
     # Smaller weights lose digits, and their costs round to nothing.
     if largest < 1e-100:
         return 0.0
@@ -39,7 +38,12 @@ def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
         for formula in truth.formulas
         for days in ORACLE_REBALANCE_DAYS
     ]
-    strategies = [strategy for choice in choices if not isinstance(strategy := read_strategy(choice, vocabulary), str)]
+    strategies = [
+        replace(strategy, rebalance_days=days)
+        for formula in truth.formulas
+        if not isinstance(strategy := read_strategy({"signal": formula, "portfolio": portfolio}, vocabulary), str)
+        for days in ORACLE_REBALANCE_DAYS
+    ]
     sharpes = backtest.track(strategies, lambda holdings: {"sharpe": true_sharpe(backtest, holdings)}).facts["sharpe"]
     best = int(sharpes.argmax())
     return choices[best] | {"expected_sharpe": min(float(sharpes[best]), MAX_SHARPE)} if sharpes[best] > 0 else None

@@ -14,12 +14,15 @@ import alphas
 import beside_vectorbt
 import capacity
 import costliest
+import desk_tasks
 import episodes
 import factor_sweep
 import formula_sweep
 import latency
 import loading
 import planted_episodes
+import portfolios
+import programs
 import projects
 
 LIBRARIES = ("polars", "numba", "numpy", "KunQuant", "alpha101v", "vectorbt", "bt")
@@ -27,6 +30,7 @@ USUAL = {
     "episode": episodes.whole_episode,
     "planted-episode": planted_episodes.planted_episode,
     "bulk": latency.bulk_beside_release,
+    "wild": latency.wild_in_bulk,
     "scoring": latency.scoring,
     "alphas": alphas.published_alphas,
     "loading": loading.beside_polars,
@@ -35,6 +39,9 @@ USUAL = {
     "wide": capacity.wide_factor,
     "memory": costliest.most_memory,
     "start": latency.start_up,
+    "ridge": programs.ridge,
+    "decision": programs.decisions,
+    "desk": desk_tasks.task_and_grade,
 }
 LONG = {
     "momentum": factor_sweep.momentum_grid,
@@ -46,6 +53,9 @@ LONG = {
     "planted": capacity.many_planted_tasks,
     "tear-sheet": projects.tear_sheet,
     "ledger": projects.large_ledger,
+    "program-sweep": programs.sweep,
+    "hedged": portfolios.hedged_strategies,
+    "desk-episodes": desk_tasks.many_episodes,
     "soak": capacity.soak,
 }
 MEASURES = USUAL | LONG

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from release import RELEASE, beside_release
-from workloads import DATASET, Rows, Workload, median_seconds, seconds
+from workloads import DATASET, Rows, Workload, isolated, median_seconds, seconds
 
 ROUNDS = 3
 # The sides are in separate processes, whose times vary more.
@@ -53,6 +53,17 @@ def bulk_beside_release() -> Rows:
             f"{theirs.seconds / ours.seconds:.1f} × as fast as {RELEASE} "
             f"({theirs.seconds / size * 1e3:.1f} ms; {theirs.megabytes:,.0f} MB)",
         )
+
+
+def _bulk_times(groups: int) -> list[float]:
+    loads = [Workload(dataset=dataset, rules=None) for dataset in ("wild", "lab")]
+    rounds = [[load.time_bulk(groups) for load in loads] for _ in range(1 + ROUNDS_BESIDE_RELEASE)]
+    return [median(own) for own in zip(*rounds[1:], strict=True)]
+
+
+def wild_in_bulk() -> Rows:
+    (wild, lab), peak = isolated(_bulk_times, 100)
+    yield "`wild`: each group, in bulk", f"{wild * 1e3:.1f} ms; {peak:,.0f} MB", f"{wild / lab:.2f} × the time on `lab`"
 
 
 def start_up() -> Rows:

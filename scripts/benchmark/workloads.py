@@ -1,19 +1,22 @@
 """What the measures share: fresh random work, the tests' slow twin, a clock and a memory gauge."""
 
 import json
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
+import psutil
 import pyarrow as pa
 
 from gate_runner import GateRunnerBenchmark
@@ -106,3 +109,35 @@ def isolated(job: Callable[..., Result], *args: object) -> tuple[Result, float]:
     """Run a job in a new process, and return its result and that process's peak megabytes."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(job, *args).result(), process.submit(megabytes).result()
+
+
+@dataclass(frozen=True)
+class Metered(Generic[Result]):
+    result: Result
+    seconds: float
+    cores: float  # How many the machine had busy, on average.
+    megabytes: float  # The peak of a process and its descendants together. Pages that they share count once.
+
+
+def _clocked(job: Callable[..., Result], *args: object) -> tuple[Result, float, float]:
+    psutil.cpu_percent()
+    start = time.perf_counter()
+    result = job(*args)
+    return result, time.perf_counter() - start, psutil.cpu_percent() / 100 * psutil.cpu_count()
+
+
+def metered(job: Callable[..., Result], *args: object) -> Metered[Result]:
+    """Run a job that starts processes in a new one, and read the memory of them all four times a second."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        root = psutil.Process(pool.submit(os.getpid).result())
+        running, peak = pool.submit(_clocked, job, *args), 0
+        while not wait([running], 0.25).done:
+            peak = max(peak, sum(map(_proportional_bytes, [root, *root.children(recursive=True)])))
+        return Metered(*running.result(), peak / 1e6)
+
+
+def _proportional_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().pss)
+    except psutil.Error:  # It has just ended.
+        return 0

@@ -47,7 +47,7 @@ class MomentsAfterBeta:
         """Return the Sharpe ratio for one session of `weights` that pay `costs`. Both are by [session, asset]."""
         earned = np.einsum("sa,sa->", weights, self.alphas[rows]) - costs.sum()
         own = weights * self.own_volatility[rows]
-        shared = np.einsum("sa,ag->sg", weights, self.members) * self.sector_volatility
+        shared = np.einsum("sa,ga->sg", weights, self.members.T.copy()) * self.sector_volatility
         variance = np.einsum("sa,sa->", own, own) + np.einsum("sg,sg->", shared, shared)
         return float(earned) / math.sqrt(variance * len(weights))
 

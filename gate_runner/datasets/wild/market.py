@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Floats, Integers, compiled, frozen_grid
 from gate_runner.datasets.generated import MarketSeed, nominal_dates, smoothed
 from gate_runner.datasets.wild.assets import (
     ASSETS,
@@ -106,13 +106,25 @@ def _periodic(
         values = math.sqrt(1 - _MARK_SHARE) * values + math.sqrt(_MARK_SHARE) * vendor_field.sector_mark * assets.marks
 
     # A column of this runs from `lag` rows before the first row.
-    dated = np.stack(
-        [np.repeat(values[:, asset], period)[offset - lag : offset + rows] for asset, offset in enumerate(offsets)], 1
-    )
+    dated = np.empty((lag + rows, ASSETS))
+    _fill_by_row(frozen_grid(values), period, offsets - lag, dated)
     # What is not yet published at the cutoff is not in the history: it would hold hidden returns.
     dated_early = dated[lag : lag + CUTOFF_ROW].copy()
     dated_early[-lag:] = dated[CUTOFF_ROW - 1]
     return dated[:rows], dated_early
+
+
+@compiled
+def _fill_by_row(values: Floats, period: int, skipped: Integers, dated: Floats) -> None:
+    """Repeat each of an asset's `values` for a `period` of rows of `dated`, leaving out its first `skipped` rows."""
+    for start in range(0, len(dated), period):
+        rows = dated[start : start + period]
+        for asset in range(rows.shape[1]):
+            number, passed = divmod(start + skipped[asset], period)
+            # So many rows meet at most two of an asset's periods.
+            value, following = values[number, asset], values[min(number + 1, len(values) - 1), asset]
+            for row in range(len(rows)):
+                rows[row, asset] = value if row + passed < period else following
 
 
 def _expected_returns(effect: Effect, fields: Fields, assets: Assets) -> Floats:
@@ -124,7 +136,9 @@ def _expected_returns(effect: Effect, fields: Fields, assets: Assets) -> Floats:
         assert not isinstance(signal, str)
         parts.append(signal.root)
     grids = signal_grids(fields, parts, 0, fields.rows - DECISION_LAG)
-    scores, exact = (np.where(np.isnan(grid), 0.0, grid) for grid in grids)
+    for grid in grids:
+        grid[np.isnan(grid)] = 0.0
+    scores, exact = grids
     means = effect.source.payoffs(effect, scores, exact, assets)
     means *= effect.sharpe / shown_sharpe(replace(assets.risks, alphas=means), scores[DECIDED])
     return means

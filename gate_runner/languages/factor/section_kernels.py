@@ -90,36 +90,35 @@ def group_count(groups: Floats) -> int:
 
 
 def group_demean(x: Floats, groups: Floats) -> Floats:
-    out = np.full(x.shape, np.nan)
-    _centre_groups(x, groups, *np.zeros((3, group_count(groups))), np.empty(x.shape[1], np.int64), out)
+    out = np.empty(x.shape)
+    _centre_groups(x, groups, np.empty((3, group_count(groups) + 1)), np.empty(x.shape[1], np.uint32), out)
     return out
 
 
 @compiled
-def _centre_groups(
-    x: Floats, groups: Floats, totals: Floats, counts: Floats, squares: Floats, places: Integers, out: Floats
-) -> None:
+def _centre_groups(x: Floats, groups: Floats, sums: Floats, places: Integers, out: Floats) -> None:
+    """`sums` has three rows with a place for each group, and a last place for the assets that are left out."""
+    means, counts, kept = sums[0], sums[1], sums[2]
+    left_out = len(means) - 1
     for row in range(len(x)):
-        count = 0
-        for asset in range(x.shape[1]):
-            places[count] = asset
-            count += np.isfinite(x[row, asset]) & np.isfinite(groups[row, asset])
-        members = places[:count]
-        for asset in members:
-            group = int(groups[row, asset])
-            totals[group] += x[row, asset]
-            counts[group] += 1
-        for asset in members:
-            group = int(groups[row, asset])
-            out[row, asset] = x[row, asset] - totals[group] / counts[group]
-            squares[group] += out[row, asset] * out[row, asset]
-        for asset in members:
-            group = int(groups[row, asset])
-            if np.sqrt(squares[group] / counts[group]) <= FLAT * abs(totals[group] / counts[group]):
-                out[row, asset] *= 0.0
-        for asset in members:
-            group = int(groups[row, asset])
-            totals[group] = counts[group] = squares[group] = 0.0
+        values, labels, gaps = x[row], groups[row], out[row]
+        for asset in range(len(values)):
+            places[asset] = labels[asset] if abs(values[asset] + 0 * labels[asset]) < np.inf else left_out
+        for group in range(len(means)):
+            means[group] = counts[group] = kept[group] = 0.0
+        for asset in range(len(values)):
+            means[places[asset]] += values[asset]
+            counts[places[asset]] += 1
+        for group in range(len(means)):
+            means[group] /= counts[group]
+        means[left_out] = np.nan
+        for asset in range(len(values)):
+            gaps[asset] = gap = values[asset] - means[places[asset]]
+            kept[places[asset]] += gap * gap
+        for group in range(len(means)):
+            kept[group] = 0.0 if np.sqrt(kept[group] / counts[group]) <= FLAT * abs(means[group]) else 1.0
+        for asset in range(len(values)):
+            gaps[asset] *= kept[places[asset]]
 
 
 def group_mean(x: Floats, groups: Floats) -> Floats:
