@@ -139,7 +139,9 @@ def write_parquet(table: pa.Table, path: Path) -> None:
     """Write a `table` with a checksum for each page and one for the file, so that a reader finds any damage."""
     import pyarrow.parquet as pq
 
-    pq.write_table(table, path, compression="zstd", write_page_checksum=True)
+    # To look for repeats among floats takes most of the time of writing them, and zstd finds those too.
+    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    pq.write_table(table, path, compression="zstd", write_page_checksum=True, use_dictionary=repeating)
     add_checksum(path)
 
 

@@ -27,8 +27,10 @@ from gate_runner.languages.program.strategy import PROGRAM_SIGNAL, ProgramStrate
 from gate_runner.languages.program.walk import Walk
 from gate_runner.markets.costs import BorrowingFee
 
-# Each has a process of its own, and a signal as large as the panel.
-PROGRAMS_A_STEP = 4
+
+def programs_a_step(workers: Workers) -> int:
+    """Return how many programs run together. Each has a process of its own, and a signal as large as the panel."""
+    return 1 if workers.is_cluster else 4
 
 
 def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers: Workers | None = None) -> History:
@@ -49,7 +51,7 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
         (
             _backtest_programs,
             (replace(panel) if workers.is_cluster else panel, sessions),
-            list(chunked(places[True], PROGRAMS_A_STEP)),
+            list(chunked(places[True], programs_a_step(workers))),
         ),
     ]
     with progress("backtesting", "strategies", len(parsed)) as bar:

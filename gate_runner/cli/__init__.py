@@ -66,7 +66,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As on standard error, a character that the encoding lacks is written as its escape.
         sys.stdout.reconfigure(errors="backslashreplace")
-    when_compiling(
-        lambda: say("compiling part of the engine for this machine, which takes some seconds the first time")
-    )
+    when_compiling(lambda: say("compiling for this machine, which takes some seconds, but only the first time"))
     app(prog_name="gate-runner")

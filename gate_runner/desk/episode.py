@@ -60,7 +60,7 @@ class DeskRunner(ToolRunner):
             strategy
         )
         try:
-            walked = walk(strategy.program, feed, rows.tolist(), desk_sandbox(seconds), is_sealed=False)
+            walked = walk(strategy.program, lambda: (feed, rows.tolist()), desk_sandbox(seconds), is_sealed=False)
         except TracebackError as error:
             return {"error": str(error)}, error.walk.cpu_seconds
         if feed.fields.rows - walked.first_row - DECISION_LAG < MIN_ROWS:

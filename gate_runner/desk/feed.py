@@ -5,7 +5,6 @@ import polars as pl
 
 from gate_runner.datasets.desk.draws import FILE_ROWS
 from gate_runner.datasets.desk.vendors import ARRIVAL, VendorData
-from gate_runner.languages.program.feed import arrow_bytes
 from gate_runner.markets.fields import Fields
 
 
@@ -32,8 +31,9 @@ class FilesFeed:
         for name, (frame, due) in self._frames.items():
             first, last = due.searchsorted([start, stop])
             if last > first or not start:
-                # A slice would be written with a part of the later rows' buffers.
-                parts[name] = arrow_bytes(frame[np.arange(first, last)])
+                # A slice would be written with a part of the later rows' buffers, and so would texts in a newer format.
+                rows = frame[np.arange(first, last)]
+                parts[name] = rows.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
         return list(parts.values()), {"tables": list(parts)}
 
     def targets(self, horizon: int, start: int, stop: int) -> None:

@@ -25,7 +25,7 @@ from gate_runner.desk.informed import informed_judgement
 from gate_runner.desk.runs import HiddenRun
 from gate_runner.desk.sandboxing import desk_sandbox, require_sandbox
 from gate_runner.errors import GateRunnerError, printable, quoted
-from gate_runner.grading.rewards import MAX_SHARPE
+from gate_runner.grading.rewards import MAX_SHARPE, growth
 from gate_runner.languages.base import Written
 from gate_runner.languages.factor.accounting import Holdings
 from gate_runner.languages.factor.backtest import Backtest
@@ -68,7 +68,7 @@ class Yardstick(NamedTuple):
 
     @property
     def growth(self) -> float:
-        return self.claim * self.sharpe - self.claim**2 / 2 + 0.0
+        return growth(self.claim, self.sharpe) + 0.0
 
     def answer(self, design: DeskDesign) -> Written:
         """Return its answer, as a careful program for the files of the `design`'s market."""
@@ -159,16 +159,21 @@ class DeskEngine(ResearchEngine):
 
     def _run(self, strategy: ProgramStrategy, as_of_index: int) -> HiddenRun | str:
         require_sandbox()
-        rows = self.hidden_backtest(as_of_index).decided_rows(strategy)
-        feed = FilesFeed(self.vendor_data(as_of_index), is_history=False)
+
+        def prepare() -> tuple[FilesFeed, list[int]]:
+            feed = FilesFeed(self.vendor_data(as_of_index), is_history=False)
+            return feed, self.hidden_backtest(as_of_index).decided_rows(strategy).tolist()
+
         try:
-            walked, failure = walk(strategy.program, feed, rows.tolist(), desk_sandbox(), is_sealed=False), ""
+            walked, failure = walk(strategy.program, prepare, desk_sandbox(), is_sealed=False), None
         except TracebackError as error:
-            walked, failure = error.walk, str(error)
-            if error.row <= rows[0]:
-                return shortened(f"the program failed before the hidden sessions: {printable(error.cause)}")
-            walked.signal[error.row :] = walked.signal[rows[rows < error.row][-1]]
-        return HiddenRun.of(walked.signal[rows], walked.libraries, failure)
+            walked, failure = error.walk, error
+        rows = self.hidden_backtest(as_of_index).decided_rows(strategy)
+        if failure:
+            if failure.row <= rows[0]:
+                return shortened(f"the program failed before the hidden sessions: {printable(failure.cause)}")
+            walked.signal[failure.row :] = walked.signal[rows[rows < failure.row][-1]]
+        return HiddenRun.of(walked.signal[rows], walked.libraries, str(failure or ""))
 
     def hidden_backtest(self, as_of_index: int, strategies: Sequence[Strategy] = ()) -> Backtest:
         backtest = super().hidden_backtest(as_of_index)

@@ -60,10 +60,10 @@ _ABSTENTION_REWARD = 0.1
 _REWARD_FOR_GROWTH = 0.1
 
 Growth = TypeVar("Growth", float, Floats)
-Rewards = TypeVar("Rewards", float, pl.Expr)
+Rewards = TypeVar("Rewards", float, Floats, pl.Expr)
 
 
-def growth(claim: Floats, sharpe: Floats) -> Floats:
+def growth(claim: Rewards, sharpe: Rewards) -> Rewards:
     """Return the growth that a `claim` earns. On average it peaks where the claim is the expected Sharpe ratio."""
     return claim * sharpe - claim * claim / 2
 

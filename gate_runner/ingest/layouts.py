@@ -9,7 +9,9 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from more_itertools import flatten
 
+from gate_runner._runtime.threads import in_order
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import holds_dates, holds_times, read_times, until_end
 from gate_runner.ingest.numbers import is_number, read_numbers
@@ -222,11 +224,23 @@ def _from_wide(sheet: Sheet, frame: pl.DataFrame, keys: set[int], quantity: Quan
         raise sheet.error(f"there are no numbers: give date, symbol and {name} columns, or a column for each symbol")
     require_cells(sheet.name, rows, len(symbols))
     _require_distinct(sheet, symbols)
-    names = pl.Series(symbols, dtype=_symbol_enum(sheet, symbols))
-    return pl.concat([frame.rechunk()] * len(symbols), rechunk=True).with_columns(
-        names.gather(np.arange(len(symbols), dtype=np.uint32).repeat(rows)).alias("symbol"),
-        quantity.read_wide(sheet, positions).alias(name),
-    )
+    names = pl.Series("symbol", symbols, _symbol_enum(sheet, symbols))
+
+    def keys_for_each_symbol() -> list[pl.Series]:
+        # NumPy repeats a column several times faster than Polars does.
+        tiled = [_from_physical(np.tile(key.to_physical().to_numpy(), len(symbols)), key) for key in frame]
+        return [*tiled, _from_physical(names.to_physical().to_numpy().repeat(rows), names)]
+
+    def values() -> list[pl.Series]:
+        return [quantity.read_wide(sheet, positions).alias(name)]
+
+    return pl.DataFrame([*flatten(in_order([keys_for_each_symbol, values]))])
+
+
+def _from_physical(numbers: np.ndarray, like: pl.Series) -> pl.Series:
+    """Return the column that these `numbers` stand for, with the name and the type of `like`. NaN is null."""
+    column = pl.Series(like.name, numbers, nan_to_null=True).cast(like.to_physical().dtype)
+    return column.cat.to(like.dtype) if isinstance(like.dtype, pl.Enum) else column.cast(like.dtype)
 
 
 def require_cells(name: str, dates: int, symbols: int) -> None:

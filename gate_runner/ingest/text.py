@@ -35,6 +35,7 @@ from gate_runner.ingest.sheet import (
 )
 
 _DELIMITERS = ",;\t|"
+_LONG_LINE, _MAX_LONG_LINES = 5_000, 25
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def read_text(
 
     Its columns are all text, unless `symbol_names` say which of them must be.
     """
-    first_lines = list(islice(TextIOWrapper(BytesIO(content), encoding="utf-8"), MAX_HEADER_LINES))
+    first_lines = _first_lines(content)
     header = find_header(name, first_lines, reading, date_names)
     delimiter = header.delimiter
     library = first_table(content, first_lines, header.last_line) if reading.joins_headers else None
@@ -200,6 +201,13 @@ def read_text(
             raise sheet.error(cause, surplus.is_not_null().arg_true()[0])
     sheet = replace(sheet, is_in_percent=library is not None and library.is_in_percent)
     return sheet if header.upper_names is None else replace(sheet, upper_headers=header.upper_names)
+
+
+def _first_lines(content: bytes) -> list[str]:
+    """Return the lines among which a header is sought. No preamble has many long lines, which are slow to split."""
+    lines = list(islice(TextIOWrapper(BytesIO(content), encoding="utf-8"), MAX_HEADER_LINES))
+    long_ones = [number for number, line in enumerate(lines) if len(line) > _LONG_LINE]
+    return lines[: long_ones[_MAX_LONG_LINES]] if len(long_ones) > _MAX_LONG_LINES else lines
 
 
 def _read_cells(name: str, content: bytes, header: Header) -> tuple[pa.Table, pl.Series]:

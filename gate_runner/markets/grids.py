@@ -61,8 +61,9 @@ def days_of(dates: pl.Series) -> Integers:
 
 
 def codes_of(symbols: pl.Series) -> Integers:
-    """Return an enum's numbers, in one type, so that a kernel is compiled once."""
-    return frozen(symbols.to_physical().cast(pl.UInt32))
+    """Return an enum's numbers, in one type for all but the widest panels, so that a kernel is compiled once."""
+    codes = symbols.to_physical()
+    return frozen(codes.cast(pl.UInt16) if codes.dtype == pl.UInt8 else codes)
 
 
 @compiled

@@ -22,7 +22,7 @@ from gate_runner.backtesting.panel import Day
 from gate_runner.backtesting.programs import chosen_sandbox
 from gate_runner.backtesting.returns import history_of_returns
 from gate_runner.backtesting.rules import Costs
-from gate_runner.backtesting.strategies import PROGRAMS_A_STEP
+from gate_runner.backtesting.strategies import programs_a_step
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
@@ -289,7 +289,7 @@ class Project:
         for name, key in keys.items():
             if key not in numbers:
                 firsts.setdefault(key, name)
-        size = PROGRAMS_A_STEP if any(map(is_program, named.values())) else TRIALS_A_STEP
+        size = programs_a_step(cluster) if any(map(is_program, named.values())) else TRIALS_A_STEP
         steps = ({name: named[name] for name in names} for names in chunked(firsts.values(), size))
         # A copy has none of the grids that were computed here, so it is small to send.
         shared = replace(self.simulator) if cluster.is_cluster else self.simulator

@@ -163,7 +163,7 @@ def _decision_timer(folder: str, dates: int) -> Callable[[], float]:
     def seconds() -> float:
         feed = _TimedFeed(simulator.panel.fields, strategy.program.columns, None)
         feed.starts = []
-        walk(strategy.program, feed, range(dates - _DECISIONS - 2, dates), Sandbox(), is_sealed=False)
+        walk(strategy.program, lambda: (feed, range(dates - _DECISIONS - 2, dates)), Sandbox(), is_sealed=False)
         return float(np.diff(feed.starts)[-_DECISIONS:].mean())
 
     return seconds

@@ -1,7 +1,8 @@
 """This script runs inside the sandbox, where it keeps the rows that it is sent and calls a program's functions.
 
 It is passed as text, perhaps to another interpreter, so it imports only Polars and the standard library. Each message
-is a line of JSON, and then Arrow streams of the sizes that the line gives. Each reply is JSON.
+is a line of JSON, and then Arrow streams of the sizes that the line gives. Each reply is a line of JSON, and then the
+bytes of any predicted values, as doubles.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import random
 import sys
 import traceback
 import types
+from array import array
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -67,7 +69,6 @@ class LoadedProgram:
         self.panel, self.targets = GrowingTable(), GrowingTable()
         self.today = pl.DataFrame()
         self.files: dict[str, GrowingTable] = {}  # In place of the panel, where a task has raw files.
-        self.labels: dict[str, pl.Series] = {}
         self.module = types.ModuleType("program")
         self.parameters: dict[str, Any] = {}
         self.model: Any = None
@@ -86,16 +87,10 @@ class LoadedProgram:
         self.parameters = self.model = parameters
         return {"fits": callable(getattr(self.module, "fit", None)), "libraries": _versions(source)}
 
-    def take(self, rows: pl.DataFrame, labels: dict[str, list[str]]) -> None:
-        """Add new `rows`, whose texts are numbers among all the `labels` that have been sent."""
-        for name, texts in labels.items():
-            if texts or name not in self.labels:
-                earlier = self.labels[name].to_list() if name in self.labels else []
-                self.labels[name] = pl.Series(name, earlier + texts, pl.String)
-            rows.replace_column(rows.get_column_index(name), self.labels[name].gather(rows[name]))
+    def take(self, rows: pl.DataFrame, todays: int) -> None:
+        """Add new `rows`, of which the last `todays` are those of the last date."""
         if rows.height:
-            dates = rows["date"]
-            self.today = rows[dates.search_sorted(dates[-1], side="left") :]
+            self.today = rows.slice(rows.height - todays)
         self.panel.add(rows)
 
     def take_files(self, names: list[str], frames: list[pl.DataFrame]) -> None:
@@ -120,9 +115,11 @@ class LoadedProgram:
         self.model = self.module.fit(past, **self.parameters)
         return {}
 
-    def predict(self) -> dict[str, Any]:
+    def predict(self) -> tuple[dict[str, Any], bytes]:
         signal = self.module.predict(self.past(), self.model)
-        if {"symbol", "value"} <= set(getattr(signal, "columns", ())):
+        if isinstance(signal, dict):
+            symbols, values = list(signal), list(signal.values())
+        elif {"symbol", "value"} <= set(getattr(signal, "columns", ())):
             symbols, values = list(signal["symbol"]), list(signal["value"])
         elif hasattr(signal, "items") and not hasattr(signal, "columns"):
             pairs = list(signal.items())
@@ -132,8 +129,8 @@ class LoadedProgram:
                 "predict must return a dict of values by symbol, or a frame of symbol and value, "
                 f"not {type(signal).__name__}"
             )
-        numbers = (math.nan if value is None else float(value) for value in values)
-        return {"symbols": list(map(str, symbols)), "values": [x if math.isfinite(x) else None for x in numbers]}
+        numbers = array("d", [math.nan if value is None else float(value) for value in values])
+        return {"symbols": list(map(str, symbols))}, numbers.tobytes()
 
 
 def _versions(source: str) -> dict[str, str]:
@@ -164,14 +161,15 @@ def main(receive: Callable[[], bytes | None], send: Callable[[bytes], None]) -> 
         if "tables" in request:
             program.take_files(request["tables"], frames)
         elif frames:
-            program.take(frames[0], request["labels"])
+            program.take(frames[0], request["todays"])
+        values = b""
         try:
             if request["step"] == "load":
                 reply = program.load(**request["program"])
             elif request["step"] == "fit":
                 reply = program.fit(program.past() if program.files else program.past_with(frames[1]))
             else:
-                reply = program.predict()
+                reply, values = program.predict()
         except (Exception, SystemExit) as error:
             reply = {"error": _traceback(error)}
-        send(json.dumps(reply).encode())
+        send(json.dumps(reply).encode() + b"\n" + values)

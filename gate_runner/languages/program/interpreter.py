@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from gate_runner._runtime.compiling import LIBRARIES_COMPILED
 from gate_runner.errors import printable
 from gate_runner.languages.program.limits import SandboxError
 
@@ -99,6 +100,7 @@ class Interpreter:
                 folder.mkdir(parents=True, exist_ok=True)
                 with FileLock(path.with_suffix(".lock")):
                     if not path.exists():
+                        LIBRARIES_COMPILED.set()
                         path.with_suffix(".part").write_bytes(_run(self.executable, _COMPILE, *_USUAL_LIBRARIES))
                         path.with_suffix(".part").replace(path)
         except OSError:  # With no place for a cache, programs only start more slowly.
@@ -128,9 +130,8 @@ def find_interpreter(python: str | None) -> Interpreter:
     others = [
         site for prefix in {*prefixes, "/usr", "/usr/local"} for site in Path(prefix).glob("lib*/python*/*-packages")
     ]
-    hidden += [
-        path for site in {*sites, *others} for pattern in (*_OWN_PACKAGES, *_SAMPLE_DATA) for path in site.glob(pattern)
-    ]
+    libraries = {site.resolve() for site in (*sites, *others)}
+    hidden += [path for site in libraries for pattern in (*_OWN_PACKAGES, *_SAMPLE_DATA) for path in site.glob(pattern)]
     installed = sorted(str(path) for site in sites for path in site.glob("*-info"))
     fingerprint = hashlib.sha256(repr((prefixes, version, installed, _COMPILE, _USUAL_LIBRARIES)).encode())
     return Interpreter(executable, tuple(folders), tuple(map(str, hidden)), fingerprint.hexdigest()[:32])

@@ -56,13 +56,24 @@ def in_mounted_folders(paths: Iterable[str], interpreter: Interpreter) -> tuple[
     return tuple(path for path in paths if any(map(Path(path).resolve().is_relative_to, folders)))
 
 
+def _below(path: Path, folder: Path) -> str | None:
+    """Return what follows `folder` in `path`, or None if it does not start so. `relative_to` is ten times slower."""
+    rest = str(path).removeprefix(str(folder))
+    return rest if rest != str(path) and rest[:1] in ("", "/") else None
+
+
 def _mounts(folders: list[Path], hidden: list[Path]) -> list[str]:
     """Return the options that mount `folders` read-only, and cover each hidden path wherever it shows in them."""
     options, covers = [], []
+    unlinked = [folder for folder in folders if folder.resolve() == folder]
     for folder in folders:
         real = folder.resolve()
-        options += ["--ro-bind", str(real), str(folder)]
-        covers += [str(folder / path.relative_to(real)) for path in hidden if path.is_relative_to(real)]
+        # A second name for a folder, such as lib64, stays a link. Mounted again, it would need its own covers.
+        if real != folder and real.is_dir() and real in unlinked:
+            options += ["--symlink", str(real), str(folder)]
+        else:
+            options += ["--ro-bind", str(real), str(folder)]
+            covers += [f"{folder}{rest}" for path in hidden if (rest := _below(path, real)) is not None]
     for path in _outermost(covers):
         if path.is_dir():
             options += ["--tmpfs", str(path), "--remount-ro", str(path)]
@@ -94,7 +105,7 @@ def _bubblewrap(mounts: list[str], given: Iterable[Path], disk: int, own_user: b
     for folder in _TMPFS:
         options += ["--perms", "0777", *(("--size", str(disk)) if _can_size_tmpfs(bwrap) else ()), "--tmpfs", folder]
     # Left to itself, bubblewrap makes some parents of a mount private to root.
-    targets = [Path(mounts[place + 2]) for place, option in enumerate(mounts) if option == "--ro-bind"]
+    targets = [Path(mounts[place + 2]) for place, option in enumerate(mounts) if option in ("--ro-bind", "--symlink")]
     for parent in sorted({parent for target in _outermost(map(str, targets)) for parent in target.parents[:-1]}):
         options += ["--dir", str(parent)]
     for path in given:

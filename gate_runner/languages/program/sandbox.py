@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,6 +62,7 @@ class Child:
                 start_new_session=True,
             )
             self._pipes = ours.pop_all()
+        _widen(self._outgoing)
         os.set_blocking(self._outgoing, False)
         os.set_blocking(self._incoming, False)
         command = [*plan["command"], str(reading), str(writing)]
@@ -77,8 +78,8 @@ class Child:
         """This is the processor time that the child and its descendants have used."""
         return float(self._ask(b"m")["cpu_seconds"])
 
-    def exchange(self, message: bytes) -> bytes:
-        """Send `message`, and return the reply.
+    def exchange(self, message: bytes, meanwhile: Callable[[], object] | None = None) -> bytes:
+        """Send `message`, and return the reply. `meanwhile` is our own work, to do while the child does its.
 
         A fault of the code raises `ProgramError`, and one of the sandbox or the machine raises `SandboxError`. After
         either, the child is dead.
@@ -86,7 +87,7 @@ class Child:
         if self._error or self._has_ended:
             raise self._error or ProgramError("the program has ended")
         try:
-            return self._round_trip(message, self._limits.wall_seconds, self._limits.reply_mb * MB)
+            return self._round_trip(message, self._limits.wall_seconds, self._limits.reply_mb * MB, meanwhile)
         except TimeoutError:
             fault: GateRunnerError = self._limits.passed("wall_seconds")
         except OverflowError:
@@ -124,12 +125,18 @@ class Child:
             return ProgramError(f"the program was ended by {signal.Signals(number).name} before it answered")
         return ProgramError(f"the program exited with status {status} before it answered")
 
-    def _round_trip(self, message: bytes, seconds: float, most_bytes: float) -> bytes:
+    def _round_trip(
+        self, message: bytes, seconds: float, most_bytes: float, meanwhile: Callable[[], object] | None = None
+    ) -> bytes:
         deadline = time.monotonic() + seconds
         unsent = memoryview(len(message).to_bytes(8, "little") + message)
         while unsent:
             _wait(self._outgoing, select.POLLOUT, deadline)
             unsent = unsent[os.write(self._outgoing, unsent) :]
+        if meanwhile:
+            start = time.monotonic()
+            meanwhile()
+            deadline += time.monotonic() - start
         size = int.from_bytes(self._read(8, deadline), "little")
         if size > most_bytes:
             raise OverflowError
@@ -189,6 +196,15 @@ class Child:
                 self._supervisor.communicate()
             if self._supervisor.wait():  # It may not have cleaned up.
                 shutil.rmtree(str(self._plan["scratch"]), ignore_errors=True)
+
+
+def _widen(pipe: int) -> None:
+    """Let a `pipe` hold a whole message, so that its two ends need not take turns."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(PermissionError):  # The user's pipes have used up their allowance.
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, MB)
 
 
 def _kills_for_memory() -> int:

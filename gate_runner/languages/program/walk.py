@@ -1,16 +1,16 @@
 """A program is *walked forward* here. It is sent each date only once it has made every earlier decision."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from pydantic import Field, ValidationError
 
-from gate_runner._runtime.kernels import Floats
+from gate_runner._runtime.kernels import Floats, Integers
 from gate_runner.errors import printable, quoted
 from gate_runner.languages.program.sandbox import Child, ProgramError, Sandbox
 from gate_runner.languages.program.strategy import Program
@@ -20,6 +20,7 @@ from gate_runner.markets.panel import Dates
 
 _MAX_SHOWN = 4_000  # Of a traceback, or of what was printed, in characters.
 _MAX_LIBRARIES = 100
+_ONE_VALUE_EACH = "it must give one value for each symbol, and no symbol twice"
 
 
 class RowSource(Protocol):
@@ -33,6 +34,10 @@ class RowSource(Protocol):
     def targets(self, horizon: int, start: int, stop: int) -> bytes | None: ...
 
     def asset_of(self, symbol: str, row: int) -> int | None: ...
+
+
+# It makes a source, and lists the rows at whose closes a program decides.
+Preparation = Callable[[], tuple[RowSource, Sequence[int]]]
 
 
 class Walk(NamedTuple):
@@ -58,7 +63,6 @@ class _Loaded(_ChildReply):
 
 class _Prediction(_ChildReply):
     symbols: list[str] = Field(default_factory=list)
-    values: list[float | None] = Field(default_factory=list)
 
 
 _Expected = TypeVar("_Expected", bound=_ChildReply)
@@ -77,13 +81,13 @@ class _RaisedError(ProgramError):
     """The program raised an error or gave a bad answer, but can still be called."""
 
 
-def walk(program: Program, feed: RowSource, rows: Sequence[int], sandbox: Sandbox, *, is_sealed: bool) -> Walk:
-    """Run a `program` in the `sandbox`, and have it decide at the close of each of the `feed`'s `rows`.
+def walk(program: Program, prepare: Preparation, sandbox: Sandbox, *, is_sealed: bool) -> Walk:
+    """Run a `program` in the `sandbox`, and have it decide on the rows that `prepare` gives, while it starts.
 
     A fault of the program raises `ProgramError`, with its traceback and the date. But where the rows are sealed, an
     error could carry them out, so a decision that fails holds cash and nothing of it is kept.
     """
-    walker = _Walker(program, feed, list(rows))
+    walker = _Walker(program, prepare)
     failure = None
     with sandbox.start(_script()) as child:
         try:
@@ -93,7 +97,7 @@ def walk(program: Program, feed: RowSource, rows: Sequence[int], sandbox: Sandbo
                 printed = f"\nIt printed:\n{_shown(child.printed)}" if child.printed.strip() else ""
                 failure = TracebackError(f"{quoted(program.keys.file_name)} failed {walker.doing}: {error}{printed}")
                 failure.cause = str(error).rpartition("\n")[2]
-    first_row = walker.rows[0] if walker.rows else feed.fields.rows
+    first_row = walker.rows[0] if walker.rows else walker.feed.fields.rows
     walked = Walk(walker.signal, first_row, walker.libraries, len(walker.rows) - walker.successes, child.cpu_seconds)
     if failure:
         failure.walk, failure.row = walked, walker.row
@@ -104,25 +108,42 @@ def walk(program: Program, feed: RowSource, rows: Sequence[int], sandbox: Sandbo
 class _Walker:
     """A walker keeps the state of one walk, which outlasts a program that dies."""
 
-    def __init__(self, program: Program, feed: RowSource, rows: list[int]) -> None:
-        self.keys, self.feed, self.rows = program.keys, feed, rows
-        self.signal = np.full((feed.fields.rows, feed.fields.assets), np.nan)
+    def __init__(self, program: Program, prepare: Preparation) -> None:
+        self.keys, self._prepare = program.keys, cache(prepare)
         self.libraries: dict[str, str] = {}
         self.successes = 0
         self.row = -1
         self.doing = "as it was loaded"
         self._rows_sent = self._targets_sent = 0
+        # The next message is made while the program works on the last.
+        self._next_message: dict[tuple[int, int], tuple[list[bytes], dict[str, object]]] = {}
+        # Most programs name the same symbols each time.
+        self._symbols: list[str] = []
+        self._assets: Integers = np.empty(0, np.int64)
+
+    @property
+    def feed(self) -> RowSource:
+        return self._prepare()[0]
+
+    @cached_property
+    def rows(self) -> list[int]:
+        return list(self._prepare()[1])
+
+    @cached_property
+    def signal(self) -> Floats:
+        return np.full((self.feed.fields.rows, self.feed.fields.assets), np.nan)
 
     def run(self, child: Child, *, forgives: bool) -> None:
         keys = self.keys
-        loaded = _ask(child, _Loaded, "load", program=keys.model_dump(include={"source", "file_name", "parameters"}))
+        program = keys.model_dump(include={"source", "file_name", "parameters"})
+        loaded, _ = _ask(child, _Loaded, "load", meanwhile=self._prepare, program=program)
         self.libraries = {printable(name[:50]): printable(version[:50]) for name, version in loaded.libraries.items()}
         if loaded.fits:
             self.rows = [row for row in self.rows if row + 1 >= keys.train_days]
             if not self.rows:
                 raise ProgramError(f"no decision comes after its train_days of {keys.train_days:,}: lower that")
         next_fit, has_model = 0, not loaded.fits
-        for row in self.rows:
+        for row, next_row in zip(self.rows, [*self.rows[1:], None], strict=False):
             self.row = row
             with suppress(*([_RaisedError] if forgives else [])):
                 if loaded.fits and row >= next_fit:
@@ -130,7 +151,7 @@ class _Walker:
                     self._fit(child, row)
                     has_model = True
                 if has_model:
-                    self._predict(child, row)
+                    self._predict(child, row, next_row)
                     self.successes += 1
 
     def _fit(self, child: Child, row: int) -> None:
@@ -142,33 +163,49 @@ class _Walker:
         frames, details = self._new_rows(row)
         _ask(child, _ChildReply, "fit", *frames, *filter(None, [targets]), **details)
 
-    def _predict(self, child: Child, row: int) -> None:
+    def _predict(self, child: Child, row: int, next_row: int | None) -> None:
         self.doing = f"in predict on {self.feed.dates[row]}"
         frames, details = self._new_rows(row)
-        reply = _ask(child, _Prediction, "predict", *frames, **details)
-        assets = [self.feed.asset_of(symbol, row) for symbol in reply.symbols]
-        if None in assets:
-            raise _RaisedError(f"it gave a value for {quoted(reply.symbols[assets.index(None)])}, which is no symbol")
-        if len(set(assets)) != len(assets) or len(assets) != len(reply.values):
-            raise _RaisedError("it must give one value for each symbol, and no symbol twice")
-        self.signal[row, np.array(assets, np.int64)] = np.array(reply.values, np.float64)
-        self.signal[row, np.isnan(self.feed.fields.grid("close")[row])] = np.nan
+
+        def make_next_message() -> None:
+            if next_row is not None:
+                self._next_message = {(row + 1, next_row + 1): self.feed.message(row + 1, next_row + 1)}
+
+        reply, content = _ask(child, _Prediction, "predict", *frames, meanwhile=make_next_message, **details)
+        if reply.symbols != self._symbols:
+            assets = [self.feed.asset_of(symbol, row) for symbol in reply.symbols]
+            if None in assets:
+                raise _RaisedError(
+                    f"it gave a value for {quoted(reply.symbols[assets.index(None)])}, which is no symbol"
+                )
+            if len(set(assets)) != len(assets):
+                raise _RaisedError(_ONE_VALUE_EACH)
+            self._symbols, self._assets = reply.symbols, np.array(assets, np.int64)
+        if len(content) != len(self._assets) * self.signal.itemsize:
+            raise _RaisedError(_ONE_VALUE_EACH)
+        values = np.frombuffer(content)
+        is_known = np.isfinite(values) & np.isfinite(self.feed.fields.grid("close")[row, self._assets])
+        self.signal[row, self._assets] = np.where(is_known, values, np.nan)
 
     def _new_rows(self, row: int) -> tuple[list[bytes], dict[str, object]]:
-        start, self._rows_sent = self._rows_sent, row + 1
-        return self.feed.message(start, row + 1)
+        span, self._rows_sent = (self._rows_sent, row + 1), row + 1
+        return self._next_message.pop(span, None) or self.feed.message(*span)
 
 
-def _ask(child: Child, expected: type[_Expected], step: str, *frames: bytes, **details: Any) -> _Expected:
+def _ask(
+    child: Child, expected: type[_Expected], step: str, *frames: bytes, meanwhile: Any = None, **details: Any
+) -> tuple[_Expected, bytes]:
+    """Return the child's reply, and the bytes that follow it."""
     request = json.dumps({"step": step, "sizes": list(map(len, frames)), **details}).encode()
+    line, _, content = child.exchange(b"".join([request, b"\n", *frames]), meanwhile).partition(b"\n")
     try:
-        reply = expected.model_validate_json(child.exchange(b"".join([request, b"\n", *frames])))
+        reply = expected.model_validate_json(line)
     except ValidationError:
         raise ProgramError("its process sent a reply that cannot be read") from None
     if reply.error is not None:
         child.require_within_limits()
         raise _RaisedError(f"\n{_shown(reply.error)}")
-    return reply
+    return reply, content
 
 
 def _shown(text: str) -> str:

@@ -81,7 +81,9 @@ def ordinary(public, python):
         pytest.skip("ordinary users may not make namespaces here")
     code = public / "code"
     shutil.copytree(ROOT / "gate_runner/languages/program", code / "gate_runner/languages/program")
-    shutil.copy(ROOT / "gate_runner/errors.py", code / "gate_runner")
+    (code / "gate_runner/_runtime").mkdir()
+    for name in ("errors.py", "_runtime/compiling.py"):
+        shutil.copy(ROOT / "gate_runner" / name, code / "gate_runner" / name)
     shutil.copy(sandbox_attempts.__file__, code)
     for name in ("psutil", "filelock", "platformdirs"):
         shutil.copytree(Path(find_spec(name).origin).parent, code / name)
