@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gate_runner.errors import GateRunnerError as GateRunnerError
     from gate_runner.projects.project import Project as Project
 
-__version__ = "3.0.0"
+__version__ = "3.1.0"
 
 # Loaded on first use, so that `gate-runner --help` imports no engine, and the core no platform.
 _CORE = {

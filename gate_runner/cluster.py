@@ -23,6 +23,8 @@ from gate_runner.settings import Settings
 
 # A few seconds of work: long enough to hide the scheduler, and little to lose with a worker.
 COMPLETIONS_A_PART = 32_768
+# The same where answers are programs, each of which runs for seconds or minutes.
+PROGRAMS_A_PART = 8
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Chunk:
     write: Callable[[Environment, Path], None]
 
 
-def scoring_parts(found: InputCheck) -> list[Chunk]:
+def scoring_parts(found: InputCheck, environment: Environment) -> list[Chunk]:
     @cache
     def digest(path: Path) -> str:
         with path.open("rb") as file:
@@ -46,7 +48,7 @@ def scoring_parts(found: InputCheck) -> list[Chunk]:
             len(span.numbers),
             partial(_score_span, span, found.extras, span.source.path.stat().st_size),
         )
-        for span in found.spans(COMPLETIONS_A_PART)
+        for span in found.spans(PROGRAMS_A_PART if environment.engine.runs_code else COMPLETIONS_A_PART)
     ]
 
 

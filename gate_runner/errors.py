@@ -64,4 +64,9 @@ class MissingExtraError(GateRunnerError, ImportError):
 
 def require_extra(module: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise MissingExtraError(f'this needs {module}: in a clone of Gate Runner, run pip install ".[{extra}]"')
+        raise MissingExtraError(f"this needs {module}: {how_to_add(extra)}")
+
+
+def how_to_add(extra: str) -> str:
+    """Return the advice for a missing `extra`."""
+    return f'install Gate Runner again with the extra {extra}, as in pip install "PATH[{extra}]" for a clone or a wheel'

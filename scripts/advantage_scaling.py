@@ -2,7 +2,7 @@
 
 The evidence leaves it uncertain whether a strategy has an edge. All the rollouts of a group share one market, and so
 one outcome, and differ in their claims. The policy is one number, its mean claim. This prints the table in
-docs/training.md.
+docs/evidence.md.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""What a suite costs in tokens: the table in docs/ranking.md.
+"""What a suite costs in tokens: the table in docs/evidence.md.
 
 The reference policy plays the first tasks of each suite, in the tokenizer's own chat template. Its input is counted as
 a server bills it, with the whole chat again on every turn. It writes only brief reasons, so thoughts come on top.

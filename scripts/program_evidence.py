@@ -3,10 +3,7 @@
 Noise is traded at no cost, where a false discovery is likeliest. The tests run the same checks at a small size.
 """
 
-import argparse
 import math
-import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from project_checks import real_stocks
-from project_evidence import ASSETS, OPEN_ROWS, noise, project_on, share
+from project_evidence import ASSETS, OPEN_ROWS, noise, print_table, project_on, share
 
 from gate_runner import Project
 from gate_runner._runtime.kernels import Floats
@@ -245,17 +242,5 @@ def nonlinear(folder: Path, panels: int) -> Rows:
 PARTS = {part.__name__: part for part in (agreement, stopping, nonlinear, false_discoveries)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--panels", type=int, default=200)
-    options = parser.parse_args()
-    print("| Case | Result |\n|---|---|")
-    for name in options.only:
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            for row in PARTS[name](Path(folder), options.panels):
-                print("|", " | ".join(row), "|", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_table(__doc__, PARTS, 200)

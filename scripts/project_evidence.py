@@ -1,4 +1,4 @@
-"""Measure what docs/projects.md says of projects, and print its table. It needs the `peers` extra, and POSIX.
+"""Measure what docs/evidence.md says of projects, and print its table. It needs the `peers` extra, and POSIX.
 
 Noise is traded at no cost, which is where a false discovery is likeliest. The speeds are in scripts/benchmark.
 """
@@ -213,17 +213,18 @@ def agreement(folder: Path, panels: int) -> Rows:
 PARTS = {part.__name__: part for part in (false_discoveries, power, seal, durability, agreement)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--panels", type=int, default=400)
+def print_table(description: str, parts: dict[str, Callable[[Path, int], Rows]], panels: int) -> None:
+    """Run the `parts` that the command line asks for, by default on so many `panels`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--panels", type=int, default=panels)
     options = parser.parse_args()
     print("| Case | Result |\n|---|---|")
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-            for row in PARTS[name](Path(folder), options.panels):
+            for row in parts[name](Path(folder), options.panels):
                 print("|", " | ".join(row), "|", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_table(__doc__, PARTS, 400)

@@ -1,4 +1,4 @@
-"""Make the README's pictures: parts of a real report and a real tear sheet, as Chromium shows them.
+"""Make the manual's pictures: parts of a real report and a real tear sheet, as Chromium shows them.
 
 It needs the `browser` extra and Chromium. The report's players are scripted researchers, on the tasks of wild-v2.
 """
@@ -35,7 +35,7 @@ def report_page(examples: int) -> str:
 
 
 def tear_sheet_page() -> str:
-    """Of the README's own prices."""
+    """Of the notebook's prices."""
     random = np.random.default_rng(0)
     returns = random.normal(0, 0.0006, (10, 40)).repeat(504, axis=0) + random.normal(0, 0.015, (5040, 40))
     closes = pl.DataFrame(100 * np.cumprod(1 + returns, axis=0), [f"S{n}" for n in range(40)])

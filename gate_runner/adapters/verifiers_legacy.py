@@ -6,7 +6,7 @@ from typing import Any
 
 from gate_runner.adapters.common import State, score_groups
 from gate_runner.benchmark import GateRunnerBenchmark, environment_of
-from gate_runner.errors import GateRunnerError, MissingExtraError, require_extra
+from gate_runner.errors import GateRunnerError, MissingExtraError, how_to_add, require_extra
 from gate_runner.grading.rewards import reward_behind
 from gate_runner.scoring.results import result_record
 from gate_runner.settings import Settings
@@ -44,7 +44,7 @@ def load_environment(
     vf: Any = verifiers
     if not hasattr(vf, "SingleTurnEnv"):
         raise MissingExtraError(
-            'load_environment needs verifiers 0.3.1: run pip install ".[verifiers-legacy]" in a clone of Gate Runner, '
+            f"load_environment needs verifiers 0.3.1: {how_to_add('verifiers-legacy')}; "
             "or with this version run vf-eval gate-runner"
         )
     from datasets import Dataset

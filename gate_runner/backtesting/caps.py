@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Flags, Floats
+from gate_runner._runtime.kernels import Flags, Floats, compiled, frozen_grid
+from gate_runner.backtesting.panel import Run
 from gate_runner.grading.track import ruined_period
 from gate_runner.languages.factor.accounting import Accounts, Orders
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.portfolios import Direct, Rebalances
-from gate_runner.languages.factor.sizing import Exposure, Sizing
+from gate_runner.languages.factor.section_kernels import group_count
+from gate_runner.languages.factor.sizing import Exposure, Sizing, TurnoverLimit
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.factor.window_kernels import FLAT
 
@@ -103,26 +105,37 @@ def _percent(share: float) -> str:
 
 
 def cap_report(backtest: Backtest, strategy: Strategy) -> CapReport | None:
-    """Return what the caps did to a `strategy` in a `backtest`. Give the same `backtest` for many, to share its work.
+    """Return what the caps did to a `strategy` in a `backtest`.
 
     There is no report for a plain strategy that cannot be capped, or that never asks for any weight.
     """
+    return reported_run(backtest, strategy)[0]
+
+
+def reported_run(backtest: Backtest, strategy: Strategy) -> tuple[CapReport | None, Run | None]:
+    """Return a `strategy`'s `cap_report` and, if that took a whole run of it, the run.
+
+    Give the same `backtest` for many, to share its work.
+    """
     weighting = strategy.portfolio
     if not strategy.steps and not isinstance(weighting, Direct):
-        return None
+        return None, None
     sizing = strategy.sizing or Sizing()
     rows, first = backtest.decided_rows(strategy), backtest.decision_rows.start
     signal = backtest.risks.values(strategy.signal, rows)
     sized = sizing.sized(weighting.uncapped(signal), Rebalances(backtest.risks, rows, signal, weighting))
     is_asked = np.isfinite(sized.shares)
     if not is_asked.any():
-        return None
+        return None, None
 
-    ruined = None
+    ruined = run = None
     if strategy.steps:
         accounts = Accounts(backtest.sessions, 1)
         holdings = accounts.hold(0, Orders(sized.weights, rows - first, strategy.max_turnover))
         ruined = ruined_period(accounts.totals.returns[0])
+        # A step of any other kind may change the weights.
+        if strategy.sizing and all(isinstance(step, Sizing | TurnoverLimit) for step in strategy.steps):
+            run = Run(accounts.totals.returns, accounts.totals.net_exposure, accounts.totals.turnover.sum(axis=1))
         is_asked &= rows - first <= (math.inf if ruined is None else ruined)
 
     def effect(key: str, value: float, is_binding: Flags, taken: Floats) -> CapEffect:
@@ -142,27 +155,42 @@ def cap_report(backtest: Backtest, strategy: Strategy) -> CapReport | None:
         caps.append(
             effect("max_turnover", strategy.max_turnover, traded >= strategy.max_turnover * (1 - _NEAR), missed)
         )
-    exposures = (_exposure_left(each, sizing, backtest, holdings.weight) for each in sizing.exposures)
-    return CapReport(tuple(caps), tuple(exposures), ruined)
+    exposures = (
+        _exposure_left(each, sizing, backtest, holdings.weight, accounts.totals.largest_weight[0] > 0)
+        for each in sizing.exposures
+    )
+    return CapReport(tuple(caps), tuple(exposures), ruined), run
 
 
-def _exposure_left(exposure: Exposure, sizing: Sizing, backtest: Backtest, weights: Floats) -> ExposureLeft:
-    """Measure the `weights` of each session that holds any, by the exposures at the close from which it is decided."""
-    values = sizing.values(exposure, backtest.risks, np.array(backtest.decision_rows))
-    is_known = np.isfinite(values)
-    known, held = np.where(is_known, values, 0.0), np.where(is_known, weights, 0.0)
-    if exposure.is_group:
-        kinds = int(known.max()) + 1
-        cells = known.astype(np.int64) + kinds * np.arange(len(held))[:, None]
-        nets = np.bincount(cells.ravel(), held.ravel(), kinds * len(held)).reshape(-1, kinds)
-        sizes, unit = np.abs(nets).max(axis=1), ", as the largest net weight of a group,"
-    else:
-        sizes, unit = np.abs((held * known).sum(axis=1)), ""
-        if exposure.formula:
-            counts = np.maximum(is_known.sum(axis=1), 1)
-            means = known.sum(axis=1) / counts
-            deviations = np.sqrt((np.square(known - means[:, None]) * is_known).sum(axis=1) / counts)
-            sizes /= np.where(deviations > FLAT * np.abs(means), deviations, np.where(means, np.abs(means), 1.0))
-            unit = ", in its deviations across assets,"
-    sizes = sizes[weights.any(axis=1)]
+def _exposure_left(
+    exposure: Exposure, sizing: Sizing, backtest: Backtest, weights: Floats, is_held: Flags
+) -> ExposureLeft:
+    """Measure the `weights` of each session that `is_held`, by the exposures at the close from which it is decided."""
+    values = frozen_grid(sizing.values(exposure, backtest.risks, np.array(backtest.decision_rows)))
+    nets = np.zeros((len(weights), group_count(values) if exposure.is_group else 1))
+    _add_exposures(weights, values, exposure.is_group, nets)
+    sizes, unit = np.abs(nets).max(axis=1), ", as the largest net weight of a group," * exposure.is_group
+    if exposure.formula and not exposure.is_group:
+        is_known = np.isfinite(values)
+        known, counts = np.where(is_known, values, 0.0), np.maximum(is_known.sum(axis=1), 1)
+        means = known.sum(axis=1) / counts
+        deviations = np.sqrt((np.square(known - means[:, None]) * is_known).sum(axis=1) / counts)
+        sizes /= np.where(deviations > FLAT * np.abs(means), deviations, np.where(means, np.abs(means), 1.0))
+        unit = ", in its deviations across assets,"
+    sizes = sizes[is_held]
     return ExposureLeft(exposure.name, unit, float(sizes.sum() / max(1, len(sizes))), float(sizes.max(initial=0)))
+
+
+@compiled
+def _add_exposures(weights: Floats, values: Floats, is_group: bool, nets: Floats) -> None:
+    """Add to `nets` each session's weight in each group, or else its weighted sum of the known `values`."""
+    for session in range(len(weights)):
+        total = 0.0
+        for asset in range(weights.shape[1]):
+            value = values[session, asset]
+            if abs(value) < np.inf:
+                if is_group:
+                    nets[session, np.uint64(value)] += weights[session, asset]
+                else:
+                    total += weights[session, asset] * value
+        nets[session, 0] += total

@@ -1,7 +1,7 @@
 """Strategies are run on a panel here, which gives their history and their holdings."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +33,13 @@ def programs_a_step(workers: Workers) -> int:
     return 1 if workers.is_cluster else 4
 
 
-def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers: Workers | None = None) -> History:
-    """Run each strategy unbroken on the `panel`, here or on `workers`, and return their history. All start together."""
+def history_of_strategies(
+    strategies: dict[str, Written], panel: Panel, workers: Workers | None = None, known: Mapping[str, Run] | None = None
+) -> History:
+    """Run each strategy unbroken on the `panel`, here or on `workers`, and return their history. All start together.
+
+    One whose run is `known` is not run again.
+    """
     sessions = sessions_for(strategies, panel)
     length = sessions.stop - sessions.start
     require_room(len(strategies), length)
@@ -43,8 +48,11 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
     run = Run(np.empty((len(parsed), length)), np.empty((len(parsed), length)), np.empty(len(parsed)))
     workers = workers if workers and len(parsed) > 1 else Workers()
     places: dict[bool, list[int]] = {True: [], False: []}
-    for place, strategy in enumerate(parsed):
-        places[isinstance(strategy, ProgramStrategy)].append(place)
+    for place, (name, strategy) in enumerate(zip(strategies, parsed, strict=True)):
+        if known and name in known:
+            run.returns[[place]], run.net_exposure[[place]], run.turnover[[place]] = known[name]
+        else:
+            places[isinstance(strategy, ProgramStrategy)].append(place)
     # A copy of the panel has none of the grids that were computed here, so it is small to send.
     jobs: list[tuple[Any, object, list[list[int]]]] = [
         (_backtest, (engine, sessions.start, fees), list(chunked(places[False], engine.batch_size))),
@@ -54,7 +62,7 @@ def history_of_strategies(strategies: dict[str, Written], panel: Panel, workers:
             list(chunked(places[True], programs_a_step(workers))),
         ),
     ]
-    with progress("backtesting", "strategies", len(parsed)) as bar:
+    with progress("backtesting", "strategies", sum(map(len, places.values()))) as bar:
         for work, shared, batches in (job for job in jobs if job[2]):
             results = workers.map(work, shared, ([parsed[place] for place in batch] for batch in batches))
             for number, result in enumerate(results):

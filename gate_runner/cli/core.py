@@ -64,7 +64,8 @@ def _show_episode(environment: "Environment", cutoff: int) -> None:
     if isinstance(episode := environment.episode(cutoff), DeskEpisode):
         typer.echo(
             "These are the calls of the informed player, a script that is given clean tables and hypotheses.\n"
-            "It backtests the program of one who trusts the files, and then its own. Both run in the sandbox."
+            "It backtests the program of one who trusts the files, and then its own. Both run in the sandbox.\n"
+            'At the end, "its program" is its answer as the sandbox ran it, and "informed" is the same without code.'
         )
         chat, trusting = demo_chat(episode)
         show_replay(replay(environment, cutoff, chat, {"its program": chat, "trusting": trusting}))
@@ -145,7 +146,7 @@ def score(
                 if cluster is None:
                     score_to_file(environment, output, list(found.spans()), found.extras, bar.update)
                 else:
-                    say(cluster.run(environment, scoring_parts(found), bar.update))
+                    say(cluster.run(environment, scoring_parts(found, environment), bar.update))
     if refused:
         raise GateRunnerError(f"groups scored: {found.groups:,}; refused: {len(refused):,}")
 

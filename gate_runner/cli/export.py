@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_runner.cli.support import Command, Scheduler, WorkersOption, open_environment, refuse_overwriting
+from gate_runner.cli.support import Command, Scheduler, WorkersOption, open_environment, refuse_overwriting, say
 from gate_runner.errors import GateRunnerError, require_choice, require_integer
 from gate_runner.scoring.suites import SUITES
 from gate_runner.settings import Settings
@@ -32,6 +32,7 @@ def markets(
     analysis.export_markets(
         GateRunnerBenchmark(**vars(settings)), output, split, examples, workers=workers, scheduler=scheduler
     )
+    _say_written(examples, output)
 
 
 def files(
@@ -50,6 +51,7 @@ def files(
         for task in tasks:
             environment.runner.write_files(task.as_of_index, output / task.task_id / "data")
             (output / task.task_id / "brief.md").write_text(task.question, encoding="utf-8")
+    _say_written(examples, output)
 
 
 def harbor(
@@ -68,6 +70,12 @@ def harbor(
     with progress("writing", "tasks", count, environment.tasks("eval", count)) as tasks:
         for task in tasks:
             write_task(environment, task, output / f"{suite}-{task.task_id}", secret_var)
+    _say_written(count, output)
+
+
+def _say_written(tasks: int, output: Path | str) -> None:
+    if output != "-":
+        say(f"wrote {output}: {tasks:,} task{'s' * (tasks != 1)}")
 
 
 def _environment_with_files(settings: Settings, output: Path) -> "Environment":
@@ -103,6 +111,7 @@ def verl(
     rows = dataset_rows(open_environment(settings), split, examples, group_size)
     with progress("writing", "tasks", examples, rows) as counted:
         write_parquet(output, map(pa.Table.from_pylist, chunked(counted, _ROWS_A_WRITE)))
+    _say_written(examples, output)
 
 
 def warm_start(
@@ -120,6 +129,7 @@ def warm_start(
     refuse_overwriting(output, *settings.input_paths)
     with progress("writing", "tasks", examples, warm_start_rows(open_environment(settings), examples)) as rows:
         write_jsonl(output, rows)
+    _say_written(examples, output)
 
 
 COMMANDS: dict[str, Command] = {

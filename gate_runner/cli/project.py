@@ -264,7 +264,7 @@ def confirm(
         sealed_path=sealed_path,
     )
     show_paragraphs(repr(verdict))
-    show_table(printable(f"Of {strategy_in_words(verdict.strategy)}"), verdict.shown())
+    show_table(printable(f"The strategy that was tested: {strategy_in_words(verdict.strategy)}"), verdict.shown())
     if verdict.caps:
         show_paragraphs("", verdict.caps)
     if verdict.basis:

@@ -200,7 +200,9 @@ def run(
     secret_var: str | None = None,
     examples: Annotated[int | None, typer.Option(help=f"How many tasks. {_PARTIAL}")] = None,
     n: Annotated[int | None, typer.Option("--n", "-n", help=f"Completions a task. {_PARTIAL}")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=0, help=f"The longest reply. {_PARTIAL}")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=0, help=f"The longest reply; by default, the suite's. {_PARTIAL}")
+    ] = None,
     temperature: Temperature = None,
     system_prompt: SystemPrompt = None,
     json_schema: JsonSchema = False,

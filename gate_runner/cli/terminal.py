@@ -108,8 +108,8 @@ def _show_call(number: int, trials: list[dict[str, Any]]) -> None:
         show(f"Call {number} was refused: {first['error']}")
         return
     if "printed" in first:
-        for trial in trials:
-            _show_code(f"Call {number}: {first['tool']}", trial)
+        for place, trial in enumerate(trials, 1):
+            _show_code(f"Call {number}: {first['tool']}" + f", {place} of {len(trials)}" * (len(trials) > 1), trial)
         return
     rows = [
         {

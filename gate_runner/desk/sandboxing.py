@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from gate_runner.errors import GateRunnerError, require_choice
+from gate_runner.errors import GateRunnerError, how_to_add, require_choice
 from gate_runner.languages.program.limits import Limits, ProgramError, SandboxError
 from gate_runner.languages.program.sandbox import Sandbox
 
@@ -45,7 +45,7 @@ def desk_sandbox(cpu_seconds: float = HIDDEN_SECONDS) -> Sandbox:
 def require_libraries() -> None:
     """Refuse unless the libraries that a brief promises are installed."""
     if missing := [name for module, name in LIBRARIES.items() if find_spec(module) is None]:
-        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: install the extra programs")
+        raise GateRunnerError(f"desk promises a model {', '.join(missing)}: {how_to_add('programs')}")
 
 
 def require_sandbox() -> None:

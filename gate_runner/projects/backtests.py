@@ -4,16 +4,18 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gate_runner.backtesting.caps import cap_report
+from gate_runner._runtime.threads import in_parallel
+from gate_runner.backtesting.caps import cap_report, reported_run
 from gate_runner.backtesting.strategies import walked
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.languages.answers import strategy_text
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.backtest import DECISION_LAG, Backtest
+from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.sandbox import ProgramError
 from gate_runner.languages.program.strategy import ProgramStrategy, is_program
@@ -82,10 +84,22 @@ def backtests(simulator: Simulator, named: dict[str, Written], *, in_full: bool 
     Unless `in_full`, what their caps did is left out.
     """
     strategies = [parsed_strategy(name, written, simulator) for name, written in named.items()]
-    history = simulator.backtest(named)
-    assert history.turnover is not None
     backtest = simulator.open_backtest
-    details = [_details(strategy, backtest, simulator, in_full=in_full) for strategy in strategies]
+    formulas = {name: one for name, one in zip(named, strategies, strict=True) if not isinstance(one, ProgramStrategy)}
+    # The report on a strategy's caps runs it too, and that need not be done twice.
+    reported = (
+        dict(zip(formulas, in_parallel(partial(reported_run, backtest), list(formulas.values())), strict=True))
+        if in_full
+        else {}
+    )
+    history = simulator.backtest(named, known={name: run for name, (_, run) in reported.items() if run})
+    assert history.turnover is not None
+    details = [
+        _program_details(strategy, simulator, in_full=in_full)
+        if isinstance(strategy, ProgramStrategy)
+        else {"caps": (report := reported.get(name, (None,))[0]) and asdict(report)}
+        for name, strategy in zip(named, strategies, strict=True)
+    ]
     for returns, strategy in zip(history.returns, strategies, strict=True):
         returns[: min([backtest.warm_up(strategy), *np.flatnonzero(np.nan_to_num(returns))[:1]])] = np.nan
     years = np.isfinite(history.returns).sum(axis=1) / history.periods_per_year
@@ -107,14 +121,11 @@ def backtests(simulator: Simulator, named: dict[str, Written], *, in_full: bool 
     return measured(trials, returns, simulator)
 
 
-def _details(strategy: Strategy, backtest: Backtest, simulator: Simulator, *, in_full: bool) -> dict[str, Any]:
-    """Return the `libraries` that a program has just run with and, if `in_full`, what a strategy's `caps` did."""
-    libraries = None
-    if isinstance(strategy, ProgramStrategy):
-        ((backtest, walk),) = walked([strategy], simulator.panel, slice(backtest.start, backtest.stop))
-        libraries = walk.libraries
+def _program_details(strategy: ProgramStrategy, simulator: Simulator, *, in_full: bool) -> dict[str, Any]:
+    """Return the `libraries` that a program has just run with and, if `in_full`, what its `caps` did."""
+    ((backtest, walk),) = walked([strategy], simulator.panel, slice(DECISION_LAG, simulator.panel.fields.rows))
     report = cap_report(backtest, strategy) if in_full else None
-    return {"libraries": libraries, "caps": report and asdict(report)}
+    return {"libraries": walk.libraries, "caps": report and asdict(report)}
 
 
 def signal_in_words(written: Written) -> str:

@@ -1,7 +1,7 @@
 """A project runs backtests on its rows here, under its terms and just as an audit does."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -13,7 +13,7 @@ from gate_runner.backtesting.benchmark_sets import STATE_FUNDING, require_indepe
 from gate_runner.backtesting.benchmarks import NONE
 from gate_runner.backtesting.cash import policy_cash
 from gate_runner.backtesting.history import Benchmark, History
-from gate_runner.backtesting.panel import Panel
+from gate_runner.backtesting.panel import Panel, Run
 from gate_runner.backtesting.programs import ProgramRunner
 from gate_runner.backtesting.rules import OWN_DATA_LANGUAGE, OWN_DATA_RULES, Costs, with_costs
 from gate_runner.backtesting.strategies import history_of_strategies, holdings_of_strategy, parsed_on
@@ -73,12 +73,16 @@ class Simulator:
         """Return a function from JSON text to a strategy or its fault. It remembers, as each trial is read twice."""
         return lru_cache(_STRATEGIES_KEPT)(lambda text: parsed_on(self.engine, json.loads(text)))
 
-    def backtest(self, strategies: dict[str, Written], first_row: int = 0) -> History:
+    def backtest(
+        self, strategies: dict[str, Written], first_row: int = 0, known: Mapping[str, Run] | None = None
+    ) -> History:
         """Return the history of named `strategies` that start flat at `first_row`, before any interest on cash.
 
-        The start does not depend on them, so each one's returns are the same in any company.
+        The start does not depend on them, so each one's returns are the same in any company. Some runs may be `known`.
         """
-        return history_of_strategies(strategies, replace(self.panel, start=self.data.market.dates[first_row]))
+        return history_of_strategies(
+            strategies, replace(self.panel, start=self.data.market.dates[first_row]), known=known
+        )
 
     @property
     def open_backtest(self) -> Backtest:

@@ -17,6 +17,7 @@ import costliest
 import desk_tasks
 import episodes
 import factor_sweep
+import first_run
 import formula_sweep
 import latency
 import loading
@@ -56,6 +57,7 @@ LONG = {
     "program-sweep": programs.sweep,
     "hedged": portfolios.hedged_strategies,
     "desk-episodes": desk_tasks.many_episodes,
+    "first-run": first_run.compiling,
     "soak": capacity.soak,
 }
 MEASURES = USUAL | LONG

@@ -30,7 +30,7 @@ def _backtest(panel: pl.DataFrame, portfolio: dict[str, Any]) -> None:
 
 def _times() -> list[float]:
     panel = _panel()
-    return median_seconds(3, lambda: _backtest(panel, HEDGED), lambda: _backtest(panel, PLAIN))
+    return median_seconds(2, lambda: _backtest(panel, HEDGED), lambda: _backtest(panel, PLAIN))
 
 
 def hedged_strategies() -> Rows:

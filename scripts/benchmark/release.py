@@ -40,9 +40,9 @@ class Scorer(NamedTuple):
 
 
 @cache
-def _released() -> "tempfile.TemporaryDirectory[str]":
+def released(commit: str = RELEASE) -> "tempfile.TemporaryDirectory[str]":
     folder = tempfile.TemporaryDirectory()
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE).stdout
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder.name, filter="data")
     return folder
@@ -61,7 +61,7 @@ def _scorer(root: Path) -> Iterator[Scorer]:
 def beside_release(settings: Mapping[str, Any], jobs: Sequence[Sequence[Groups]]) -> list[tuple[Timing, Timing]]:
     """For each of `jobs`, the median timing of its rounds, here and in the release. The first round only warms up."""
     results = []
-    with _scorer(CHECKOUT) as ours, _scorer(Path(_released().name)) as theirs:
+    with _scorer(CHECKOUT) as ours, _scorer(Path(released().name)) as theirs:
         for job in jobs:
             rounds = [(ours.time(settings, groups), theirs.time(settings, groups)) for groups in job]
             for new, old in rounds:

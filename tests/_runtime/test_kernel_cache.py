@@ -3,12 +3,14 @@ import dis
 import importlib
 import tempfile
 from pathlib import Path
+from threading import Event
 
 import numba
 import pytest
 from numba.extending import is_jitted
 
 import gate_runner
+from gate_runner._runtime import compiling
 from gate_runner._runtime.kernels import compiled
 
 PACKAGE = Path(gate_runner.__file__).parent
@@ -70,3 +72,14 @@ def test_no_kernel_goes_stale_when_another_file_changes(monkeypatch):
             read = {step.argval for step in dis.get_instructions(kernel.py_func) if step.opname == "LOAD_GLOBAL"}
             borrowed |= {name: names[name] for name in read & imported}
     assert borrowed == {"DECISION_LAG": 2, "FLAT": 1e-12, "GATE": 0.25, "NO_MOVEMENT": 1e-12, "WORST_SESSION": -0.99}
+
+
+def test_a_process_says_that_it_compiles_only_once_it_has_compiled_several_kernels(monkeypatch):
+    monkeypatch.setattr(compiling, "_SECONDS_BETWEEN_LOOKS", 0.005)
+    monkeypatch.setattr(compiling, "LIBRARIES_COMPILED", Event())
+    kernel = compiled(doubled)
+    monkeypatch.setattr(compiling, "KERNELS", [kernel])
+    announced = Event()
+    compiling.when_compiling(announced.set)
+    assert kernel(1) == 2 and not announced.wait(0.05)
+    assert (kernel(1.0), kernel(1j)) == (2, 2j) and announced.wait(30)

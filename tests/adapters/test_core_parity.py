@@ -37,10 +37,10 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, tmp_path):
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, "gate_runner.sampling.apis.openai", raising=False)
     monkeypatch.delitem(sys.modules, "gate_runner.sampling.apis.anthropic", raising=False)
-    with pytest.raises(ImportError, match=r'pip install ".\[verifiers-legacy\]"'):
+    with pytest.raises(ImportError, match=r'pip install "PATH\[verifiers-legacy\]"'):
         gate_runner.load_environment()
     with chat_server() as (url, _):
         sample = ("sample", "--input", "t.jsonl", "--output", "c.jsonl", "--model", "m", "--base-url", url)
-        assert 'pip install ".[openai]"' in refusal(*sample)
-        assert 'pip install ".[anthropic]"' in refusal(*sample, "--api", "anthropic")
-    assert 'pip install ".[cluster]"' in refusal("score", "--input", "t.jsonl", "--output", tmp_path, "--workers", 2)
+        assert 'pip install "PATH[openai]"' in refusal(*sample)
+        assert 'pip install "PATH[anthropic]"' in refusal(*sample, "--api", "anthropic")
+    assert 'pip install "PATH[cluster]"' in refusal("score", "--input", "t.jsonl", "--output", tmp_path, "--workers", 2)

@@ -5,10 +5,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from desk_support import TASK, answer, benchmark, engine, holding_two, prices_name
+from distributed import Client, LocalCluster
 from stub_server import chat_reply, chat_server, detailed_reply
-from support import cli, needs_sandbox, read_jsonl, refusal
+from support import cli, needs_sandbox, read_jsonl, refusal, write_jsonl
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner.errors import GateRunnerError
@@ -235,3 +237,30 @@ def test_harbors_scripts_give_the_reward_of_score(tmp_path, monkeypatch):
         [(tmp_path / "answer.json").read_text()], TASK
     )
     assert json.loads((tmp_path / "reward.json").read_text())["reward"] == result.reward not in (0, 0.1)
+
+
+def groups_of_programs(path):
+    groups = [
+        {"task_id": str(task), "as_of_index": task, "completions": [answer(holding_two(task=task)), ABSTAIN]}
+        for task in (TASK, TASK + 1)
+    ]
+    write_jsonl(path, groups)
+    return "score", "--dataset", "desk", "--windows", 4, "--window-days", 20, "--input", path, "--output"
+
+
+@needs_sandbox
+def test_workers_score_programs_as_one_process_does_and_refuse_with_no_sandbox(tmp_path, monkeypatch):
+    monkeypatch.setattr("gate_runner.cluster.PROGRAMS_A_PART", 2)
+    score = groups_of_programs(tmp_path / "groups.jsonl")
+    cli(*score, tmp_path / "local.parquet")
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        on_cluster = *score, tmp_path / "parts", "--scheduler", cluster.scheduler_address
+        client.run(lambda: os.environ.update(PATH=""))
+        said = refusal(*on_cluster)
+        assert "on a worker: desk runs a model's code only in a sandbox" in said
+        assert not list(tmp_path.glob("parts/part-*"))
+        client.run(lambda path: os.environ.update(PATH=path), os.environ["PATH"])
+        no_sandbox(monkeypatch)  # The client needs none.
+        assert "2 written" in cli(*on_cluster).stderr
+    assert pq.read_table(tmp_path / "parts").equals(pq.read_table(tmp_path / "local.parquet"))

@@ -96,7 +96,10 @@ class Sizing(PortfolioStep):
 
     def values(self, exposure: Exposure, risks: Risks, rows: Integers) -> Floats:
         """Return each asset's `exposure` at the closes of these `rows`, by [row, asset]."""
-        return risks.values(exposure.formula, rows) if exposure.formula else risks.betas(self._beta_sessions)[rows]
+        if exposure.formula:
+            return risks.values(exposure.formula, rows)
+        is_every_row = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        return risks.betas(self._beta_sessions)[slice(rows[0], rows[-1] + 1) if is_every_row else rows]
 
     def adjust(self, targets: Floats, rebalances: Rebalances) -> Floats:
         return self.sized(targets, rebalances).weights

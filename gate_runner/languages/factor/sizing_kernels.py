@@ -15,6 +15,7 @@ from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
 _NO_SIGNAL = 1e-9
 _NO_EXPOSURE = 1e-12
 _EXPOSURE_TOLERANCE = 1e-14
+_STALLED_TOLERANCE = 1e-11
 _SIZE_TOLERANCE = 1e-11
 _SINGULAR = 1e-10
 _MAX_STEPS = 100
@@ -32,8 +33,13 @@ class Bounds(NamedTuple):
     keeps_scale: bool  # The weights are never scaled up.
 
 
-# The exposures, as a sparse matrix: two grids by [exposure, member] give each entry's column and its value.
-Design = tuple[Integers, Floats, int]
+class _Design(NamedTuple):
+    """These are one rebalance's exposures, as a sparse matrix. Those that are groups come first."""
+
+    columns: Integers  # By [exposure, member]: the column of its entry. An exposure that is no group has one column.
+    loads: Floats  # The same: the entry's value, which is 1 for a group.
+    groups: int
+    products: Floats  # The lower half of the matrix's product with itself.
 
 
 @compiled
@@ -49,15 +55,16 @@ def sized_targets(
     shares = np.full(len(wanted), np.nan)
     is_capped = np.zeros(len(wanted), np.bool_)
     for place in range(len(wanted)):
-        members = np.flatnonzero(eligible[place])
-        signal = wanted[place][members]
+        members = _true_places(eligible[place])
+        signal = _taken(wanted[place], members)
         peak = _largest(signal)
         if peak == 0:
             continue
-        signal /= peak
+        for member in range(len(signal)):
+            signal[member] /= peak
         design = _design(groups, values, place, members)
         neutral = np.empty(len(members))
-        is_solved = _project(signal, 1.0, np.inf, design, np.zeros(design[2]), neutral)
+        is_solved = _project(signal, 1.0, np.inf, design, np.zeros(len(design.products)), neutral)
         if not is_solved or _largest(neutral) <= _NO_SIGNAL:
             continue
 
@@ -65,12 +72,12 @@ def sized_targets(
         deviation = _deviation(neutral, members, returns, rows[place], bounds)
         limit = peak if bounds.keeps_scale else np.inf
         scale = min(limit, bounds.gross / gross, bounds.deviation / deviation)
-        weights = scale * neutral
+        weights = _scaled(neutral, scale)
         final_deviation = scale * deviation
         if _largest(weights) > bounds.weight * (1 + _SIZE_TOLERANCE):
             is_capped[place] = True
             limit = min(limit, _MAX_GROWTH * scale)
-            final_deviation = _cap(neutral, scale, limit, design, members, returns, rows[place], bounds, weights)
+            weights, final_deviation = _cap(neutral, scale, limit, design, members, returns, rows[place], bounds)
         for member, asset in enumerate(members):
             targets[place, asset] = min(max(weights[member], -bounds.weight), bounds.weight)
         if bounds.deviation < np.inf:
@@ -85,25 +92,24 @@ def _cap(
     neutral: Floats,
     scale: float,
     limit: float,
-    design: Design,
+    design: _Design,
     members: Integers,
     returns: Floats,
     row: int,
     bounds: Bounds,
-    weights: Floats,
-) -> float:
-    """Cap the `weights` in place, at the scale up to `limit` that fills their bounds. Return their deviation."""
-    multipliers = np.zeros(design[2])
+) -> tuple[Floats, float]:
+    """Return the capped weights, at the scale up to `limit` that fills their bounds, and their deviation."""
+    multipliers = np.zeros(len(design.products))
     low, high = 0.0, np.inf
     last_scale = last_load = 0.0
     # Shrinking every weight alike keeps them neutral too. That stands until a search succeeds.
-    weights *= bounds.weight / _largest(weights)
+    weights = _scaled(neutral, bounds.weight / _largest(neutral))
     load = deviation = np.nan
     found = np.empty(len(weights))
     for _ in range(_MAX_STEPS):
         is_solved = _project(neutral, scale, bounds.weight, design, multipliers, found)
-        for member in range(len(weights) if is_solved else 0):
-            weights[member] = found[member]
+        if is_solved:
+            weights, found = found, weights
         deviation = _deviation(weights, members, returns, row, bounds)
         load = max(_gross(weights) / bounds.gross, deviation / bounds.deviation)
         if not is_solved or abs(load - 1) <= _SIZE_TOLERANCE or (load < 1 and scale >= limit):
@@ -114,36 +120,36 @@ def _cap(
             guess = min(4 * scale, (low + high) / 2)
         last_scale, last_load = scale, load
         scale = min(guess, 4 * scale, limit)
-        multipliers *= scale / last_scale
-    weights /= max(1.0, load)
-    return deviation / max(1.0, load)
+        multipliers = _scaled(multipliers, scale / last_scale)
+    return _scaled(weights, 1 / max(1.0, load)), deviation / max(1.0, load)
 
 
 @compiled
-def _design(groups: Floats, values: Floats, place: int, members: Integers) -> Design:
+def _design(groups: Floats, values: Floats, place: int, members: Integers) -> _Design:
     """Return one rebalance's exposures. Those that are numbers are made orthogonal, for precision."""
     count = len(members)
-    columns = np.empty((len(groups) + len(values), count), np.int64)
-    loads = np.ones(columns.shape)
+    columns = np.empty((len(groups) + len(values), count), np.uint64)
+    loads = np.empty(columns.shape)
     width = 0
     for kind in range(len(groups)):
-        labels = groups[kind, place][members]
-        column_of = np.full(int(_largest(labels)) + 1, -1)
+        labels = _taken(groups[kind, place], members)
+        column_of = np.zeros(int(_largest(labels)) + 1)  # Counted from 1.
         for member in range(count):
-            label = int(labels[member])
-            if column_of[label] < 0:
-                column_of[label] = width
+            label = np.uint64(labels[member])
+            if column_of[label] == 0:
                 width += 1
-            columns[kind, member] = column_of[label]
+                column_of[label] = width
+            columns[kind, member], loads[kind, member] = column_of[label] - 1, 1.0
     for kind in range(len(groups), len(columns)):
-        own = values[kind - len(groups), place][members]
-        own /= max(_largest(own), 1e-300)
+        own = _taken(values[kind - len(groups), place], members)
+        own = _scaled(own, 1 / max(_largest(own), 1e-300))
         for earlier in range(kind):
             products, squares = np.zeros(width), np.zeros(width)
             for member in range(count):
                 products[columns[earlier, member]] += own[member] * loads[earlier, member]
-                squares[columns[earlier, member]] += loads[earlier, member] ** 2
-            products /= squares + 1e-300
+                squares[columns[earlier, member]] += loads[earlier, member] * loads[earlier, member]
+            for column in range(width):
+                products[column] /= squares[column] + 1e-300
             for member in range(count):
                 own[member] -= products[columns[earlier, member]] * loads[earlier, member]
         left = _largest(own)
@@ -151,66 +157,88 @@ def _design(groups: Floats, values: Floats, place: int, members: Integers) -> De
             columns[kind, member] = width
             loads[kind, member] = own[member] / left if left > _NO_EXPOSURE else 0.0
         width += 1
-    return columns, loads, width
+    lower = np.zeros((width, width))
+    for kind in range(len(columns)):
+        for other in range(kind + 1):
+            for member in range(count):
+                lower[columns[kind, member], columns[other, member]] += loads[kind, member] * loads[other, member]
+    return _Design(columns, loads, len(groups), lower)
 
 
 @compiled
-def _project(signal: Floats, scale: float, cap: float, design: Design, multipliers: Floats, weights: Floats) -> bool:
+def _project(signal: Floats, scale: float, cap: float, design: _Design, multipliers: Floats, weights: Floats) -> bool:
     """Set `weights` to the neutral ones within the `cap` that are nearest to the scaled `signal`, and return whether
     they were found. The search starts from the `multipliers`, and updates them.
     """
     tolerance = _EXPOSURE_TOLERANCE * scale * _gross(signal)
     reach = scale * _largest(signal)
     exposures = _exposures(signal, scale, cap, design, multipliers, weights)
+    tried = np.empty(len(multipliers))
     least = np.inf
     for _ in range(_MAX_STEPS):
         left = _largest(exposures)
-        if left <= tolerance:
+        # Large multipliers round more coarsely, and can keep the search just short of the tolerance.
+        if left <= tolerance or (left >= least and left <= _STALLED_TOLERANCE * _gross(weights)):
             return True
         least = min(least, left)
         step = _newton_step(design, weights, cap, exposures, left / reach)
         for _ in range(_MAX_STEPS):
-            exposures = _exposures(signal, scale, cap, design, multipliers + step, weights)
+            for column in range(len(step)):
+                tried[column] = multipliers[column] + step[column]
+            exposures = _exposures(signal, scale, cap, design, tried, weights)
             # A step that overshoots is halved, unless it is much the best so far.
-            if _largest(exposures) <= least / 2 or (step * exposures).sum() >= 0:
+            if _largest(exposures) <= least / 2 or _dot(step, exposures) >= 0:
                 break
-            step /= 2
-        multipliers += step
+            step = _scaled(step, 0.5)
+        for column in range(len(step)):
+            multipliers[column] = tried[column]
     return False
 
 
 @compiled
 def _exposures(
-    signal: Floats, scale: float, cap: float, design: Design, multipliers: Floats, weights: Floats
+    signal: Floats, scale: float, cap: float, design: _Design, multipliers: Floats, weights: Floats
 ) -> Floats:
-    """Set the `weights` that these `multipliers` give, and return their exposures."""
-    columns, loads, width = design
-    exposures = np.zeros(width)
+    """Set the `weights` that these `multipliers` give, and return their exposures. Its loops are vectorised."""
     for member in range(len(signal)):
-        weight = scale * signal[member]
-        for kind in range(len(columns)):
-            weight -= multipliers[np.uint64(columns[kind, member])] * loads[kind, member]
-        weights[member] = weight = min(max(weight, -cap), cap)
-        for kind in range(len(columns)):
-            exposures[np.uint64(columns[kind, member])] += weight * loads[kind, member]
+        weights[member] = scale * signal[member]
+    for kind in range(len(design.columns)):
+        columns, loads = design.columns[kind], design.loads[kind]
+        if kind < design.groups:
+            for member in range(len(signal)):
+                weights[member] -= multipliers[columns[member]]
+        else:
+            multiplier = multipliers[columns[0]]
+            for member in range(len(signal)):
+                weights[member] -= multiplier * loads[member]
+    for member in range(len(signal)):
+        weight = weights[member]
+        weights[member] = cap if weight > cap else -cap if weight < -cap else weight
+    exposures = np.zeros(len(multipliers))
+    for kind in range(len(design.columns)):
+        columns = design.columns[kind]
+        if kind < design.groups:
+            for member in range(len(signal)):
+                exposures[columns[member]] += weights[member]
+        else:
+            exposures[columns[0]] = _dot(weights, design.loads[kind])
     return exposures
 
 
 @compiled
-def _newton_step(design: Design, weights: Floats, cap: float, exposures: Floats, damping: float) -> Floats:
+def _newton_step(design: _Design, weights: Floats, cap: float, exposures: Floats, damping: float) -> Floats:
     """Return the change of the multipliers that would remove the `exposures` if the same weights stayed capped.
 
     It solves by Cholesky's method. A column that no uncapped weight can move takes `damping` as its pivot.
     """
-    columns, loads, width = design
-    lower = np.zeros((width, width))
+    columns, loads, width = design.columns, design.loads, len(exposures)
+    lower = design.products.copy()
     for member in range(len(weights)):
-        if abs(weights[member]) < cap:
+        if abs(weights[member]) >= cap:
             for kind in range(len(columns)):
                 for other in range(kind + 1):
-                    cell = np.uint64(columns[kind, member]), np.uint64(columns[other, member])
-                    lower[cell] += loads[kind, member] * loads[other, member]
-    step = exposures.copy()
+                    lower[columns[kind, member], columns[other, member]] -= loads[kind, member] * loads[other, member]
+    step = _scaled(exposures, 1.0)
     for column in range(width):
         is_singular = lower[column, column] <= _SINGULAR
         pivot = np.sqrt(damping if is_singular else lower[column, column])
@@ -235,27 +263,77 @@ def _deviation(weights: Floats, members: Integers, returns: Floats, row: int, bo
     if bounds.deviation == np.inf:
         return 0.0
     earned = np.zeros(bounds.window)
-    for member, asset in enumerate(members):
-        weight = weights[member]
-        if weight != 0:
-            own = returns[asset, row + 1 - bounds.window : row + 1]
-            for session in range(len(own)):
-                earned[session] += weight * own[session]
-    earned -= earned.sum() / len(earned)
-    return float(np.sqrt((earned * earned).sum() / (len(earned) - 1)))
+    first, whole = np.uint64(row + 1 - bounds.window), len(members) - len(members) % 4
+    # Four assets are added at a time, which spares three in four of the reads and writes of `earned`.
+    for member in range(0, whole, 4):
+        a, b, c, d = members[member], members[member + 1], members[member + 2], members[member + 3]
+        of_a, of_b, of_c, of_d = weights[member], weights[member + 1], weights[member + 2], weights[member + 3]
+        for session in range(len(earned) if of_a or of_b or of_c or of_d else 0):
+            at = first + np.uint64(session)
+            earned[session] += (
+                of_a * returns[a, at] + of_b * returns[b, at] + of_c * returns[c, at] + of_d * returns[d, at]
+            )
+    total = 0.0
+    for session in range(len(earned)):
+        for member in range(whole, len(members)):
+            earned[session] += weights[member] * returns[members[member], first + np.uint64(session)]
+        total += earned[session]
+    for session in range(len(earned)):
+        earned[session] -= total / len(earned)
+    return float(np.sqrt(_dot(earned, earned) / (len(earned) - 1)))
+
+
+# Each step of a sum waits for the last. So the next three functions keep four sums, side by side.
 
 
 @compiled
 def _largest(values: Floats) -> float:
-    largest = 0.0
-    for value in values:
-        largest = max(largest, abs(value))
-    return largest
+    a = b = c = d = 0.0
+    for place in range(len(values)):
+        size = abs(values[place])
+        a, b, c, d = b, c, d, size if size > a else a
+    return max(a, b, c, d)
 
 
 @compiled
 def _gross(weights: Floats) -> float:
-    gross = 0.0
-    for weight in weights:
-        gross += abs(weight)
-    return gross
+    a = b = c = d = 0.0
+    for place in range(len(weights)):
+        a, b, c, d = b, c, d, a + abs(weights[place])
+    return a + b + c + d
+
+
+@compiled
+def _dot(first: Floats, second: Floats) -> float:
+    a = b = c = d = 0.0
+    for place in range(len(first)):
+        a, b, c, d = b, c, d, a + first[place] * second[place]
+    return a + b + c + d
+
+
+# These do what NumPy's expressions do, and compile several times faster.
+
+
+@compiled
+def _scaled(values: Floats, scale: float) -> Floats:
+    scaled = np.empty(len(values))
+    for place in range(len(values)):
+        scaled[place] = scale * values[place]
+    return scaled
+
+
+@compiled
+def _taken(values: Floats, places: Integers) -> Floats:
+    taken = np.empty(len(places))
+    for number in range(len(places)):
+        taken[number] = values[places[number]]
+    return taken
+
+
+@compiled
+def _true_places(flags: Flags) -> Integers:
+    places, count = np.empty(len(flags) + 1, np.uint64), 0
+    for place in range(len(flags)):
+        places[count] = place
+        count += flags[place]
+    return places[:count]

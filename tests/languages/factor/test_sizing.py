@@ -258,3 +258,13 @@ def test_released_rule_sets_refuse_what_agents_in_projects_are_told(panel):
     schema = json.dumps(strategy_schema(OWN_DATA_LANGUAGE.portfolios), allow_nan=False)
     keys = ("neutral", "max_weight", "gross", "target_volatility", "max_turnover", "rebalance")
     assert all(f'"{key}"' in brief and f'"{key}"' in schema for key in keys)
+
+
+def test_a_search_that_rounding_stalls_still_fills_the_gross_weight():
+    random = np.random.default_rng(1)
+    wanted, x, noise = random.standard_t(2, size=(3, 1_500, 200))
+    groups = random.integers(34, size=(2, 1_500, 200)).astype(float)
+    values = np.array([x, x + 1e-8 * noise, 1e12 * np.exp(x.clip(max=9)), 0 * x + 7])
+    rows = slice(762, 763)
+    targets = sized(wanted[rows], groups[:, rows].copy(), values[:, rows].copy(), Bounds(2.0, 0.013, np.inf, 2, False))
+    assert np.abs(targets).sum() == pytest.approx(2, abs=1e-9)
