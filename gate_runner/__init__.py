@@ -30,4 +30,6 @@ def __getattr__(name: str) -> Any:
         return [*_CORE, *(_VERIFIERS if "verifiers.v1" in sys.modules else ())]
     if home := (_CORE | _VERIFIERS).get(name):
         return getattr(import_module(f"{__name__}.{home}"), name)
+    if name in ("analysis", "datasets"):
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -63,7 +63,7 @@ class Settings:
         "Which of your panel's columns is which, by header or position from 1, as in date=Data,close=5.",
         written_as=str | None,
     )
-    features_path: object = _table("For --rules factor: fundamentals or other data, by symbol and available_date.")
+    features_path: object = _table("Fundamentals or other data for formulas, by symbol and available_date.")
     actions_path: object = _table(
         "Splits, dividends and delisting returns for your own panel, by date and symbol; or none if its jumps are real."
     )

@@ -112,7 +112,7 @@ class Panel:
         """Return the history of a `run`. The sentence `how` tells the reader when trades are made."""
         prices = "your panel" if self.dataset.name == USER_DATASET else f"the dataset {self.dataset.name}"
         execution = self.rules.execution
-        sentences = [f"Run on {prices}.", how, f"A trade costs {execution.cost_bps:g} bps and the asset's spread."]
+        sentences = [f"Run on {prices}.", how, f"A trade costs {execution.cost_bps:g} bp and the asset's spread."]
         sentences += [cost.meaning for cost in execution.other_costs]
         if execution.financing_bps and (run.net_exposure > _LEVERED).any():
             sentences.append(execution.financing_meaning)

@@ -66,5 +66,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As on standard error, a character that the encoding lacks is written as its escape.
         sys.stdout.reconfigure(errors="backslashreplace")
-    when_compiling(lambda: say("compiling for this machine, which takes some seconds, but only the first time"))
+    when_compiling(lambda: say("compiling the parts of the engine that this command needs; each is compiled only once"))
     app(prog_name="gate-runner")

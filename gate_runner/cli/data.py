@@ -172,7 +172,9 @@ def _summary(market: "Market") -> str:
     if market.columns:
         parts.append(f"further fields: {', '.join(market.columns)}")
     if incomplete := np.isnan(market.close).any(axis=0).sum():
-        parts.append(f"symbols that lack some dates: {incomplete:,}, so use --rules factor, or import with --trim")
+        parts.append(
+            f"symbols that lack some dates: {incomplete:,}, so use a project or --rules factor, or import with --trim"
+        )
     return "; ".join(parts)
 
 

@@ -387,6 +387,8 @@ def run(
         json_schema=False,
         system_prompt=system_prompt,
     )
+    if not (holdout := agent.project.holdout).sessions:
+        say(f"warning: {holdout.described()} What the model proposes cannot be confirmed until later dates are added.")
     reply = asyncio.run(run_model(server, asking, agent))
     for line in reply.completion.splitlines():
         show(f"> {line}")

@@ -62,7 +62,7 @@ def _bulk_times(groups: int) -> list[float]:
 
 
 def wild_in_bulk() -> Rows:
-    (wild, lab), peak = isolated(_bulk_times, 100)
+    (wild, lab), peak = isolated(_bulk_times, 60)
     yield "`wild`: each group, in bulk", f"{wild * 1e3:.1f} ms; {peak:,.0f} MB", f"{wild / lab:.2f} × the time on `lab`"
 
 

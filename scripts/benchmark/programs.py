@@ -1,9 +1,12 @@
 """Programs in the sandbox: a ridge beside a plain loop, our own time for a decision, and a sweep."""
 
 import io
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -104,17 +107,19 @@ def _ours_alone() -> None:
 
 
 def ridge() -> Rows:
-    """Ours includes checking the prices, making a project and starting Python. The loop has its libraries loaded."""
+    """Ours includes checking the prices, making a project, and starting Python with scikit-learn in the sandbox."""
     import pandas as pd
 
     panel = _panel()
     prices = pd.DataFrame(random_closes(DATES + SEALED_DATES, SYMBOLS)[:DATES])
     assert abs(_sharpes(panel, [1.0])[0] - _plain_loop(prices)) < 1e-6
-    ours, theirs = median_seconds(5, lambda: _sharpes(panel, [1.0]), lambda: _plain_loop(prices))
+    imports = partial(subprocess.run, [sys.executable, "-c", "import pandas, sklearn.linear_model"], check=True)
+    ours, loop, starting = median_seconds(5, lambda: _sharpes(panel, [1.0]), lambda: _plain_loop(prices), imports)
     yield (
         f"A ridge on {len(COLUMNS)} formulas, refitted yearly and traded weekly on {DATES:,} × {SYMBOLS}",
         f"{ours:.1f} s; {metered(_ours_alone).megabytes:,.0f} MB",
-        f"{ours / theirs:.1f} × the time of a loop in pandas and scikit-learn ({theirs:.1f} s)",
+        f"{ours / (starting + loop):.1f} × the time of a pandas and scikit-learn script ({starting + loop:.1f} s), and "
+        f"{ours / loop:.1f} × that of its loop without its imports",
     )
 
 

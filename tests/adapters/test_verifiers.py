@@ -1,12 +1,9 @@
-import shutil
-import subprocess
-import sys
 import tomllib
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 import research_script as script
+from forked_scripts import run_script
 from reasoning_group import FAILING_200S, REASONING_GROUP, TOO_LONG, expected_results, failures_then_the_group
 from stub_server import GROUP, chat_reply, chat_server, counted, detailed_reply
 from support import ROOT, benchmark_for, read_jsonl
@@ -24,9 +21,8 @@ def vf_eval(folder, url, options):
         "gate-runner -m stub -r 1 -c 1 --env.max-concurrent-agents 1 "
         f"--client.base-url {url} --client.api-key-var STUB_KEY --no-push --no-rich -o out"
     )
-    command = [shutil.which("vf-eval", path=Path(sys.executable).parent), *fixed.split(), *options.split()]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    status, printed = run_script("vf-eval", [*fixed.split(), *options.split()], folder)
+    assert status == 0, printed
     (path,) = folder.glob("out/**/traces.jsonl")
     return read_jsonl(path)
 

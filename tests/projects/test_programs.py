@@ -262,3 +262,13 @@ def test_no_way_of_staking_passes_for_an_edge(name):
 @needs_sandbox
 def test_trees_find_an_edge_that_a_ridge_misses(tmp_path):
     assert [nonlinear_verdict(tmp_path / model, 3, model).confirmed for model in MODELS] == [False, True]
+
+
+@needs_sandbox
+def test_a_fit_that_lacks_its_parameters_says_where_they_go(tmp_path):
+    with pytest.raises(
+        GateRunnerError, match=r"argument: 'alpha'\): give its \"parameters\" in a strategy's JSON file"
+    ):
+        Project.create(tmp_path / "p", stock_panel()).backtest(
+            program(f"def fit(past, alpha): pass\n{TREND}", train_days=50)
+        )

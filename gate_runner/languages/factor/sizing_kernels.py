@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
     keeps_scale: bool  # The weights are never scaled up.
 
 
-class _Design(NamedTuple):
+class _ExposureMatrix(NamedTuple):
     """These are one rebalance's exposures, as a sparse matrix. Those that are groups come first."""
 
     columns: Integers  # By [exposure, member]: the column of its entry. An exposure that is no group has one column.
@@ -92,7 +92,7 @@ def _cap(
     neutral: Floats,
     scale: float,
     limit: float,
-    design: _Design,
+    design: _ExposureMatrix,
     members: Integers,
     returns: Floats,
     row: int,
@@ -125,7 +125,7 @@ def _cap(
 
 
 @compiled
-def _design(groups: Floats, values: Floats, place: int, members: Integers) -> _Design:
+def _design(groups: Floats, values: Floats, place: int, members: Integers) -> _ExposureMatrix:
     """Return one rebalance's exposures. Those that are numbers are made orthogonal, for precision."""
     count = len(members)
     columns = np.empty((len(groups) + len(values), count), np.uint64)
@@ -162,11 +162,13 @@ def _design(groups: Floats, values: Floats, place: int, members: Integers) -> _D
         for other in range(kind + 1):
             for member in range(count):
                 lower[columns[kind, member], columns[other, member]] += loads[kind, member] * loads[other, member]
-    return _Design(columns, loads, len(groups), lower)
+    return _ExposureMatrix(columns, loads, len(groups), lower)
 
 
 @compiled
-def _project(signal: Floats, scale: float, cap: float, design: _Design, multipliers: Floats, weights: Floats) -> bool:
+def _project(
+    signal: Floats, scale: float, cap: float, design: _ExposureMatrix, multipliers: Floats, weights: Floats
+) -> bool:
     """Set `weights` to the neutral ones within the `cap` that are nearest to the scaled `signal`, and return whether
     they were found. The search starts from the `multipliers`, and updates them.
     """
@@ -197,7 +199,7 @@ def _project(signal: Floats, scale: float, cap: float, design: _Design, multipli
 
 @compiled
 def _exposures(
-    signal: Floats, scale: float, cap: float, design: _Design, multipliers: Floats, weights: Floats
+    signal: Floats, scale: float, cap: float, design: _ExposureMatrix, multipliers: Floats, weights: Floats
 ) -> Floats:
     """Set the `weights` that these `multipliers` give, and return their exposures. Its loops are vectorised."""
     for member in range(len(signal)):
@@ -226,7 +228,7 @@ def _exposures(
 
 
 @compiled
-def _newton_step(design: _Design, weights: Floats, cap: float, exposures: Floats, damping: float) -> Floats:
+def _newton_step(design: _ExposureMatrix, weights: Floats, cap: float, exposures: Floats, damping: float) -> Floats:
     """Return the change of the multipliers that would remove the `exposures` if the same weights stayed capped.
 
     It solves by Cholesky's method. A column that no uncapped weight can move takes `damping` as its pivot.

@@ -8,6 +8,7 @@ bytes of any predicted values, as doubles.
 from __future__ import annotations
 
 import ast
+import inspect
 import io
 import json
 import linecache
@@ -72,6 +73,7 @@ class LoadedProgram:
         self.module = types.ModuleType("program")
         self.parameters: dict[str, Any] = {}
         self.model: Any = None
+        self.symbols: list[str] = []  # A prediction for the same ones as the last does not name them again.
 
     def load(self, source: str, file_name: str, parameters: dict[str, Any]) -> dict[str, Any]:
         """Run the program's text. Return whether it fits a model, and the versions of what it imports."""
@@ -112,6 +114,13 @@ class LoadedProgram:
 
     def fit(self, past: Past) -> dict[str, Any]:
         self.model = None
+        if not (self.parameters or self.files):
+            try:
+                inspect.signature(self.module.fit).bind(past)
+            except TypeError as error:
+                raise TypeError(
+                    f'fit cannot be called ({error}): give its "parameters" in a strategy\'s JSON file'
+                ) from None
         self.model = self.module.fit(past, **self.parameters)
         return {}
 
@@ -130,7 +139,8 @@ class LoadedProgram:
                 f"not {type(signal).__name__}"
             )
         numbers = array("d", [math.nan if value is None else float(value) for value in values])
-        return {"symbols": list(map(str, symbols))}, numbers.tobytes()
+        last, self.symbols = self.symbols, list(map(str, symbols))
+        return {} if self.symbols == last else {"symbols": self.symbols}, numbers.tobytes()
 
 
 def _versions(source: str) -> dict[str, str]:

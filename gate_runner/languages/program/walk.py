@@ -62,7 +62,7 @@ class _Loaded(_ChildReply):
 
 
 class _Prediction(_ChildReply):
-    symbols: list[str] = Field(default_factory=list)
+    symbols: list[str] | None = None  # None stands for the same as last time.
 
 
 _Expected = TypeVar("_Expected", bound=_ChildReply)
@@ -117,9 +117,8 @@ class _Walker:
         self._rows_sent = self._targets_sent = 0
         # The next message is made while the program works on the last.
         self._next_message: dict[tuple[int, int], tuple[list[bytes], dict[str, object]]] = {}
-        # Most programs name the same symbols each time.
         self._symbols: list[str] = []
-        self._assets: Integers = np.empty(0, np.int64)
+        self._assets: Integers | None = None  # Those of the symbols, once they have been checked.
 
     @property
     def feed(self) -> RowSource:
@@ -172,15 +171,17 @@ class _Walker:
                 self._next_message = {(row + 1, next_row + 1): self.feed.message(row + 1, next_row + 1)}
 
         reply, content = _ask(child, _Prediction, "predict", *frames, meanwhile=make_next_message, **details)
-        if reply.symbols != self._symbols:
-            assets = [self.feed.asset_of(symbol, row) for symbol in reply.symbols]
+        if reply.symbols is not None:
+            self._symbols, self._assets = reply.symbols, None
+        if self._assets is None:
+            assets = [self.feed.asset_of(symbol, row) for symbol in self._symbols]
             if None in assets:
                 raise _RaisedError(
-                    f"it gave a value for {quoted(reply.symbols[assets.index(None)])}, which is no symbol"
+                    f"it gave a value for {quoted(self._symbols[assets.index(None)])}, which is no symbol"
                 )
             if len(set(assets)) != len(assets):
                 raise _RaisedError(_ONE_VALUE_EACH)
-            self._symbols, self._assets = reply.symbols, np.array(assets, np.int64)
+            self._assets = np.array(assets, np.int64)
         if len(content) != len(self._assets) * self.signal.itemsize:
             raise _RaisedError(_ONE_VALUE_EACH)
         values = np.frombuffer(content)
