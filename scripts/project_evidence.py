@@ -8,7 +8,7 @@ import json
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -213,7 +213,7 @@ def agreement(folder: Path, panels: int) -> Rows:
 PARTS = {part.__name__: part for part in (false_discoveries, power, seal, durability, agreement)}
 
 
-def print_table(description: str, parts: dict[str, Callable[[Path, int], Rows]], panels: int) -> None:
+def print_table(description: str, parts: Mapping[str, Callable[[Path, int], Rows]], panels: int) -> None:
     """Run the `parts` that the command line asks for, by default on so many `panels`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

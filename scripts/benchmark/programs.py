@@ -1,6 +1,5 @@
 """Programs in the sandbox: a ridge beside a plain loop, our own time for a decision, and a sweep."""
 
-import io
 import subprocess
 import sys
 import tempfile
@@ -123,17 +122,14 @@ def ridge() -> Rows:
     )
 
 
-# The least that a ridge in another process could do: read a date's rows, predict, and write the values back.
-_BARE_RIDGE = f"""
-import io, numpy as np, polars as pl
-from sklearn.linear_model import Ridge
+# The least that the same `predict` needs in another process: to be sent a date's rows, and to send its values back.
+_BARE_RIDGE = f"""{RIDGE}
+import array, numpy as np, polars as pl
 
 def main(receive, send):
     model = Ridge().fit(np.eye({len(COLUMNS)}), np.arange({len(COLUMNS)}))
     while message := receive():
-        today = pl.read_ipc_stream(message)
-        values = pl.DataFrame({{"symbol": today["symbol"], "value": model.predict(today[{list(COLUMNS)}].to_numpy())}})
-        send(values.write_ipc_stream(None).getvalue())
+        send(array.array("d", predict({{"today": pl.read_ipc_stream(message)}}, model).values()).tobytes())
 """
 _DECISIONS = 500
 
@@ -155,8 +151,8 @@ def _bare_seconds() -> float:
     with Sandbox().start(_BARE_RIDGE) as child:
         for _ in range(_DECISIONS + 2):
             starts.append(time.perf_counter())
-            pl.read_ipc_stream(io.BytesIO(child.exchange(today.write_ipc_stream(None).getvalue())))
-    return float(np.diff(starts)[1:].mean())
+            np.frombuffer(child.exchange(today.write_ipc_stream(None).getvalue()))
+    return float(np.median(np.diff(starts)))
 
 
 def _decision_timer(folder: str, dates: int) -> Callable[[], float]:
@@ -169,7 +165,7 @@ def _decision_timer(folder: str, dates: int) -> Callable[[], float]:
         feed = _TimedFeed(simulator.panel.fields, strategy.program.columns, None)
         feed.starts = []
         walk(strategy.program, lambda: (feed, range(dates - _DECISIONS - 2, dates)), Sandbox(), is_sealed=False)
-        return float(np.diff(feed.starts)[-_DECISIONS:].mean())
+        return float(np.median(np.diff(feed.starts)[-_DECISIONS:]))
 
     return seconds
 

@@ -127,8 +127,8 @@ def trap_and_twin(kind):
 
 def test_only_the_closes_tell_costs_from_its_twin():
     trap, twin = trap_and_twin("costs")
-    for name, grid in (trap.features | trap.columns).items():
-        np.testing.assert_array_equal(grid, (twin.features | twin.columns)[name])
+    for name, grid in {**trap.features, **trap.columns}.items():
+        np.testing.assert_array_equal(grid, {**twin.features, **twin.columns}[name])
 
 
 def test_stale_closes_are_no_calmer_than_their_twins():

@@ -1,13 +1,14 @@
 """A market starts as assets with no edge. This module draws them, and holds the types that traps work on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gate_runner._runtime.kernels import Flags, Floats
+from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled, frozen_grid
 from gate_runner.datasets.generated import MarketSeed, compounded, fat_tailed, smoothed
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.markets.panel import MIN_CUTOFF, SPREAD_BOUNDS_BPS, YEAR, Market
@@ -45,11 +46,54 @@ class MomentsAfterBeta:
 
     def sharpe(self, weights: Floats, costs: Floats, rows: slice) -> float:
         """Return the Sharpe ratio for one session of `weights` that pay `costs`. Both are by [session, asset]."""
-        earned = np.einsum("sa,sa->", weights, self.alphas[rows]) - costs.sum()
-        own = weights * self.own_volatility[rows]
-        shared = np.einsum("sa,ga->sg", weights, self.members.T.copy()) * self.sector_volatility
-        variance = np.einsum("sa,sa->", own, own) + np.einsum("sg,sg->", shared, shared)
-        return float(earned) / math.sqrt(variance * len(weights))
+        held, alphas, volatility = map(frozen_grid, (weights, self.alphas[rows], self.own_volatility[rows]))
+        earned, own, shared = _summed_moments(held, alphas, volatility, self._sectors, np.zeros(self.members.shape[1]))
+        return float(earned - costs.sum()) / math.sqrt((own + shared * self.sector_volatility**2) * len(weights))
+
+    @cached_property
+    def _sectors(self) -> Integers:
+        return np.asarray(self.members.argmax(axis=1), np.uint64)
+
+
+@compiled
+def _summed_moments(
+    weights: Floats, alphas: Floats, volatility: Floats, sectors: Integers, nets: Floats
+) -> tuple[float, float, float]:
+    """Return the sums of the alphas that are earned, of the own variances, and of the squared weights of sectors."""
+    earned = own = shared = 0.0
+    for session in range(len(weights)):
+        for asset in range(weights.shape[1]):
+            weight = weights[session, asset]
+            risk = weight * volatility[session, asset]
+            earned += weight * alphas[session, asset]
+            own += risk * risk
+            nets[sectors[asset]] += weight
+        for sector in range(len(nets)):
+            shared += nets[sector] * nets[sector]
+            nets[sector] = 0.0
+    return earned, own, shared
+
+
+class LazyGrids(Mapping[str, Floats]):
+    """Each of these grids is made when it is first read. To score an answer takes few of a market's fields."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], Floats]]) -> None:
+        self._makers = {name: cache(make) for name, make in makers.items()}
+
+    def __getitem__(self, name: str) -> Floats:
+        return self._makers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __reduce__(self) -> tuple[type[dict[str, Floats]], tuple[dict[str, Floats]]]:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +106,18 @@ class VendorMarket(Market):
     def before(self, row: int) -> Market:
         """Return the vendor's history up to `row`, which is at most the cutoff. No hidden row affects it."""
         assert row <= CUTOFF_ROW
-        known = super().before(row)
+        known = Market.before(replace(self, features={}), row)
         close = known.close if self.shown_close is None else self.shown_close[:row]
-        shown = {name: values[:row] for name, values in self.shown_features.items()}
-        return replace(known, close=close, features={**known.features, **shown})
+
+        def shown(name: str) -> Floats:
+            return (self.shown_features if name in self.shown_features else self.features)[name][:row]
+
+        return replace(known, close=close, features=LazyGrids({name: partial(shown, name) for name in self.features}))
 
     def with_flat_spread(self, spread_bps: float | None) -> Market:
         """Return the market with one spread for every trade, which the field `spread` then shows."""
         flat = super().with_flat_spread(spread_bps)
-        return replace(flat, features={**flat.features, "spread": flat.spread_bps})
+        return flat if spread_bps is None else replace(flat, features={**flat.features, "spread": flat.spread_bps})
 
 
 class Assets(NamedTuple):

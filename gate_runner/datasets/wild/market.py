@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gate_runner.datasets.wild.assets import (
     DECIDED,
     SECTORS,
     Assets,
+    LazyGrids,
     VendorMarket,
     draw_assets,
     shown_sharpe,
@@ -41,17 +43,8 @@ def wild_market(version: WildVersion, recipe: MarketSeed, horizon: int, design: 
     assets = draw_assets(recipe, rows, design.has_only_survivors, version.volume_response)
     for effect in design.effects:
         assets = effect.source.marked_assets(effect, assets)
-    features, shown_features = {}, {}
-    for number, vendor_field in enumerate(design.fields):
-        random = recipe.stream(10 + number)
-        if vendor_field.period == 1:
-            features[vendor_field.name] = _daily(vendor_field, random, assets)
-            continue
-        features[vendor_field.name], dated_early = _periodic(vendor_field, random, assets, design)
-        if vendor_field.is_late:
-            shown_features[vendor_field.name] = dated_early
     spread_bps = np.tile(assets.spreads, (rows, 1))
-    features |= {"spread": spread_bps, "sector": np.broadcast_to(assets.sectors, spread_bps.shape)}
+    features, shown_features = _features(recipe, design, assets, spread_bps)
     plain = VendorMarket(
         nominal_dates(rows),
         _SYMBOLS,
@@ -78,6 +71,25 @@ def wild_market(version: WildVersion, recipe: MarketSeed, horizon: int, design: 
     return market
 
 
+def _features(recipe: MarketSeed, design: Design, assets: Assets, spread_bps: Floats) -> tuple[LazyGrids, LazyGrids]:
+    """Return the features as they were published, and the histories of those that the vendor dates too early."""
+
+    @cache
+    def both(number: int) -> tuple[Floats, Floats]:
+        vendor_field, random = design.fields[number], recipe.stream(10 + number)
+        if vendor_field.period == 1:
+            return (_daily(vendor_field, random, assets),) * 2
+        return _periodic(vendor_field, random, assets, design)
+
+    def one(number: int, is_shown: bool) -> Floats:
+        return both(number)[is_shown]
+
+    published = {field.name: partial(one, number, False) for number, field in enumerate(design.fields)}
+    early = {field.name: partial(one, number, True) for number, field in enumerate(design.fields) if field.is_late}
+    sectors = np.broadcast_to(assets.sectors, spread_bps.shape)
+    return LazyGrids({**published, "spread": lambda: spread_bps, "sector": lambda: sectors}), LazyGrids(early)
+
+
 def _daily(vendor_field: VendorField, random: np.random.Generator, assets: Assets) -> Floats:
     sizes = assets.spreads ** (_TILT_POWER * vendor_field.spread_tilt)
     swings = smoothed(random.standard_normal((len(assets.returns), ASSETS)), vendor_field.half_life)
@@ -88,7 +100,7 @@ def _daily(vendor_field: VendorField, random: np.random.Generator, assets: Asset
 def _periodic(
     vendor_field: VendorField, random: np.random.Generator, assets: Assets, design: Design
 ) -> tuple[Floats, Floats]:
-    """Return the field as it was published, and its history with each value dated at its period's end."""
+    """Return the field as it was published, and its history, in which a late one is dated at its period's end."""
     period, lag = vendor_field.period, vendor_field.lag
     rows = len(assets.returns)
     # Each asset has its own calendar: its period number n ends on the row `n × period − offset`.
@@ -108,6 +120,8 @@ def _periodic(
     # A column of this runs from `lag` rows before the first row.
     dated = np.empty((lag + rows, ASSETS))
     _fill_by_row(frozen_grid(values), period, offsets - lag, dated)
+    if not vendor_field.is_late:
+        return dated[:rows], dated[:CUTOFF_ROW]
     # What is not yet published at the cutoff is not in the history: it would hold hidden returns.
     dated_early = dated[lag : lag + CUTOFF_ROW].copy()
     dated_early[-lag:] = dated[CUTOFF_ROW - 1]

@@ -138,7 +138,10 @@ class LoadedProgram:
                 "predict must return a dict of values by symbol, or a frame of symbol and value, "
                 f"not {type(signal).__name__}"
             )
-        numbers = array("d", [math.nan if value is None else float(value) for value in values])
+        try:
+            numbers = array("d", values)
+        except TypeError:
+            numbers = array("d", [math.nan if value is None else float(value) for value in values])
         last, self.symbols = self.symbols, list(map(str, symbols))
         return {} if self.symbols == last else {"symbols": self.symbols}, numbers.tobytes()
 
