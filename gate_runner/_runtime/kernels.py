@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gate_runner import __version__
 from gate_runner._runtime.compiling import KERNELS
 
 Floats = NDArray[np.float64]
@@ -45,7 +46,8 @@ def compiled(function: Function) -> Function:
     A kernel must call no kernel of another file, or its cached code could go stale. To compile quickly, it should be
     handed its arrays and not fill them with `np.zeros` or `np.full`. To assign one array to another costs seconds.
     """
-    function.__qualname__ = f"{function.__name__}.v{_CACHE_VERSION}"  # Numba names the cache's files by it.
+    # Numba names the cache's files by this. Another release's could name a class that is gone, and fail to load.
+    function.__qualname__ = f"{function.__name__}.{__version__}.v{_CACHE_VERSION}"
     try:
         kernel = numba.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # No folder for the cache can be written to, so each process compiles for itself.

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from gate_runner._runtime.kernels import Flags, Floats, Integers, compiled
 from gate_runner._runtime.plans import frozen
+from gate_runner._runtime.threads import in_parallel
 
 DEFAULT_SPREAD_BPS = 5.0
 MIN_SPREAD_BPS = 1.0
 _MAX_SPREAD_FROM_VOLUME_BPS = 100.0
 _USUAL_VOLUME_ROWS = 252
 _CELLS_A_BATCH = 1_000_000
+# Threads share the pieces of a long table. No two write different values to one place.
+_ROWS_A_PIECE = 2_000_000
 
 
 class Axes:
@@ -27,10 +30,12 @@ class Axes:
         self._names = symbols.dtype.categories.to_list()  # type: ignore[attr-defined]
         self._codes = codes_of(symbols)
         self._days = days_of(panel["date"])
+        self._pieces = [slice(first, first + _ROWS_A_PIECE) for first in range(0, len(panel), _ROWS_A_PIECE)]
         self._first_day = int(self._days.min())
         self._has_day = np.zeros(int(self._days.max()) - self._first_day + 1, np.bool_)
         self._has_code = np.zeros(len(self._names), np.bool_)
-        _mark(self._days, self._codes, self._first_day, self._has_day, self._has_code)
+        marks = self._first_day, self._has_day, self._has_code
+        in_parallel(lambda own: _mark(self._days[own], self._codes[own], *marks), self._pieces)
 
     @cached_property
     def dates(self) -> NDArray[np.datetime64]:
@@ -47,11 +52,12 @@ class Axes:
         asset_of = {symbol: asset for asset, symbol in enumerate(self.symbols)}
         assets = np.array([asset_of.get(name, 0) for name in self._names])
         rows = self._has_day.cumsum() - 1
-        first = 0
-        for chunk in column.to_physical().cast(pl.Float64).get_chunks():
-            own = slice(first, first + len(chunk))
-            _scatter(self._days[own], self._codes[own], self._first_day, rows, assets, frozen(chunk), cells)
-            first = own.stop
+        values = column.to_physical().cast(pl.Float64)
+
+        def scatter(own: slice) -> None:
+            _scatter(self._days[own], self._codes[own], self._first_day, rows, assets, frozen(values[own]), cells)
+
+        in_parallel(scatter, self._pieces)
         return cells
 
 
@@ -69,8 +75,9 @@ def codes_of(symbols: pl.Series) -> Integers:
 @compiled
 def _mark(days: Integers, codes: Integers, first_day: int, has_day: Flags, has_code: Flags) -> None:
     for index in range(len(days)):
-        has_day[days[index] - first_day] = True
-        has_code[codes[index]] = True
+        # To write only what changes keeps threads from fighting over the same memory.
+        if not (has_day[days[index] - first_day] and has_code[codes[index]]):
+            has_day[days[index] - first_day] = has_code[codes[index]] = True
 
 
 @compiled

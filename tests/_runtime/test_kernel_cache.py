@@ -33,9 +33,10 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_compiled_code_is_kept_until_the_way_of_compiling_changes(monkeypatch):
+@pytest.mark.parametrize("version", ["_CACHE_VERSION", "__version__"])
+def test_compiled_code_is_kept_until_the_release_or_the_way_of_compiling_changes(monkeypatch, version):
     assert [was_loaded(), was_loaded()] == [False, True]
-    monkeypatch.setattr("gate_runner._runtime.kernels._CACHE_VERSION", 0)
+    monkeypatch.setattr(f"gate_runner._runtime.kernels.{version}", 0)
     assert not was_loaded()
 
 
