@@ -128,10 +128,12 @@ def reported_run(backtest: Backtest, strategy: Strategy) -> tuple[CapReport | No
     if not is_asked.any():
         return None, None
 
-    ruined = run = None
+    ruined = run = holdings = None
     if strategy.steps:
         accounts = Accounts(backtest.sessions, 1)
-        holdings = accounts.hold(0, Orders(sized.weights, rows - first, strategy.max_turnover))
+        orders = Orders(sized.weights, rows - first, strategy.max_turnover)
+        holdings = accounts.hold(0, orders) if strategy.max_turnover < math.inf else None
+        weights = holdings.weight if holdings else accounts.weights(0, orders)
         ruined = ruined_period(accounts.totals.returns[0])
         # A step of any other kind may change the weights.
         if strategy.sizing and all(isinstance(step, Sizing | TurnoverLimit) for step in strategy.steps):
@@ -149,14 +151,14 @@ def reported_run(backtest: Backtest, strategy: Strategy) -> tuple[CapReport | No
         caps.append(effect("gross", sizing.gross, is_full, 1 - sized.shares))
     if sizing.max_weight < math.inf:
         caps.append(effect("max_weight", sizing.max_weight, sized.has_capped_weight, (1 - sized.shares) * ~is_full))
-    if strategy.max_turnover < math.inf:
+    if holdings:
         traded, held = (np.abs(grid[rows - first]).sum(axis=1) for grid in (holdings.traded, holdings.weight))
         missed = sized.shares * (1 - np.minimum(held, gross) / np.where(gross > 0, gross, 1.0))
         caps.append(
             effect("max_turnover", strategy.max_turnover, traded >= strategy.max_turnover * (1 - _NEAR), missed)
         )
     exposures = (
-        _exposure_left(each, sizing, backtest, holdings.weight, accounts.totals.largest_weight[0] > 0)
+        _exposure_left(each, sizing, backtest, weights, accounts.totals.largest_weight[0] > 0)
         for each in sizing.exposures
     )
     return CapReport(tuple(caps), tuple(exposures), ruined), run

@@ -109,9 +109,9 @@ def totals_of(targets: Floats, rebalance_days: int, market: Sessions) -> Totals:
     return Totals(*(values[0] for values in accounts.totals))
 
 
-# The grids of holdings that a scan can keep.
+# The grids of holdings that a scan can keep: none, the first, or all.
 _WEIGHT, _TRADED, _COST = range(3)
-_NOT_KEPT = np.empty((3, 0, 0))
+_NOT_KEPT = np.empty((0, 0, 0))
 
 
 class Accounts:
@@ -143,6 +143,13 @@ class Accounts:
         weight, traded, cost = kept = np.zeros((3, sessions, self._drifted.shape[1]))
         self.advance(strategy, orders, range(sessions), kept)
         return Holdings(weight, traded, cost, closed=np.abs(self._drifted[strategy]))
+
+    def weights(self, strategy: int, orders: Orders) -> Floats:
+        """Do as `hold` does, but keep and return only the weights, which is quicker."""
+        sessions = self._totals.shape[-1]
+        weights = np.zeros((sessions, self._drifted.shape[1]))
+        self.advance(strategy, orders, range(sessions), weights[None])
+        return weights
 
 
 @compiled
@@ -233,8 +240,9 @@ def _scan(
             growth -= financing
             for place in range(count):
                 costs[place] += financing * max(weights[place], 0.0) / longs
-        for place in range(count if kept.size else 0):
+        for place in range(count if len(kept) > _WEIGHT else 0):
             kept[_WEIGHT, session, members[place]] = weights[place]
+        for place in range(count if len(kept) > _COST else 0):
             kept[_TRADED, session, members[place]] = weights[place] - drifted[members[place]]
             kept[_COST, session, members[place]] = costs[place]
 
@@ -264,7 +272,7 @@ def _scan(
                 if len(impact_bps):
                     cost += size * np.sqrt(size) * impact_bps[sessions, member] / 10_000
                 net += earnings[place] - cost
-                if kept.size:
+                if len(kept) > _COST:
                     kept[_COST, session, member] = cost
             turnover += closed
 

@@ -17,6 +17,7 @@ _NO_EXPOSURE = 1e-12
 _EXPOSURE_TOLERANCE = 1e-14
 _STALLED_TOLERANCE = 1e-11
 _SIZE_TOLERANCE = 1e-11
+_LINEAR = 1e-13
 _SINGULAR = 1e-10
 _MAX_STEPS = 100
 # To make up for capped weights, the others grow at most this many times.
@@ -69,7 +70,7 @@ def sized_targets(
             continue
 
         gross = _gross(neutral)
-        deviation = _deviation(neutral, members, returns, rows[place], bounds)
+        deviation = _deviation(_earned(neutral, members, returns, rows[place], bounds))
         limit = peak if bounds.keeps_scale else np.inf
         scale = min(limit, bounds.gross / gross, bounds.deviation / deviation)
         weights = _scaled(neutral, scale)
@@ -105,12 +106,18 @@ def _cap(
     # Shrinking every weight alike keeps them neutral too. That stands until a search succeeds.
     weights = _scaled(neutral, bounds.weight / _largest(neutral))
     load = deviation = np.nan
-    found = np.empty(len(weights))
-    for _ in range(_MAX_STEPS):
+    last_weights, earned, last_earned, onward = weights, np.empty(0), np.empty(0), np.nan
+    for step in range(_MAX_STEPS):
+        found = np.empty(len(weights))
         is_solved = _project(neutral, scale, bounds.weight, design, multipliers, found)
-        if is_solved:
-            weights, found = found, weights
-        deviation = _deviation(weights, members, returns, row, bounds)
+        if not is_solved:
+            found = weights
+        # While the same weights stay capped, all is linear in the scale. That spares most of a step's work.
+        if step > 1 and _is_near(found, _beyond(weights, last_weights, onward), _LINEAR * bounds.weight):
+            earned, last_earned = _beyond(earned, last_earned, onward), earned
+        else:
+            earned, last_earned = _earned(found, members, returns, row, bounds), earned
+        weights, last_weights, deviation = found, weights, _deviation(earned)
         load = max(_gross(weights) / bounds.gross, deviation / bounds.deviation)
         if not is_solved or abs(load - 1) <= _SIZE_TOLERANCE or (load < 1 and scale >= limit):
             break
@@ -118,8 +125,9 @@ def _cap(
         guess = scale + (1 - load) * (scale - last_scale) / (load - last_load)
         if not low < guess < high:
             guess = min(4 * scale, (low + high) / 2)
-        last_scale, last_load = scale, load
-        scale = min(guess, 4 * scale, limit)
+        guess = min(guess, 4 * scale, limit)
+        onward = (guess - scale) / (scale - last_scale)
+        last_scale, last_load, scale = scale, load, guess
         multipliers = _scaled(multipliers, scale / last_scale)
     return _scaled(weights, 1 / max(1.0, load)), deviation / max(1.0, load)
 
@@ -260,10 +268,10 @@ def _newton_step(design: _ExposureMatrix, weights: Floats, cap: float, exposures
 
 
 @compiled
-def _deviation(weights: Floats, members: Integers, returns: Floats, row: int, bounds: Bounds) -> float:
-    """Return the sample deviation of what the `weights` would have earned up to `row`, or 0 if it has no bound."""
+def _earned(weights: Floats, members: Integers, returns: Floats, row: int, bounds: Bounds) -> Floats:
+    """Return what the `weights` would have earned in each session up to `row`, or nothing if that has no bound."""
     if bounds.deviation == np.inf:
-        return 0.0
+        return np.empty(0)
     earned = np.zeros(bounds.window)
     first, whole = np.uint64(row + 1 - bounds.window), len(members) - len(members) % 4
     # Four assets are added at a time, which spares three in four of the reads and writes of `earned`.
@@ -275,14 +283,22 @@ def _deviation(weights: Floats, members: Integers, returns: Floats, row: int, bo
             earned[session] += (
                 of_a * returns[a, at] + of_b * returns[b, at] + of_c * returns[c, at] + of_d * returns[d, at]
             )
-    total = 0.0
-    for session in range(len(earned)):
-        for member in range(whole, len(members)):
+    for member in range(whole, len(members)):
+        for session in range(len(earned)):
             earned[session] += weights[member] * returns[members[member], first + np.uint64(session)]
-        total += earned[session]
-    for session in range(len(earned)):
-        earned[session] -= total / len(earned)
-    return float(np.sqrt(_dot(earned, earned) / (len(earned) - 1)))
+    return earned
+
+
+@compiled
+def _deviation(earned: Floats) -> float:
+    """Return the sample deviation, or 0 if there are no sessions."""
+    mean = squares = 0.0
+    for value in earned:
+        mean += value
+    mean /= max(1, len(earned))
+    for value in earned:
+        squares += (value - mean) * (value - mean)
+    return float(np.sqrt(squares / max(1, len(earned) - 1)))
 
 
 # Each step of a sum waits for the last. So the next three functions keep four sums, side by side.
@@ -322,6 +338,23 @@ def _scaled(values: Floats, scale: float) -> Floats:
     for place in range(len(values)):
         scaled[place] = scale * values[place]
     return scaled
+
+
+@compiled
+def _beyond(values: Floats, earlier: Floats, onward: float) -> Floats:
+    """Return where the `values` get to by going `onward` times as far again as they came from the `earlier` ones."""
+    beyond = np.empty(len(values))
+    for place in range(len(values)):
+        beyond[place] = values[place] + onward * (values[place] - earlier[place])
+    return beyond
+
+
+@compiled
+def _is_near(values: Floats, others: Floats, distance: float) -> bool:
+    near = 0
+    for place in range(len(values)):
+        near += abs(values[place] - others[place]) <= distance
+    return near == len(values)
 
 
 @compiled
