@@ -11,6 +11,8 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("support", "dataset_contract")
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PRIME_RUNS_MODE": "disabled", "PRIME_DISABLE_VERSION_CHECK": "1"}
+# Idle BLAS threads spin in every process, and the tests already keep the cores busy. Those of threads set their own.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def pytest_collection_modifyitems(items):

@@ -72,10 +72,12 @@ def test_a_worker_with_other_data_refuses(tmp_path):
     )
 
 
-def test_baselines_on_a_local_cluster_give_the_local_rows(tmp_path, monkeypatch):
+def test_baselines_on_a_cluster_give_the_local_rows(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("gate_runner.cluster.COMPLETIONS_A_PART", 40)
     arguments = "baselines", "--dataset", "planted", "--strategies", 16, "--train-examples", 3, "--eval-examples", 4
     local = cli(*arguments, "--output", tmp_path / "local.parquet")
-    assert cli(*arguments, "--output", tmp_path / "parts", "--workers", 2).stdout == local.stdout
+    assert (
+        cli(*arguments, "--output", tmp_path / "parts", "--scheduler", cluster.scheduler.address).stdout == local.stdout
+    )
     assert pq.read_table(tmp_path / "parts").equals(pq.read_table(tmp_path / "local.parquet"))
     assert "must be a folder" in refusal(*arguments, "--workers", 2)
