@@ -11,6 +11,7 @@ from support import cli
 from gate_runner import Project
 from gate_runner.analysis import audit
 from gate_runner.projects.agents import AgentTools
+from gate_runner.projects.backtests import backtests
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PANEL = stock_panel()
@@ -88,3 +89,13 @@ def test_beta_is_hedged_to_the_benchmark_and_is_one_figure_everywhere(tmp_path):
     returns = closes[1:] / closes[:-1] - 1
     weights = pl.DataFrame(project.weights(1)).sort("symbol")["weight"].to_numpy()
     assert abs(np.cov(returns @ weights, returns[:, 3])[0, 1] / returns[:, 3].var()) < 1e-9
+
+
+def test_the_run_that_reports_on_caps_is_the_engines_own(project):
+    hedged = written(neutral=["beta"], max_weight=0.15, target_volatility=0.05)
+    named = {"hedged": hedged, "plain": written(), "slow": written(max_weight=0.15, max_turnover=0.3)}
+    reported, bare = (backtests(project.simulator, named, in_full=in_full) for in_full in (True, False))
+    assert [bool(new.trial.caps) for new in reported] == [True, False, True]
+    for new, other in zip(reported, bare, strict=True):
+        assert new.trial.figures == other.trial.figures and np.count_nonzero(np.nan_to_num(new.returns)) > 100
+        np.testing.assert_array_equal(new.returns, other.returns)
