@@ -66,7 +66,11 @@ def site_of(python):
 
 @pytest.fixture(scope="module")
 def python(public):
-    return make_environment(public / "environment")
+    python = make_environment(public / "environment")
+    # An interpreter's libraries are listed at its first use, whichever test that falls in.
+    for name in ("gate_runner", "skfolio/datasets/data"):
+        (site_of(python) / name).mkdir(parents=True)
+    return python
 
 
 @pytest.fixture(scope="module")
