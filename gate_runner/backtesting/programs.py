@@ -37,15 +37,6 @@ class ProgramRunner:
     def __reduce__(self) -> tuple[type["ProgramRunner"], tuple[Sandbox, str, bool]]:
         return type(self), (self.sandbox, self.secret, self.is_sealed)
 
-    def require(self, program: Program) -> None:
-        """Refuse a `program` that cannot be run safely here."""
-        self._require_isolation(program)
-        self.sandbox.require()
-
-    def _require_isolation(self, program: Program) -> None:
-        if program.keys.agent and self.sandbox.kind == "none":
-            raise GateRunnerError("an agent wrote this program, so it runs only in a sandbox: leave out --sandbox none")
-
     def walks(self, jobs: Sequence[tuple[Program, Integers]], fields: Fields) -> list[Walk]:
         """Return the walk of each program, which decides on its own rows of the `fields`. They run side by side."""
         market = fields.market
@@ -64,7 +55,10 @@ class ProgramRunner:
 
         def walked(job: tuple[Program, Integers]) -> Walk:
             program, rows = job
-            self._require_isolation(program)
+            if program.keys.agent and self.sandbox.kind == "none":
+                raise GateRunnerError(
+                    "an agent wrote this program, so it runs only in a sandbox: leave out --sandbox none"
+                )
 
             def made() -> tuple[Walk, Floats]:
                 with cores:

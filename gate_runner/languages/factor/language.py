@@ -223,7 +223,9 @@ def _sum_moves(returns: Floats, spot: Floats, means: Floats, counts: Floats, tot
                 totals[asset] += spot[session, asset]
                 counts[asset] += 1
         means[session] = total / max(1.0, known)
+    for asset in range(assets):
+        totals[asset] /= counts[asset]  # From here on, they are means.
     for session in range(sessions):
         for asset in range(assets):
-            gap = spot[session, asset] - totals[asset] / counts[asset]
+            gap = spot[session, asset] - totals[asset]
             squares[asset] += gap * gap if np.isfinite(returns[session, asset]) else 0.0
