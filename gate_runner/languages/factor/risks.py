@@ -25,8 +25,8 @@ class Risks:
 
     @cached_property
     def returns(self) -> Floats:
-        """Return what holding each asset earned, by [asset, row]. It is 0 during a halt."""
-        return np.ascontiguousarray((self.fields.spot + self.fields.carry_return).T)
+        """Return what holding each asset earned, by [row, asset]. It is 0 during a halt."""
+        return self.fields.spot + self.fields.carry_return
 
     def values(self, formula: Part, rows: Integers) -> Floats:
         """Return a `formula` on these `rows`, by [row, asset]."""

@@ -50,12 +50,17 @@ def sized_targets(
     """Return the targets, the share of the asked size that each keeps, and whether each has a capped weight.
 
     `wanted` and `eligible` are by [rebalance, asset], as is each grid of the exposures `groups` and `values`. `returns`
-    are by [asset, row]. A share is NaN where nothing was asked for.
+    are by [row, asset], and the `rows` rise. A share is NaN where nothing was asked for.
     """
     targets = np.zeros(wanted.shape)
     shares = np.full(len(wanted), np.nan)
     is_capped = np.zeros(len(wanted), np.bool_)
+    # The window's returns lie together, where they are read twice as fast. Each row takes the place of the oldest.
+    recent = np.empty((wanted.shape[1], bounds.window if bounds.deviation < np.inf else 0))
+    window, next_row = recent.shape[1], 0
     for place in range(len(wanted)):
+        first_row, next_row = max(next_row, rows[place] + 1 - window), rows[place] + 1
+        _copy_rows(returns, first_row, next_row, recent)
         members = _true_places(eligible[place])
         signal = _taken(wanted[place], members)
         peak = _largest(signal)
@@ -70,7 +75,7 @@ def sized_targets(
             continue
 
         gross = _gross(neutral)
-        deviation = _deviation(_earned(neutral, members, returns, rows[place], bounds))
+        deviation = _deviation(_earned((neutral,), members, recent)[0])
         limit = peak if bounds.keeps_scale else np.inf
         scale = min(limit, bounds.gross / gross, bounds.deviation / deviation)
         weights = _scaled(neutral, scale)
@@ -78,7 +83,7 @@ def sized_targets(
         if _largest(weights) > bounds.weight * (1 + _SIZE_TOLERANCE):
             is_capped[place] = True
             limit = min(limit, _MAX_GROWTH * scale)
-            weights, final_deviation = _cap(neutral, scale, limit, design, members, returns, rows[place], bounds)
+            weights, final_deviation = _cap(neutral, scale, limit, design, members, recent, bounds)
         for member, asset in enumerate(members):
             targets[place, asset] = min(max(weights[member], -bounds.weight), bounds.weight)
         if bounds.deviation < np.inf:
@@ -95,41 +100,53 @@ def _cap(
     limit: float,
     design: _ExposureMatrix,
     members: Integers,
-    returns: Floats,
-    row: int,
+    recent: Floats,
     bounds: Bounds,
 ) -> tuple[Floats, float]:
     """Return the capped weights, at the scale up to `limit` that fills their bounds, and their deviation."""
     multipliers = np.zeros(len(design.products))
-    low, high = 0.0, np.inf
-    last_scale = last_load = 0.0
     # Shrinking every weight alike keeps them neutral too. That stands until a search succeeds.
     weights = _scaled(neutral, bounds.weight / _largest(neutral))
-    load = deviation = np.nan
-    last_weights, earned, last_earned, onward = weights, np.empty(0), np.empty(0), np.nan
-    for step in range(_MAX_STEPS):
+    last_weights = np.empty(len(weights))
+    is_solved = _project(neutral, scale, bounds.weight, design, multipliers, last_weights)
+    # To read the returns is the slow part. So the second scale goes by the gross weight, and one pass measures both.
+    last_scale, scale = scale, min(limit, scale * min(4.0, scale * _gross(neutral) / _gross(last_weights)))
+    multipliers = _scaled(multipliers, scale / last_scale)
+    if is_solved:
         found = np.empty(len(weights))
         is_solved = _project(neutral, scale, bounds.weight, design, multipliers, found)
-        if not is_solved:
-            found = weights
-        # While the same weights stay capped, all is linear in the scale. That spares most of a step's work.
-        if step > 1 and _is_near(found, _beyond(weights, last_weights, onward), _LINEAR * bounds.weight):
-            earned, last_earned = _beyond(earned, last_earned, onward), earned
-        else:
-            earned, last_earned = _earned(found, members, returns, row, bounds), earned
-        weights, last_weights, deviation = found, weights, _deviation(earned)
-        load = max(_gross(weights) / bounds.gross, deviation / bounds.deviation)
-        if not is_solved or abs(load - 1) <= _SIZE_TOLERANCE or (load < 1 and scale >= limit):
+        weights = found if is_solved else last_weights
+    both = _earned((weights, last_weights), members, recent)
+    earned, last_earned = both[0], both[1]
+    load, last_load = _load(weights, earned, bounds), _load(last_weights, last_earned, bounds)
+    low, high = (last_scale, np.inf) if last_load < 1 else (0.0, last_scale)
+    for _ in range(_MAX_STEPS if is_solved else 0):
+        if abs(load - 1) <= _SIZE_TOLERANCE or (load < 1 and scale >= limit):
             break
-        low, high = (scale, high) if load < 1 else (low, scale)
+        if low < scale < high:
+            low, high = (scale, high) if load < 1 else (low, scale)
         guess = scale + (1 - load) * (scale - last_scale) / (load - last_load)
         if not low < guess < high:
             guess = min(4 * scale, (low + high) / 2)
         guess = min(guess, 4 * scale, limit)
+        multipliers, found = _scaled(multipliers, guess / scale), np.empty(len(weights))
+        if not _project(neutral, guess, bounds.weight, design, multipliers, found):
+            break
+        # While the same weights stay capped, all is linear in the scale. That spares most of a step's work.
         onward = (guess - scale) / (scale - last_scale)
-        last_scale, last_load, scale = scale, load, guess
-        multipliers = _scaled(multipliers, scale / last_scale)
-    return _scaled(weights, 1 / max(1.0, load)), deviation / max(1.0, load)
+        if _is_near(found, _beyond(weights, last_weights, onward), _LINEAR * bounds.weight):
+            earned, last_earned = _beyond(earned, last_earned, onward), earned
+        else:
+            earned, last_earned = _earned((found,), members, recent)[0], earned
+        weights, last_weights, scale, last_scale = found, weights, guess, scale
+        load, last_load = _load(weights, earned, bounds), load
+    return _scaled(weights, 1 / max(1.0, load)), _deviation(earned) / max(1.0, load)
+
+
+@compiled
+def _load(weights: Floats, earned: Floats, bounds: Bounds) -> float:
+    """Return the larger of the shares that the `weights` use of their bounds on the gross weight and the deviation."""
+    return max(_gross(weights) / bounds.gross, _deviation(earned) / bounds.deviation)
 
 
 @compiled
@@ -168,6 +185,9 @@ def _design(groups: Floats, values: Floats, place: int, members: Integers) -> _E
     lower = np.zeros((width, width))
     for kind in range(len(columns)):
         for other in range(kind + 1):
+            if other >= len(groups):
+                lower[columns[kind, 0], columns[other, 0]] = _dot(loads[kind], loads[other])
+                continue
             for member in range(count):
                 lower[columns[kind, member], columns[other, member]] += loads[kind, member] * loads[other, member]
     return _ExposureMatrix(columns, loads, len(groups), lower)
@@ -268,24 +288,33 @@ def _newton_step(design: _ExposureMatrix, weights: Floats, cap: float, exposures
 
 
 @compiled
-def _earned(weights: Floats, members: Integers, returns: Floats, row: int, bounds: Bounds) -> Floats:
-    """Return what the `weights` would have earned in each session up to `row`, or nothing if that has no bound."""
-    if bounds.deviation == np.inf:
-        return np.empty(0)
-    earned = np.zeros(bounds.window)
-    first, whole = np.uint64(row + 1 - bounds.window), len(members) - len(members) % 4
+def _copy_rows(returns: Floats, start: int, stop: int, recent: Floats) -> None:
+    """Copy the rows of `returns` from `start` up to `stop` into the window of `recent` ones, by [asset, session]."""
+    for row in range(start, stop):
+        session = np.uint64(row % recent.shape[1])
+        for asset in range(len(recent)):
+            recent[asset, session] = returns[np.uint64(row), asset]
+
+
+@compiled
+def _earned(portfolios: tuple[Floats, ...], members: Integers, recent: Floats) -> Floats:
+    """Return what each of the `portfolios` would have earned in each of the `recent` sessions."""
+    window, whole = recent.shape[1], len(members) - len(members) % 4
+    earned = np.zeros((len(portfolios), window))
     # Four assets are added at a time, which spares three in four of the reads and writes of `earned`.
-    for member in range(0, whole, 4):
+    for member in range(0, whole if window else 0, 4):
         a, b, c, d = members[member], members[member + 1], members[member + 2], members[member + 3]
-        of_a, of_b, of_c, of_d = weights[member], weights[member + 1], weights[member + 2], weights[member + 3]
-        for session in range(len(earned) if of_a or of_b or of_c or of_d else 0):
-            at = first + np.uint64(session)
-            earned[session] += (
-                of_a * returns[a, at] + of_b * returns[b, at] + of_c * returns[c, at] + of_d * returns[d, at]
-            )
+        for which in range(len(portfolios)):
+            weights = portfolios[which]
+            of_a, of_b, of_c, of_d = weights[member], weights[member + 1], weights[member + 2], weights[member + 3]
+            for at in range(window if of_a or of_b or of_c or of_d else 0):
+                earned[which, at] += (
+                    of_a * recent[a, at] + of_b * recent[b, at] + of_c * recent[c, at] + of_d * recent[d, at]
+                )
     for member in range(whole, len(members)):
-        for session in range(len(earned)):
-            earned[session] += weights[member] * returns[members[member], first + np.uint64(session)]
+        for which in range(len(portfolios)):
+            for at in range(window):
+                earned[which, at] += portfolios[which][member] * recent[members[member], at]
     return earned
 
 
