@@ -14,7 +14,7 @@ from more_itertools import flatten
 from gate_runner._runtime.threads import in_order
 from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.ingest.dates import holds_dates, holds_times, read_times, until_end
-from gate_runner.ingest.numbers import is_number, read_numbers
+from gate_runner.ingest.numbers import is_number, read_numbers, read_stacked_numbers
 from gate_runner.ingest.sheet import MAX_CELLS, ROW, Sheet, header_key
 
 DATE_NAMES = ("date", "datetime", "timestamp", "tradedate", "timeperiod", "dlycaldt", "mthcaldt")
@@ -56,7 +56,7 @@ class Quantity:
 
     def read_wide(self, sheet: Sheet, positions: list[int]) -> pl.Series:
         """Return a wide table's columns, one after another."""
-        return pl.concat(read_numbers(sheet, positions), rechunk=True)
+        return read_stacked_numbers(sheet, positions)
 
 
 def long_form(sheet: Sheet, quantity: Quantity) -> tuple[pl.DataFrame, Layout, Sheet] | None:

@@ -23,6 +23,17 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = Non
     """Return these columns as floats, with null for what is missing. `shown` is the decimal mark that others have
     shown.
     """
+    return [_without_nan(column) for column in _as_floats(sheet, positions, shown)]
+
+
+def read_stacked_numbers(sheet: Sheet, positions: Sequence[int]) -> pl.Series:
+    """Return these columns as `read_numbers` does, but one after another."""
+    columns = pl.DataFrame({str(order): column for order, column in enumerate(_as_floats(sheet, positions, None))})
+    # Unlike `pl.concat`, this copies on every core.
+    return pl.Series(columns.to_numpy(order="fortran").ravel("F"), nan_to_null=True)
+
+
+def _as_floats(sheet: Sheet, positions: Sequence[int], shown: str | None) -> list[pl.Series]:
     decimal = shown or sheet.reading.decimal
     # Columns that were parsed as they were read have shown their mark, which the others must share.
     marks = ("point",) if any(_was_plain(sheet, position) for position in positions) else DECIMALS
@@ -38,7 +49,7 @@ def read_numbers(sheet: Sheet, positions: Sequence[int], shown: str | None = Non
         values = _parse(sheet, written, decimal, marks)
         rows = len(sheet.numbering)
         numbers |= {position: values.slice(order * rows, rows) for order, position in enumerate(written)}
-    return [_without_nan(numbers[position]) for position in positions]
+    return [numbers[position] for position in positions]
 
 
 def _was_plain(sheet: Sheet, position: int) -> bool:

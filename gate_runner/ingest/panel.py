@@ -192,6 +192,12 @@ def _refuse_bad_values(origin: Origin, panel: pl.DataFrame, any_panel: bool) -> 
     ]
     scored = {"close", "high", "low"} if _has_range(panel) else {"close", "volume"} & set(panel.columns)
     scored |= {"spread_bps"} & set(panel.columns)
+    # The extremes are much quicker to find than a bad row.
+    if all(
+        _PRICE_BOUNDS[0] <= close <= _PRICE_BOUNDS[1]
+        for close in panel.select(low=_CLOSE.nan_min(), high=_CLOSE.nan_max()).row(0)
+    ):
+        scored.remove("close")
     for name, holds, fault in checks:
         if name not in scored:
             continue

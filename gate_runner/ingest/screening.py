@@ -1,10 +1,13 @@
 """One quick pass over a panel's closes shows which few assets the slower checks need to look at."""
 
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from gate_runner._runtime.kernels import Floats, Integers, compiled
+from gate_runner._runtime.threads import in_parallel
 
 
 class Screen(NamedTuple):
@@ -29,9 +32,12 @@ def screen(close: Floats, weekdays: Integers, other_order: Integers) -> Screen:
     assets = close.shape[1]
     whole, steps, large, largest, still, longest_still, reordered = np.zeros((7, assets))
     by_weekday = np.zeros((7, assets))
-    _count_closes(close, weekdays.astype(np.int64), by_weekday, whole)
-    _measure_steps(close, np.full(assets, np.nan), still, steps, large, largest, longest_still)
-    _sum_steps(close, other_order.astype(np.int64), np.full(assets, np.nan), reordered)
+    passes = [
+        partial(_measure_steps, close, np.full(assets, np.nan), still, steps, large, largest, longest_still),
+        partial(_count_closes, close, weekdays.astype(np.int64), by_weekday, whole),
+        partial(_sum_steps, close, other_order.astype(np.int64), np.full(assets, np.nan), reordered),
+    ]
+    in_parallel(call, passes)
     return Screen(by_weekday.sum(axis=0), whole, steps, large, largest, longest_still, by_weekday, reordered)
 
 
