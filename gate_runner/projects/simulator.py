@@ -71,7 +71,8 @@ class Simulator:
     @cached_property
     def parse(self) -> Callable[[str], Strategy | str]:
         """Return a function from JSON text to a strategy or its fault. It remembers, as each trial is read twice."""
-        return lru_cache(_STRATEGIES_KEPT)(lambda text: parsed_on(self.engine, json.loads(text)))
+        engine = self.engine  # To hold `self` would keep the panel in memory until the collector runs.
+        return lru_cache(_STRATEGIES_KEPT)(lambda text: parsed_on(engine, json.loads(text)))
 
     def backtest(
         self, strategies: dict[str, Written], first_row: int = 0, known: Mapping[str, Run] | None = None

@@ -112,7 +112,10 @@ class ResearchEngine(FactorEngine):
 
     def claim_facts(self, answers: Sequence[Answer], as_of_index: int) -> dict[str, Floats]:
         """Return what else the rule set's metrics read of these `answers`."""
-        history = self.history(as_of_index)
+        # A task's own market is not read again once it is graded, so its history is not kept.
+        history = (
+            _history(self.dataset, as_of_index) if self.dataset.has_independent_tasks else self.history(as_of_index)
+        )
         in_sample = np.zeros(len(answers))
         if history.rows - self.first_studied_row > 1:
             backtest = Backtest(history, self.first_studied_row, history.rows, self.execution)

@@ -1,16 +1,21 @@
 """The true Sharpe ratio has no luck in it. The *oracle* is a player who is told a market's formula."""
 
 import math
-from dataclasses import replace
+from operator import itemgetter
 
+import numpy as np
+
+from gate_runner.errors import GateRunnerError, quoted
 from gate_runner.grading.rewards import MAX_SHARPE
 from gate_runner.languages.base import Written
-from gate_runner.languages.factor.accounting import Holdings
+from gate_runner.languages.factor.accounting import Holdings, hold
 from gate_runner.languages.factor.backtest import Backtest
-from gate_runner.languages.factor.parser import Vocabulary
-from gate_runner.languages.factor.strategy import read_strategy
+from gate_runner.languages.factor.parser import Vocabulary, parse_signal
+from gate_runner.languages.factor.portfolios import Proportional
+from gate_runner.languages.factor.signals import signal_grids
 
 ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
+_ORACLE_PORTFOLIO = Proportional(method="proportional", direction="market_neutral")
 
 
 def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
@@ -32,18 +37,19 @@ def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
     truth = backtest.fields.market.truth
     if truth is None or not truth.formulas:
         return None
-    portfolio = {"method": "proportional", "direction": "market_neutral"}
-    choices = [
-        {"signal": formula, "portfolio": portfolio, "rebalance_days": days}
-        for formula in truth.formulas
-        for days in ORACLE_REBALANCE_DAYS
-    ]
-    strategies = [
-        replace(strategy, rebalance_days=days)
-        for formula in truth.formulas
-        if not isinstance(strategy := read_strategy({"signal": formula, "portfolio": portfolio}, vocabulary), str)
-        for days in ORACLE_REBALANCE_DAYS
-    ]
-    sharpes = backtest.track(strategies, lambda holdings: {"sharpe": true_sharpe(backtest, holdings)}).facts["sharpe"]
-    best = int(sharpes.argmax())
-    return choices[best] | {"expected_sharpe": min(float(sharpes[best]), MAX_SHARPE)} if sharpes[best] > 0 else None
+    signals = []
+    for formula in truth.formulas:
+        if isinstance(signal := parse_signal(formula, vocabulary), str):
+            raise GateRunnerError(f"the market's truth has the invalid formula {quoted(formula)}: {signal}")
+        signals.append(signal.root)
+    grids = signal_grids(backtest.fields, signals, backtest.decision_rows.start, backtest.decision_rows.stop)
+    sharpes = {}
+    for formula, grid in zip(truth.formulas, grids, strict=True):
+        # A slower pace trades to some of the daily targets.
+        targets = _ORACLE_PORTFOLIO.targets(grid)
+        for days in ORACLE_REBALANCE_DAYS:
+            _, holdings = hold(np.ascontiguousarray(targets[::days]), days, backtest.sessions)
+            sharpes[formula, days] = true_sharpe(backtest, holdings)
+    (formula, days), sharpe = max(sharpes.items(), key=itemgetter(1))
+    best = {"signal": formula, "portfolio": _ORACLE_PORTFOLIO.model_dump(), "rebalance_days": days}
+    return best | {"expected_sharpe": min(sharpe, MAX_SHARPE)} if sharpe > 0 else None

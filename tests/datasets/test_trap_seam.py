@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gate_runner import GateRunnerBenchmark
+from gate_runner import GateRunnerBenchmark, GateRunnerError
 from gate_runner.analysis import planted_truth
 from gate_runner.benchmark import environment_of
 from gate_runner.datasets import catalog, register_dataset
@@ -58,3 +58,10 @@ def test_the_released_version_keeps_its_markets(toy):
 
 def test_a_version_is_a_value():
     assert pickle.loads(pickle.dumps(VERSION)) == VERSION != WILD_V2
+
+
+def test_a_truth_with_an_invalid_formula_is_named(monkeypatch):
+    benchmark = GateRunnerBenchmark(dataset="wild", seed=31)
+    monkeypatch.setattr("gate_runner.datasets.wild.market.oracle_formulas", lambda design: ("clsoe", "close"))
+    with pytest.raises(GateRunnerError, match="truth has the invalid formula 'clsoe'"):
+        benchmark.evaluate_group(['{"abstain": true}'], TASKS[0])

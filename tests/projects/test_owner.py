@@ -1,7 +1,9 @@
 """What an owner says after `init`, what copies of a project share, and how a project of format 1 goes on."""
 
+import gc
 import shutil
 import sqlite3
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -209,3 +211,16 @@ def test_format_1_with_a_fault_gives_no_new_verdict_until_its_data_is_supplied_a
     assert project.confirm(strategy("volume"), 1).look == 2
     assert project.trials()["note"].to_pylist()[:3] == ["a study", "a backtest", "from elsewhere"]
     assert pq.read_table(project.folder / "open-0.parquet") == pq.read_table(FORMATS / "project-v1/open.parquet")
+
+
+def test_a_projects_rows_are_freed_without_a_garbage_collection(project):
+    project.backtest(strategy("ts_return(close, 5)"))  # Compiling keeps references of its own.
+    gc.disable()
+    try:
+        opened = Project.open(project.folder)
+        opened.backtest(strategy("ts_return(close, 6)"))
+        market = weakref.ref(opened.market)
+        del opened
+        assert market() is None
+    finally:
+        gc.enable()

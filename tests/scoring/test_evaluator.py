@@ -1,6 +1,7 @@
 """A group's scores are the same, bit for bit, however and wherever it is scored."""
 
 import gc
+import json
 import multiprocessing
 import pickle
 import weakref
@@ -130,5 +131,19 @@ def test_a_batchs_flat_panel_is_freed_without_a_garbage_collection():
         flat_panel = weakref.ref(engine.flat_panel_for([engine.dataset.locate(2_000_001)])[0])
         benchmark.evaluate_group(group, 2_000_002)
         assert flat_panel() is None
+    finally:
+        gc.enable()
+
+
+def test_a_graded_market_is_freed_without_a_garbage_collection():
+    benchmark = GateRunnerBenchmark(dataset="wild")
+    group = [json.dumps(answer) for answer in environment_of(benchmark).engine.examples().values()]
+    benchmark.evaluate_group(group, 2_000_000)
+    gc.disable()
+    try:
+        closes = weakref.ref(environment_of(benchmark).dataset.locate(2_000_001)[0].close)
+        for task in range(2_000_001, 2_000_020):
+            benchmark.evaluate_group(group, task)
+        assert closes() is None
     finally:
         gc.enable()

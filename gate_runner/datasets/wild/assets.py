@@ -189,7 +189,9 @@ def draw_assets(recipe: MarketSeed, rows: int, has_only_survivors: bool, volume_
     )
 
     swings = 0.3 * smoothed(recipe.stream(6).standard_normal((rows, ASSETS)), _VOLUME_HALF_LIFE)
-    volume = 10 ** (4 + 3 * liquidity) * np.exp(swings + volume_response * np.abs(own_shocks))
+    if volume_response:
+        swings += volume_response * np.abs(own_shocks)
+    volume = 10 ** (4 + 3 * liquidity) * np.exp(swings)
     members = (sectors[:, None] == np.arange(SECTORS)).astype(np.float64)
     risks = MomentsAfterBeta(np.zeros(returns.shape), premium * betas, own_volatility, members, sector_volatility)
     return Assets(

@@ -200,10 +200,8 @@ def each_piece(
     def plan_for(batch: range, span: range) -> Plan:
         return Plan(fields, signals[batch.start : batch.stop], [_within(wanted[position], span) for position in batch])
 
-    def batches(batch: range) -> Iterator[tuple[range, int]]:
-        """Yield all the signals as one batch if they fit in memory, or else by halves. Each comes with the length of
-        its spans.
-        """
+    def span_length(batch: range) -> int | None:
+        """Return the length of the spans with which a batch of signals fits in memory, if there is one."""
         members = signals[batch.start : batch.stop]
         parts = sum(signal.size for signal in members)
         lookback = sum(signal.size * signal.lookback for signal in members) // parts
@@ -211,13 +209,16 @@ def each_piece(
         for length in [len(rows)] if whole else dict.fromkeys(lengths):
             is_small = parts * rows.stop * fields.assets <= _MAX_WAITING_CELLS
             if is_small or len(batch) == 1 or plan_for(batch, rows[-length:]).peak_cells() <= _MAX_WAITING_CELLS:
-                yield batch, length
-                return
-        yield from batches(batch[: len(batch) // 2])
-        yield from batches(batch[len(batch) // 2 :])
+                return length
+        return None
 
     def tasks() -> Iterator[Callable[[], list[Used]]]:
-        for batch, length in batches(range(len(signals))) if signals and rows else ():
+        # A closure that called itself would be a cycle, which keeps the fields in memory until the collector runs.
+        batches = [range(len(signals))] if signals and rows else []
+        while batches:
+            if (length := span_length(batch := batches.pop())) is None:
+                batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
+                continue
             for start in range(0, len(rows), length):
                 span = rows[start : start + length]
                 plan = plan_for(batch, span)

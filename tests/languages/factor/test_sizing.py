@@ -108,9 +108,9 @@ def test_beta_is_to_the_markets_benchmark_where_that_is_known(panel):
         assert abs(np.polyfit(benchmark[known], returns[known] @ weights, 1)[0]) < 1e-12 < np.abs(weights).sum()
 
 
-@pytest.mark.parametrize("cap", [{}, {"max_weight": 0.3}])
-def test_targets_would_have_had_the_volatility_that_was_asked_for(panel, cap):
-    rows, targets = targets_of(panel, written(MOMENTUM, target_volatility=0.13, gross=10, **cap))
+@pytest.mark.parametrize(("cap", "days"), [({}, 5), ({}, 130), ({"max_weight": 0.3}, 1), ({"max_weight": 0.3}, 5)])
+def test_targets_would_have_had_the_volatility_that_was_asked_for(panel, cap, days):
+    rows, targets = targets_of(panel, written(MOMENTUM, days, target_volatility=0.13, gross=10, **cap))
     past = [panel.fields.spot[row - 125 : row + 1] @ weights for row, weights in zip(rows, targets, strict=True)]
     np.testing.assert_allclose(np.std(past, axis=1, ddof=1) * 252**0.5, 0.13, rtol=1e-9)
     assert np.abs(targets).max() == 0.3 if cap else np.abs(targets).max() > 0.3
