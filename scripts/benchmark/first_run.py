@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from release import CHECKOUT, released
-from workloads import Rows, long_panel, random_closes, seconds
+from workloads import Rows, long_panel, metered, random_closes, seconds
 
 RELEASE, COMMIT = "3.0.0", "79c77a6"
 COMMANDS = (
@@ -35,9 +35,9 @@ def _waiting(root: Path) -> float:
 
 
 def compiling() -> Rows:
-    ours, theirs = _waiting(CHECKOUT), _waiting(Path(released(COMMIT).name))
+    ours, theirs = metered(_waiting, CHECKOUT), metered(_waiting, Path(released(COMMIT).name))
     yield (
         "Compiling, in the first runs of both demos, `project init` and `project study`",
-        f"{ours:.0f} s",
-        f"{ours / theirs:.2f} × the wait in {RELEASE} ({theirs:.0f} s)",
+        f"{ours.result:.0f} s; {ours.megabytes:,.0f} MB",
+        f"{ours.result / theirs.result:.2f} × the wait in {RELEASE} ({theirs.result:.0f} s)",
     )

@@ -170,6 +170,11 @@ def _decision_timer(folder: str, dates: int) -> Callable[[], float]:
     return seconds
 
 
+def _decisions_alone(dates: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _decision_timer(folder, dates)()
+
+
 def decisions() -> Rows:
     short, long = 1_000, 5_000
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
@@ -178,7 +183,7 @@ def decisions() -> Rows:
     early, late, bare = np.median(rounds, axis=0)
     yield (
         f"One decision of that ridge, after {long:,} dates",
-        f"{late * 1e3:.2f} ms",
+        f"{late * 1e3:.2f} ms; {metered(_decisions_alone, long).megabytes:,.0f} MB",
         f"{late / early:.2f} × its time after {short:,}. Our own part is {late / bare - 1:.2f} × the time of a bare "
         f"prediction with its round trip ({bare * 1e3:.2f} ms)",
     )

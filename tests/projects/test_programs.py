@@ -118,7 +118,11 @@ def predict(past, model):
 
 
 @needs_sandbox
-def test_a_fit_comes_on_schedule_with_the_targets_that_are_known_and_rebased_prices(project):
+@pytest.mark.parametrize("rows_a_message", [500, 4])
+def test_a_fit_comes_on_schedule_with_the_targets_that_are_known_and_rebased_prices(
+    project, monkeypatch, rows_a_message
+):
+    monkeypatch.setattr("gate_runner.languages.program.walk._ROWS_A_MESSAGE", rows_a_message)
     signal = signal_of(project, program(CHECKER, train_days=95, refit_days=45, horizon=5))
     rows = np.flatnonzero(np.isfinite(signal[:, 0]))
     assert rows.tolist() == list(range(100, 300, 10))

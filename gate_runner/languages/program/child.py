@@ -175,13 +175,14 @@ def main(receive: Callable[[], bytes | None], send: Callable[[bytes], None]) -> 
             program.take_files(request["tables"], frames)
         elif frames:
             program.take(frames[0], request["todays"])
+        reply: dict[str, Any] = {}
         values = b""
         try:
             if request["step"] == "load":
                 reply = program.load(**request["program"])
             elif request["step"] == "fit":
                 reply = program.fit(program.past() if program.files else program.past_with(frames[1]))
-            else:
+            elif request["step"] == "predict":
                 reply, values = program.predict()
         except (Exception, SystemExit) as error:
             reply = {"error": _traceback(error)}

@@ -20,6 +20,9 @@ from gate_runner.markets.panel import Dates
 
 _MAX_SHOWN = 4_000  # Of a traceback, or of what was printed, in characters.
 _MAX_LIBRARIES = 100
+# A message is copied several times on each side, so a long history goes in several. This number must not depend on
+# the number of assets, which would tell of those that list later.
+_ROWS_A_MESSAGE = 500
 _ONE_VALUE_EACH = "it must give one value for each symbol, and no symbol twice"
 
 
@@ -159,15 +162,15 @@ class _Walker:
         known = max(0, row - self.keys.horizon)
         targets = self.feed.targets(self.keys.horizon, self._targets_sent, known)
         self._targets_sent = known
-        frames, details = self._new_rows(row)
+        frames, details = self._new_rows(child, row)
         _ask(child, _ChildReply, "fit", *frames, *filter(None, [targets]), **details)
 
     def _predict(self, child: Child, row: int, next_row: int | None) -> None:
         self.doing = f"in predict on {self.feed.dates[row]}"
-        frames, details = self._new_rows(row)
+        frames, details = self._new_rows(child, row)
 
         def make_next_message() -> None:
-            if next_row is not None:
+            if next_row is not None and next_row - row <= _ROWS_A_MESSAGE:
                 self._next_message = {(row + 1, next_row + 1): self.feed.message(row + 1, next_row + 1)}
 
         reply, content = _ask(child, _Prediction, "predict", *frames, meanwhile=make_next_message, **details)
@@ -188,7 +191,12 @@ class _Walker:
         is_known = np.isfinite(values) & np.isfinite(self.feed.fields.grid("close")[row, self._assets])
         self.signal[row, self._assets] = np.where(is_known, values, np.nan)
 
-    def _new_rows(self, row: int) -> tuple[list[bytes], dict[str, object]]:
+    def _new_rows(self, child: Child, row: int) -> tuple[list[bytes], dict[str, object]]:
+        """Return the message that brings the `child` up to this `row`, after sending the rows that do not fit."""
+        for stop in range(self._rows_sent + _ROWS_A_MESSAGE, row + 1, _ROWS_A_MESSAGE):
+            frames, details = self.feed.message(self._rows_sent, stop)
+            self._rows_sent = stop
+            _ask(child, _ChildReply, "take", *frames, **details)
         span, self._rows_sent = (self._rows_sent, row + 1), row + 1
         return self._next_message.pop(span, None) or self.feed.message(*span)
 
