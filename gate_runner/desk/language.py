@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import product
 from random import Random
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -33,8 +32,8 @@ from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.language import FactorLanguage
 from gate_runner.languages.factor.parser import field
 from gate_runner.languages.factor.portfolios import Proportional
-from gate_runner.languages.factor.strategy import Calendar, Strategy
-from gate_runner.languages.program.strategy import ProgramKeys, ProgramStrategy, read_program_strategy
+from gate_runner.languages.factor.strategy import Strategy
+from gate_runner.languages.program.strategy import ProgramStrategy, read_program_strategy
 from gate_runner.languages.program.walk import TracebackError, walk
 from gate_runner.languages.strict_json import StrictModel, model_fault, read_object, shortened
 from gate_runner.markets.costs import Execution
@@ -88,15 +87,7 @@ class DeskLanguage(ResearchLanguage):
         schema = super().json_schema()
         claimed = schema["anyOf"][0]
         del claimed["properties"]["signal"]
-        program = ProgramKeys.model_json_schema()
-        schema["$defs"] |= program["$defs"]
-        claimed["properties"] |= {
-            key: own for key, own in program["properties"].items() if key not in _KEYS_OF_PROJECTS
-        }
-        if self.portfolios.has_calendars:
-            claimed["properties"]["rebalance"] = {"enum": list(get_args(Calendar))}
-        for weighting, step in product(self.portfolios.weightings, self.portfolios.steps):
-            schema["$defs"][weighting.__name__]["properties"] |= step.model_json_schema()["properties"]
+        claimed["properties"] |= {"source": {"type": "string"}, "refit_days": {"type": "integer", "minimum": 1}}
         claimed["properties"]["rebalance_days"]["default"] = brief.DEFAULT_KEYS["rebalance_days"]
         claimed["required"] = ["source", "expected_sharpe"]
         return schema

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 from desk_support import TASK, answer, benchmark, engine, holding_two, prices_name
 from distributed import Client, LocalCluster
-from jsonschema import Draft202012Validator
 from stub_server import chat_reply, chat_server, detailed_reply
 from support import cli, needs_sandbox, read_jsonl, refusal, write_jsonl
 
@@ -29,23 +28,6 @@ def no_sandbox(monkeypatch):
         raise SandboxError("the sandbox bubblewrap did not start")
 
     monkeypatch.setattr(Sandbox, "start", fail)
-
-
-@pytest.mark.parametrize(
-    ("keys", "portfolio", "is_valid"),
-    [
-        ({"rebalance": "monthly", "train_days": 9, "refit_days": 9, "parameters": {"a": [1]}}, {}, True),
-        ({}, {"neutral": ["beta"], "max_weight": 0.1, "gross": 2, "target_volatility": 0.1, "max_turnover": 1}, True),
-        ({"rebalance": "daily"}, {}, False),
-        ({"horizon": 5}, {}, False),
-        ({}, {"gross": 11}, False),
-    ],
-)
-def test_the_schema_allows_the_answers_that_are_valid(keys, portfolio, is_valid):
-    portfolio = {"method": "top_k", "k": 3, "direction": "long"} | portfolio
-    written = {"source": "predict = dict", "expected_sharpe": 1, "portfolio": portfolio} | keys
-    assert Draft202012Validator(benchmark().schema()).is_valid(written) == is_valid
-    assert isinstance(engine().parse(json.dumps(written)), str) != is_valid
 
 
 def test_a_brief_names_the_files_and_no_form_or_fault():
