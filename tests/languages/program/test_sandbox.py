@@ -362,13 +362,19 @@ with Sandbox({run.keywords["kind"]!r}, {python!r}).start(SCRIPT) as child:
 @needs_sandbox
 def test_the_usual_libraries_fit_a_model():
     code = """
-import importlib.util, numpy, polars, statsmodels.api
+import numpy, polars, statsmodels.api
 from sklearn.ensemble import HistGradientBoostingRegressor
 rows = polars.DataFrame({"x": numpy.arange(200.0)}).with_columns(y=polars.col("x") > 99)
 model = HistGradientBoostingRegressor().fit(rows[["x"]], rows["y"].cast(float))
-result = model.predict(rows[["x"]])[[0, -1]].round().tolist(), importlib.util.find_spec("gate_runner")
+result = model.predict(rows[["x"]])[[0, -1]].round().tolist(), []
+for name in ("gate_runner.errors", "gate_runner.__init__"):
+    try:
+        result[1].append(__import__(name))
+    except ModuleNotFoundError:
+        pass
 """
-    assert attempt(code, "bubblewrap", None, limits={"wall_seconds": 120}) == "([0.0, 1.0], None)"
+    # Where it is or was installed, the package's folder is there, but has no module.
+    assert attempt(code, "bubblewrap", None, limits={"wall_seconds": 120}) == "([0.0, 1.0], [])"
 
 
 @needs_sandbox
