@@ -1,5 +1,6 @@
 """Strategies, panels and runners that many tests share."""
 
+import gc
 import json
 import os
 import subprocess
@@ -138,6 +139,15 @@ def write_jsonl(path, records):
 
 def group_record(task_id="t", as_of_index=DEMO_CUTOFF, completions=(MOMENTUM, BREAKOUT), **extra):
     return {"task_id": task_id, "info": {"as_of_index": as_of_index}, "completions": list(completions), **extra}
+
+
+@contextmanager
+def no_garbage_collection():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from gate_runner.datasets import lab
 from gate_runner.datasets.generated import MarketSeed
 from gate_runner.languages.factor.backtest import DECISION_LAG
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
-from gate_runner.languages.factor.portfolios import Proportional
+from gate_runner.languages.factor.portfolios import MARKET_NEUTRAL
 from gate_runner.languages.factor.signals import signal_grids
 from gate_runner.markets.fields import Fields
 from gate_runner.markets.panel import MIN_CUTOFF, YEAR, Market
@@ -24,7 +24,6 @@ _MAX_DRAWS = 30
 # If none of so many formulas is live, the rest read prices alone, over short windows.
 _MAX_FREE_DRAWS = 20
 _MIN_WINDOW = 3
-_PORTFOLIO = Proportional(method="proportional", direction="market_neutral")
 _DAY_PRICES = ("open", "high", "low")
 
 # Each ingredient's expression, and the range of its window in sessions of a year of 252.
@@ -141,7 +140,7 @@ def decided_values(signal: str, fields: Fields) -> Floats:
 
 def weights_of(signal: str, fields: Fields) -> Floats:
     """Return, by [row, asset] of `fields`, what the proportional, market-neutral portfolio of a `signal` holds."""
-    return _PORTFOLIO.targets(decided_values(signal, fields))
+    return MARKET_NEUTRAL.targets(decided_values(signal, fields))
 
 
 def base_rates(difficulty: float) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ from gate_runner.languages.factor.accounting import Holdings
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.language import FactorLanguage
 from gate_runner.languages.factor.parser import field
-from gate_runner.languages.factor.portfolios import Proportional
+from gate_runner.languages.factor.portfolios import MARKET_NEUTRAL
 from gate_runner.languages.factor.strategy import Strategy
 from gate_runner.languages.program.strategy import ProgramStrategy, read_program_strategy
 from gate_runner.languages.program.walk import TracebackError, walk
@@ -44,7 +43,6 @@ from gate_runner.research.truth import ORACLE_REBALANCE_DAYS, true_sharpe
 # A task's frames take about 30 MB, and a run's signal about 50 kB.
 _VENDORS_KEPT, _RUNS_KEPT = 4, 256
 _KEYS_OF_PROJECTS = ("columns", "horizon", "agent", "file_name")
-_NEUTRAL = Proportional(method="proportional", direction="market_neutral")
 
 
 class _Claimed(StrictModel):
@@ -104,7 +102,7 @@ class DeskEngine(ResearchEngine):
         self.vocabulary = self.vocabulary._replace(fields=("returns",))
         self._vendors: Recent[int, VendorData] = Recent(_VENDORS_KEPT)
         self._runs: Recent[str, HiddenRun | str] = Recent(_RUNS_KEPT)
-        self.yardsticks = lru_cache(_RUNS_KEPT)(self._yardsticks)
+        self._yardsticks: Recent[int, dict[str, Yardstick]] = Recent(_RUNS_KEPT)
 
     def market(self, as_of_index: int) -> DeskMarket:
         market = self.dataset.locate(as_of_index)[0]
@@ -191,7 +189,7 @@ class DeskEngine(ResearchEngine):
 
     def holdings_of(self, as_of_index: int, signal: Floats, rebalance_days: int) -> Holdings:
         """Return what a market-neutral portfolio holds, given its hidden `signal` by [rebalance, asset]."""
-        strategy = Strategy(field("returns"), 1, _NEUTRAL, rebalance_days)
+        strategy = Strategy(field("returns"), 1, MARKET_NEUTRAL, rebalance_days)
         return self.hidden_backtest(as_of_index).holdings(strategy, signal.repeat(rebalance_days, axis=0))
 
     def sharpe_of(self, as_of_index: int, signal: Floats, rebalance_days: int) -> float:
@@ -202,7 +200,11 @@ class DeskEngine(ResearchEngine):
     def decision_rows(self, as_of_index: int, rebalance_days: int) -> range:
         return self.hidden_backtest(as_of_index).decision_rows[::rebalance_days]
 
-    def _yardsticks(self, as_of_index: int) -> dict[str, Yardstick]:
+    def yardsticks(self, as_of_index: int) -> dict[str, Yardstick]:
+        """Return a task's informed player and its oracle, by name."""
+        return self._yardsticks.get(as_of_index, lambda: self._new_yardsticks(as_of_index))
+
+    def _new_yardsticks(self, as_of_index: int) -> dict[str, Yardstick]:
         market = self.market(as_of_index)
         judgement = informed_judgement(market, self.execution.cost_bps)
         signal = judgement.scores(market.view, self.decision_rows(as_of_index, WEEK))

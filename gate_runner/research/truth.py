@@ -11,11 +11,10 @@ from gate_runner.languages.base import Written
 from gate_runner.languages.factor.accounting import Holdings, hold
 from gate_runner.languages.factor.backtest import Backtest
 from gate_runner.languages.factor.parser import Vocabulary, parse_signal
-from gate_runner.languages.factor.portfolios import Proportional
+from gate_runner.languages.factor.portfolios import MARKET_NEUTRAL
 from gate_runner.languages.factor.signals import signal_grids
 
 ORACLE_REBALANCE_DAYS = (1, 2, 3, 5, 10, 21)
-_ORACLE_PORTFOLIO = Proportional(method="proportional", direction="market_neutral")
 
 
 def true_sharpe(backtest: Backtest, holdings: Holdings) -> float:
@@ -46,10 +45,10 @@ def oracle_answer(backtest: Backtest, vocabulary: Vocabulary) -> Written | None:
     sharpes = {}
     for formula, grid in zip(truth.formulas, grids, strict=True):
         # A slower pace trades to some of the daily targets.
-        targets = _ORACLE_PORTFOLIO.targets(grid)
+        targets = MARKET_NEUTRAL.targets(grid)
         for days in ORACLE_REBALANCE_DAYS:
             _, holdings = hold(np.ascontiguousarray(targets[::days]), days, backtest.sessions)
             sharpes[formula, days] = true_sharpe(backtest, holdings)
     (formula, days), sharpe = max(sharpes.items(), key=itemgetter(1))
-    best = {"signal": formula, "portfolio": _ORACLE_PORTFOLIO.model_dump(), "rebalance_days": days}
+    best = {"signal": formula, "portfolio": MARKET_NEUTRAL.model_dump(), "rebalance_days": days}
     return best | {"expected_sharpe": min(sharpe, MAX_SHARPE)} if sharpe > 0 else None

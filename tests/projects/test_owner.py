@@ -1,6 +1,5 @@
 """What an owner says after `init`, what copies of a project share, and how a project of format 1 goes on."""
 
-import gc
 import shutil
 import sqlite3
 import weakref
@@ -12,7 +11,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from project_checks import OPEN_ROWS, stock_panel, strategy
-from support import cli
+from support import cli, no_garbage_collection
 
 from gate_runner import GateRunnerError, Project
 from gate_runner.projects import updates
@@ -215,12 +214,9 @@ def test_format_1_with_a_fault_gives_no_new_verdict_until_its_data_is_supplied_a
 
 def test_a_projects_rows_are_freed_without_a_garbage_collection(project):
     project.backtest(strategy("ts_return(close, 5)"))  # Compiling keeps references of its own.
-    gc.disable()
-    try:
+    with no_garbage_collection():
         opened = Project.open(project.folder)
         opened.backtest(strategy("ts_return(close, 6)"))
         market = weakref.ref(opened.market)
         del opened
         assert market() is None
-    finally:
-        gc.enable()

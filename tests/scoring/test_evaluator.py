@@ -1,6 +1,5 @@
 """A group's scores are the same, bit for bit, however and wherever it is scored."""
 
-import gc
 import json
 import multiprocessing
 import pickle
@@ -11,7 +10,7 @@ from threading import current_thread
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import DEMO_CUTOFF, METRICS, MOMENTUM, benchmark_for, random_group, run_python
+from support import DEMO_CUTOFF, METRICS, MOMENTUM, benchmark_for, no_garbage_collection, random_group, run_python
 
 from gate_runner import GateRunnerBenchmark
 from gate_runner._runtime.threads import in_parallel
@@ -124,26 +123,20 @@ def test_the_largest_group():
 def test_a_batchs_flat_panel_is_freed_without_a_garbage_collection():
     benchmark, group = GateRunnerBenchmark(dataset="planted", rules="strict"), random_group(0, "strict", 30)
     benchmark.evaluate_group(group, 2_000_000)  # Compiling keeps references of its own.
-    gc.disable()
-    try:
+    with no_garbage_collection():
         benchmark.evaluate_group(group, 2_000_001)
         engine = environment_of(benchmark).engine
         flat_panel = weakref.ref(engine.flat_panel_for([engine.dataset.locate(2_000_001)])[0])
         benchmark.evaluate_group(group, 2_000_002)
         assert flat_panel() is None
-    finally:
-        gc.enable()
 
 
 def test_a_graded_market_is_freed_without_a_garbage_collection():
     benchmark = GateRunnerBenchmark(dataset="wild")
     group = [json.dumps(answer) for answer in environment_of(benchmark).engine.examples().values()]
     benchmark.evaluate_group(group, 2_000_000)
-    gc.disable()
-    try:
+    with no_garbage_collection():
         closes = weakref.ref(environment_of(benchmark).dataset.locate(2_000_001)[0].close)
         for task in range(2_000_001, 2_000_020):
             benchmark.evaluate_group(group, task)
         assert closes() is None
-    finally:
-        gc.enable()

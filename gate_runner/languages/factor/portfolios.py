@@ -143,6 +143,8 @@ class Portfolios:
 
 
 BASIC_PORTFOLIOS = Portfolios((TopK, Proportional, Direct))
+# Oracles and planted edges trade their signals with this weighting.
+MARKET_NEUTRAL = Proportional(method="proportional", direction="market_neutral")
 
 
 @compiled
